@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.18...3.30)
+project(deepspeech_pt LANGUAGES CXX)
+
+option(WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Threads REQUIRED)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+function(use_project_options target)
+  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR}/native)
+  if(NOT MSVC)
+    target_compile_options(${target} PRIVATE -Wall -Wextra $<$<BOOL:${WARNINGS_AS_ERRORS}>:-Werror>)
+  endif()
+endfunction()
+
+# NAME_core: the given sources, free of Python headers.
+# NAME: the module deepspeech_pt._native.NAME, from native/bindings/NAME.cc.
+function(add_native_module name)
+  add_library(${name}_core STATIC ${ARGN})
+  use_project_options(${name}_core)
+  target_link_libraries(${name}_core PUBLIC Threads::Threads)
+
+  nanobind_add_module(${name} NOMINSIZE NB_SUPPRESS_WARNINGS
+                      ${PROJECT_SOURCE_DIR}/native/bindings/${name}.cc)
+  use_project_options(${name})
+  target_link_libraries(${name} PRIVATE ${name}_core)
+  install(TARGETS ${name} LIBRARY DESTINATION deepspeech_pt/_native)
+endfunction()
+
+add_subdirectory(native/features)
+add_subdirectory(native/ngram)
+add_subdirectory(native/decoder)

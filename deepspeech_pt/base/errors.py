@@ -1,0 +1,27 @@
+"""The errors that a user can mend."""
+
+import errno
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A mistake in a file, flag or argument. The message names it and the remedy."""
+
+
+def explain_os_error(error: OSError) -> str:
+    remedies: dict[int | None, str] = {
+        errno.ENOSPC: "Free some space and run the command again.",
+        errno.EDQUOT: "Free some space and run the command again.",
+        errno.ENOENT: "Check the path.",
+        errno.EACCES: "Check its permissions, or choose another path.",
+        errno.EROFS: "Choose a path that can be written to.",
+    }
+    subject = f"{error.filename}: " if error.filename else ""
+    return f"{subject}{error.strerror or error}. {remedies.get(error.errno, '')}".strip()
+
+
+def suggestion(name: str, known: Iterable[str], prefix: str = "") -> str:
+    """A sentence, with a space before it, that offers the nearest known name; or nothing."""
+    nearest = get_close_matches(name, list(known), n=1)
+    return f" Did you mean {prefix}{nearest[0]}?" if nearest else ""

@@ -1,0 +1,121 @@
+"""What every command shares: help, version, and turning a user's mistake into exit status 2."""
+
+import io
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from deepspeech_pt.base.errors import InputError, explain_os_error, suggestion
+from deepspeech_pt.base.settings import REQUIRED, Flag, flags_by_spelling, flags_of, settings_from
+from deepspeech_pt.cli.flags import read_flags
+
+S = TypeVar("S")
+
+_HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
+_PLACEHOLDERS = {"int": "N", "float": "X", "str": "TEXT", "Path": "PATH"}
+
+
+@dataclass(frozen=True)
+class Command(Generic[S]):
+    name: str
+    summary: str
+    example: str
+    settings_type: type[S]
+    action: Callable[[S], int | None]  # returns the exit status; None is success
+    positional: str | None = None  # the flag that takes the words that follow no flag
+
+    def run(self, arguments: Sequence[str] | None = None) -> int:
+        arguments = sys.argv[1:] if arguments is None else arguments
+        if _HELP.intersection(arguments) or not arguments:
+            print(self._help("--helpfull" in arguments), file=None if arguments else sys.stderr)
+            return 0 if arguments else 2
+        if "--version" in arguments:
+            return _print_version()
+        return _report_mistakes(self.name, lambda: self.action(self._parse(arguments)))
+
+    def _parse(self, arguments: Sequence[str]) -> S:
+        given = read_flags(arguments, flags_by_spelling(self.settings_type), self.positional)
+        return settings_from(self.settings_type, given)
+
+    def _help(self, show_hidden: bool) -> str:
+        groups: dict[str, list[str]] = {}
+        flags = flags_of(self.settings_type)
+        for flag in flags:
+            if show_hidden or not flag.hidden:
+                groups.setdefault(flag.group, []).append(_flag_help(flag))
+        words = f" {self.positional.upper()}" if self.positional else ""
+        sections = [
+            f"usage: {self.name}{words} [flags]",
+            self.summary,
+            "Example:\n" + textwrap.indent(self.example, "  "),
+            *(f"{title}:\n" + "\n".join(lines) for title, lines in groups.items()),
+            "Turn a switch off with --noNAME. --flagfile FILE reads flags from a file.",
+        ]
+        if not show_hidden and any(flag.hidden for flag in flags):
+            sections.append("--helpfull adds the flags that are kept for older command lines.")
+        return "\n\n".join(sections)
+
+
+def run_subcommand(
+    name: str, commands: Mapping[str, Command[Any]], arguments: Sequence[str] | None = None
+) -> int:
+    first, *rest = (sys.argv[1:] if arguments is None else arguments) or [""]
+    if first in commands:
+        return commands[first].run(rest)
+    if first == "--version":
+        return _print_version()
+    listing = "\n".join(f"  {word:12}{command.summary}" for word, command in commands.items())
+    example = textwrap.indent(next(iter(commands.values())).example, "  ")
+    usage = f"usage: {name} COMMAND [flags]\n\n{listing}\n\nExample:\n{example}"
+    if first in _HELP:
+        print(usage)
+        return 0
+    if first:
+        print(f"{name}: {first!r} is no command.{suggestion(first, commands)}", file=sys.stderr)
+    print(usage, file=sys.stderr)
+    return 2
+
+
+def _flag_help(flag: Flag) -> str:
+    value = "|".join(flag.choices) or _PLACEHOLDERS.get(flag.kind.__name__, "")
+    text = flag.help
+    if flag.default is REQUIRED:
+        text += " Required."
+    elif flag.default:
+        shown = ",".join(map(str, flag.default)) if flag.is_list else flag.default
+        text += f" Default: {'on' if shown is True else shown}."
+    width = min(shutil.get_terminal_size().columns, 100)
+    heading = f"  --{flag.name} {value}{'...' if flag.is_list else ''}".rstrip()
+    return heading + "\n" + textwrap.indent(textwrap.fill(text, max(width - 6, 20)), " " * 6)
+
+
+def _print_version() -> int:
+    from importlib.metadata import version
+
+    print(f"deepspeech_pt {version('deepspeech_pt')}")
+    return 0
+
+
+def _report_mistakes(name: str, action: Callable[[], int | None]) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a redirected stream may default to a code page
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        status = action() or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt as interruption:
+        print(f"{name}: {str(interruption) or 'interrupted.'}", file=sys.stderr)
+        return 130
+    except InputError as error:
+        print(f"{name}: {error}", file=sys.stderr)
+    except OSError as error:
+        print(f"{name}: {explain_os_error(error)}", file=sys.stderr)
+    return 2

@@ -1,0 +1,1 @@
+"""Manifest readers, the data check, the index and the importers."""

@@ -1,0 +1,1 @@
+"""What a model is, and the files that hold one. Nothing here needs torch."""

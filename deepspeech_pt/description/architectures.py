@@ -1,0 +1,46 @@
+"""Each architecture's sizes and traits, readable without torch."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from deepspeech_pt.audio.feature_settings import FeatureSettings, Length
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A subclass's fields are its sizes: JSON values that a checkpoint stores.
+
+    A field named like a flag of `ModelFlags` is set by that flag.
+    """
+
+    name: ClassVar[str]
+    network: ClassVar[str]  # "module:class" of its AcousticModel in deepspeech_pt.models
+    default_features: ClassVar[FeatureSettings]
+    streams: ClassVar[bool] = False
+    context: ClassVar[int] = 0  # input frames that a streaming step needs on either side
+    has_legacy_formats: ClassVar[bool] = False
+
+    @property
+    def stride(self) -> int:
+        """Input frames for each output frame."""
+        return 1
+
+    def output_frames(self, input_frames: Length) -> Length:
+        return input_frames
+
+
+@dataclass(frozen=True)
+class DeepSpeech(Architecture):
+    name = "deepspeech"
+    network = "deepspeech:DeepSpeechNetwork"
+    default_features = FeatureSettings()
+    streams = True
+    context = 9
+    has_legacy_formats = True
+
+    n_hidden: int = 2048
+    layer_norm: bool = False
+    relu_clip: float = 20.0
+
+
+ARCHITECTURES: dict[str, type[Architecture]] = {traits.name: traits for traits in [DeepSpeech]}

@@ -1,0 +1,93 @@
+"""The flags that describe a model, and how they combine with a stored description."""
+
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from deepspeech_pt.audio.feature_settings import FeatureSettings
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.settings import setting
+from deepspeech_pt.description.architectures import ARCHITECTURES, Architecture, DeepSpeech
+from deepspeech_pt.text.alphabet import Alphabet
+from deepspeech_pt.text.rules import TextRules
+
+
+@dataclass(frozen=True)
+class TextFlags:
+    """Alphabet and text."""
+
+    alphabet_config_path: Path | None = setting(
+        None,
+        "The alphabet: one label a line. Default: the model's, else derived from the transcripts.",
+    )
+    bytes_output_mode: bool | None = setting(
+        None, "Use UTF-8 bytes as the labels, with no alphabet.", aliases=("utf8",)
+    )
+    text_replacements: Path | None = setting(
+        None, "A file of replacements that run on all text first. It is saved with the model."
+    )
+    normalize_text: bool | None = setting(
+        None, "Fold case and drop punctuation that the alphabet lacks. Default: on."
+    )
+
+    def alphabet(self) -> Alphabet | None:
+        """Bytes mode outranks an alphabet file, as in DeepSpeech, whose flag files name both."""
+        if self.bytes_output_mode:
+            return Alphabet.of_bytes()
+        return Alphabet.from_file(self.alphabet_config_path) if self.alphabet_config_path else None
+
+    def rules(self, stored: TextRules | None = None) -> TextRules:
+        return replace(stored or TextRules(), **_given(normalize=self.normalize_text))
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    """Model and features (a checkpoint remembers them)."""
+
+    model: str | None = setting(
+        None, f"The architecture: {', '.join(ARCHITECTURES)}. Default: {DeepSpeech.name}."
+    )
+    n_hidden: int | None = setting(
+        None, "Units in each of DeepSpeech's layers. Default: 2048.", at_least=1, at_most=16384
+    )
+    layer_norm: bool | None = setting(None, "Normalise after each hidden dense layer.")
+    relu_clip: float | None = setting(None, "The ceiling of each ReLU. Default: 20.", above=0)
+    audio_sample_rate: int | None = setting(
+        None,
+        "The model's sample rate; all audio is resampled to it. Default: 16000.",
+        at_least=1000,
+        at_most=384000,
+    )
+    feature_win_len: float | None = setting(
+        None, "The feature window in ms. Default: 32.", above=0, at_most=1000
+    )
+    feature_win_step: float | None = setting(
+        None, "The feature step in ms. Default: 20.", above=0, at_most=1000
+    )
+    text: TextFlags = TextFlags()
+
+    def architecture(self, stored: Architecture | None = None) -> Architecture:
+        """The stored architecture, or else a default one, changed by the flags that were given."""
+        name = self.model or (stored or DeepSpeech).name
+        if name not in ARCHITECTURES:
+            raise InputError(f"--model must be one of {', '.join(ARCHITECTURES)}, not {name!r}.")
+        start = stored if stored and stored.name == name else ARCHITECTURES[name]()
+        size_names = {size.name for traits in ARCHITECTURES.values() for size in fields(traits)}
+        sizes = _given(**{size: getattr(self, size, None) for size in size_names})
+        for size in sorted(sizes.keys() - {size.name for size in fields(start)}):
+            raise InputError(f"--{size} does not apply to --model {name}. Remove it.")
+        return replace(start, **sizes)
+
+    def features(self, start: FeatureSettings) -> FeatureSettings:
+        return replace(
+            start,
+            **_given(
+                sample_rate=self.audio_sample_rate,
+                win_len=self.feature_win_len,
+                win_step=self.feature_win_step,
+            ),
+        )
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,1 @@
+"""Test reports, scorer tuning and the ranking of mislabelled rows."""

@@ -1,0 +1,1 @@
+"""Checkpoints to ONNX and the legacy formats, each verified after writing."""

@@ -1,0 +1,1 @@
+"""From a checked corpus to batches: planning, augmentation and the feature cache."""

@@ -1,0 +1,1 @@
+"""Transcription with a trained model: clips, streams and long recordings."""

@@ -1,0 +1,1 @@
+"""DeepSpeech's model files, to and from plain arrays."""

@@ -1,0 +1,65 @@
+"""Mozilla DeepSpeech's network: three dense layers, a forward LSTM, and two more."""
+
+import torch
+from torch import Tensor, nn
+
+from deepspeech_pt.description.architectures import DeepSpeech
+from deepspeech_pt.description.model import ModelDescription
+from deepspeech_pt.models.interface import AcousticModel
+
+
+class _Dense(nn.Module):
+    def __init__(self, inputs: int, sizes: DeepSpeech) -> None:
+        super().__init__()
+        self.linear = _glorot_linear(inputs, sizes.n_hidden)
+        self.clip = nn.Hardtanh(0, sizes.relu_clip)
+        self.norm = nn.LayerNorm(sizes.n_hidden, eps=1e-12) if sizes.layer_norm else nn.Identity()
+        self.dropout = nn.Dropout(0)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = self.dropout(self.norm(self.clip(self.linear(inputs))))
+        return outputs
+
+
+class DeepSpeechNetwork(AcousticModel):
+    feature_mean: Tensor
+    feature_scale: Tensor
+
+    def __init__(self, description: ModelDescription) -> None:
+        super().__init__(description)
+        sizes, width = description.architecture, description.features.width
+        assert isinstance(sizes, DeepSpeech)
+        self.register_buffer("feature_mean", torch.zeros(width))
+        self.register_buffer("feature_scale", torch.ones(width))
+        self.layer_1 = _Dense((2 * sizes.context + 1) * width, sizes)
+        self.layer_2 = _Dense(sizes.n_hidden, sizes)
+        self.layer_3 = _Dense(sizes.n_hidden, sizes)
+        self.lstm = nn.LSTM(sizes.n_hidden, sizes.n_hidden)
+        self.layer_5 = _Dense(sizes.n_hidden, sizes)
+        self.layer_6 = _glorot_linear(sizes.n_hidden, len(description.alphabet) + 1)
+        # DeepSpeech's LSTM has one bias.
+        nn.init.zeros_(self.lstm.get_parameter("bias_hh_l0")).requires_grad_(False)
+
+    def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        context = DeepSpeech.context
+        # Zeros are padded before normalising, so that the normalisation folds into layer_1.
+        padded = nn.functional.pad(inputs, (0, 0, context, context))
+        normalised = (padded - self.feature_mean) * self.feature_scale
+        stacked = normalised.unfold(1, 2 * context + 1, 1).permute(1, 0, 3, 2).flatten(2)
+        hidden = self.layer_3(self.layer_2(self.layer_1(stacked)))  # [frames, batch, units]
+        logits: Tensor = self.layer_6(self.layer_5(self.lstm(hidden)[0]))
+        return logits.float().log_softmax(-1).transpose(0, 1)
+
+    def layers(self) -> list[nn.Module]:
+        return [self.layer_1, self.layer_2, self.layer_3, self.lstm, self.layer_5, self.layer_6]
+
+    def set_input_statistics(self, mean: Tensor, deviation: Tensor) -> None:
+        self.feature_mean.copy_(mean)
+        self.feature_scale.copy_(1 / deviation)
+
+
+def _glorot_linear(inputs: int, outputs: int) -> nn.Linear:
+    linear = nn.Linear(inputs, outputs)
+    nn.init.xavier_uniform_(linear.weight)
+    nn.init.zeros_(linear.bias)
+    return linear

@@ -1,0 +1,70 @@
+"""What the trainer, the exporter and inference need from an architecture."""
+
+from importlib import import_module
+
+import torch
+from torch import Tensor, nn
+
+from deepspeech_pt.description.model import ModelDescription, StoredModel
+from deepspeech_pt.base.errors import InputError
+
+
+class AcousticModel(nn.Module):
+    """Inputs are [batch, frames, width], zero beyond each clip's length.
+
+    A clip's output never depends on its padding or, in eval mode, on its neighbours.
+    Lengths stay on the CPU, so that no step has to wait for the device to read them.
+    """
+
+    def __init__(self, description: ModelDescription) -> None:
+        super().__init__()
+        self.description = description
+
+    def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        """Float32 log-probabilities [batch, output frames, labels + 1], blank last."""
+        raise NotImplementedError
+
+    def layers(self) -> list[nn.Module]:
+        """What --drop_source_layers and --freeze_layers count, from input to output.
+
+        The last is an `nn.Linear` with a row for each class.
+        """
+        raise NotImplementedError
+
+    def set_input_statistics(self, mean: Tensor, deviation: Tensor) -> None:
+        """Called once, for fresh weights, with the training set's statistics [width]."""
+
+    def loss(
+        self, log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor
+    ) -> Tensor:
+        """Each clip's whole loss [batch], from `forward`'s result and the input lengths."""
+        frames = torch.from_numpy(self.description.architecture.output_frames(lengths.numpy()))
+        if log_probs.device.type not in ("cpu", "cuda"):  # Apple GPUs have no CTC kernel
+            log_probs = log_probs.cpu()
+        return nn.functional.ctc_loss(
+            log_probs.transpose(0, 1),
+            labels.to(log_probs.device, non_blocking=True),
+            frames,
+            label_lengths,
+            blank=self.description.alphabet.blank,
+            reduction="none",
+        )
+
+
+def build_network(description: ModelDescription) -> AcousticModel:
+    module, name = description.architecture.network.split(":")
+    network: AcousticModel = getattr(import_module(f"{__package__}.{module}"), name)(description)
+    return network
+
+
+def restore_network(stored: StoredModel) -> AcousticModel:
+    """The stored model on the CPU, in eval mode."""
+    network = build_network(stored.description)
+    try:
+        network.load_state_dict({key: torch.tensor(array) for key, array in stored.weights.items()})
+    except RuntimeError as error:
+        raise InputError(
+            f"{stored.source}: the weights do not fit the model that it describes. "
+            f"Copy it again. ({' '.join(str(error).split())[:300]})"
+        ) from error
+    return network.eval()

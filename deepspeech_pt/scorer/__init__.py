@@ -1,0 +1,1 @@
+"""Estimating, packaging and reading language models."""

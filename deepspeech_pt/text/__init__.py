@@ -1,0 +1,1 @@
+"""Alphabets, normalisation and error rates."""

@@ -1,0 +1,9 @@
+"""The user's choices about text, which are saved with a model."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class TextRules:
+    normalize: bool = True
+    replacements: tuple[tuple[str, str], ...] = ()

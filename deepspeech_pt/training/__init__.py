@@ -1,0 +1,1 @@
+"""The training loop, its resumable state, its schedule and its reports."""

@@ -28,6 +28,14 @@ def shared(relative):
     return path
 
 
+def peer(name):
+    """A program of the original tools: "python", "deepspeech" or "stt". Fails where it is absent."""
+    path = ROOT / ".peers" / "bin" / name
+    if not path.exists():
+        pytest.fail(f"{path} is missing: run bin/install-peers.sh .peers", pytrace=False)
+    return path
+
+
 def run(command, *arguments, status=0, env=None, **options):
     """Run an installed command as a user would, and check its exit status."""
     result = subprocess.run(

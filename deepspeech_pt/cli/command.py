@@ -3,6 +3,7 @@
 import io
 import os
 import shutil
+import signal
 import sys
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
@@ -113,7 +114,7 @@ def _report_mistakes(name: str, action: Callable[[], int | None]) -> int:
         return 141
     except KeyboardInterrupt as interruption:
         print(f"{name}: {str(interruption) or 'interrupted.'}", file=sys.stderr)
-        return 130
+        return 128 + getattr(interruption, "signal_number", signal.SIGINT)
     except InputError as error:
         print(f"{name}: {error}", file=sys.stderr)
     except OSError as error:

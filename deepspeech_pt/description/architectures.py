@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from deepspeech_pt.audio.feature_settings import FeatureSettings, Length
+from deepspeech_pt.description.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,9 @@ class Architecture:
     def output_frames(self, input_frames: Length) -> Length:
         return input_frames
 
+    def recipe(self) -> Recipe:
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class DeepSpeech(Architecture):
@@ -41,6 +45,20 @@ class DeepSpeech(Architecture):
     n_hidden: int = 2048
     layer_norm: bool = False
     relu_clip: float = 20.0
+
+    def recipe(self) -> Recipe:
+        rate = 0.002 * min(256 / self.n_hidden, 2) ** 0.75
+        return Recipe(
+            learning_rate=rate,
+            fine_tuning_learning_rate=rate / 2,
+            beta2=0.98,
+            warmup=0.1,
+            lr_decay="linear",
+            clip_gradient_norm=1.0,
+            normalize_features=True,
+            tuned_initialization=True,
+            shuffle_batches=True,
+        )
 
 
 ARCHITECTURES: dict[str, type[Architecture]] = {traits.name: traits for traits in [DeepSpeech]}

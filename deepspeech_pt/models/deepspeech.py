@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from deepspeech_pt.description.architectures import DeepSpeech
 from deepspeech_pt.description.model import ModelDescription
+from deepspeech_pt.description.recipe import Recipe
 from deepspeech_pt.models.interface import AcousticModel
 
 
@@ -35,6 +36,7 @@ class DeepSpeechNetwork(AcousticModel):
         self.layer_2 = _Dense(sizes.n_hidden, sizes)
         self.layer_3 = _Dense(sizes.n_hidden, sizes)
         self.lstm = nn.LSTM(sizes.n_hidden, sizes.n_hidden)
+        self.lstm_dropout = nn.Dropout(0)
         self.layer_5 = _Dense(sizes.n_hidden, sizes)
         self.layer_6 = _glorot_linear(sizes.n_hidden, len(description.alphabet) + 1)
         # DeepSpeech's LSTM has one bias.
@@ -47,11 +49,31 @@ class DeepSpeechNetwork(AcousticModel):
         normalised = (padded - self.feature_mean) * self.feature_scale
         stacked = normalised.unfold(1, 2 * context + 1, 1).permute(1, 0, 3, 2).flatten(2)
         hidden = self.layer_3(self.layer_2(self.layer_1(stacked)))  # [frames, batch, units]
-        logits: Tensor = self.layer_6(self.layer_5(self.lstm(hidden)[0]))
+        logits: Tensor = self.layer_6(self.layer_5(self.lstm_dropout(self.lstm(hidden)[0])))
         return logits.float().log_softmax(-1).transpose(0, 1)
 
     def layers(self) -> list[nn.Module]:
         return [self.layer_1, self.layer_2, self.layer_3, self.lstm, self.layer_5, self.layer_6]
+
+    @torch.no_grad()
+    def initialise(self, recipe: Recipe) -> None:
+        if not recipe.tuned_initialization:
+            units = self.lstm.hidden_size
+            bound = (6 / (2 * units + 4 * units)) ** 0.5  # Glorot, for TensorFlow's single kernel
+            for name in ("weight_ih_l0", "weight_hh_l0"):
+                self.lstm.get_parameter(name).uniform_(-bound, bound)
+            self.lstm.get_parameter("bias_ih_l0").zero_()
+
+    def configure(self, recipe: Recipe) -> None:
+        rates = {
+            self.layer_1.dropout: recipe.dropout_rate,
+            self.layer_2.dropout: recipe.dropout_rate2,
+            self.layer_3.dropout: recipe.dropout_rate3,
+            self.lstm_dropout: recipe.dropout_rate4,
+            self.layer_5.dropout: recipe.dropout_rate6,
+        }
+        for dropout, rate in rates.items():
+            dropout.p = recipe.dropout_rate if rate < 0 else rate
 
     def set_input_statistics(self, mean: Tensor, deviation: Tensor) -> None:
         self.feature_mean.copy_(mean)

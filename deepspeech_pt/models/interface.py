@@ -5,8 +5,9 @@ from importlib import import_module
 import torch
 from torch import Tensor, nn
 
-from deepspeech_pt.description.model import ModelDescription, StoredModel
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.description.model import ModelDescription, StoredModel
+from deepspeech_pt.description.recipe import Recipe
 
 
 class AcousticModel(nn.Module):
@@ -15,6 +16,8 @@ class AcousticModel(nn.Module):
     A clip's output never depends on its padding or, in eval mode, on its neighbours.
     Lengths stay on the CPU, so that no step has to wait for the device to read them.
     """
+
+    skips_parameters = False  # whether a step may leave some trainable weights unused
 
     def __init__(self, description: ModelDescription) -> None:
         super().__init__()
@@ -33,6 +36,12 @@ class AcousticModel(nn.Module):
 
     def set_input_statistics(self, mean: Tensor, deviation: Tensor) -> None:
         """Called once, for fresh weights, with the training set's statistics [width]."""
+
+    def initialise(self, recipe: Recipe) -> None:
+        """Called once, on a network that was just built for training."""
+
+    def configure(self, recipe: Recipe) -> None:
+        """Called before each training run, to take settings such as dropout."""
 
     def loss(
         self, log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor

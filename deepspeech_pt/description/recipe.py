@@ -1,0 +1,29 @@
+"""How an architecture is trained unless flags say otherwise."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults are DeepSpeech's plain recipe. Each field is overridden by its flag."""
+
+    learning_rate: float = 0.001
+    fine_tuning_learning_rate: float = 0.0001
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+    weight_decay: float = 0.0
+    warmup: float = 0.0
+    lr_decay: Literal["linear", "cosine", "none"] = "none"
+    clip_gradient_norm: float = 0.0
+    average_weights: bool = False
+    normalize_features: bool = False
+    tuned_initialization: bool = False
+    shuffle_batches: bool = False
+    augment: tuple[str, ...] = ()
+    dropout_rate: float = 0.05
+    dropout_rate2: float = -1  # below zero: as dropout_rate
+    dropout_rate3: float = -1
+    dropout_rate4: float = 0.0
+    dropout_rate6: float = -1

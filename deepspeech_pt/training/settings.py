@@ -1,0 +1,218 @@
+"""The flags of `ds-train`, which are also the arguments of `train`."""
+
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Literal
+
+from deepspeech_pt.base.settings import setting
+from deepspeech_pt.corpus.settings import CheckSettings
+from deepspeech_pt.decoding.settings import DecoderSettings
+from deepspeech_pt.description.architectures import Architecture
+from deepspeech_pt.description.flags import ModelFlags
+from deepspeech_pt.description.recipe import Recipe
+from deepspeech_pt.evaluation.report import ReportSettings
+from deepspeech_pt.export.settings import ExportSettings
+from deepspeech_pt.training.legacy_flags import LegacyFlags
+
+LoadMode = Literal["auto", "last", "best", "init"]
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """Data."""
+
+    train_files: tuple[Path, ...] = setting((), "Manifests to train on.")
+    dev_files: tuple[Path, ...] = setting(
+        (), "Manifests that are scored after each epoch, to choose the best checkpoint."
+    )
+    test_files: tuple[Path, ...] = setting((), "Manifests to test on, each with its own report.")
+    metrics_files: tuple[Path, ...] = setting(
+        (), "Manifests that are scored after each epoch, but decide nothing."
+    )
+    auto_input_dataset: Path | None = setting(
+        None, "One manifest, to be split into training, dev and test sets."
+    )
+    limit_train: int = setting(0, "Use only this many training rows.", at_least=0)
+    limit_dev: int = setting(0, "Use only this many dev rows.", at_least=0)
+    limit_test: int = setting(0, "Use only this many rows of each test set.", at_least=0)
+    reverse_train: bool = setting(False, "Take the training rows from the end.", hidden=True)
+    reverse_dev: bool = setting(False, "Take the dev rows from the end.", hidden=True)
+    reverse_test: bool = setting(False, "Take the test rows from the end.", hidden=True)
+    feature_cache: Path | None = setting(None, "A folder that keeps features between epochs.")
+    loader_processes: int | None = setting(
+        None,
+        "Processes that prepare batches; 0 uses a thread. Default: 0 on a CPU, up to 8 on a GPU.",
+        at_least=0,
+        at_most=256,
+    )
+
+
+@dataclass(frozen=True)
+class BatchSettings:
+    """Batches."""
+
+    train_batch_size: int | None = setting(
+        None, "Clips in a step, on each device. Default: batch by seconds.", at_least=1
+    )
+    dev_batch_size: int | None = setting(None, "The most clips in a dev batch.", at_least=1)
+    test_batch_size: int | None = setting(None, "The most clips in a test batch.", at_least=1)
+    batch_seconds: float | None = setting(
+        None,
+        "Seconds of audio in a step, over all devices. Default: grows with the corpus.",
+        above=0,
+    )
+    accumulate_steps: int = setting(1, "Add up this many batches for each update.", at_least=1)
+    skip_batch_test: bool = setting(
+        False, "Do not try the largest batch against the device's memory first.", hidden=True
+    )
+
+
+@dataclass(frozen=True)
+class RecipeFlags:
+    """Recipe (the defaults suit the architecture, and are printed at the start)."""
+
+    epochs: int = setting(75, "Passes over the training set.", at_least=0)
+    recipe: Literal["tuned", "deepspeech"] = setting(
+        "tuned", "deepspeech is the original's plain recipe: constant-rate Adam on sorted batches."
+    )
+    learning_rate: float | None = setting(None, "The peak learning rate.", above=0)
+    warmup: float | None = setting(
+        None, "The share of the run over which the rate rises.", at_least=0, at_most=0.99
+    )
+    lr_decay: Literal["linear", "cosine", "none"] | None = setting(
+        None, "How the rate falls to zero by the last step."
+    )
+    beta1: float | None = setting(None, "Adam's beta 1.", at_least=0, at_most=0.999999)
+    beta2: float | None = setting(None, "Adam's beta 2.", at_least=0, at_most=0.999999)
+    epsilon: float | None = setting(None, "Adam's epsilon.", above=0)
+    weight_decay: float | None = setting(None, "Decoupled weight decay.", at_least=0)
+    clip_gradient_norm: float | None = setting(
+        None, "Scale larger gradients down to this norm; 0 turns clipping off.", at_least=0
+    )
+    average_weights: bool | None = setting(None, "Score and export a moving average of weights.")
+    normalize_features: bool | None = setting(
+        None, "Scale a new model's features by the training set's statistics."
+    )
+    tuned_initialization: bool | None = setting(
+        None, "Start from tuned initial weights, not DeepSpeech's."
+    )
+    shuffle_batches: bool | None = setting(
+        None, "Shuffle batches of similar length. Off: shortest first, in every epoch."
+    )
+    augment: tuple[str, ...] | None = setting(
+        None,
+        "An augmentation, such as 'volume[p=0.5,dbfs=-20~10]'; repeat the flag for more. "
+        "These replace the recipe's own, and 'none' turns those off.",
+        split_commas=False,
+    )
+    dropout_rate: float | None = setting(None, "Dropout.", at_least=0, at_most=0.99)
+    dropout_rate2: float | None = setting(None, "For layer 2 alone.", at_most=0.99, hidden=True)
+    dropout_rate3: float | None = setting(None, "For layer 3 alone.", at_most=0.99, hidden=True)
+    dropout_rate4: float | None = setting(None, "After the LSTM.", at_most=0.99, hidden=True)
+    dropout_rate6: float | None = setting(None, "For layer 5 alone.", at_most=0.99, hidden=True)
+    random_seed: int = setting(4568, "Seeds weights, batches and augmentation.", at_least=0)
+
+    def resolve(self, architecture: Architecture, fine_tuning: bool) -> Recipe:
+        recipe = architecture.recipe() if self.recipe == "tuned" else Recipe()
+        if fine_tuning:
+            recipe = replace(recipe, learning_rate=recipe.fine_tuning_learning_rate)
+        flags = {field.name: getattr(self, field.name, None) for field in fields(Recipe)}
+        recipe = replace(recipe, **{k: value for k, value in flags.items() if value is not None})
+        return replace(recipe, augment=tuple(spec for spec in recipe.augment if spec != "none"))
+
+
+@dataclass(frozen=True)
+class StoppingSettings:
+    """Stopping early and plateaus (these need --dev_files)."""
+
+    early_stop: bool | None = setting(None, "Stop when the dev loss no longer improves.")
+    es_epochs: int = setting(25, "Epochs without improvement before stopping.", at_least=1)
+    es_min_delta: float = setting(0.05, "The least fall in dev loss that counts.", at_least=0)
+    es_steps: int | None = setting(
+        None, "Stop by the rule of 0.6, over this many dev losses.", at_least=2, hidden=True
+    )
+    es_mean_th: float = setting(0.5, "With --es_steps: a flat loss's change.", hidden=True)
+    es_std_th: float = setting(0.5, "With --es_steps: a flat loss's deviation.", hidden=True)
+    reduce_lr_on_plateau: bool = setting(False, "Lower the rate when the dev loss stalls.")
+    plateau_epochs: int = setting(10, "Epochs without improvement in a plateau.", at_least=1)
+    plateau_reduction: float = setting(0.1, "The rate's factor at a plateau.", above=0, at_most=1)
+
+
+@dataclass(frozen=True)
+class CheckpointSettings:
+    """Checkpoints and fine-tuning."""
+
+    checkpoint_dir: Path | None = setting(
+        None, "Where the run is kept and resumed from. Default: in your user data folder."
+    )
+    load_checkpoint_dir: Path | None = setting(
+        None,
+        "Start from this model: a checkpoint folder, ours or DeepSpeech's, or a .pb, .pbmm or "
+        ".tflite file.",
+        aliases=("cudnn_checkpoint",),
+    )
+    save_checkpoint_dir: Path | None = setting(None, "Keep the run here, not in --checkpoint_dir.")
+    checkpoint_secs: float = setting(600, "Seconds between saves within an epoch.", at_least=0)
+    max_to_keep: int = setting(5, "How many latest checkpoints stay; 0 keeps all.", at_least=0)
+    load_train: LoadMode = setting(
+        "auto", "What training starts from; init is fresh weights.", aliases=("load",)
+    )
+    load_evaluate: Literal["auto", "last", "best"] = setting("auto", "What is tested and exported.")
+    drop_source_layers: int = setting(
+        0, "Start this many of the loaded model's last layers afresh.", at_least=0
+    )
+    freeze_layers: int = setting(0, "Leave this many of the first layers unchanged.", at_least=0)
+
+
+@dataclass(frozen=True)
+class DeviceSettings:
+    """Hardware."""
+
+    device: tuple[str, ...] = setting(
+        (), "cpu, cuda, mps, or a list such as cuda:0,cuda:2. Default: every GPU, else the CPU."
+    )
+    automatic_mixed_precision: bool = setting(False, "Train in bf16 or fp16 on a CUDA GPU.")
+    threads: int = setting(
+        0,
+        "CPU threads for the network. Default: one for each core.",
+        aliases=("intra_op_parallelism_threads",),
+        at_least=0,
+        at_most=1024,
+    )
+
+
+@dataclass(frozen=True)
+class OutputSettings:
+    """Watching the run."""
+
+    summary_dir: Path | None = setting(None, "Write TensorBoard summaries here.")
+    html_report: Path | None = setting(
+        None, "The HTML report's path. Default: report.html beside the checkpoints, when training."
+    )
+    write_augmented: Path | None = setting(
+        None, "Write 20 augmented training clips to this folder, to listen to, and stop."
+    )
+    one_shot_infer: Path | None = setting(None, "Finally, print this recording's transcript.")
+    show_progressbar: bool = setting(True, "Show progress within an epoch.")
+    log_level: int = setting(
+        1, "1 shows notes, 2 only warnings, 3 only errors.", at_least=0, at_most=3
+    )
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    """Training."""
+
+    data: DataSettings
+    model: ModelFlags
+    recipe: RecipeFlags
+    batches: BatchSettings
+    checkpoints: CheckpointSettings
+    stopping: StoppingSettings
+    check: CheckSettings
+    decoder: DecoderSettings
+    report: ReportSettings
+    export: ExportSettings
+    hardware: DeviceSettings
+    output: OutputSettings
+    legacy: LegacyFlags

@@ -1,15 +1,19 @@
 """What a model's input is, and how many frames a clip yields."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Literal, TypeVar
 
 import numpy as np
 
 from deepspeech_pt.base.arrays import Ints
+from deepspeech_pt.base.errors import InputError
 
 Length = TypeVar("Length", int, Ints)
 
 _WIDTHS = {"mfcc": 26, "log_mel": 64, "waveform": 1}
+_LOWEST_RATE, _HIGHEST_RATE = 1000, 384000
+_LONGEST_MS = 1000
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,19 @@ class FeatureSettings:
     sample_rate: int = 16000
     win_len: float = 32  # ms
     win_step: float = 20  # ms
+
+    def __post_init__(self) -> None:
+        if self.kind not in _WIDTHS:
+            raise InputError(f"Features must be one of {', '.join(_WIDTHS)}, not {self.kind!r}.")
+        rate = self.sample_rate
+        if not (_is_between(rate, _LOWEST_RATE, _HIGHEST_RATE) and rate == int(rate)):
+            raise InputError(
+                f"The sample rate (--audio_sample_rate) must be a whole number of hertz from "
+                f"{_LOWEST_RATE} to {_HIGHEST_RATE}, not {rate!r}."
+            )
+        object.__setattr__(self, "sample_rate", int(rate))
+        self._check_span("window (--feature_win_len)", self.win_len, fewest_samples=2)
+        self._check_span("step (--feature_win_step)", self.win_step, fewest_samples=1)
 
     @property
     def width(self) -> int:
@@ -40,3 +57,19 @@ class FeatureSettings:
     def _samples_in(self, milliseconds: float) -> int:
         # Rounds down, as DeepSpeech's client does.
         return 1 if self.kind == "waveform" else int(self.sample_rate * milliseconds / 1000)
+
+    def _check_span(self, name: str, milliseconds: float, fewest_samples: int) -> None:
+        if not _is_between(milliseconds, 0, _LONGEST_MS):
+            raise InputError(
+                f"The {name} must be a number of milliseconds, above 0 and at most {_LONGEST_MS}, "
+                f"not {milliseconds!r}."
+            )
+        if self.kind != "waveform" and self._samples_in(milliseconds) < fewest_samples:
+            raise InputError(
+                f"The {name} of {milliseconds:g} ms is too short at {self.sample_rate} Hz. "
+                "Give it in milliseconds: DeepSpeech's window is 32 and its step 20."
+            )
+
+
+def _is_between(value: object, low: float, high: float) -> bool:
+    return isinstance(value, Real) and low <= float(value) <= high

@@ -1,0 +1,105 @@
+"""A model's input from samples: whole, in stages, or streamed. All three give the same bits."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from deepspeech_pt._native import features as native
+from deepspeech_pt.audio.feature_settings import FeatureSettings
+from deepspeech_pt.base.arrays import Floats
+from deepspeech_pt.base.errors import InputError
+
+
+def mfcc(
+    samples: ArrayLike, sample_rate: int = 16000, win_len: float = 32, win_step: float = 20
+) -> Floats:
+    """DeepSpeech's features, [frames, 26], with the window and step in milliseconds.
+
+    `samples` is one channel: floats on a scale of -1 to 1, or int16. Only whole windows count.
+    """
+    extractor = FeatureExtractor(FeatureSettings("mfcc", sample_rate, win_len, win_step))
+    features = extractor(_as_mono_floats(samples))
+    if not np.isfinite(features).all():
+        raise InputError("The samples hold NaN, infinite or huge values. Give floats from -1 to 1.")
+    return features
+
+
+@dataclass(frozen=True)
+class FeatureExtractor:
+    """Takes float32 samples [n] at the settings' rate. Threads may share one."""
+
+    settings: FeatureSettings
+    portable: bool = False  # use no optional instruction set
+
+    def __call__(self, samples: Floats) -> Floats:
+        """A new array [frames, width]."""
+        if self.settings.kind == "waveform":
+            return np.array(samples, dtype=np.float32)[:, None]
+        return self._native.features(samples)
+
+    def spectrogram(self, samples: Floats) -> Floats:
+        """Power [frames, bins]. The kind "waveform" has no such stage."""
+        return self._native.spectrogram(samples)
+
+    def from_spectrogram(self, power: Floats) -> Floats:
+        return self._native.from_spectrogram(power)
+
+    def stream(self) -> "FeatureStream":
+        return FeatureStream(self)
+
+    @property
+    def instruction_set(self) -> str:
+        return self._native.instruction_set
+
+    @property
+    def _native(self) -> native.Extractor:
+        return _native_extractor(self.settings, self.portable)
+
+
+class FeatureStream:
+    """Holds back only the samples that later windows need."""
+
+    def __init__(self, extractor: FeatureExtractor) -> None:
+        self._extractor = extractor
+        self._held: Floats = np.empty(0, np.float32)
+        self._to_skip = 0  # a step longer than the window leaves gaps
+
+    def feed(self, samples: Floats) -> Floats:
+        """The frames [frames, width] that these samples complete."""
+        pending = np.concatenate([self._held, samples], dtype=np.float32)
+        frames = self._extractor(pending[self._to_skip :])
+        next_window = self._to_skip + len(frames) * self._extractor.settings.step_samples
+        self._held = pending[next_window:].copy()
+        self._to_skip = max(next_window - len(pending), 0)
+        return frames
+
+
+@lru_cache(maxsize=16)
+def _native_extractor(settings: FeatureSettings, portable: bool) -> native.Extractor:
+    if settings.kind == "waveform":
+        raise ValueError("a waveform model's input has no spectrogram")
+    return native.Extractor(
+        native.Kind[settings.kind],
+        settings.sample_rate,
+        settings.window_samples,
+        settings.step_samples,
+        portable,
+    )
+
+
+def _as_mono_floats(samples: ArrayLike) -> Floats:
+    array = np.asarray(samples)
+    is_int16 = array.dtype.kind == "i" and array.dtype.itemsize == 2
+    if not (is_int16 or array.dtype.kind == "f"):
+        raise InputError(
+            f"The samples are {array.dtype.name}, whose full scale is unknown. "
+            "Give an array of int16, or of floats from -1 to 1."
+        )
+    if array.ndim != 1 and not (array.ndim == 2 and 1 in array.shape):
+        raise InputError(
+            f"The samples have the shape {array.shape}. Give one channel of one clip, as [n]."
+        )
+    floats = np.ascontiguousarray(array.reshape(-1), dtype=np.float32)
+    return floats / np.float32(32768) if is_int16 else floats

@@ -1,0 +1,89 @@
+"""The flags that choose and adjust a decoder."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.settings import setting
+
+DEFAULT_BEAM_WIDTH = 500
+DEFAULT_CUTOFF_TOP_N = 300
+DEFAULT_BOOST = 10.0
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    """Beam search."""
+
+    beam_width: int | None = setting(
+        None,
+        f"The most hypotheses that the search keeps. Default: {DEFAULT_BEAM_WIDTH}.",
+        at_least=1,
+        at_most=1_000_000,
+    )
+    beam_margin: float | None = setting(
+        None,
+        "Drop hypotheses that score this much below the best. Larger is slower and more thorough. "
+        "Default: grows with --beam_width.",
+        above=0,
+    )
+    cutoff_prob: float = setting(
+        1.0,
+        "In each frame, try only the likeliest labels that add up to this probability.",
+        above=0,
+        at_most=1,
+    )
+    cutoff_top_n: int = setting(
+        DEFAULT_CUTOFF_TOP_N, "In each frame, try at most this many labels.", at_least=1
+    )
+
+
+@dataclass(frozen=True)
+class DecoderSettings(SearchSettings):
+    """Decoding."""
+
+    scorer: Path | None = setting(
+        None,
+        "A language model: a .scorer, an ARPA file or a KenLM binary.",
+        aliases=("scorer_path", "lm_binary_path", "lm"),
+    )
+    decoder: Literal["beam", "greedy", "pyctcdecode"] = setting("beam", "The search to use.")
+    lm_alpha: float | None = setting(
+        None, "The language model's weight. Default: the scorer's.", at_least=0, at_most=1000
+    )
+    lm_beta: float | None = setting(
+        None, "The bonus for each word. Default: the scorer's.", at_least=-1000, at_most=1000
+    )
+    unknown_word_penalty: float | None = setting(
+        None,
+        "The cost of each letter of a word that the scorer lacks. Default: the scorer's.",
+        at_least=0,
+        at_most=1000,
+    )
+    hot_words: tuple[str, ...] = setting(
+        (),
+        f"Words or phrases to favour, as word:boost. A boost is {DEFAULT_BOOST:g} if left out; "
+        "a negative one discourages.",
+    )
+
+    def __post_init__(self) -> None:
+        self.boosts()
+
+    def boosts(self) -> dict[str, float]:
+        """--hot_words as a mapping of phrase to boost."""
+        return dict(map(_read_hot_word, self.hot_words))
+
+
+def _read_hot_word(entry: str) -> tuple[str, float]:
+    phrase, colon, number = entry.rpartition(":")
+    if not colon:
+        return entry, DEFAULT_BOOST
+    try:
+        boost = float(number)
+    except ValueError:
+        boost = math.nan
+    if not phrase.strip() or not math.isfinite(boost):
+        raise InputError(f"--hot_words takes word:boost, such as paris:7.5, not {entry!r}.")
+    return phrase.strip(), boost

@@ -9,6 +9,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import setting
 from deepspeech_pt.description.architectures import ARCHITECTURES, Architecture, DeepSpeech
 from deepspeech_pt.text.alphabet import Alphabet
+from deepspeech_pt.text.replacements import read_replacements
 from deepspeech_pt.text.rules import TextRules
 
 
@@ -24,7 +25,8 @@ class TextFlags:
         None, "Use UTF-8 bytes as the labels, with no alphabet.", aliases=("utf8",)
     )
     text_replacements: Path | None = setting(
-        None, "A file of replacements that run on all text first. It is saved with the model."
+        None,
+        "A file of lines such as `7 -> seven`, run on all text first and saved with the model.",
     )
     normalize_text: bool | None = setting(
         None, "Fold case and drop punctuation that the alphabet lacks. Default: on."
@@ -37,7 +39,9 @@ class TextFlags:
         return Alphabet.from_file(self.alphabet_config_path) if self.alphabet_config_path else None
 
     def rules(self, stored: TextRules | None = None) -> TextRules:
-        return replace(stored or TextRules(), **_given(normalize=self.normalize_text))
+        pairs = read_replacements(self.text_replacements) if self.text_replacements else None
+        given = _given(normalize=self.normalize_text, replacements=pairs)
+        return replace(stored or TextRules(), **given)
 
 
 @dataclass(frozen=True)

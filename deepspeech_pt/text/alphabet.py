@@ -1,13 +1,18 @@
 """The labels that a model can write."""
 
 import os
+import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.text.characters import BYTE_ORDER_AND_DIRECTION_MARKS, describe_character
 from deepspeech_pt.text.files import read_text
+
+MAX_LABELS = 65_535  # what DeepSpeech's exported alphabet can count
 
 
 @dataclass(frozen=True)
@@ -22,9 +27,25 @@ class Alphabet:
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> "Alphabet":
-        lines = read_text(Path(path)).split("\n")
-        labels = [line for line in lines if line and not line.startswith("#")]
-        return cls(tuple("#" if label == "\\#" else label for label in labels))
+        line_of: dict[str, int] = {}
+        for number, line in enumerate(read_text(Path(path)).split("\n"), 1):
+            line = line.lstrip("\ufeff")
+            if not line or line.startswith("#"):
+                continue
+            label = _read_label(line, f"{path}, line {number}")
+            if label in line_of:
+                raise InputError(
+                    f"{path}, line {number}: {describe_character(label)} is already on line "
+                    f"{line_of[label]}. List each label once."
+                )
+            line_of[label] = number
+            if len(line_of) > MAX_LABELS:
+                raise InputError(
+                    f"{path} has more than {MAX_LABELS:,} labels. Use --bytes_output_mode."
+                )
+        if not line_of.keys() - {" "}:
+            raise InputError(f"{path} has no labels. List one character a line.")
+        return cls(tuple(line_of))
 
     @classmethod
     def of_bytes(cls) -> "Alphabet":
@@ -46,6 +67,10 @@ class Alphabet:
         """What each label adds to UTF-8 text."""
         return tuple(text.encode("latin-1" if self.bytes_mode else "utf-8") for text in self.labels)
 
+    def unknown(self, text: str) -> list[str]:
+        """The characters of `text` that have no label, each once, in order."""
+        return list(dict.fromkeys(self._unknown_character.findall(text)))
+
     def encode(self, text: str) -> list[int]:
         units = text.encode().decode("latin-1") if self.bytes_mode else text
         try:
@@ -64,3 +89,27 @@ class Alphabet:
     @cached_property
     def _index_of(self) -> dict[str, int]:
         return {label: index for index, label in enumerate(self.labels)}
+
+    @cached_property
+    def _unknown_character(self) -> re.Pattern[str]:
+        if self.bytes_mode:
+            return re.compile("[\0\ud800-\udfff]")
+        return re.compile(f"[^{re.escape(''.join(self.labels))}]")
+
+
+def _read_label(line: str, place: str) -> str:
+    label = line.strip(" \t") or line[0]
+    if label == "\\#":
+        return "#"
+    if len(label) > 1:  # a lone character stays as it is, because a trained model may know it
+        label = unicodedata.normalize("NFC", label.strip(BYTE_ORDER_AND_DIRECTION_MARKS))
+    if len(label) != 1:
+        parts = " ".join(f"U+{ord(character):04X}" for character in label[:4])
+        raise InputError(
+            f"{place}: {line[:40]!r} is {len(label)} characters ({parts}"
+            f"{' ...' if len(label) > 4 else ''}), but a label is one. Give each letter and each "
+            "combining mark its own line, and start a comment with #."
+        )
+    if unicodedata.category(label) == "Cc":
+        raise InputError(f"{place}: {label!r} is a control character. Remove the line.")
+    return label

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Synthesise the demo corpus into data/demo, or into the folder given. Needs flite and espeak-ng."""
+"""Synthesise the demo corpus into data/demo or a given folder. Needs flite and espeak-ng."""
 
 import argparse
 import csv

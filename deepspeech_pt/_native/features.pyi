@@ -9,7 +9,13 @@ class Kind(enum.Enum):
 
 class Extractor:
     def __init__(
-        self, kind: Kind, sample_rate: float, window: int, step: int, portable: bool
+        self,
+        kind: Kind,
+        sample_rate: float,
+        upper_frequency: float,
+        window: int,
+        step: int,
+        portable: bool,
     ) -> None: ...
     @property
     def instruction_set(self) -> str: ...

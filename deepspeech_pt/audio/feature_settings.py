@@ -24,6 +24,7 @@ class FeatureSettings:
     sample_rate: int = 16000
     win_len: float = 32  # ms
     win_step: float = 20  # ms
+    upper_frequency: float | None = None  # Hz; None is half the rate. DeepSpeech 0.6 had 4000.
 
     def __post_init__(self) -> None:
         if self.kind not in _WIDTHS:
@@ -37,6 +38,12 @@ class FeatureSettings:
         object.__setattr__(self, "sample_rate", int(rate))
         self._check_span("window (--feature_win_len)", self.win_len, fewest_samples=2)
         self._check_span("step (--feature_win_step)", self.win_step, fewest_samples=1)
+        upper = self.upper_frequency
+        if upper is not None and not _is_between(upper, _LOWEST_RATE / 2, rate / 2):
+            raise InputError(
+                f"Features that reach {upper!r} Hz do not fit a sample rate of {rate} Hz. "
+                "Check --audio_sample_rate."
+            )
 
     @property
     def width(self) -> int:

@@ -83,6 +83,7 @@ def _native_extractor(settings: FeatureSettings, portable: bool) -> native.Extra
     return native.Extractor(
         native.Kind[settings.kind],
         settings.sample_rate,
+        settings.upper_frequency or settings.sample_rate / 2,
         settings.window_samples,
         settings.step_samples,
         portable,

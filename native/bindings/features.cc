@@ -48,9 +48,11 @@ NB_MODULE(features, module) {
   nb::class_<Extractor>(module, "Extractor")
       .def(
           "__init__",
-          [](Extractor* self, Kind kind, double sample_rate, std::size_t window, std::size_t step,
-             bool portable) { new (self) Extractor({kind, sample_rate, window, step, portable}); },
-          "kind"_a, "sample_rate"_a, "window"_a, "step"_a, "portable"_a)
+          [](Extractor* self, Kind kind, double sample_rate, double upper_frequency,
+             std::size_t window, std::size_t step, bool portable) {
+            new (self) Extractor({kind, sample_rate, upper_frequency, window, step, portable});
+          },
+          "kind"_a, "sample_rate"_a, "upper_frequency"_a, "window"_a, "step"_a, "portable"_a)
       .def_prop_ro("instruction_set", &Extractor::instruction_set)
       .def("features", &from_samples<Route::kSamplesToFeatures>, "samples"_a)
       .def("spectrogram", &from_samples<Route::kSamplesToPower>, "samples"_a)

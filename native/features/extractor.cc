@@ -72,8 +72,8 @@ std::vector<float> cosine_table(std::size_t bands, std::size_t width) {
 Extractor::Extractor(const Options& options)
     : kernel_(options.portable ? run_portable : fastest_kernel()) {
   if (options.window < 2 || options.window > kLongestWindow || options.step < 1 ||
-      !(options.sample_rate >= 100)) {
-    throw std::invalid_argument("the window, step or sample rate is out of range");
+      !(options.upper_frequency >= 100 && options.upper_frequency <= options.sample_rate / 2)) {
+    throw std::invalid_argument("the window, step or upper frequency is out of range");
   }
   plan_.window = options.window;
   plan_.step = options.step;
@@ -83,17 +83,19 @@ Extractor::Extractor(const Options& options)
 
   if (options.kind == Kind::kMfcc) {
     plan_.bands = 40;
-    plan_.width = 26;
+    plan_.width = kCoefficients;
     plan_.filter_magnitude = true;
     plan_.energy_floor = 1e-12f;
-    filterbank_ = tensorflow_filterbank(plan_.bands, plan_.fft_size, options.sample_rate);
+    filterbank_ = tensorflow_filterbank(plan_.bands, plan_.fft_size, options.sample_rate,
+                                        options.upper_frequency);
     dct_ = cosine_table(plan_.bands, plan_.width);
     plan_.dct = dct_.data();
   } else {
     plan_.bands = plan_.width = 64;
     // About the power of noise at -80 dBFS: digital silence then looks like a very quiet room.
     plan_.energy_floor = 1e-6f;
-    filterbank_ = gapless_filterbank(plan_.bands, plan_.fft_size, options.sample_rate);
+    filterbank_ = gapless_filterbank(plan_.bands, plan_.fft_size, options.sample_rate,
+                                     options.upper_frequency);
   }
   hann_ = periodic_hann(plan_.window);
   twiddles_ = roots_of_unity(plan_.fft_size);

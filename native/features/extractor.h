@@ -17,9 +17,9 @@ enum class Kind {
 
 struct Options {
   Kind kind;
-  double sample_rate;
-  std::size_t window, step;  // in samples
-  bool portable;             // use no optional instruction set
+  double sample_rate, upper_frequency;  // in hertz
+  std::size_t window, step;             // in samples
+  bool portable;                        // use no optional instruction set
 };
 
 // Immutable, so that any number of threads may share one.

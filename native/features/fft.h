@@ -7,6 +7,7 @@
 
 namespace deepspeech::features {
 
+// Locals of this type are not const, because GCC 12 then spills them to the stack.
 template <class V>
 struct Complex {
   V re, im;
@@ -36,9 +37,9 @@ void radix4_pass(const Plan& plan, std::size_t span, V* z) {
   for (V* run = z; run < z + size; run += span) {
     for (std::size_t i = 0; i < quarter; i += 2) {
       V* const at = run + i;
-      const C a = C::load(at), b = C::load(at + quarter);
-      const C c = C::load(at + 2 * quarter), d = C::load(at + 3 * quarter);
-      const C even_sum = a + c, odd_sum = b + d, even_gap = a - c, odd_gap = b - d;
+      C a = C::load(at), b = C::load(at + quarter);
+      C c = C::load(at + 2 * quarter), d = C::load(at + 3 * quarter);
+      C even_sum = a + c, odd_sum = b + d, even_gap = a - c, odd_gap = b - d;
       C first = even_gap.minus_i_times(odd_gap), second = even_sum - odd_sum;
       C third = even_gap.plus_i_times(odd_gap);
       if constexpr (kRotate) {
@@ -63,7 +64,7 @@ void complex_fft(const Plan& plan, V* z) {
   if (span == 8) radix4_pass<V, false>(plan, span, z);
   if (span != 4) return;
   for (V* at = z; at < z + plan.fft_size; at += 4) {
-    const C a = C::load(at), b = C::load(at + 2);
+    C a = C::load(at), b = C::load(at + 2);
     (a + b).store(at);
     (a - b).store(at + 2);
   }
@@ -78,10 +79,10 @@ void power_spectrum(const Plan& plan, V* signal, V* power) {
   const std::size_t half = plan.fft_size / 2;
   const V quarter = V::all(0.25f);
   for (std::size_t k = 0; 2 * k <= half; ++k) {
-    const C low = C::load(signal + 2 * plan.reversed[k]);
-    const C high = C::load(signal + 2 * plan.reversed[(half - k) & (half - 1)]);
-    const C even{low.re + high.re, low.im - high.im};
-    const C odd = C{low.im + high.im, high.re - low.re} * plan.twiddles[k];
+    C low = C::load(signal + 2 * plan.reversed[k]);
+    C high = C::load(signal + 2 * plan.reversed[(half - k) & (half - 1)]);
+    C even{low.re + high.re, low.im - high.im};
+    C odd = C{low.im + high.im, high.re - low.re} * plan.twiddles[k];
     power[k] = (even + odd).norm() * quarter;
     power[half - k] = (even - odd).norm() * quarter;
   }

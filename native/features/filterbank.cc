@@ -12,12 +12,13 @@ double to_mel(double hertz) { return 1127 * std::log1p(hertz / 700); }
 double to_hertz(double mel) { return 700 * std::expm1(mel / 1127); }
 
 // Band b rises from edge b, peaks at edge b + 1 and ends at edge b + 2.
-std::vector<double> mel_edges(std::size_t bands, double sample_rate) {
-  const double low = to_mel(kLowestHertz), high = to_mel(sample_rate / 2);
+std::vector<double> mel_edges(std::size_t bands, double upper_frequency) {
+  const double low = to_mel(kLowestHertz), high = to_mel(upper_frequency);
   std::vector<double> edges(bands + 2);
   for (std::size_t i = 0; i < edges.size(); ++i) {
     edges[i] = low + (high - low) * static_cast<double>(i) / static_cast<double>(bands + 1);
   }
+  edges.back() = high;  // exactly, or a bin that lies on it could get a weight
   return edges;
 }
 
@@ -45,12 +46,12 @@ std::vector<double> bin_frequencies(std::size_t fft_size, double sample_rate) {
 
 }  // namespace
 
-Filterbank tensorflow_filterbank(std::size_t bands, std::size_t fft_size, double sample_rate) {
+Filterbank tensorflow_filterbank(std::size_t bands, std::size_t fft_size, double sample_rate,
+                                 double upper_frequency) {
   std::vector<double> positions = bin_frequencies(fft_size, sample_rate);
   const auto lowest_bin = static_cast<std::size_t>(1.5 + kLowestHertz / positions[1]);
   std::transform(positions.begin(), positions.end(), positions.begin(), to_mel);
-  positions.pop_back();  // the last filter ends on this bin: rounding must not give it a weight
-  const std::vector<double> edges = mel_edges(bands, sample_rate);
+  const std::vector<double> edges = mel_edges(bands, upper_frequency);
   Filterbank bank;
   for (std::size_t band = 0; band < bands; ++band) {
     add_triangle(bank, positions, lowest_bin, edges[band], edges[band + 1], edges[band + 2]);
@@ -58,10 +59,11 @@ Filterbank tensorflow_filterbank(std::size_t bands, std::size_t fft_size, double
   return bank;
 }
 
-Filterbank gapless_filterbank(std::size_t bands, std::size_t fft_size, double sample_rate) {
+Filterbank gapless_filterbank(std::size_t bands, std::size_t fft_size, double sample_rate,
+                              double upper_frequency) {
   const std::vector<double> positions = bin_frequencies(fft_size, sample_rate);
   const double bin_width = positions[1];
-  std::vector<double> edges = mel_edges(bands, sample_rate);
+  std::vector<double> edges = mel_edges(bands, upper_frequency);
   std::transform(edges.begin(), edges.end(), edges.begin(), to_hertz);
   Filterbank bank;
   for (std::size_t band = 0; band < bands; ++band) {

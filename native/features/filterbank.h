@@ -1,4 +1,4 @@
-// Triangular filters, evenly spaced on the mel scale from 20 Hz to half the sample rate.
+// Triangular filters, evenly spaced on the mel scale from 20 Hz to an upper frequency.
 #pragma once
 
 #include <cstddef>
@@ -14,9 +14,11 @@ struct Filterbank {
 };
 
 // TensorFlow's: the sides are straight in mels, and a filter that falls between two bins is empty.
-Filterbank tensorflow_filterbank(std::size_t bands, std::size_t fft_size, double sample_rate);
+Filterbank tensorflow_filterbank(std::size_t bands, std::size_t fft_size, double sample_rate,
+                                 double upper_frequency);
 
 // The sides are straight in hertz and at least one bin wide, so that no filter is empty.
-Filterbank gapless_filterbank(std::size_t bands, std::size_t fft_size, double sample_rate);
+Filterbank gapless_filterbank(std::size_t bands, std::size_t fft_size, double sample_rate,
+                              double upper_frequency);
 
 }  // namespace deepspeech::features

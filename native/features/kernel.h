@@ -80,12 +80,16 @@ void log_band_energies(const Plan& plan, V* spectrum, V* bands) {
 
 template <class V>
 void cosine_transform(const Plan& plan, const V* bands, V* cepstrum) {
-  const std::size_t width = plan.width;
-  for (std::size_t i = 0; i < width; ++i) cepstrum[i] = V::all(0.0f);
-  for (std::size_t band = 0; band < plan.bands; ++band) {
-    const V energy = bands[band];
-    const float* const cosines = plan.dct + band * width;
-    for (std::size_t i = 0; i < width; ++i) cepstrum[i] = cepstrum[i] + energy * V::all(cosines[i]);
+  constexpr std::size_t kAtOnce = kCoefficients / 2;  // as many sums as fit in registers
+  for (std::size_t first = 0; first < kCoefficients; first += kAtOnce) {
+    V sums[kAtOnce];
+    for (V& sum : sums) sum = V::all(0.0f);
+    for (std::size_t band = 0; band < plan.bands; ++band) {
+      const float* const cosines = plan.dct + band * kCoefficients + first;
+      for (std::size_t i = 0; i < kAtOnce; ++i)
+        sums[i] = sums[i] + bands[band] * V::all(cosines[i]);
+    }
+    for (std::size_t i = 0; i < kAtOnce; ++i) cepstrum[first + i] = sums[i];
   }
 }
 

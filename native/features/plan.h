@@ -16,6 +16,8 @@ struct Filter {
   std::size_t first_bin, bins;
 };
 
+constexpr std::size_t kCoefficients = 26;
+
 struct Plan {
   std::size_t window, step, fft_size, bins, bands;
   std::size_t width;  // values in a frame of features
@@ -26,7 +28,7 @@ struct Plan {
   const std::uint32_t* reversed;  // [fft_size / 2]: bit-reversed indices
   const Filter* filters;          // [bands]
   const float* filter_weights;
-  const float* dct;  // [bands, width], or null to keep the log energies
+  const float* dct;  // [bands, kCoefficients], or null to keep the log energies
 };
 
 enum class Route { kSamplesToPower, kPowerToFeatures, kSamplesToFeatures };

@@ -41,12 +41,12 @@ def numpy_power(samples, settings):
     return np.abs(np.fft.rfft(tapered, 1 << (size - 1).bit_length())) ** 2
 
 
-def numpy_mfcc(power, rate):
+def numpy_mfcc(power, rate, upper_frequency=None):
     def mel(hertz):
         return 1127 * np.log1p(hertz / 700)
 
     hertz = np.linspace(0, rate / 2, power.shape[1])
-    edges = np.linspace(mel(20), mel(rate / 2), 42)
+    edges = np.linspace(mel(20), mel(upper_frequency or rate / 2), 42)
     filters = np.array([np.interp(mel(hertz), edges[b : b + 3], [0, 1, 0]) for b in range(40)])
     filters[:, : int(1.5 + 20 / hertz[1])] = 0
     cosines = np.cos(np.pi / 40 * np.outer(np.arange(40) + 0.5, np.arange(26)))
@@ -72,6 +72,12 @@ def test_any_rate_window_and_step_match_numpy(settings, extra_frames):
     if settings.kind == "mfcc":
         expected = numpy_mfcc(power, settings.sample_rate)
         np.testing.assert_allclose(extractor(samples), expected, rtol=0, atol=1e-3)
+
+
+def test_the_filters_can_stop_below_half_the_rate():
+    settings, samples = FeatureSettings(upper_frequency=4000), noise(4000)
+    expected = numpy_mfcc(numpy_power(samples, settings), 16000, 4000)
+    np.testing.assert_allclose(FeatureExtractor(settings)(samples), expected, rtol=0, atol=1e-3)
 
 
 @given(spectral_settings, st.integers(0, 6000))
@@ -175,6 +181,7 @@ def test_mfcc_refuses_other_samples(samples, message):
         ({"sample_rate": 16}, "--audio_sample_rate"),
         ({"sample_rate": 8000.5}, "--audio_sample_rate"),
         ({"sample_rate": "8000"}, "--audio_sample_rate"),
+        ({"sample_rate": 6000, "upper_frequency": 4000}, "--audio_sample_rate"),
         ({"win_len": 0.032}, "--feature_win_len"),
         ({"win_len": float("nan")}, "--feature_win_len"),
         ({"win_step": 0.02}, "--feature_win_step"),

@@ -7,24 +7,60 @@ if TYPE_CHECKING:
     from deepspeech_pt.audio.features import mfcc
     from deepspeech_pt.base.errors import InputError
     from deepspeech_pt.decoding.decoder import Decoder
+    from deepspeech_pt.inference.metadata import (
+        CandidateTranscript,
+        Metadata,
+        TokenMetadata,
+        WordMetadata,
+    )
     from deepspeech_pt.inference.model import Model
+    from deepspeech_pt.inference.stream import Stream
     from deepspeech_pt.text.alphabet import Alphabet
     from deepspeech_pt.training.api import train
 
-__all__ = ["Alphabet", "Decoder", "InputError", "Model", "mfcc", "train"]
+__all__ = [
+    "Alphabet",
+    "CandidateTranscript",
+    "Decoder",
+    "InputError",
+    "Metadata",
+    "Model",
+    "Stream",
+    "TokenMetadata",
+    "WordMetadata",
+    "mfcc",
+    "train",
+    "version",
+]
 
 # Imported on first use, so that each command loads only what it needs.
 _MODULE_OF = {
     "Alphabet": "text.alphabet",
+    "CandidateTranscript": "inference.metadata",
     "Decoder": "decoding.decoder",
     "InputError": "base.errors",
+    "Metadata": "inference.metadata",
     "Model": "inference.model",
+    "Stream": "inference.stream",
+    "TokenMetadata": "inference.metadata",
+    "WordMetadata": "inference.metadata",
     "mfcc": "audio.features",
     "train": "training.api",
 }
+
+
+def version() -> str:
+    """This package's version."""
+    from importlib import metadata
+
+    return metadata.version(__name__)
 
 
 def __getattr__(name: str) -> object:
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

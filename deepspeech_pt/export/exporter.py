@@ -1,0 +1,160 @@
+"""Writes a trained model in the formats asked for, with its card and its zip."""
+
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+
+from deepspeech_pt.base.atomic import (
+    atomic_path,
+    require_writable_file,
+    require_writable_folder,
+    write_atomically,
+)
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import note, warn
+from deepspeech_pt.description.exported import ExportInfo
+from deepspeech_pt.description.model import ModelDescription, StoredModel
+from deepspeech_pt.export.card import card_fields, card_name, card_text
+from deepspeech_pt.export.settings import ExportSettings, Format
+
+
+def check_export(
+    description: ModelDescription, settings: ExportSettings, default_formats: Sequence[Format]
+) -> None:
+    """Refuse now what would fail after training."""
+    if not settings.export_dir:
+        for flag in ("export_format", "export_zip"):
+            if getattr(settings, flag):
+                raise InputError(f"--{flag} needs --export_dir, the folder to write to.")
+        return
+    formats = _formats(description, settings, default_formats)
+    for legacy_format in (name for name in formats if name != "onnx"):
+        if not description.architecture.has_legacy_formats:
+            raise InputError(
+                f"A {description.architecture.name} model cannot be exported as {legacy_format}: "
+                "that format holds only DeepSpeech's network. Use --export_format onnx."
+            )
+        from deepspeech_pt.export.legacy import check_legacy
+
+        check_legacy(description, legacy_format, settings.n_steps)
+    if settings.export_quantize and not {"onnx", "tflite"}.intersection(formats):
+        raise InputError(
+            "--export_quantize applies to onnx and tflite; pb and pbmm are always float32. "
+            "Remove it, or add one of those to --export_format."
+        )
+    require_writable_folder(settings.export_dir, "--export_dir")
+    for name in formats:
+        require_writable_file(_model_path(settings, name), "--export_dir")
+    if settings.export_zip:
+        require_writable_file(_zip_path(settings.export_dir), "--export_zip")
+
+
+def export_model(
+    stored: StoredModel,
+    settings: ExportSettings,
+    default_formats: Sequence[Format] = ("onnx",),
+    scorer: Path | None = None,
+) -> list[Path]:
+    """Returns the files written: the models in the order asked for, the card, then any zip."""
+    if not settings.export_dir:
+        raise InputError("--export_dir is required: the folder to write the model to.")
+    check_export(stored.description, settings, default_formats)
+    _require_finite(stored)
+    formats = _formats(stored.description, settings, default_formats)
+    if settings.export_batch_size != 1 and "onnx" in formats:
+        note("--export_batch_size does not apply to the ONNX file, which takes any batch size.")
+    files = [_write_model(stored, settings, name) for name in formats]
+    _handle_earlier_exports(settings, kept=[*files, stored.source])
+
+    card = settings.export_dir / card_name(settings.card)
+    write_atomically(card, card_text(settings.card, stored.description, [f.name for f in files]))
+    files.append(card)
+    if settings.export_zip:
+        files.append(_write_zip(_zip_path(settings.export_dir), files, scorer))
+    return files
+
+
+def _formats(
+    description: ModelDescription, settings: ExportSettings, defaults: Sequence[Format]
+) -> list[Format]:
+    formats = list(settings.export_format or defaults)
+    # DeepSpeech's --export_zip implied --export_tflite, and its apps look for that file.
+    zip_implies_tflite = description.architecture.has_legacy_formats and not settings.export_format
+    if settings.export_tflite or (settings.export_zip and zip_implies_tflite):
+        formats.append("tflite")
+    return list(dict.fromkeys(formats))
+
+
+def _write_model(stored: StoredModel, settings: ExportSettings, name: Format) -> Path:
+    target, beam_width = _model_path(settings, name), settings.export_beam_width
+    card = card_fields(settings.card)
+    if name == "onnx":
+        from deepspeech_pt.export.onnx_file import write_onnx
+
+        quantize = bool(settings.export_quantize)
+        write_onnx(stored, ExportInfo(stored.description, beam_width, quantize, card), target)
+    else:
+        from deepspeech_pt.export.legacy import write_legacy
+
+        quantize = name == "tflite" and settings.export_quantize is not False
+        write_legacy(
+            stored,
+            name,
+            target,
+            beam_width,
+            settings.n_steps,
+            quantize,
+            batch_size=settings.export_batch_size,
+            language=card.get("language"),
+        )
+    megabytes = target.stat().st_size / 1e6
+    note(
+        f"Exported and verified {target} ({'int8' if quantize else 'float32'}, {megabytes:.1f} MB)."
+    )
+    return target
+
+
+def _require_finite(stored: StoredModel) -> None:
+    for name, array in stored.weights.items():
+        if not np.isfinite(array).all():
+            raise InputError(
+                f"{stored.source}: {name} holds values that are not finite, so training had "
+                "diverged. Export an earlier checkpoint."
+            )
+
+
+def _handle_earlier_exports(settings: ExportSettings, kept: list[Path]) -> None:
+    for name in get_args(Format):
+        path = _model_path(settings, name)
+        if not path.is_file() or path.resolve() in [file.resolve() for file in kept]:
+            continue
+        if settings.remove_export:
+            path.unlink()
+            note(f"Removed the earlier export {path}.")
+        else:
+            warn(f"{path} is left from an earlier export. --remove_export removes it.")
+
+
+def _write_zip(target: Path, files: list[Path], scorer: Path | None) -> Path:
+    if not scorer:
+        note(f"{target} holds no scorer. Give --scorer to add one.")
+    with (
+        atomic_path(target) as partial,
+        zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive,
+    ):
+        for file in [*files, scorer] if scorer else files:
+            archive.write(file, file.name)
+    note(f"Packed {target}.")
+    return target
+
+
+def _model_path(settings: ExportSettings, name: Format) -> Path:
+    assert settings.export_dir
+    return settings.export_dir / f"{settings.export_file_name}.{name}"
+
+
+def _zip_path(export_dir: Path) -> Path:
+    return Path(f"{export_dir.resolve()}.zip")

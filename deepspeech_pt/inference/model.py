@@ -1,0 +1,182 @@
+"""`Model`: the `deepspeech` package's class of that name, and what it lacked."""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from deepspeech_pt.base.arrays import Floats
+from deepspeech_pt.base.settings import settings_from
+from deepspeech_pt.decoding.decoder import Decoder
+from deepspeech_pt.description.flags import ModelFlags
+from deepspeech_pt.inference.acoustic import open_acoustic_model
+from deepspeech_pt.inference.errors import ModelError, as_model_errors, checked_count
+from deepspeech_pt.inference.metadata import CandidateTranscript, Metadata
+from deepspeech_pt.inference.pauses import Segment, split_at_pauses
+from deepspeech_pt.inference.recogniser import Recogniser
+from deepspeech_pt.inference.samples import Audio, blocks_of, checked_rate, clip_of
+from deepspeech_pt.inference.settings import PauseSettings
+from deepspeech_pt.inference.stream import Stream
+from deepspeech_pt.text.alphabet import Alphabet
+
+if TYPE_CHECKING:
+    from deepspeech_pt.scorer.reader import Scorer
+
+_OK, _SCORER_NOT_ENABLED = 0, 0x2004  # the `deepspeech` package's status codes
+_CLIPS_READ_TOGETHER = 64
+
+
+@dataclass(frozen=True)
+class _Decoding:
+    beam_width: int
+    scorer: "Scorer | None" = None
+    alpha: float | None = None
+    beta: float | None = None
+    hot_words: Mapping[str, float] = field(default_factory=dict)
+
+
+class Model:
+    """A trained model: an export, a checkpoint folder, or one of DeepSpeech's files.
+
+    Audio is a file's path, an array of int16 or floats, or 16-bit PCM bytes. An array is at the
+    model's rate unless `sample_rate` says otherwise. Threads may share a model; a change to its
+    decoding applies to the calls and streams that start afterwards.
+
+    `threads` bounds the cores that one call to the network uses. `model_flags`, such as
+    `alphabet_config_path`, supply what a TensorFlow checkpoint does not record.
+    """
+
+    def __init__(
+        self, model_path: str | os.PathLike[str], *, threads: int | None = None, **model_flags: Any
+    ) -> None:
+        threads = None if threads is None else checked_count("threads", threads)
+        with as_model_errors():
+            flags = settings_from(ModelFlags, model_flags)
+            self._acoustic = open_acoustic_model(Path(model_path), flags, threads)
+        self._lock = threading.RLock()
+        self._decoding = _Decoding(self._acoustic.beam_width)
+        self._change()
+
+    @property
+    def alphabet(self) -> Alphabet:
+        """The labels of `log_probs`."""
+        return self._acoustic.description.alphabet
+
+    def sampleRate(self) -> int:
+        return self._acoustic.description.features.sample_rate
+
+    def beamWidth(self) -> int:
+        return self._decoding.beam_width
+
+    def setBeamWidth(self, beam_width: int) -> int:
+        self._change(beam_width=checked_count("beam_width", beam_width))
+        return _OK
+
+    def enableExternalScorer(self, scorer_path: str | os.PathLike[str]) -> None:
+        """Use a .scorer, ARPA file or KenLM binary, with its own alpha and beta."""
+        from deepspeech_pt.scorer.reader import open_scorer
+
+        with as_model_errors():
+            scorer = open_scorer(Path(scorer_path))
+        self._change(scorer=scorer, alpha=None, beta=None)
+
+    def disableExternalScorer(self) -> int:
+        """Zero, or not zero if there was no scorer."""
+        return self._change_scorer(scorer=None, alpha=None, beta=None)
+
+    def setScorerAlphaBeta(self, alpha: float, beta: float) -> int:
+        """Zero, or not zero if there is no scorer."""
+        return self._change_scorer(alpha=alpha, beta=beta)
+
+    def addHotWord(self, word: str, boost: float) -> None:
+        """Favour a word or phrase; a negative boost discourages it."""
+        with self._lock:
+            if word in self._decoding.hot_words:
+                raise ModelError(f"{word!r} is already a hot word. Erase it to change its boost.")
+            self._change(hot_words={**self._decoding.hot_words, word: boost})
+
+    def eraseHotWord(self, word: str) -> None:
+        with self._lock:
+            kept = dict(self._decoding.hot_words)
+            if kept.pop(word, None) is None:
+                raise ModelError(f"{word!r} is not a hot word, so it cannot be erased.")
+            self._change(hot_words=kept)
+
+    def clearHotWords(self) -> None:
+        self._change(hot_words={})
+
+    def stt(self, audio_buffer: Audio, *, sample_rate: int | None = None) -> str:
+        return self.sttWithMetadata(audio_buffer, sample_rate=sample_rate).transcripts[0].text
+
+    def sttWithMetadata(
+        self, audio_buffer: Audio, num_results: int = 1, *, sample_rate: int | None = None
+    ) -> Metadata:
+        return self.sttBatchWithMetadata([audio_buffer], num_results, sample_rate=sample_rate)[0]
+
+    def sttBatch(self, clips: Iterable[Audio], *, sample_rate: int | None = None) -> list[str]:
+        """What `stt` gives for each clip, sooner."""
+        results = self.sttBatchWithMetadata(clips, sample_rate=sample_rate)
+        return [result.transcripts[0].text for result in results]
+
+    def sttBatchWithMetadata(
+        self, clips: Iterable[Audio], num_results: int = 1, *, sample_rate: int | None = None
+    ) -> list[Metadata]:
+        if isinstance(clips, str | bytes | os.PathLike):
+            raise ModelError("A batch is a list of clips. Put this one in a list, or use stt().")
+        recogniser, n_best = self._recogniser, checked_count("num_results", num_results)
+        segments = (Segment(clip_of(clip, sample_rate, self.sampleRate())) for clip in clips)
+        results: list[Metadata] = []
+        while group := list(islice(segments, _CLIPS_READ_TOGETHER)):
+            results += recogniser.recognise(group, n_best)
+        return results
+
+    def sttSegments(
+        self,
+        audio: Audio,
+        *,
+        sample_rate: int | None = None,
+        min_pause: float = PauseSettings.min_pause,
+    ) -> Iterator[CandidateTranscript]:
+        """Each stretch of speech between pauses, timed from the start of the recording.
+
+        A file of any length is read in bounded memory.
+        """
+        recogniser, rate = self._recogniser, self.sampleRate()
+        settings = settings_from(PauseSettings, {"split_above": 0, "min_pause": min_pause})
+        for segment in split_at_pauses(blocks_of(audio, sample_rate, rate), rate, settings):
+            best = recogniser.recognise([segment])[0].transcripts[0]
+            if best.text:
+                yield best
+
+    def log_probs(self, audio: Audio, *, sample_rate: int | None = None) -> Floats:
+        """The network's output: [frames, labels + 1], with the blank last."""
+        return self._acoustic.log_probs(clip_of(audio, sample_rate, self.sampleRate()))
+
+    def createStream(self, *, sample_rate: int | None = None) -> Stream:
+        with as_model_errors():
+            return Stream(self._recogniser, checked_rate(sample_rate, self.sampleRate()))
+
+    def _change_scorer(self, **changes: Any) -> int:
+        with self._lock:
+            if self._decoding.scorer is None:
+                return _SCORER_NOT_ENABLED
+            self._change(**changes)
+        return _OK
+
+    def _change(self, **changes: Any) -> None:
+        """A change that is refused leaves the model as it was."""
+        with self._lock, as_model_errors():
+            decoding = replace(self._decoding, **changes)
+            decoder = Decoder(
+                self.alphabet,
+                decoding.scorer,
+                decoding.beam_width,
+                decoding.alpha,
+                decoding.beta,
+                hot_words=decoding.hot_words,
+                text_rules=self._acoustic.description.text_rules,
+            )
+            self._decoding, self._recogniser = decoding, Recogniser(self._acoustic, decoder)

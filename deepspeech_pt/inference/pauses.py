@@ -1,0 +1,140 @@
+"""Splits a recording of any length at its pauses, in bounded memory.
+
+A pause is where the speech band stays near the noise floor of the seconds around it. The floor is
+the only yardstick, so a quiet speaker beside a loud one is never taken for a pause.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from deepspeech_pt.base.arrays import Floats
+from deepspeech_pt.inference.settings import PauseSettings
+
+_FRAMES_PER_SECOND = 50
+_BAND = (250, 4000)  # Hz: above mains hum and rumble
+_ABOVE_FLOOR = 10 ** (5 / 10)  # 5 dB
+_LOWEST_FLOOR = 1e-9  # power; the rounding noise of 16-bit audio is 8e-11
+
+# In frames.
+_SMOOTHING = 3
+_FLOOR_SMOOTHING = 11
+_FLOOR_REACH = 250  # on either side
+_SHORTEST_SPEECH = 5
+_MARGIN = 5  # kept on either side, for faint first and last sounds
+_LONGEST_SEGMENT = 1500
+_WINDOW = 3000  # examined at once
+
+Powers = NDArray[np.float64]
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Positions are samples from the start of the recording."""
+
+    samples: Floats
+    start: int = 0
+    speech: Span | None = None  # without the margins; None for a recording that is taken whole
+
+
+def split_at_pauses(
+    blocks: Iterable[Floats], rate: int, settings: PauseSettings
+) -> Iterator[Segment]:
+    """The result does not depend on how the recording is cut into blocks."""
+    hop = rate // _FRAMES_PER_SECOND
+    source = iter(blocks)
+    longest_whole = int(settings.split_above * rate)
+    held = _filled(np.zeros(0, np.float32), source, longest_whole + 1)
+    if len(held) <= longest_whole:
+        yield Segment(held)
+        return
+    offset, is_last = 0, False
+    while not is_last:
+        held = _filled(held, source, _WINDOW * hop + 1)
+        is_last = len(held) <= _WINDOW * hop
+        done = _WINDOW - _FLOOR_REACH  # later frames may yet prove to be inside a segment
+        powers = _band_powers(held[: _WINDOW * hop], rate)
+        for speech, (first, last) in _with_margins(_speech_spans(powers, settings.min_pause)):
+            if last > done and not is_last:
+                done = min(done, first)
+                break
+            yield _segment(
+                held[first * hop : last * hop], offset + first * hop, speech, offset, hop
+            )
+        held, offset = held[done * hop :], offset + done * hop
+
+
+def ends_in_pause(recent: Floats, rate: int, min_pause: float) -> bool:
+    """Whether the last seconds of a live recording are speech and then a pause."""
+    powers = _band_powers(recent, rate)
+    spans = _speech_spans(powers, min_pause)
+    return bool(spans) and len(powers) - spans[-1][1] >= min_pause * _FRAMES_PER_SECOND
+
+
+def _filled(held: Floats, source: Iterator[Floats], wanted: int) -> Floats:
+    parts, size = [held], len(held)
+    while size < wanted and (block := next(source, None)) is not None:
+        parts.append(block)
+        size += len(block)
+    return np.concatenate(parts) if len(parts) > 1 else held
+
+
+def _band_powers(samples: Floats, rate: int) -> Powers:
+    hop = rate // _FRAMES_PER_SECOND
+    frames = samples[: len(samples) // hop * hop].reshape(-1, hop)
+    taper = np.hanning(hop).astype(np.float32)
+    low, high = (hertz // _FRAMES_PER_SECOND for hertz in _BAND)
+    spectra = np.fft.rfft(frames * taper)[:, low:high]
+    powers: Powers = np.square(np.abs(spectra)).sum(axis=1, dtype=np.float64)
+    return powers * 2 / (hop * float(np.square(taper).sum()))
+
+
+def _speech_spans(powers: Powers, min_pause: float) -> list[Span]:
+    if not len(powers):
+        return []
+    slow = _around(powers, _FLOOR_SMOOTHING // 2).mean(axis=1)
+    floor = np.maximum(_around(slow, _FLOOR_REACH).min(axis=1), _LOWEST_FLOOR)
+    loud = np.flatnonzero(_around(powers, _SMOOTHING // 2).mean(axis=1) > floor * _ABOVE_FLOOR)
+    # Smoothing widens each sound, which shortens each pause.
+    gap = max(min_pause * _FRAMES_PER_SECOND - _SMOOTHING + 1, 1)
+    runs = np.split(loud, np.flatnonzero(np.diff(loud) > gap) + 1)
+    spans = [(int(run[0]), int(run[-1]) + 1) for run in runs if len(run) >= _SHORTEST_SPEECH]
+    return [piece for span in spans for piece in _shortened(span, slow)]
+
+
+def _around(values: Powers, reach: int) -> Powers:
+    """Each value with its neighbours: [len(values), 2 * reach + 1]."""
+    return sliding_window_view(np.pad(values, reach, "reflect"), 2 * reach + 1)
+
+
+def _shortened(span: Span, powers: Powers) -> Iterator[Span]:
+    """Speech that goes on without a pause is cut where it is quietest."""
+    first, last = span
+    while last - first > _LONGEST_SEGMENT:
+        earliest = first + _LONGEST_SEGMENT // 3
+        latest = min(first + _LONGEST_SEGMENT, last - _FRAMES_PER_SECOND)
+        cut = earliest + int(powers[earliest:latest].argmin())
+        yield first, cut
+        first = cut
+    yield first, last
+
+
+def _with_margins(spans: list[Span]) -> Iterator[tuple[Span, Span]]:
+    """Each span, and the same with as much margin as it can have without meeting the next."""
+    borders = [0, *((a[1] + b[0]) // 2 for a, b in pairwise(spans)), _WINDOW]
+    for (first, last), (low, high) in zip(spans, pairwise(borders), strict=False):
+        yield (first, last), (max(first - _MARGIN, low), min(last + _MARGIN, high))
+
+
+def _segment(samples: Floats, start: int, speech: Span, offset: int, hop: int) -> Segment:
+    """Digital silence is left out of the margins, since it is unlike any training clip's."""
+    sounding = np.flatnonzero(samples)
+    first, last = (int(sounding[0]), int(sounding[-1]) + 1) if len(sounding) else (0, 0)
+    # Smoothing and whole frames put the edges of a sound up to two frames too far out.
+    inner = offset + (speech[0] + 2) * hop, offset + (speech[1] - 2) * hop
+    return Segment(samples[first:last].copy(), start + first, inner)

@@ -1,0 +1,134 @@
+"""Turns the audio that callers hold into the samples that a model takes."""
+
+import numbers
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from deepspeech_pt.base.arrays import Floats
+from deepspeech_pt.base.errors import InputError
+
+Samples = ArrayLike | bytes | bytearray | memoryview
+Audio = Samples | os.PathLike[str]  # ArrayLike covers a path given as a str
+
+_SILENT_PEAK = 1e-4  # three steps of 16-bit audio, which covers dither
+_LOUDEST_FLOAT = 16  # decoders and filters overshoot 1; unscaled int16 goes far beyond this
+_MOST_CHANNELS = 8
+_FILE_SIGNATURES = (
+    b"RIFF",
+    b"RIFX",
+    b"RF64",
+    b"OggS",
+    b"fLaC",
+    b"ID3\3",
+    b"ID3\4",
+    b"\x1aE\xdf\xa3",
+)
+
+
+def is_silent(samples: Floats) -> bool:
+    """A network never trained on digital silence may hear words in it."""
+    return not len(samples) or bool(np.ptp(samples) < 2 * _SILENT_PEAK)
+
+
+def has_file_header(content: bytes) -> bool:
+    return content.startswith(_FILE_SIGNATURES) or content[4:8] == b"ftyp"
+
+
+def clip_of(audio: Audio, sample_rate: int | None, model_rate: int) -> Floats:
+    """A file, or an array at `sample_rate`, as mono samples at the model's rate."""
+    if isinstance(audio, str | os.PathLike):
+        from deepspeech_pt.audio.clip import Clip
+        from deepspeech_pt.audio.reading import load
+
+        return load(Clip(Path(audio)), model_rate)
+    samples, rate = mono_floats(audio), checked_rate(sample_rate, model_rate)
+    if rate == model_rate:
+        return samples
+    from deepspeech_pt.audio.resampling import resample
+
+    return resample(samples, rate, model_rate)
+
+
+def blocks_of(audio: Audio, sample_rate: int | None, model_rate: int) -> Iterator[Floats]:
+    """`clip_of` in pieces, so that a file never has to fit in memory."""
+    if isinstance(audio, str | os.PathLike):
+        from deepspeech_pt.audio.reading import blocks
+
+        return blocks(Path(audio), model_rate)
+    return iter([clip_of(audio, sample_rate, model_rate)])
+
+
+def checked_rate(sample_rate: int | None, default: int) -> int:
+    if sample_rate is None:
+        return default
+    is_number = isinstance(sample_rate, numbers.Real)
+    if not (is_number and 1000 <= sample_rate <= 768_000 and sample_rate == int(sample_rate)):
+        raise InputError(f"sample_rate must be in hertz, such as 16000, not {sample_rate!r}.")
+    return int(sample_rate)
+
+
+def mono_floats(audio: Samples) -> Floats:
+    """From 16-bit PCM bytes, or from int16 or floats shaped [n], [n, channels] or [channels, n]."""
+    array = _from_pcm(bytes(audio)) if _is_bytes(audio) else np.asarray(audio)
+    if array.dtype.kind == "f":
+        _check_floats(array)
+        samples = array.astype(np.float32, copy=False)
+    elif _holds_int16(array):
+        samples = array.astype(np.float32) / np.float32(32768)
+    else:
+        raise InputError(
+            f"The audio is {array.dtype.name}, whose full scale is unknown. "
+            "Give samples as int16, or as floats from -1 to 1."
+        )
+    return np.ascontiguousarray(_mixed_down(samples))
+
+
+def _is_bytes(audio: object) -> bool:
+    is_byte_view = isinstance(audio, memoryview) and audio.itemsize == 1
+    return is_byte_view or isinstance(audio, bytes | bytearray)
+
+
+def _from_pcm(content: bytes) -> np.ndarray:
+    if has_file_header(content):
+        raise InputError("These bytes are an audio file, not raw samples. Give the file's path.")
+    if len(content) % 2:
+        raise InputError(
+            f"{len(content)} bytes are not a whole number of 16-bit samples. Give an even number."
+        )
+    return np.frombuffer(content, "<i2")
+
+
+def _holds_int16(array: np.ndarray) -> bool:
+    """A list of Python ints arrives as int64; int32 is how libraries hold 24- and 32-bit audio."""
+    if array.dtype.kind != "i" or array.itemsize not in (2, 8):
+        return False
+    return array.itemsize == 2 or bool(np.array_equal(array, array.astype(np.int16)))
+
+
+def _check_floats(array: np.ndarray) -> None:
+    peak = np.abs(array).max(initial=0)
+    if not np.isfinite(peak):
+        raise InputError("The audio holds NaN or infinite samples. Check what produced it.")
+    if peak > _LOUDEST_FLOAT:
+        raise InputError(
+            f"Float samples run from -1 to 1, and these reach {peak:.0f}. "
+            "Divide them by 32768, or give them as int16."
+        )
+
+
+def _mixed_down(samples: Floats) -> Floats:
+    if samples.ndim == 1:
+        return samples
+    if samples.ndim != 2 or min(samples.shape) > _MOST_CHANNELS:
+        raise InputError(
+            f"The audio has the shape {samples.shape}. Give one clip, as [n] or [n, channels]."
+        )
+    if not samples.size:
+        return samples.reshape(-1)
+    channel_axis = 1 if samples.shape[1] <= _MOST_CHANNELS else 0
+    mono: Floats = samples.mean(axis=channel_axis)
+    return mono

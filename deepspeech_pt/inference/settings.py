@@ -1,0 +1,56 @@
+"""The flags that say how recordings are split and how transcripts are written."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.settings import setting
+
+OutputFormat = Literal["text", "json", "srt", "vtt"]
+
+
+@dataclass(frozen=True)
+class PauseSettings:
+    """Long recordings."""
+
+    split_above: float = setting(
+        20.0,
+        "Split a recording at its pauses if it is longer than this many seconds. 0 splits all.",
+        at_least=0,
+        at_most=1e6,
+    )
+    min_pause: float = setting(
+        0.3, "The shortest pause to split at, in seconds.", at_least=0.1, at_most=4
+    )
+
+
+@dataclass(frozen=True)
+class OutputSettings:
+    """Output."""
+
+    output_format: OutputFormat | None = setting(
+        None, "Plain text, JSON with word times, or subtitles. Default: text.", aliases=("format",)
+    )
+    json: bool = setting(False, "Short for --output_format json.")
+    extended: bool = setting(
+        False, "Add each transcript's text and each word's confidence to the JSON."
+    )
+    candidate_transcripts: int = setting(
+        3, "The most transcripts in the JSON of a recording that is not split.", at_least=1
+    )
+    output_dir: Path | None = setting(
+        None, "Write one file for each recording into this folder, not to standard output."
+    )
+
+    def __post_init__(self) -> None:
+        if self.json and self.output_format not in (None, "json"):
+            raise InputError(f"--json contradicts --output_format {self.output_format}. Give one.")
+
+    @property
+    def format(self) -> OutputFormat:
+        return self.output_format or ("json" if self.json else "text")
+
+    @property
+    def n_best(self) -> int:
+        return self.candidate_transcripts if self.format == "json" else 1

@@ -1,0 +1,90 @@
+"""Writes an ONNX graph node by node, in float32 or int8. Needs no torch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, DTypeLike
+from onnx import helper, numpy_helper
+
+from deepspeech_pt.base.arrays import Floats
+
+OPSET = 17
+_IR_VERSION = 8
+
+# Without VNNI, x86 adds two uint8 x int8 products in 16 bits: 2 * 255 * 64 is the most that fits.
+_WEIGHT_LEVELS = 64
+
+Shape = Sequence[int | str]
+
+
+class GraphBuilder:
+    """Tensors are passed around by name. Names start with the graph's, so that graphs can nest."""
+
+    def __init__(self, name: str) -> None:
+        self.graph = onnx.GraphProto(name=name)
+
+    def input(self, name: str, shape: Shape) -> str:
+        self.graph.input.append(_float_tensor(name, shape))
+        return name
+
+    def output(self, name: str, tensor: str, shape: Shape) -> None:
+        self.graph.node.append(helper.make_node("Identity", [tensor], [name]))
+        self.graph.output.append(_float_tensor(name, shape))
+
+    def constant(self, value: ArrayLike, dtype: DTypeLike = np.float32) -> str:
+        name = f"{self.graph.name}/constant_{len(self.graph.initializer)}"
+        self.graph.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), name))
+        return name
+
+    def indices(self, *values: int) -> str:
+        return self.constant(values, np.int64)
+
+    def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        return self.op_with_outputs(1, kind, *inputs, **attributes)[0]
+
+    def op_with_outputs(self, count: int, kind: str, *inputs: str, **attributes: Any) -> list[str]:
+        name = f"{self.graph.name}/{kind}_{len(self.graph.node)}"
+        outputs = [f"{name}:{number}" for number in range(count)]
+        self.graph.node.append(helper.make_node(kind, inputs, outputs, name, **attributes))
+        return outputs
+
+    def product(self, inputs: str, weight: Floats) -> str:
+        """inputs [..., n] times the transpose of weight [m, n]."""
+        return self.op("MatMul", inputs, self.constant(weight.T))
+
+    def int8_product(self, inputs: str, weight: Floats, *, signed: bool, passes: int = 1) -> str:
+        """`product` with one scale for each row of the weight and of the inputs.
+
+        A row is one frame of one clip and integer sums are exact, so the result never depends on
+        chunking or on batch neighbours. Each further pass multiplies what rounding left of the
+        inputs, which gives them eight more bits.
+        """
+        weight_scale = np.maximum(np.abs(weight).max(axis=1), 1e-20) / _WEIGHT_LEVELS
+        levels = self.constant(np.rint(weight / weight_scale[:, None]).T, np.int8)
+        zero = self.constant(128 if signed else 0, np.uint8)
+        one = self.constant(1)
+        total = ""
+        for remaining in reversed(range(passes)):
+            peak = self.op("ReduceMax", self.op("Abs", inputs) if signed else inputs, axes=[-1])
+            peak = self.op("Max", peak, self.constant(1e-20))
+            scale = self.op("Div", peak, self.constant(127 if signed else 255))
+            rounded = self.op("QuantizeLinear", self.op("Div", inputs, scale), one, zero)
+            sums = self.op("MatMulInteger", rounded, levels, zero)
+            part = self.op("Mul", self.op("Cast", sums, to=onnx.TensorProto.FLOAT), scale)
+            total = self.op("Add", total, part) if total else part
+            if remaining:
+                kept = self.op("Mul", self.op("DequantizeLinear", rounded, one, zero), scale)
+                inputs = self.op("Sub", inputs, kept)
+        return self.op("Mul", total, self.constant(weight_scale))
+
+    def model(self) -> onnx.ModelProto:
+        opsets = [helper.make_opsetid("", OPSET)]
+        return helper.make_model(
+            self.graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="deepspeech_pt"
+        )
+
+
+def _float_tensor(name: str, shape: Shape) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)

@@ -29,7 +29,7 @@ def shared(relative):
 
 
 def peer(name):
-    """A program of the original tools: "python", "deepspeech" or "stt". Fails where it is absent."""
+    """One of the original tools: "python", "deepspeech" or "stt". Fails where it is absent."""
     path = ROOT / ".peers" / "bin" / name
     if not path.exists():
         pytest.fail(f"{path} is missing: run bin/install-peers.sh .peers", pytrace=False)

@@ -82,6 +82,9 @@ class LegacyFlags:
     export_savedmodel: bool | None = _old(
         "Writes no SavedModel, which needs TensorFlow: serve the ONNX export instead."
     )
+    dropout_rate5: float | None = _old(
+        "Has no effect, as in DeepSpeech: --dropout_rate6 acts on the fifth layer."
+    )
     vocab_file: str | None = _old("Has no effect: the vocabulary comes from the scorer.")
     lm_trie_path: str | None = _old(
         "Is not read: the vocabulary comes from the language model.", aliases=("trie",)

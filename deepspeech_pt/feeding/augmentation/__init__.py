@@ -1,0 +1,1 @@
+"""The operations of --augment: random changes to training clips."""

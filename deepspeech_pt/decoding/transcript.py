@@ -3,7 +3,7 @@
 import codecs
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple, TypeVar, overload
@@ -35,15 +35,22 @@ class Transcript:
         self._text = ""
         self._unfinished_character = b""
 
-    def __len__(self) -> int:
-        return len(self._marks) // MARK.itemsize
-
     def settle(self, marks: bytes) -> None:
         if marks:
             self._text, self._unfinished_character = self._continued(marks)
             self._marks += marks
 
-    def hypothesis(self, ending: bytes, score: float) -> Hypothesis:
+    def hypotheses(self, endings: Iterable[tuple[bytes, float]]) -> list[Hypothesis]:
+        """Of endings that spell the same text, only the first is kept."""
+        found = [self._hypothesis(marks, score) for marks, score in endings]
+        if len(found) == 1:
+            return found  # spares hashing a long text
+        by_text: dict[str, Hypothesis] = {}
+        for hypothesis in found:
+            by_text.setdefault(hypothesis.text, hypothesis)
+        return list(by_text.values())
+
+    def _hypothesis(self, ending: bytes, score: float) -> Hypothesis:
         settled_size = len(self._marks)
 
         def characters() -> list[_Character]:

@@ -1,0 +1,59 @@
+"""Makes the decoder that the flags ask for."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Protocol
+
+from numpy.typing import ArrayLike
+
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.decoding.decoder import Decoder
+from deepspeech_pt.decoding.greedy import GreedyDecoder
+from deepspeech_pt.decoding.hypothesis import Hypothesis
+from deepspeech_pt.decoding.settings import DEFAULT_BEAM_WIDTH, DecoderSettings
+from deepspeech_pt.decoding.stream import DecoderStream
+from deepspeech_pt.description.model import ModelDescription
+from deepspeech_pt.text.alphabet import Alphabet
+
+if TYPE_CHECKING:
+    from deepspeech_pt.scorer.reader import Scorer
+
+
+class AnyDecoder(Protocol):
+    @property
+    def alphabet(self) -> Alphabet: ...
+
+    @property
+    def scorer(self) -> "Scorer | None": ...
+
+    def decode(self, log_probs: ArrayLike, n_best: int = 1) -> list[Hypothesis]: ...
+
+    def decode_batch(
+        self, batch: Iterable[ArrayLike], n_best: int = 1
+    ) -> list[list[Hypothesis]]: ...
+
+    def stream(self) -> DecoderStream: ...
+
+
+def make_decoder(description: ModelDescription, settings: DecoderSettings) -> AnyDecoder:
+    if settings.decoder == "greedy":
+        if settings.scorer or settings.hot_words:
+            flag = "--scorer" if settings.scorer else "--hot_words"
+            raise InputError(f"--decoder greedy cannot use {flag}. Remove one of the two.")
+        return GreedyDecoder(description.alphabet)
+    if settings.decoder == "pyctcdecode":
+        from deepspeech_pt.decoding.pyctcdecode_backend import PyctcDecoder
+
+        return PyctcDecoder(description.alphabet, settings, description.text_rules)
+    return Decoder(
+        description.alphabet,
+        settings.scorer,
+        settings.beam_width or DEFAULT_BEAM_WIDTH,
+        settings.lm_alpha,
+        settings.lm_beta,
+        unknown_word_penalty=settings.unknown_word_penalty,
+        beam_margin=settings.beam_margin,
+        cutoff_prob=settings.cutoff_prob,
+        cutoff_top_n=settings.cutoff_top_n,
+        hot_words=settings.boosts(),
+        text_rules=description.text_rules,
+    )

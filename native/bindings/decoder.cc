@@ -1,0 +1,130 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <optional>
+#include <stdexcept>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "decoder/batch.h"
+#include "decoder/beam_search.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using namespace decoder;
+
+namespace {
+
+template <typename T, typename Shape>
+using Array = nb::ndarray<const T, Shape, nb::c_contig, nb::device::cpu>;
+using Matrix = Array<float, nb::ndim<2>>;
+using AcceptorArrays =
+    std::tuple<int64_t, Array<uint32_t, nb::shape<-1, 5>>, Array<int32_t, nb::shape<-1, 4>>>;
+using PhraseList = std::vector<std::pair<std::vector<Label>, double>>;
+
+Frames View(const Matrix& matrix) { return {matrix.data(), matrix.shape(0), matrix.shape(1)}; }
+
+nb::bytes Packed(const std::vector<Mark>& marks) {
+  return nb::bytes(reinterpret_cast<const char*>(marks.data()), marks.size() * sizeof(Mark));
+}
+
+nb::list Listed(const std::vector<Ending>& endings) {
+  nb::list list;
+  for (const Ending& each : endings) list.append(nb::make_tuple(Packed(each.marks), each.score));
+  return list;
+}
+
+template <typename Work>
+auto WithoutGil(Work work) {
+  nb::gil_scoped_release released;
+  return work();
+}
+
+void MakeLabels(Labels* self, const std::vector<nb::bytes>& bytes, std::optional<Label> space) {
+  Labels labels{{}, space.value_or(kNoLabel)};
+  for (const nb::bytes& each : bytes) {
+    if (each.size() == 0) throw std::invalid_argument("The alphabet has an empty label.");
+    labels.bytes.emplace_back(each.c_str(), each.size());
+  }
+  new (self) Labels(std::move(labels));
+}
+
+void MakeLanguage(Language* self, const Array<uint8_t, nb::ndim<1>>& model_bytes,
+                  const std::optional<AcceptorArrays>& acceptor, const Labels& labels,
+                  bool by_character, bool is_closed) {
+  nb::gil_scoped_release released;
+  Language language{{model_bytes.data(), model_bytes.size()}, std::nullopt, by_character, false};
+  if (acceptor) {
+    const auto& [start, states, arcs] = *acceptor;
+    language.lexicon.emplace(
+        ngram::Acceptor(reinterpret_cast<const ngram::AcceptorState*>(states.data()),
+                        states.shape(0), reinterpret_cast<const ngram::AcceptorArc*>(arcs.data()),
+                        arcs.shape(0), start),
+        labels, language.model);
+    language.is_closed = is_closed;
+  }
+  new (self) Language(std::move(language));
+}
+
+void MakeTextModel(TextModel* self, const Labels& labels, const Language* language, double alpha,
+                   double beta, double unknown_word_penalty, const PhraseList& phrase_list) {
+  std::vector<HotPhrase> phrases;
+  for (const auto& [spelling, boost] : phrase_list) phrases.push_back({spelling, boost});
+  new (self) TextModel(labels, language, {alpha, beta, unknown_word_penalty}, phrases);
+}
+
+void MakeSearch(BeamSearch* self, const TextModel& model, size_t beam_width, double margin,
+                double cutoff_prob, size_t cutoff_top_n) {
+  new (self) BeamSearch(model, {beam_width, margin, cutoff_prob, cutoff_top_n});
+}
+
+nb::list SearchMatrices(const BeamSearch& fresh, const std::vector<Matrix>& matrices, size_t count,
+                        size_t threads) {
+  std::vector<Frames> batch;
+  for (const Matrix& matrix : matrices) batch.push_back(View(matrix));
+  nb::list results;
+  for (const auto& endings :
+       WithoutGil([&] { return SearchBatch(fresh, batch, count, threads); })) {
+    results.append(Listed(endings));
+  }
+  return results;
+}
+
+}  // namespace
+
+NB_MODULE(decoder, module) {
+  nb::exception<ngram::FormatError>(module, "FormatError", PyExc_ValueError);
+
+  nb::class_<Labels>(module, "Labels").def("__init__", MakeLabels, "bytes"_a, "space"_a.none());
+
+  nb::class_<Language>(module, "Language")
+      .def("__init__", MakeLanguage, "model_bytes"_a.noconvert(), "acceptor"_a.none(), "labels"_a,
+           "by_character"_a, "is_closed"_a, nb::keep_alive<1, 2>());
+
+  nb::class_<TextModel>(module, "TextModel")
+      .def("__init__", MakeTextModel, "labels"_a, "language"_a.none(), "alpha"_a, "beta"_a,
+           "unknown_word_penalty"_a, "phrases"_a, nb::keep_alive<1, 3>());
+
+  nb::class_<BeamSearch>(module, "BeamSearch")
+      .def("__init__", MakeSearch, "model"_a, "beam_width"_a, "margin"_a, "cutoff_prob"_a,
+           "cutoff_top_n"_a, nb::keep_alive<1, 2>())
+      .def(
+          "copy", [](const BeamSearch& self) { return self; }, nb::keep_alive<0, 1>())
+      .def("feed", [](BeamSearch& self,
+                      const Matrix& frames) { WithoutGil([&] { self.Feed(View(frames)); }); })
+      .def("best",
+           [](BeamSearch& self, size_t count) {
+             return Listed(WithoutGil([&] { return self.Best(count); }));
+           })
+      .def("take_settled", [](BeamSearch& self) { return Packed(self.TakeSettled()); })
+      .def_prop_ro("work", &BeamSearch::work)
+      .def_prop_ro("held", &BeamSearch::held);
+
+  module.def("search_batch", SearchMatrices);
+  module.def("check", [](const Matrix& frames) { Check(View(frames)); });
+}

@@ -1,0 +1,60 @@
+#include "decoder/lexicon.h"
+
+#include <queue>
+#include <string>
+#include <utility>
+
+namespace decoder {
+namespace {
+
+constexpr auto kNever = static_cast<float>(ngram::kImpossible * kLn10);
+
+}  // namespace
+
+double UnigramLogProb(const ngram::Model& model, ngram::WordId word) {
+  ngram::State after;
+  return kLn10 * model.Score({}, word, &after);
+}
+
+Lexicon::Lexicon(const ngram::Acceptor& acceptor, const Labels& labels, const ngram::Model& model)
+    : labels_{kNoLabel} {
+  // A damaged acceptor of a few states can spell billions of words.
+  if (acceptor.CountWords() > model.word_count() + 4 * uint64_t{acceptor.state_count()} + 1000000) {
+    throw ngram::FormatError("its vocabulary is far larger than its model");
+  }
+  std::queue<std::pair<int32_t, std::string>> waiting;  // an acceptor state, and its spelling
+  for (waiting.emplace(acceptor.start(), ""); !waiting.empty(); waiting.pop()) {
+    const auto& [state, spelling] = waiting.front();
+    Branch branch{static_cast<Node>(labels_.size()), kNoWord, kNever};
+    bool ends_word = acceptor.IsFinal(state);
+    for (auto* arc = acceptor.ArcsBegin(state); arc != acceptor.ArcsEnd(state); ++arc) {
+      const Label label = arc->label - 1;
+      if (label >= labels.blank()) throw ngram::FormatError("it has more labels than the model");
+      if (label == labels.space) {
+        ends_word = true;
+      } else {
+        labels_.push_back(label);
+        waiting.emplace(arc->target, spelling + labels.bytes[label]);
+      }
+    }
+    if (ends_word && !spelling.empty()) {
+      branch.word = model.Index(spelling);
+      branch.best_log_prob = static_cast<float>(UnigramLogProb(model, branch.word));
+    }
+    branches_.push_back(branch);
+  }
+  branches_.push_back({static_cast<Node>(labels_.size()), kNoWord, kNever});
+  SpreadBestLogProbs();
+}
+
+void Lexicon::SpreadBestLogProbs() {
+  for (size_t node = labels_.size(); node-- > 0;) {
+    float& best = branches_[node].best_log_prob;
+    const Node end = branches_[node + 1].first_child;
+    for (Node child = branches_[node].first_child; child < end; ++child) {
+      best = std::max(best, branches_[child].best_log_prob);
+    }
+  }
+}
+
+}  // namespace decoder

@@ -1,0 +1,58 @@
+// A vocabulary as a trie of labels, which tells how good a word can still turn out.
+// The scorer's own acceptor cannot: it merges the endings of different words.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "decoder/labels.h"
+#include "ngram/acceptor.h"
+#include "ngram/model.h"
+
+namespace decoder {
+
+constexpr double kLn10 = 2.302585092994046;
+
+// ln P(word), with no context.
+double UnigramLogProb(const ngram::Model& model, ngram::WordId word);
+
+class Lexicon {
+ public:
+  using Node = uint32_t;
+  static constexpr Node kRoot = 0;
+  static constexpr Node kOutside = UINT32_MAX;  // no word starts so
+  static constexpr ngram::WordId kNoWord = UINT32_MAX;
+
+  // Throws ngram::FormatError if the acceptor is unsound or has labels that the alphabet lacks.
+  Lexicon(const ngram::Acceptor& acceptor, const Labels& labels, const ngram::Model& model);
+
+  Node Next(Node node, Label label) const {
+    if (node == kOutside) return kOutside;
+    const Label* first = labels_.data() + branches_[node].first_child;
+    const Label* end = labels_.data() + branches_[node + 1].first_child;
+    const Label* found =
+        end - first > 32 ? std::lower_bound(first, end, label) : std::find(first, end, label);
+    return found != end && *found == label ? static_cast<Node>(found - labels_.data()) : kOutside;
+  }
+
+  // The word that ends here.
+  ngram::WordId word(Node node) const { return node == kOutside ? kNoWord : branches_[node].word; }
+
+  // The highest unigram ln P of the words that start so.
+  float best_log_prob(Node node) const { return branches_[node].best_log_prob; }
+
+ private:
+  struct Branch {
+    Node first_child;  // children are adjacent, and end where the next node's begin
+    ngram::WordId word;
+    float best_log_prob;
+  };
+
+  void SpreadBestLogProbs();
+
+  std::vector<Branch> branches_;  // breadth first, then a sentinel
+  std::vector<Label> labels_;     // the label that leads to each node
+};
+
+}  // namespace decoder

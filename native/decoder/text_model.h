@@ -1,0 +1,38 @@
+// All that a decoder knows about text. Immutable, and shared by its searches.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "decoder/hot_phrases.h"
+#include "decoder/labels.h"
+#include "decoder/lexicon.h"
+#include "ngram/model.h"
+
+namespace decoder {
+
+// What a scorer's file holds. The model's bytes must outlive it.
+struct Language {
+  ngram::Model model;
+  std::optional<Lexicon> lexicon;  // none if the model does not list its words
+  bool by_character;               // whether the model's units are characters, not words
+  bool is_closed;
+};
+
+struct Weights {
+  double alpha, beta, unknown_word_penalty;
+};
+
+struct TextModel {
+  // `language` may be null, and must otherwise outlive this.
+  TextModel(Labels labels, const Language* language, const Weights& weights,
+            const std::vector<HotPhrase>& phrases);
+
+  Labels labels;
+  const Language* language;
+  Weights weights;
+  std::optional<Lexicon> hot_lexicon;  // the units of favoured phrases, which count as known
+  HotPhrases hot_phrases;
+};
+
+}  // namespace decoder

@@ -1,0 +1,165 @@
+#include "decoder/text_scorer.h"
+
+#include <cmath>
+
+namespace decoder {
+namespace {
+
+constexpr size_t kRecentQueries = 512;
+constexpr uint32_t kLongestWord = 200;  // in labels; no more than Trail::kRemembered
+
+// Without a lexicon, the ln P that each of a word's first labels is guessed to cost.
+constexpr double kGuessPerLabel = 1.5;
+constexpr uint32_t kUsualLength = 8;
+
+// Counts down the bytes of a UTF-8 character. False if `bytes` cannot come next.
+bool FollowUtf8(std::string_view bytes, uint8_t& awaited) {
+  for (const char each : bytes) {
+    const auto byte = static_cast<uint8_t>(each);
+    const bool continues = IsContinuationByte(each);
+    if (continues != (awaited > 0) || byte == 0xC0 || byte == 0xC1 || byte > 0xF4) return false;
+    awaited = static_cast<uint8_t>(continues ? awaited - 1
+                                             : (byte >= 0xC0) + (byte >= 0xE0) + (byte >= 0xF0));
+  }
+  return true;
+}
+
+Lexicon::Node Follow(const std::optional<Lexicon>& lexicon, Lexicon::Node node, Label label) {
+  return lexicon ? lexicon->Next(node, label) : Lexicon::kOutside;
+}
+
+ngram::WordId WordAt(const std::optional<Lexicon>& lexicon, Lexicon::Node node) {
+  return lexicon ? lexicon->word(node) : Lexicon::kNoWord;
+}
+
+}  // namespace
+
+TextScorer::TextScorer(const TextModel& model) : model_(&model), language_(model.language) {
+  if (!language_) return;
+  best_unit_score_ = std::max(model.weights.beta, 0.0);
+  unknown_log_prob_ = UnigramLogProb(language_->model, ngram::kUnknown);
+  log_vocabulary_size_ = std::log(static_cast<double>(language_->model.word_count()));
+  if (language_->by_character) space_word_ = language_->model.Index(" ");
+  recent_.resize(kRecentQueries);
+}
+
+TextState TextScorer::Start() const {
+  TextState text;
+  if (language_) text.context = language_->model.BeginSentence();
+  FollowPhrases(text, model_->labels.space);
+  return text;
+}
+
+std::optional<TextState> TextScorer::AfterLetter(TextState text, Label label) const {
+  if (language_) {
+    const std::string_view bytes = model_->labels.bytes[label];
+    text.node = Follow(language_->lexicon, text.node, label);
+    text.hot_node = Follow(model_->hot_lexicon, text.hot_node, label);
+    const bool is_outside = text.node == Lexicon::kOutside && text.hot_node == Lexicon::kOutside;
+    if (is_outside && language_->is_closed) return std::nullopt;
+    if (language_->by_character && !FollowUtf8(bytes, text.awaited_bytes)) return std::nullopt;
+    ++text.length;
+    text.unit_estimate = static_cast<float>(Weighted(EstimateLogProb(text)));
+  }
+  text.follows_space = false;
+  FollowPhrases(text, label);
+  return text;
+}
+
+std::optional<TextState> TextScorer::AfterSpace(const TextState& text, const UnitScore& unit) {
+  if (text.follows_space) return text;
+  if (!unit.is_allowed || text.awaited_bytes > 0) return std::nullopt;
+  TextState next = AfterUnit(text, unit);
+  if (space_word_ != ngram::kUnknown) {
+    const Query& query = Ask(next.context, space_word_);
+    next = AfterUnit(next, {true, Weighted(query.log_prob), query.next});
+  }
+  next.follows_space = true;
+  FollowPhrases(next, model_->labels.space);
+  return next;
+}
+
+bool TextScorer::NeedsSpelling(const TextState& text) const {
+  return text.length > 0 && text.length <= kLongestWord && !language_->lexicon;
+}
+
+UnitScore TextScorer::ScoreUnit(const TextState& text, std::string_view spelling) {
+  // Only the end of the audio can cut a character short, and the text will leave it out.
+  if (text.length == 0 || text.awaited_bytes > 0) return {true, text.unit_estimate, text.context};
+
+  ngram::WordId word = WordAt(language_->lexicon, text.node);
+  if (word == Lexicon::kNoWord) word = WordAt(model_->hot_lexicon, text.hot_node);
+  if (word == Lexicon::kNoWord && !spelling.empty()) {
+    if (const ngram::WordId found = language_->model.Index(spelling); found != ngram::kUnknown)
+      word = found;
+  }
+  const bool is_known = word != Lexicon::kNoWord;
+  const Query& query = Ask(text.context, is_known ? word : ngram::kUnknown);
+  const double log_prob = query.log_prob - (is_known ? 0 : SpellingCost(text.length));
+  return {is_known || !language_->is_closed, Weighted(log_prob), query.next};
+}
+
+TextState TextScorer::AfterUnit(TextState text, const UnitScore& unit) const {
+  text.score += unit.score;
+  text.context = unit.context;
+  text.unit_estimate = 0;
+  text.length = 0;
+  text.node = text.hot_node = Lexicon::kRoot;
+  return text;
+}
+
+double TextScorer::FinalScore(const TextState& text, const UnitScore& unit) const {
+  TextState last = AfterUnit(text, unit);
+  if (!text.follows_space) FollowPhrases(last, model_->labels.space);
+  return last.score;
+}
+
+void TextScorer::FollowPhrases(TextState& text, Label label) const {
+  const HotPhrases& phrases = model_->hot_phrases;
+  if (phrases.empty()) return;
+  text.phrase = phrases.Next(text.phrase, label);
+  text.score += phrases.boost(text.phrase);
+  text.phrase_credit = static_cast<float>(phrases.credit(text.phrase));
+}
+
+double TextScorer::Weighted(double log_prob) const {
+  return model_->weights.alpha * log_prob + model_->weights.beta;
+}
+
+// The best unigram that the unit can still become, so that hypotheses inside a word and after one
+// compete fairly. It never rises as the unit grows.
+double TextScorer::EstimateLogProb(const TextState& text) const {
+  double best = language_->is_closed ? -HUGE_VAL : unknown_log_prob_ - SpellingCost(text.length);
+  if (text.node != Lexicon::kOutside) {
+    best = std::max<double>(best, language_->lexicon->best_log_prob(text.node));
+  }
+  if (text.hot_node != Lexicon::kOutside) {
+    best = std::max<double>(best, model_->hot_lexicon->best_log_prob(text.hot_node));
+  }
+  if (!language_->lexicon) {
+    const uint32_t usual = std::min(text.length, kUsualLength);
+    best = std::max(best, -kGuessPerLabel * usual -
+                              model_->weights.unknown_word_penalty * (text.length - usual));
+  }
+  return best;
+}
+
+// <unk> has the probability of one unseen word among V, so all of them together have V times that.
+// They share it by spelling: each label costs the penalty, and so does the word's end. A flat cost
+// would reward running unknown words together. No word scores above <unk> itself.
+double TextScorer::SpellingCost(uint32_t length) const {
+  return std::max(0.0,
+                  model_->weights.unknown_word_penalty * (length + 1.0) - log_vocabulary_size_);
+}
+
+const TextScorer::Query& TextScorer::Ask(const ngram::State& context, ngram::WordId word) {
+  Query& query = recent_[Chain(context.Hash(), word) % kRecentQueries];
+  if (query.word != word || !(query.context == context)) {
+    query.context = context;
+    query.word = word;
+    query.log_prob = static_cast<float>(kLn10 * language_->model.Score(context, word, &query.next));
+  }
+  return query;
+}
+
+}  // namespace decoder

@@ -19,6 +19,7 @@ from deepspeech_pt.description.exported import ExportInfo
 from deepspeech_pt.description.model import ModelDescription, StoredModel
 from deepspeech_pt.export.card import card_fields, card_name, card_text
 from deepspeech_pt.export.settings import ExportSettings, Format
+from deepspeech_pt.models.graphs import check_graph_size
 
 
 def check_export(
@@ -32,14 +33,11 @@ def check_export(
         return
     formats = _formats(description, settings, default_formats)
     for legacy_format in (name for name in formats if name != "onnx"):
-        if not description.architecture.has_legacy_formats:
-            raise InputError(
-                f"A {description.architecture.name} model cannot be exported as {legacy_format}: "
-                "that format holds only DeepSpeech's network. Use --export_format onnx."
-            )
         from deepspeech_pt.export.legacy import check_legacy
 
-        check_legacy(description, legacy_format, settings.n_steps)
+        check_legacy(description, legacy_format, settings.n_steps, settings.export_batch_size)
+    if "onnx" in formats:
+        check_graph_size(description.architecture, bool(settings.export_quantize))
     if settings.export_quantize and not {"onnx", "tflite"}.intersection(formats):
         raise InputError(
             "--export_quantize applies to onnx and tflite; pb and pbmm are always float32. "
@@ -63,6 +61,11 @@ def export_model(
         raise InputError("--export_dir is required: the folder to write the model to.")
     check_export(stored.description, settings, default_formats)
     _require_finite(stored)
+    if stored.empty_share and stored.empty_share > 0.5:
+        warn(
+            f"{stored.empty_share:.0%} of this model's outputs were empty when it was last scored. "
+            "It has not learned to write yet: train it for longer."
+        )
     formats = _formats(stored.description, settings, default_formats)
     if settings.export_batch_size != 1 and "onnx" in formats:
         note("--export_batch_size does not apply to the ONNX file, which takes any batch size.")

@@ -8,6 +8,7 @@ import numpy as np
 from deepspeech_pt.audio.features import FeatureExtractor
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.description.agreement import agreed_description
 from deepspeech_pt.description.checkpoint import holds_checkpoint
 from deepspeech_pt.description.exported import DEFAULT_BEAM_WIDTH, ExportInfo
 from deepspeech_pt.description.flags import ModelFlags
@@ -96,13 +97,17 @@ def open_acoustic_model(
     path: Path, flags: ModelFlags | None = None, threads: int | None = None
 ) -> AcousticModel:
     """Open an ONNX export, its folder, or anything that `read_stored_model` opens."""
-    if not path.exists() and not path.with_name(f"{path.name}.index").exists():
+    flags = flags or ModelFlags()
+    if not path.exists() and not Path(f"{path}.index").exists():
         raise InputError(f"The model {path} does not exist. Check the path.")
-    if graph := find_onnx(path):
-        return open_onnx(graph, threads)
-    from deepspeech_pt.models.stored import read_stored_model
+    if graph := _find_onnx(path):
+        model = open_onnx(graph, threads)
+    else:
+        from deepspeech_pt.models.stored import read_stored_model
 
-    return from_stored(read_stored_model(path, flags), threads)
+        model = acoustic_model_of(read_stored_model(path, flags), threads)
+    model.description = agreed_description(model.description, flags, path)
+    return model
 
 
 def open_onnx(path: Path, threads: int | None = None) -> AcousticModel:
@@ -112,8 +117,9 @@ def open_onnx(path: Path, threads: int | None = None) -> AcousticModel:
     return AcousticModel(info, runner)
 
 
-def from_stored(stored: StoredModel, threads: int | None = None) -> AcousticModel:
-    info = ExportInfo(stored.description, DEFAULT_BEAM_WIDTH)
+def acoustic_model_of(stored: StoredModel, threads: int | None = None) -> AcousticModel:
+    beam_width = getattr(stored, "beam_width", None)  # DeepSpeech's own exports record one
+    info = ExportInfo(stored.description, beam_width or DEFAULT_BEAM_WIDTH)
     if not has_direct_graph(stored.description.architecture):
         return AcousticModel(info, TorchRunner(stored))
     runner = OnnxRunner(direct_graph(stored).SerializeToString(), stored.source, threads)
@@ -121,7 +127,7 @@ def from_stored(stored: StoredModel, threads: int | None = None) -> AcousticMode
     return AcousticModel(info, runner)
 
 
-def find_onnx(path: Path) -> Path | None:
+def _find_onnx(path: Path) -> Path | None:
     """The file, if it is ONNX; or the only such file in a folder that holds no checkpoint."""
     if path.is_file():
         with path.open("rb") as file:

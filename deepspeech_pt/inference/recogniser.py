@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from deepspeech_pt.base.arrays import Floats
+from deepspeech_pt.decoding.factory import AnyDecoder
 from deepspeech_pt.decoding.hypothesis import Hypothesis
-from deepspeech_pt.decoding.interface import AnyDecoder
 from deepspeech_pt.inference.acoustic import AcousticModel
 from deepspeech_pt.inference.metadata import CandidateTranscript, Metadata, Timeline
 from deepspeech_pt.inference.pauses import Segment

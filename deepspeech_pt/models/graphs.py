@@ -16,6 +16,13 @@ def has_direct_graph(architecture: Architecture) -> bool:
     return isinstance(architecture, DeepSpeech)
 
 
+def check_graph_size(architecture: Architecture, quantize: bool) -> None:
+    """Refuses early what the sizes alone show to be too large."""
+    if isinstance(architecture, DeepSpeech):
+        # Three square dense layers, and eight square blocks in the LSTM.
+        require_one_file(11 * architecture.n_hidden**2, quantize)
+
+
 def require_one_file(parameters: int, quantize: bool) -> None:
     if parameters * (1 if quantize else 4) > _LARGEST_GRAPH:
         remedy = "" if quantize else ", or export it with --export_quantize"

@@ -1,0 +1,60 @@
+"""ds-export"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.settings import REQUIRED, setting
+from deepspeech_pt.cli.command import Command
+from deepspeech_pt.description.flags import ModelFlags
+from deepspeech_pt.export.settings import ExportSettings
+
+
+@dataclass(frozen=True)
+class ExportCommandSettings:
+    """Source."""
+
+    checkpoint_dir: Path = setting(
+        REQUIRED,
+        "A checkpoint folder, ours or DeepSpeech's; or a .pb, .pbmm or .tflite file.",
+        aliases=("load_checkpoint_dir",),
+    )
+    load_evaluate: Literal["auto", "best", "last"] = setting(
+        "auto", "Which checkpoint: auto takes the best, or else the last."
+    )
+    scorer: Path | None = setting(
+        None, "The scorer that --export_zip packs.", aliases=("scorer_path",)
+    )
+    export: ExportSettings = ExportSettings()
+    model: ModelFlags = ModelFlags()
+
+    def __post_init__(self) -> None:
+        if not self.export.export_dir:
+            raise InputError("--export_dir is required: the folder to write the model to.")
+        if self.scorer and not self.export.export_zip:
+            raise InputError("--scorer is only packed by --export_zip. Add that, or remove it.")
+
+
+def _run(settings: ExportCommandSettings) -> None:
+    from deepspeech_pt.export.exporter import export_model
+    from deepspeech_pt.export.source import read_source
+
+    stored = read_source(
+        settings.checkpoint_dir, settings.model, settings.load_evaluate, settings.scorer
+    )
+    for file in export_model(stored, settings.export, ("onnx",), settings.scorer):
+        print(file)
+
+
+COMMAND = Command(
+    "ds-export",
+    "Write a trained model as ONNX or in DeepSpeech's formats, and verify it.",
+    "ds-export --checkpoint_dir checkpoints --export_dir export --export_quantize",
+    ExportCommandSettings,
+    _run,
+)
+
+
+def main() -> int:
+    return COMMAND.run()

@@ -1,0 +1,127 @@
+"""ds-transcribe"""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.settings import REQUIRED, setting, settings_from
+from deepspeech_pt.cli.command import Command
+from deepspeech_pt.corpus.settings import CheckSettings
+from deepspeech_pt.decoding.settings import DecoderSettings
+from deepspeech_pt.description.flags import ModelFlags
+from deepspeech_pt.evaluation.report import ReportSettings
+from deepspeech_pt.inference.settings import OutputSettings, PauseSettings
+
+if TYPE_CHECKING:
+    from deepspeech_pt.inference.recogniser import Recogniser
+
+_STANDARD_INPUT = Path("-")
+
+
+@dataclass(frozen=True)
+class OldCheckpointFlags:
+    """What a TensorFlow checkpoint does not record."""
+
+    alphabet_config_path: Path | None = setting(None, "Its alphabet.", hidden=True)
+    bytes_output_mode: bool | None = setting(None, "It writes UTF-8 bytes.", hidden=True)
+    audio_sample_rate: int | None = setting(None, "The rate it was trained at.", hidden=True)
+    feature_win_len: float | None = setting(None, "Its feature window in ms.", hidden=True)
+    feature_win_step: float | None = setting(None, "Its feature step in ms.", hidden=True)
+    feature_upper_frequency: float | None = setting(
+        None, "Where its mel filters end, in Hz.", hidden=True
+    )
+    relu_clip: float | None = setting(None, "The ceiling of its ReLUs.", hidden=True)
+
+
+@dataclass(frozen=True)
+class TranscribeSettings:
+    """Model and audio."""
+
+    model: Path = setting(
+        REQUIRED, "An export, a checkpoint folder, or DeepSpeech's .pb, .pbmm or .tflite."
+    )
+    audio: tuple[Path, ...] = setting(
+        (), "Audio files, folders or manifests; or - for 16-bit PCM on standard input."
+    )
+    test_files: tuple[Path, ...] = setting(
+        (), "Manifests on which to report WER, CER and loss, in place of --audio."
+    )
+    input_sample_rate: int | None = setting(
+        None,
+        "The rate of raw PCM on standard input. Default: the model's.",
+        at_least=1000,
+        at_most=768_000,
+    )
+    batch_size: int = setting(32, "Clips or segments to transcribe together.", at_least=1)
+    threads: int | None = setting(
+        None, "Cores for the network. Default: all, up to 8.", at_least=1, at_most=1024
+    )
+    output: OutputSettings = OutputSettings()
+    pauses: PauseSettings = PauseSettings()
+    decoding: DecoderSettings = DecoderSettings()
+    report: ReportSettings = ReportSettings()
+    check: CheckSettings = CheckSettings()
+    old_checkpoint: OldCheckpointFlags = OldCheckpointFlags()
+
+    def __post_init__(self) -> None:
+        is_live = _STANDARD_INPUT in self.audio
+        if bool(self.audio) == bool(self.test_files):
+            raise InputError("Give either --audio, to transcribe, or --test_files, to test.")
+        if is_live and (len(self.audio) > 1 or self.output.output_dir):
+            raise InputError("--audio - takes no other audio and no --output_dir. Remove them.")
+        if self.input_sample_rate and not is_live:
+            raise InputError("--input_sample_rate is for --audio -; a file knows its own rate.")
+        if self.test_files and self.output != OutputSettings():
+            raise InputError("--test_files prints a report. For JSON, give --test_output_file.")
+        if self.report.test_output_file and not self.test_files:
+            raise InputError("--test_output_file needs --test_files. For --audio, give --json.")
+
+
+def _run(settings: TranscribeSettings) -> int:
+    if settings.test_files:
+        from deepspeech_pt.evaluation.exported import report_on
+
+        report_on(_open(settings), settings.test_files, settings.check, settings.report)
+        return 0
+    if _STANDARD_INPUT in settings.audio:
+        from deepspeech_pt.inference.live import transcribe_live
+
+        rate = settings.input_sample_rate
+        transcribe_live(_open(settings), rate, settings.output, settings.pauses)
+        return 0
+    from deepspeech_pt.inference.transcription import check_output, transcribe_files
+
+    check_output(settings.audio, settings.output)
+    failures = transcribe_files(
+        _open(settings), settings.audio, settings.output, settings.pauses, settings.batch_size
+    )
+    return 1 if failures else 0
+
+
+def _open(settings: TranscribeSettings) -> "Recogniser":
+    from deepspeech_pt.decoding.factory import make_decoder
+    from deepspeech_pt.inference.acoustic import open_acoustic_model
+    from deepspeech_pt.inference.recogniser import Recogniser
+
+    flags = settings_from(ModelFlags, asdict(settings.old_checkpoint))
+    acoustic = open_acoustic_model(settings.model, flags, settings.threads)
+    beam_width = settings.decoding.beam_width or acoustic.beam_width
+    decoding = replace(settings.decoding, beam_width=beam_width)
+    return Recogniser(acoustic, make_decoder(acoustic.description, decoding))
+
+
+COMMAND = Command(
+    "ds-transcribe",
+    "Transcribe recordings of any length, or a live stream, with a trained model.",
+    "ds-transcribe --model export/output_graph.onnx --audio clip.wav\n"
+    "ds-transcribe --model export --audio talks/ --output_format srt --output_dir subs\n"
+    "arecord -f S16_LE -r 16000 | ds-transcribe --model export --audio -",
+    TranscribeSettings,
+    _run,
+    positional="audio",
+)
+
+
+def main() -> int:
+    return COMMAND.run()

@@ -1,0 +1,58 @@
+"""Tests an exported model through the same report as a checkpoint, without torch."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from deepspeech_pt.audio.reading import load
+from deepspeech_pt.base.arrays import Floats
+from deepspeech_pt.base.atomic import require_writable_file
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import warn
+from deepspeech_pt.corpus.index import CorpusIndex
+from deepspeech_pt.corpus.sets import load_set
+from deepspeech_pt.corpus.settings import CheckSettings
+from deepspeech_pt.evaluation.ctc_loss import ctc_loss
+from deepspeech_pt.evaluation.report import ReportSettings, print_report, write_json
+from deepspeech_pt.evaluation.results import Emission, score_rows
+from deepspeech_pt.inference.acoustic import AcousticModel
+from deepspeech_pt.inference.recogniser import Recogniser
+
+_ROWS_RUN_TOGETHER = 16
+
+
+def report_on(
+    recogniser: Recogniser, manifests: Sequence[Path], check: CheckSettings, report: ReportSettings
+) -> None:
+    """Each manifest is a set of its own, as in DeepSpeech."""
+    if report.test_output_file:
+        require_writable_file(report.test_output_file, "--test_output_file")
+    model = recogniser.acoustic
+    indexes = [load_set([path], model.description, check, name=str(path)) for path in manifests]
+    results = []
+    for index in indexes:
+        results.append(score_rows(index, emissions_of(model, index), recogniser.decoder))
+        print_report(results[-1], report)
+    if report.test_output_file:
+        write_json(results, report.test_output_file)
+
+
+def emissions_of(model: AcousticModel, index: CorpusIndex) -> Iterator[Emission]:
+    for number, log_probs in outputs_of(model, index):
+        labels = model.description.alphabet.encode(index.row(number).transcript or "")
+        yield number, log_probs, ctc_loss(log_probs, labels)
+
+
+def outputs_of(model: AcousticModel, index: CorpusIndex) -> Iterator[tuple[int, Floats]]:
+    """Rows come in order of length. One that can no longer be read is named and left out."""
+    rate = model.description.features.sample_rate
+    order = np.argsort(index.samples, kind="stable")
+    for start in range(0, len(order), _ROWS_RUN_TOGETHER):
+        clips = {}
+        for number in order[start : start + _ROWS_RUN_TOGETHER].tolist():
+            try:
+                clips[number] = load(index.row(number).clip, rate)
+            except InputError as error:
+                warn(f"Left out: {error}")
+        yield from zip(clips, model.log_probs_batch(list(clips.values())), strict=True)

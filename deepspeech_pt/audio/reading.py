@@ -48,7 +48,7 @@ def open_clip(clip: Clip) -> Iterator[Sound]:
     except (FileNotFoundError, NotADirectoryError):
         raise AudioError("missing", "there is no such file. Check the path.", clip) from None
     except OSError as error:
-        raise AudioError("unreadable", f"cannot be read: {error.strerror}.", clip) from None
+        raise AudioError("unreadable", f"cannot be read: {error.strerror}.", clip) from error
 
 
 def _open(clip: Clip, cleanup: ExitStack) -> Sound:

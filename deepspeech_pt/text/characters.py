@@ -3,7 +3,7 @@
 import unicodedata
 
 BYTE_ORDER_AND_DIRECTION_MARKS = (
-    "\ufeff\u200e\u200f\u061c\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"  # noqa: E501
+    "\ufeff\u200e\u200f\u061c\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 )
 
 # Soft hyphen, zero-width space, word joiner. The zero-width joiners are spelling, so not these.

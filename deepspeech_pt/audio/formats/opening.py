@@ -1,4 +1,4 @@
-"""Chooses a decoder from a file's first bytes. A decoder's library is imported when first needed."""
+"""Chooses a decoder from a file's first bytes. Its library is imported when first needed."""
 
 import re
 from collections.abc import Callable

@@ -1,0 +1,113 @@
+"""The usable rows of a set. They stay on disk, where every loader process shares them."""
+
+import hashlib
+import json
+import os
+import weakref
+from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from deepspeech_pt.audio.clip import Clip, Member
+from deepspeech_pt.base.arrays import Ints
+from deepspeech_pt.corpus.cache import mark_used
+from deepspeech_pt.corpus.row import Row
+
+_ROWS, _BOUNDS, _SAMPLES = "rows.jsonl", "bounds.int64", "samples.int64"
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+class CorpusIndex:
+    """With a `limit`, only that many rows: the shortest, or with `reverse` the longest."""
+
+    def __init__(
+        self,
+        folder: Path,
+        name: str,
+        left_out: int,
+        fingerprint: str,
+        limit: int = 0,
+        reverse: bool = False,
+    ) -> None:
+        self._arguments = folder, name, left_out, fingerprint, limit, reverse
+        self.name, self.left_out = name, left_out
+        self._bounds: Ints = _map(folder / _BOUNDS)
+        self._samples: Ints = _map(folder / _SAMPLES)
+        self._limit = limit if 0 < limit < len(self._samples) else 0
+        self._reverse = reverse
+        self.fingerprint = f"{fingerprint}-{limit}-{reverse:d}" if self._limit else fingerprint
+        self._rows_path = folder / _ROWS
+        self._descriptor = os.open(self._rows_path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+        mark_used(folder)
+
+    def __reduce__(self) -> tuple[type["CorpusIndex"], tuple[Any, ...]]:
+        return CorpusIndex, self._arguments
+
+    def __len__(self) -> int:
+        return self._limit or len(self._samples)
+
+    @cached_property
+    def samples(self) -> Ints:
+        """Each row's length at the model's sample rate."""
+        return self._samples[self._chosen] if self._limit else self._samples
+
+    def row(self, number: int) -> Row:
+        number = range(len(self))[number]
+        stored = int(self._chosen[number]) if self._limit else number
+        start, end = self._bounds[stored : stored + 2].tolist()
+        record = json.loads(self._read(start, end - start).decode(errors="surrogatepass"))
+        manifest, line, transcript, speaker, file, member, offset, duration = record
+        clip = Clip(file, member and Member(*member), offset, duration)
+        return Row(Path(manifest), line, clip, transcript, speaker)
+
+    @cached_property
+    def _chosen(self) -> Ints:
+        order = np.argsort(-self._samples if self._reverse else self._samples, kind="stable")
+        return np.sort(order[: self._limit])
+
+    def _read(self, start: int, size: int) -> bytes:
+        # Not mapped: each process would then count every page that it touched as its own.
+        if hasattr(os, "pread"):
+            return os.pread(self._descriptor, size, start)
+        with self._rows_path.open("rb") as file:
+            file.seek(start)
+            return file.read(size)
+
+
+class IndexWriter:
+    def __init__(self, rows: BinaryIO) -> None:
+        self._rows = rows
+        self.bounds, self.samples = array("q", [0]), array("q")
+        self._digest = hashlib.sha256()
+
+    def add(self, row: Row, samples: int) -> None:
+        clip = row.clip
+        record = _encode([str(row.manifest), row.line, row.transcript, row.speaker, *clip])
+        size = self._rows.write(record.encode(errors="surrogatepass") + b"\n")
+        self.bounds.append(self.bounds[-1] + size)
+        self.samples.append(samples)
+        name = clip.member.name if clip.member else os.fspath(clip.file).rpartition(os.sep)[2]
+        identity = f"{name}\0{clip.offset}\0{samples}\0{row.transcript}\n"
+        self._digest.update(identity.encode(errors="surrogatepass"))
+
+    @property
+    def fingerprint(self) -> str:
+        return self._digest.hexdigest()[:32]
+
+
+@contextmanager
+def write_index(folder: Path) -> Iterator[IndexWriter]:
+    with (folder / _ROWS).open("wb") as rows:
+        yield (writer := IndexWriter(rows))
+    (folder / _BOUNDS).write_bytes(writer.bounds)
+    (folder / _SAMPLES).write_bytes(writer.samples)
+
+
+def _map(path: Path) -> Ints:
+    return np.asarray(np.memmap(path, np.int64, "r"))

@@ -1,0 +1,159 @@
+"""Reads every kind of manifest as rows. The kind is told from the content."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from deepspeech_pt.audio.clip import AUDIO_SUFFIXES, Clip
+from deepspeech_pt.base.errors import InputError, explain_os_error
+from deepspeech_pt.corpus.manifests.code_pages import read_in_fitting_encoding
+from deepspeech_pt.corpus.manifests.json_lines import read_json_lines
+from deepspeech_pt.corpus.manifests.parquet import read_parquet
+from deepspeech_pt.corpus.manifests.sample_database import read_sample_database
+from deepspeech_pt.corpus.manifests.shards import read_shard
+from deepspeech_pt.corpus.manifests.tables import read_table
+from deepspeech_pt.corpus.manifests.unpacking import decompress, is_compressed
+from deepspeech_pt.corpus.row import Row
+from deepspeech_pt.text.alphabet import Alphabet
+from deepspeech_pt.text.files import unicode_encoding
+from deepspeech_pt.text.rules import TextRules
+
+_HEAD_BYTES = 4096
+_SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".tar", ".tgz", ".parquet", ".sdb"}
+_JSON_OBJECT = re.compile(r'^[\s\ufeff\[]*\{\s*["\']', re.MULTILINE)
+_NUMBER_RANGE = re.compile(r"\{(\d{1,6})\.\.(\d{1,6})\}")
+
+
+def read_rows(
+    path: Path,
+    alphabet: Alphabet | None = None,
+    rules: TextRules | None = None,
+    *,
+    labelled: bool = False,
+) -> Iterator[Row]:
+    """Every data row, in order, with its transcript as typed. Unclear rows come with a problem.
+
+    The alphabet and rules only settle the reading of a file that is not Unicode. Unless
+    `labelled`, transcripts may be absent, and `path` may be a folder of audio.
+    """
+    path = Path(path)
+    try:
+        rows = (
+            _read_folder(path, labelled)
+            if path.is_dir()
+            else _read(path, alphabet, rules, labelled)
+        )
+        if (first := next(rows, None)) is None:
+            raise InputError(
+                f"{path} has no {'audio' if path.is_dir() else 'rows'}. Check the file."
+            )
+        yield first
+        yield from rows
+    except OSError as error:
+        raise InputError(explain_os_error(error)) from error
+
+
+def is_manifest(path: Path) -> bool:
+    """Tells a manifest from an audio file, without reading all of it."""
+    suffix = path.suffix.lower()
+    if suffix in AUDIO_SUFFIXES or not path.is_file():
+        return False
+    if suffix in _SUFFIXES:
+        return True
+    head = _head(path)
+    return (
+        is_compressed(head) or _is_tar(head) or bool(re.match(r"[^\0\ufffd]{32}", _as_text(head)))
+    )
+
+
+def expand_patterns(manifests: Iterable[Path]) -> list[Path]:
+    """Spell out `shard-{000..019}.tar` and `shard-*.tar`, which not every shell does."""
+    found: list[Path] = []
+    for manifest in map(Path, manifests):
+        name = str(manifest)
+        if os.path.lexists(name):
+            found.append(manifest)
+        elif match := _NUMBER_RANGE.search(name):
+            numbers = range(int(match[1]), int(match[2]) + 1)
+            names = [name.replace(match[0], f"{n:0{len(match[1])}}") for n in numbers]
+            found += map(Path, names or [name])
+        else:
+            found += map(Path, sorted(glob.glob(name)) or [name])  # noqa: PTH207
+    return found
+
+
+def audio_files(folder: Path) -> list[Path]:
+    """Those in a folder and below it, in order of name. Hidden ones are left out."""
+    found, visited = [], set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        visited.add(os.path.realpath(parent))
+        folders[:] = [
+            name
+            for name in sorted(folders)
+            if name[0] != "." and os.path.realpath(Path(parent, name)) not in visited
+        ]
+        found += [Path(parent, name) for name in names if name[0] != "."]
+    return sorted(path for path in found if path.suffix.lower() in AUDIO_SUFFIXES)
+
+
+def estimate_rows(path: Path) -> int | None:
+    """For a progress bar. None if it cannot be told quickly."""
+    if path.suffix.lower() not in (".csv", ".tsv", ".json", ".jsonl", ".txt") or not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 20), b""))
+
+
+def _read_folder(folder: Path, labelled: bool) -> Iterator[Row]:
+    if labelled:
+        raise InputError(
+            f"{folder} is a folder. Give a manifest, or make one with `ds-import folder`."
+        )
+    for number, file in enumerate(audio_files(folder), 1):
+        yield Row(folder, number, Clip(str(file.absolute())), None)
+
+
+def _read(
+    manifest: Path, alphabet: Alphabet | None, rules: TextRules | None, labelled: bool
+) -> Iterator[Row]:
+    if manifest.exists() and not manifest.is_file():
+        raise InputError(f"{manifest} is a pipe or device. Save the manifest as a file.")
+    content = decompress(manifest) if is_compressed(_head(manifest)) else manifest
+    head = _head(content)
+    if _is_tar(head):
+        return read_shard(manifest, content, labelled)
+    if head.startswith(b"SAMPLEDB"):
+        return read_sample_database(manifest, content, labelled)
+    if head.startswith(b"PAR1"):
+        return read_parquet(manifest, content, labelled)
+    if head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+        raise InputError(
+            f"{manifest} is a spreadsheet or a zip archive. Save it as CSV (UTF-8), or unpack it."
+        )
+    text = _as_text(head)
+    if not text.strip("\0\ufeff \t\r\n"):
+        return iter(())
+    if "\0" in text[:32]:
+        raise InputError(
+            f"{manifest} is not a manifest. Give a CSV, TSV, JSON Lines, tar, Parquet or .sdb file "
+            "that lists audio with its transcripts."
+        )
+    reader = read_json_lines if _JSON_OBJECT.search(text) else read_table
+    return read_in_fitting_encoding(
+        content, lambda encoding: reader(manifest, content, encoding, labelled), alphabet, rules
+    )
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_HEAD_BYTES)
+
+
+def _as_text(head: bytes) -> str:
+    return head.decode(unicode_encoding(head), "replace")
+
+
+def _is_tar(head: bytes) -> bool:
+    return head[257:263] in (b"ustar\0", b"ustar ")

@@ -1,0 +1,202 @@
+"""CSV and TSV, as spreadsheets, scripts and people write them.
+
+A line is parsed on its own wherever it can be, so that one stray quote costs one row, not the rest.
+"""
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+from deepspeech_pt.audio.clip import AUDIO_SUFFIXES
+from deepspeech_pt.corpus.manifests.columns import (
+    RowMaker,
+    find_columns,
+    plain_name,
+    require_columns,
+)
+from deepspeech_pt.corpus.manifests.lines import MAX_LINE, read_lines
+from deepspeech_pt.corpus.row import Row, bad_row
+
+_SEPARATORS = ",\t;|"
+_MAX_TITLE_LINES = 1000
+_MAX_LINES_IN_CELL = 200
+_SEPARATOR_HINT = re.compile(r'"?sep=(.)"?\W*', re.IGNORECASE)
+_BLANK = ' \t,;|"\ufeff\xa0\0\x1a'
+_AUDIO_NAME = re.compile(rf"(?i)\w\.({'|'.join(s[1:] for s in AUDIO_SUFFIXES)})\b")
+
+NumberedLine = tuple[int, str]
+
+
+def read_table(manifest: Path, content: Path, encoding: str, labelled: bool) -> Iterator[Row]:
+    lines = enumerate(read_lines(content, encoding, MAX_LINE), 1)
+    top = list(islice(lines, _MAX_TITLE_LINES))
+    number, separator, names = _find_header(top)
+    table = _Table(manifest, number, separator, names, labelled)
+    for number, line in top[: number - 1]:  # noqa: B020
+        if _AUDIO_NAME.search(line) and separator in line:
+            yield bad_row(manifest, number, "this row stands above the header. Move it below.")
+    lines_left = chain(top[table.header_line :], lines)
+    put_back: list[NumberedLine] = []
+    while entry := put_back.pop() if put_back else next(lines_left, None):
+        number, line = entry
+        if len(line) > MAX_LINE:
+            yield bad_row(manifest, number, f"the line has over {MAX_LINE:,} characters.")
+            continue
+        cells: list[str] | None = line.split(table.separator)
+        if '"' in line:
+            cells = table.split_quoted(line, put_back, lines_left)
+        if cells is None:
+            yield bad_row(manifest, number, 'a quote (") is opened and never closed.')
+        elif len(cells) == table.width and "." in cells[table.audio_column]:
+            yield table.make_row(number, cells)
+        elif header := table.new_header(line):  # files joined with cat
+            table = _Table(manifest, number, *header, labelled)
+        elif line.strip(_BLANK) and not _is_remark(line, cells):
+            yield table.make_irregular_row(number, line, cells)
+
+
+class _Table:
+    def __init__(
+        self, manifest: Path, header_line: int, separator: str, names: list[str], labelled: bool
+    ) -> None:
+        columns = require_columns(f"{manifest}, line {header_line}", names, labelled)
+        self.header_line, self.separator, self.width = header_line, separator, len(names)
+        self.make_row = RowMaker(manifest, names, columns)
+        self.audio_column = columns.audio or 0
+        self._manifest, self._names, self._text_column = manifest, names, columns.transcript
+        self._cells_needed = 1 + max(self.audio_column, columns.transcript or 0)
+        self._is_padded = any(name.startswith(" ") for name in names)
+        # Common Voice quotes nothing, so a quote in its files belongs to the sentence.
+        self._quotes_are_text = separator == "\t" and "sentence" in map(plain_name, names)
+
+    def split_quoted(
+        self, line: str, put_back: list[NumberedLine], lines_left: Iterator[NumberedLine]
+    ) -> list[str] | None:
+        """The row's cells, taking more lines if a cell spans them. None if a quote stays open."""
+        literal = line.split(self.separator)
+        if self._quotes_are_text and len(literal) == self.width and '""' not in line:
+            if not literal[self.audio_column].startswith('"'):
+                return literal
+        if cells := _split_strictly(line, self.separator):
+            swallows_cells = len(cells) < len(literal) == self.width and self.separator == "\t"
+            return literal if swallows_cells else cells
+        if _split_strictly(line + '"', self.separator):
+            if cells := self._split_over_lines(line, put_back, lines_left):
+                return cells
+            if self.separator not in "\t|":
+                return None
+        return [_unquote(cell) for cell in literal]
+
+    def _split_over_lines(
+        self, text: str, put_back: list[NumberedLine], lines_left: Iterator[NumberedLine]
+    ) -> list[str] | None:
+        taken: list[NumberedLine] = []
+        while entry := put_back.pop() if put_back else next(lines_left, None):
+            taken.append(entry)
+            text += "\n" + entry[1]
+            if len(taken) > _MAX_LINES_IN_CELL or len(text) > MAX_LINE:
+                break
+            if self._starts_row(entry[1], text):
+                break
+            if cells := _split_strictly(text, self.separator):
+                return cells
+        put_back += reversed(taken)
+        return None
+
+    def _starts_row(self, line: str, text_so_far: str) -> bool:
+        cells = line.split(self.separator)
+        if len(cells) < max(self._cells_needed, 2) or not _AUDIO_NAME.search(
+            cells[self.audio_column]
+        ):
+            return False
+        return len(_AUDIO_NAME.findall(text_so_far)) > 1
+
+    def new_header(self, line: str) -> tuple[str, list[str]] | None:
+        for separator in self.separator + _SEPARATORS:
+            if separator in line or self.width == 1:
+                names = _split_names(line, separator)
+                if _is_header(names) and (self._text_column is None or _has_transcript(names)):
+                    return separator, names
+        return None
+
+    def make_irregular_row(self, number: int, line: str, cells: list[str]) -> Row:
+        while len(cells) > self.width and not cells[-1].strip():
+            cells.pop()
+        if len(cells) > self.width:
+            cells = self._rejoin_transcript(line) or cells
+        if self._cells_needed <= len(cells) <= self.width:
+            return self.make_row(number, cells + [""] * (self.width - len(cells)))
+        remedy = (
+            f"Put quotes around a transcript that holds {self.separator!r}, and start each row on a new line."
+            if len(cells) > self.width
+            else "Add what is missing, or join a row that was broken in two."
+        )
+        detail = f"the row has {len(cells)} cells where the header has {self.width}. {remedy}"
+        return bad_row(self._manifest, number, detail)
+
+    def _rejoin_transcript(self, line: str) -> list[str] | None:
+        """Mends `yes, please` without quotes. With no space it could as well be another column."""
+        if self._text_column is None or self._is_padded or self.separator not in ",;":
+            return None
+        cells = line.split(self.separator)
+        first, end = self._text_column, self._text_column + len(cells) - self.width + 1
+        others = cells[:first] + cells[end:]
+        if any('"' in cell or cell.startswith(" ") for cell in others):
+            return None
+        if not all(cell.startswith(" ") or not cell for cell in cells[first + 1 : end]):
+            return None
+        return [*cells[:first], self.separator.join(cells[first:end]), *cells[end:]]
+
+
+def _find_header(top: list[NumberedLine]) -> tuple[int, str, list[str]]:
+    """The line that is most like a header, with its separator and names."""
+    separators, best, best_score = _SEPARATORS, (1, ",", [""]), (-1, -1)
+    for number, line in top:
+        if hint := _SEPARATOR_HINT.fullmatch(line.lstrip("\ufeff")):
+            separators = hint[1] + separators
+            continue
+        for separator in separators if line.strip(_BLANK) else "":
+            names = _split_names(line[:MAX_LINE], separator)
+            known = _is_header(names) + _has_transcript(names)
+            if known == 2:
+                return number, separator, names
+            if (score := (known, min(len(names), 2))) > best_score:
+                best, best_score = (number, separator, names), score
+    return best
+
+
+def _split_names(line: str, separator: str) -> list[str]:
+    line = line.lstrip("\ufeff")
+    quoted = _split_strictly(line, separator) if '"' in line else None
+    return quoted or line.split(separator)
+
+
+def _is_header(names: list[str]) -> bool:
+    return find_columns(names).audio is not None and not any(map(_AUDIO_NAME.search, names))
+
+
+def _has_transcript(names: list[str]) -> bool:
+    return find_columns(names).transcript is not None
+
+
+def _is_remark(line: str, cells: list[str]) -> bool:
+    line = line.lstrip("\ufeff")
+    is_comment = line.startswith("#") and not "".join(cells[1:]).strip()
+    return is_comment or bool(_SEPARATOR_HINT.fullmatch(line))
+
+
+def _split_strictly(text: str, separator: str) -> list[str] | None:
+    try:
+        reader = csv.reader(
+            [text.rstrip(" ")], delimiter=separator, strict=True, skipinitialspace=True
+        )
+        return next(reader, None)
+    except (csv.Error, ValueError):
+        return None
+
+
+def _unquote(cell: str) -> str:
+    match = re.fullmatch(r'\s*"((?:[^"]|"")*)"\s*', cell)
+    return match[1].replace('""', '"') if match else cell

@@ -11,6 +11,7 @@ from deepspeech_pt.corpus.settings import CheckSettings
 from deepspeech_pt.description.model import ModelDescription
 
 _SECONDS_READ_WHOLE = 10
+_CHECK = CheckSettings(max_clip_seconds=86400, max_unusable=1)  # bad rows get a warning
 
 
 class OverlaySource:
@@ -18,7 +19,7 @@ class OverlaySource:
 
     def __init__(self, path: Path, description: ModelDescription) -> None:
         self._rate = description.features.sample_rate
-        self._index = load_set([path], description, CheckSettings(), name="overlay", labelled=False)
+        self._index = load_set([path], description, _CHECK, name="overlay", labelled=False)
 
     def stretch(self, length: int, random: np.random.Generator) -> Floats:
         """Consecutive clips, cycling, from a random point in a random one."""

@@ -2,7 +2,6 @@
 
 import csv
 import io
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +13,7 @@ from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.atomic import write_atomically
 from deepspeech_pt.base.optional import import_torchaudio
 from deepspeech_pt.base.progress import note
+from deepspeech_pt.corpus.checking import frames_needed
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.feeding.augmentation.operations import Stage
@@ -56,8 +56,7 @@ def write_samples(index: CorpusIndex, augmenter: Augmenter, folder: Path, count:
 def _augmented(row: Row, augmenter: Augmenter, key: Key, progress: float, rebuild: bool) -> Floats:
     description = augmenter.description
     labels = description.alphabet.encode(row.transcript or "")
-    needed = len(labels) + sum(a == b for a, b in pairwise(labels))
-    min_frames = description.architecture.fewest_input_frames(max(needed, 1))
+    min_frames = description.architecture.fewest_input_frames(frames_needed(labels))
     original = load(row.clip, description.features.sample_rate)
     samples = augmenter.waveform(original, key, progress, min_frames)
     if not rebuild:

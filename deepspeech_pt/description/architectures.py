@@ -1,5 +1,6 @@
 """Each architecture's sizes and traits, readable without torch."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -28,6 +29,10 @@ class Architecture:
 
     def output_frames(self, input_frames: Length) -> Length:
         return input_frames
+
+    def fewest_input_frames(self, output_frames: int) -> int:
+        candidates = range((output_frames + 2) * self.stride + 1)
+        return bisect_left(candidates, output_frames, key=self.output_frames)
 
     def recipe(self) -> Recipe:
         raise NotImplementedError

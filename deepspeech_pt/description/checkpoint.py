@@ -9,6 +9,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -83,6 +84,14 @@ def holds_checkpoint(folder: Path) -> bool:
     return any(_candidates(folder, ("latest", "best")))
 
 
+def newest_state(folder: Path, kind: Kind) -> Mapping[str, Any] | None:
+    """The trainer's state in the newest checkpoint that has it whole, without reading weights."""
+    for path in list_checkpoints(folder, kind):
+        with suppress(DamagedCheckpointError):
+            return dict(_read_index(path / _INDEX)["state"])
+    return None
+
+
 def read_newest(folder: Path, kinds: tuple[Kind, ...], with_trainer: bool = False) -> Checkpoint:
     """The newest whole checkpoint of the first kind that has one. `folder` may itself be one."""
     damage: list[DamagedCheckpointError] = []
@@ -105,8 +114,16 @@ def read_newest(folder: Path, kinds: tuple[Kind, ...], with_trainer: bool = Fals
 def _candidates(folder: Path, kinds: tuple[Kind, ...]) -> Iterator[Path]:
     if (folder / _INDEX).is_file():
         yield folder
+    if len(kinds) > 1 and _trained_without_scoring(folder):
+        kinds = ("latest", "best")
     for kind in kinds:
         yield from list_checkpoints(folder, kind)
+
+
+def _trained_without_scoring(folder: Path) -> bool:
+    """Whether training went on with no dev set, which makes an earlier best one out of date."""
+    state = newest_state(folder, "latest")
+    return state is not None and state.get("dev_fingerprint") is None
 
 
 def _read_checkpoint(path: Path, with_trainer: bool) -> Checkpoint:
@@ -116,7 +133,8 @@ def _read_checkpoint(path: Path, with_trainer: bool) -> Checkpoint:
     weights = _load_arrays(path / _WEIGHTS, checksums[_WEIGHTS])
     wants_trainer = with_trainer and _TRAINER in checksums
     trainer_arrays = _load_arrays(path / _TRAINER, checksums[_TRAINER]) if wants_trainer else {}
-    return Checkpoint(StoredModel(description, weights, path), index["state"], trainer_arrays)
+    model = StoredModel(description, weights, path, empty_share=index["state"].get("empty_share"))
+    return Checkpoint(model, index["state"], trainer_arrays)
 
 
 def _read_index(file: Path) -> dict[str, Any]:

@@ -68,6 +68,9 @@ class ModelFlags:
     feature_win_step: float | None = setting(
         None, "The feature step in ms. Default: 20.", above=0, at_most=1000
     )
+    feature_upper_frequency: float | None = setting(
+        None, "Where the mel filters end, in Hz; 4000 in DeepSpeech 0.6.", above=100, hidden=True
+    )
     text: TextFlags = TextFlags()
 
     def architecture(self, stored: Architecture | None = None) -> Architecture:
@@ -89,6 +92,7 @@ class ModelFlags:
                 sample_rate=self.audio_sample_rate,
                 win_len=self.feature_win_len,
                 win_step=self.feature_win_step,
+                upper_frequency=self.feature_upper_frequency,
             ),
         )
 

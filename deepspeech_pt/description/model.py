@@ -68,3 +68,4 @@ class StoredModel:
     weights: Mapping[str, Floats]
     source: Path
     adam: AdamState | None = None  # only from DeepSpeech's own checkpoints
+    empty_share: float | None = None  # of its outputs, when training last scored it

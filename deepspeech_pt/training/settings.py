@@ -1,5 +1,6 @@
 """The flags of `ds-train`, which are also the arguments of `train`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Literal
@@ -112,11 +113,15 @@ class RecipeFlags:
     dropout_rate6: float | None = setting(None, "For layer 5 alone.", at_most=0.99, hidden=True)
     random_seed: int = setting(4568, "Seeds weights, batches and augmentation.", at_least=0)
 
-    def resolve(self, architecture: Architecture, fine_tuning: bool) -> Recipe:
+    def resolve(
+        self, architecture: Architecture, fine_tuning: bool, more_augment: Sequence[str] = ()
+    ) -> Recipe:
         recipe = architecture.recipe() if self.recipe == "tuned" else Recipe()
         if fine_tuning:
             recipe = replace(recipe, learning_rate=recipe.fine_tuning_learning_rate)
         flags = {field.name: getattr(self, field.name, None) for field in fields(Recipe)}
+        if more_augment:
+            flags["augment"] = (*(self.augment or ()), *more_augment)
         recipe = replace(recipe, **{k: value for k, value in flags.items() if value is not None})
         return replace(recipe, augment=tuple(spec for spec in recipe.augment if spec != "none"))
 

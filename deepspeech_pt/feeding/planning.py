@@ -1,0 +1,63 @@
+"""Which rows go into which batch. Everything here is a pure function of its arguments."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from deepspeech_pt.base.arrays import Ints
+
+_LENGTH_JITTER = 0.06  # mixes neighbouring lengths between epochs, for about this much padding
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The most that a batch holds. A clip that alone exceeds it gets a batch to itself."""
+
+    rows: int | None = None
+    samples: int | None = None  # padding included
+
+
+def default_batch_seconds(corpus_seconds: float) -> float:
+    """Small corpora need many steps and large ones full devices: 15 s for 15 min, 95 s for 10 h."""
+    return min(max(math.sqrt(corpus_seconds) / 2, 8), 1000)
+
+
+def plan_epoch(samples: Ints, budget: Budget, seed: int, epoch: int, shuffle: bool) -> list[Ints]:
+    """An epoch's global batches, as row numbers. `samples` holds each row's length."""
+    if not shuffle:
+        return _fill(np.argsort(samples, kind="stable"), samples, budget)
+    random = np.random.default_rng([seed, epoch])
+    jittered = samples * random.uniform(1 - _LENGTH_JITTER, 1 + _LENGTH_JITTER, len(samples))
+    batches = _fill(np.argsort(jittered, kind="stable"), samples, budget)
+    return [batches[position] for position in random.permutation(len(batches))]
+
+
+def share_of(batch: Ints, samples: Ints, rank: int, ranks: int) -> Ints:
+    """One rank's rows of a global batch, longest first. It may be empty."""
+    return batch[np.argsort(-samples[batch], kind="stable")][rank::ranks]
+
+
+def split_to_fit(longest_first: Ints, samples: Ints, budget: Budget) -> list[Ints]:
+    """Pieces that each fit the budget, and of which at most half is padding."""
+    pieces = []
+    for piece in _fill(longest_first, samples, budget):
+        while len(piece):
+            mean_length = np.cumsum(samples[piece]) / np.arange(1, len(piece) + 1)
+            count = int(np.sum(2 * mean_length >= samples[piece[0]]))
+            pieces.append(piece[:count])
+            piece = piece[count:]
+    return pieces
+
+
+def _fill(order: Ints, samples: Ints, budget: Budget) -> list[Ints]:
+    batches = []
+    while len(order):
+        batch = order[: budget.rows]
+        if budget.samples is not None:
+            batch = batch[: budget.samples // max(samples[batch[0]], 1) + 1]
+            padded = np.maximum.accumulate(samples[batch]) * np.arange(1, len(batch) + 1)
+            batch = batch[: max(np.sum(padded <= budget.samples), 1)]
+        batches.append(batch)
+        order = order[len(batch) :]
+    return batches

@@ -1,0 +1,124 @@
+"""The folder that a run writes to."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from deepspeech_pt.base.atomic import (
+    remove_partial_writes,
+    require_writable_folder,
+    write_atomically,
+)
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import note
+from deepspeech_pt.description.checkpoint import (
+    Arrays,
+    Kind,
+    list_checkpoints,
+    newest_state,
+    write_checkpoint,
+)
+from deepspeech_pt.description.model import ModelDescription
+from deepspeech_pt.training.settings import CheckpointSettings
+from deepspeech_pt.training.state import RunState
+
+
+def default_folder() -> Path:
+    data = os.environ.get("XDG_DATA_HOME") or os.environ.get("LOCALAPPDATA")
+    usual = "Library/Application Support" if sys.platform == "darwin" else ".local/share"
+    return Path(data or Path.home() / usual, "deepspeech_pt", "checkpoints")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+    keep: int
+
+    @classmethod
+    def of(cls, settings: CheckpointSettings) -> "RunFolder":
+        path = settings.save_checkpoint_dir or settings.checkpoint_dir or default_folder()
+        return cls(path, settings.max_to_keep)
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Refuses a second run. The system frees the lock when its process dies."""
+        require_writable_folder(self.path, "--checkpoint_dir")
+        lock = FileLock(self.path / ".lock", timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"Another run is training in {self.path}. Stop it, or choose another "
+                "--checkpoint_dir."
+            ) from None
+        try:
+            remove_partial_writes(self.path)
+            yield
+        finally:
+            lock.release()
+
+    def save_latest(
+        self, description: ModelDescription, weights: Arrays, state: RunState, trainer: Arrays
+    ) -> None:
+        self._save("latest", description, weights, state, trainer, self.keep)
+
+    def save_if_best(
+        self, description: ModelDescription, weights: Arrays, state: RunState, dev_loss: float
+    ) -> None:
+        """The best on disk has the last word: after a kill it can be newer than the state."""
+        on_disk = RunState.from_json(newest_state(self.path, "best") or {})
+        is_comparable = on_disk.dev_fingerprint == state.dev_fingerprint
+        if not is_comparable or on_disk.best_loss is None or dev_loss < on_disk.best_loss:
+            self._save("best", description, weights, state, {}, keep=2)
+
+    def is_finished(self, state: RunState) -> bool:
+        return state.is_trained and self._finished_mark(state).exists()
+
+    def mark_finished(self, state: RunState) -> None:
+        write_atomically(self._finished_mark(state), "")
+
+    def set_aside(self) -> None:
+        """Make room for a new run without losing the earlier one."""
+        earlier = [
+            *self.path.glob(".finished-*"),
+            *list_checkpoints(self.path, "best"),
+            *reversed(list_checkpoints(self.path, "latest")),
+        ]
+        if earlier:
+            target = next(p for n in count(1) if not (p := self.path / f"earlier-run-{n}").exists())
+            target.mkdir()
+            for path in earlier:
+                path.rename(target / path.name)
+            note(f"Moved the earlier run's checkpoints to {target}.")
+
+    def _finished_mark(self, state: RunState) -> Path:
+        return self.path / f".finished-{state.leg}-{state.step}"
+
+    def _save(
+        self,
+        kind: Kind,
+        description: ModelDescription,
+        weights: Arrays,
+        state: RunState,
+        trainer: Arrays,
+        keep: int,
+    ) -> None:
+        if not all(np.isfinite(array).all() for array in (*weights.values(), *trainer.values())):
+            raise InputError(
+                f"Training diverged: the weights are no longer finite, so they were not saved. "
+                f"Rerun with a lower --learning_rate to resume from {self.path}."
+            )
+        try:
+            write_checkpoint(self.path, kind, description, weights, asdict(state), trainer, keep)
+        except OSError as error:
+            raise InputError(
+                f"Could not save a checkpoint in {self.path}: {error.strerror}. The earlier "
+                "checkpoints are whole. Make room (--max_to_keep helps) and rerun to resume."
+            ) from error

@@ -1,0 +1,93 @@
+"""Finds, before the first step, how much audio the device can take at once."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+
+from deepspeech_pt.base.arrays import Ints
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import note, warn
+from deepspeech_pt.corpus.index import CorpusIndex
+from deepspeech_pt.training.learner import Learner
+from deepspeech_pt.training.tensors import placeholder_batch
+
+Fits = Callable[[int, int], bool]  # takes the rows, and the samples in each
+
+_HEADROOM = 1.25  # augmentation can lengthen clips, and memory fragments
+_PEAK_PER_SAVED_BYTE = 2  # the backward pass needs about as much again as the forward one saved
+_OUTLIER_RATIO, _OUTLIER_SECONDS = 8, 30
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def fit_to_memory(
+    learner: Learner, index: CorpusIndex, largest: Ints, device: torch.device
+) -> int | None:
+    """The most padded samples for one pass; None if the `largest` piece fits whole."""
+    rate = learner.network.description.features.sample_rate
+    longest = int(index.samples.max())
+    row = index.row(int(index.samples.argmax()))
+    outlier = f"{row.clip} ({row.manifest}, line {row.line}) lasts {longest / rate:.0f} s"
+    if longest > max(_OUTLIER_RATIO * np.median(index.samples), _OUTLIER_SECONDS * rate):
+        warn(f"{outlier}, far longer than most clips. It sets the memory that training needs.")
+
+    fits = _trial(learner, device) if device.type == "cuda" else _estimate(learner)
+    if not fits(1, longest):
+        raise InputError(
+            f"{outlier}, too long to train on in the memory of this {device.type} device. "
+            "Split it, leave it out with --max_clip_seconds, or choose a smaller model."
+        )
+    rows, length = len(largest), int(index.samples[largest].max())
+    while rows > 1 and not fits(rows, length):
+        rows = rows * 2 // 3
+    if rows == len(largest):
+        return None
+    note(f"Memory takes {rows * length / rate:.0f} s of audio at once; larger batches go in parts.")
+    return rows * length
+
+
+def memory_bytes() -> int:
+    """The machine's or the container's size, not what is free, so that reruns decide alike."""
+    sizes = [int(psutil.virtual_memory().total)]
+    for limit in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            sizes.append(int(Path(limit).read_text()))
+    return min(sizes)
+
+
+def _trial(learner: Learner, device: torch.device) -> Fits:
+    def fits(rows: int, samples: int) -> bool:
+        batch = placeholder_batch(learner.network.description, rows, int(samples * _HEADROOM))
+        try:
+            room_for_adam = torch.empty(learner.unallocated_bytes, dtype=torch.uint8, device=device)
+            learner.rehearse(batch)
+            del room_for_adam
+        except torch.OutOfMemoryError:
+            return False
+        return True
+
+    return fits
+
+
+def _estimate(learner: Learner) -> Fits:
+    """Running out of main memory kills the process, so this measures two small passes instead."""
+    rate = learner.network.description.features.sample_rate
+    one, two = (_bytes_saved_for_backward(learner, rows, rate // 2) for rows in (1, 2))
+    bytes_per_sample = max(two - one, 1) / (rate // 2) * _PEAK_PER_SAVED_BYTE * _HEADROOM
+    room = 0.8 * memory_bytes() - 6 * sum(p.nbytes for p in learner.network.parameters())
+    return lambda rows, samples: rows * samples * bytes_per_sample <= room
+
+
+def _bytes_saved_for_backward(learner: Learner, rows: int, samples: int) -> int:
+    sizes: dict[int, int] = {}
+
+    def record(tensor: torch.Tensor) -> torch.Tensor:
+        sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(record, lambda tensor: tensor):
+        learner.rehearse(placeholder_batch(learner.network.description, rows, samples))
+    return sum(sizes.values())

@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# Checks style, types and the direction of imports.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+bin/setup.sh --dev
+PATH=$PWD/.venv/bin:$PATH
+ruff check
+ruff format --check
+find native \( -name '*.cc' -o -name '*.h' \) -exec clang-format --dry-run --Werror {} +
+lint-imports
+mypy

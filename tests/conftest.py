@@ -1,7 +1,10 @@
 import os
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
+
+from tests.support import DEMO, ENGLISH, run
 
 # Tests run one to a core, and thread pools that outnumber the cores spin against each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -22,3 +25,18 @@ def private_user_folders(tmp_path_factory):
     """Keeps default checkpoints and caches out of the home folder."""
     os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("user-data"))
     os.environ["DEEPSPEECH_PT_CACHE"] = str(tmp_path_factory.mktemp("user-cache"))
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """The checkpoint folder of a small model of the demo corpus. Tests must not change it."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "trained"
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / "report.html").exists():
+            run(
+                *("ds-train", "--train_files", DEMO / "train.csv", "--dev_files", DEMO / "dev.csv"),
+                *("--alphabet_config_path", ENGLISH, "--n_hidden", 128, "--epochs", 10),
+                *("--train_batch_size", 4, "--augment", "none", "--checkpoint_dir", folder),
+            )
+    return folder

@@ -1,0 +1,86 @@
+import os
+import signal
+import socket
+
+import psutil
+import pytest
+
+from deepspeech_pt.description.checkpoint import newest_state
+from tests.support import SCRIPTS, run
+from tests.training.support import (
+    assert_same_weights,
+    corpus,
+    history,
+    saved,
+    start,
+    tiny,
+    train_tiny,
+    wait_until,
+    words,
+)
+
+# Dropout draws depend on the rank. A large epsilon keeps Adam from magnifying rounding.
+STEADY = {"dropout_rate": 0, "epsilon": 1e-3, "train_batch_size": None, "batch_seconds": 6}
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
+
+
+def start_nodes(flags):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    common = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}", "--no-python"]
+    return [
+        start(flags, SCRIPTS / "torchrun", f"--node-rank={node}", *common, SCRIPTS / "ds-train")
+        for node in (0, 1)
+    ]
+
+
+def test_two_ranks_match_one_process_on_uneven_batches(tmp_path):
+    corpus(tmp_path, 5)  # batches of two, two and one: a rank is left with nothing
+    flags = STEADY | {"dev_files": corpus(tmp_path, 3, "dev", 5), "augment": "add[stddev=1]"}
+    alone = train_tiny(tmp_path, **flags).history
+    both = tiny(tmp_path, **flags, checkpoint_dir=tmp_path / "two", device="cpu,cpu")
+    assert run("ds-train", *words(both)).stderr.count("in 2 processes") == 1
+    assert alone[-1]["step"] == 6
+    assert_same_weights(tmp_path / "run", tmp_path / "two", atol=1e-5)
+    for key in ("train_loss", "dev_loss", "dev_cer"):
+        assert history(tmp_path / "two")[-1][key] == pytest.approx(alone[-1][key], rel=1e-4)
+
+
+def test_a_bad_file_on_one_rank_and_a_signal_to_the_other_cause_no_hang(tmp_path):
+    process = start(tiny(tmp_path, device="cpu,cpu", train_batch_size=1, epochs=10000))
+    wait_until((tmp_path / "run" / "metrics.jsonl").exists, process)
+    (tmp_path / "train0.wav").write_text("ruined")
+    (tmp_path / "train3.wav").unlink()
+    goal = len(history(tmp_path / "run")) + 3
+    wait_until(lambda: len(history(tmp_path / "run")) >= goal, process)
+    children = psutil.Process(process.pid).children()
+    next(c for c in children if "--multiprocessing-fork" in c.cmdline()).terminate()
+    message = process.communicate(timeout=120)[1]
+    assert process.returncode == 128 + signal.SIGTERM
+    assert all(part in message for part in ("train0.wav", "train3.wav", "saved at step"))
+
+
+def test_two_nodes_resume_after_a_kill_and_one_process_finishes_their_run(tmp_path):
+    folder = tmp_path / "nodes"
+    flags = tiny(tmp_path, **STEADY, epochs=30, learning_rate=1e-3, checkpoint_dir=folder)
+
+    def step():
+        return (newest_state(folder, "latest") or {"step": 0})["step"]
+
+    for stop in (signal.SIGKILL, signal.SIGTERM):
+        goal, (first, second) = step() + 4, start_nodes(flags | {"checkpoint_secs": 0})
+        wait_until(lambda goal=goal: step() >= goal, first)
+        for process in [*psutil.Process(second.pid).children(), second]:
+            os.kill(process.pid, stop)
+        second.communicate(timeout=120)
+        message = first.communicate(timeout=120)[1]
+        assert ("lost contact" if stop == signal.SIGKILL else "saved at step") in message
+    assert "Resuming" in message and saved(folder).state["epoch"] < 30
+    train_tiny(tmp_path, **flags)
+    train_tiny(tmp_path, **flags | {"checkpoint_dir": tmp_path / "alone"})
+    assert_same_weights(tmp_path / "alone", folder, atol=1e-4)

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+import torch
+
+from deepspeech_pt import Model, train
+from deepspeech_pt.description.recipe import Recipe
+from deepspeech_pt.models.interface import build_network
+from deepspeech_pt.training.learner import Learner
+from deepspeech_pt.training.team import Team
+from deepspeech_pt.training.tensors import placeholder_batch
+from tests.support import DEMO, describe, run
+from tests.training.support import (
+    assert_same_weights,
+    corpus,
+    interrupt_at,
+    tiny,
+    train_tiny,
+    words,
+)
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU"),
+]
+
+STEADY = {"dropout_rate": 0, "epsilon": 1e-3}
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_the_demo_corpus_is_learned_and_runs_on_a_cpu(tmp_path, mixed):
+    outcome = train(
+        train_files=DEMO / "train.csv",
+        test_files=DEMO / "dev.csv",
+        n_hidden=256,
+        epochs=12,
+        device="cuda:0",
+        automatic_mixed_precision=mixed,
+        checkpoint_dir=tmp_path,
+        export_dir=tmp_path,
+    )
+    assert outcome.tests[0].cer < 0.15
+    assert Model(outcome.exported[0]).stt(next(DEMO.glob("clips/dev-*")))
+
+
+def test_an_interrupted_gpu_run_matches_the_cpu(tmp_path, monkeypatch):
+    train_tiny(tmp_path, **STEADY, checkpoint_dir=tmp_path / "cpu")
+    interrupt_at(monkeypatch, tmp_path, 3, **STEADY, device="cuda:0")
+    train_tiny(tmp_path, **STEADY, device="cuda:0")
+    assert_same_weights(tmp_path / "cpu", tmp_path / "run", atol=5e-3)
+
+
+def test_the_lstm_runs_on_cudnn_and_a_nan_step_is_skipped():
+    network = build_network(description := describe())
+    learner = Learner(network, Recipe(), Team(torch.device("cuda", 0)))
+    (batch := placeholder_batch(description, 2, 16000)).inputs[0, 0, 0] = np.nan
+    with torch.profiler.profile() as profile:
+        assert not learner.update([batch], 2, 0.01, 0)[1].isfinite()
+    assert any("cudnn_rnn" in event.key for event in profile.key_averages())
+    assert all(parameter.isfinite().all() for parameter in network.parameters())
+
+
+def test_a_batch_too_large_for_the_gpu_goes_in_parts(tmp_path, capsys):
+    corpus(tmp_path, 300)
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(2e9 / torch.cuda.mem_get_info(0)[1], 0)
+    try:
+        train_tiny(tmp_path, device="cuda:0", n_hidden=1024, train_batch_size=300)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0, 0)
+    assert "in parts" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_every_gpu_is_used_without_a_flag(tmp_path):
+    notes = run("ds-train", *words(tiny(tmp_path, device=None))).stderr
+    assert f"in {torch.cuda.device_count()} processes" in notes

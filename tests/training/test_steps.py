@@ -1,0 +1,217 @@
+"""What happens within a run when data, gradients or memory misbehave."""
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+from deepspeech_pt import InputError
+from deepspeech_pt.description.recipe import Recipe
+from deepspeech_pt.models.interface import build_network
+from deepspeech_pt.training import memory
+from deepspeech_pt.training.learner import Learner
+from deepspeech_pt.training.schedule import rate_factor
+from deepspeech_pt.training.team import Team
+from deepspeech_pt.training.tensors import placeholder_batch
+from tests.support import describe
+from tests.training.support import (
+    assert_same_weights,
+    before_each_step,
+    corpus,
+    history,
+    saved,
+    train_tiny,
+)
+
+STEADY = {"dropout_rate": 0, "epsilon": 1e-3}  # so that rounding is the only difference
+
+
+def poison(steps):
+    def action(learner, pieces, step):
+        if step in steps:
+            pieces[0].inputs[0, 0, 0] = np.nan
+
+    return action
+
+
+def test_three_rows_with_a_batch_size_of_16_train_and_each_is_scored_once(tmp_path):
+    manifest = corpus(tmp_path, 3)
+    sets = {"dev_files": manifest, "test_files": manifest}
+    outcome = train_tiny(
+        tmp_path, train_batch_size=16, dev_batch_size=2, test_batch_size=16, **sets
+    )
+    assert outcome.tests[0].rows == 3
+    assert outcome.history[1]["dev_loss"] < outcome.history[0]["dev_loss"]
+    assert outcome.tests[0].loss == pytest.approx(outcome.history[1]["dev_loss"], rel=1e-5)
+
+
+def test_a_tempo_change_never_leaves_too_few_frames(tmp_path, capsys):
+    corpus(tmp_path, 4, transcripts=["aabbccddeeffgghhii"], seconds=0.6)
+    outcome = train_tiny(tmp_path, augment=["speed[factor=2]", "tempo[factor=4]"])
+    assert np.isfinite(outcome.history[-1]["train_loss"])
+    assert "Skip" not in capsys.readouterr().err
+
+
+def test_one_nan_gradient_skips_the_step_and_names_its_files(tmp_path, monkeypatch, capsys):
+    weights, rows = {}, {}
+
+    def action(learner, pieces, step):
+        poison({1})(learner, pieces, step)
+        weights[step] = torch.nn.utils.parameters_to_vector(learner.network.parameters()).detach()
+        rows[step] = pieces[0].rows
+
+    before_each_step(monkeypatch, action)
+    train_tiny(tmp_path)
+    assert torch.equal(weights[1], weights[2]) and not torch.equal(weights[2], weights[3])
+    (warning,) = [line for line in capsys.readouterr().err.splitlines() if "not finite" in line]
+    assert all(f"train{row}.wav" in warning for row in rows[1])
+    assert all(np.isfinite(record["train_loss"]) for record in history(tmp_path / "run"))
+
+
+@pytest.mark.parametrize("rows", [4, 30])
+def test_persistent_nan_gradients_stop_the_run_with_finite_weights(tmp_path, monkeypatch, rows):
+    corpus(tmp_path, rows, transcripts=["a"], seconds=0.3)
+    before_each_step(monkeypatch, poison(range(2, 1000)))
+    with pytest.raises(InputError, match=r"not finite|could be learned"):
+        train_tiny(tmp_path, train_batch_size=1, epochs=5)
+    assert all(np.isfinite(w).all() for w in saved(tmp_path / "run").model.weights.values())
+
+
+def test_non_finite_weights_are_never_saved(tmp_path, monkeypatch):
+    def ruin(learner, pieces, step):
+        if step == 5:
+            learner.network.layer_6.bias.data[0] = np.inf
+
+    before_each_step(monkeypatch, ruin)
+    with pytest.raises(InputError, match="diverged"):
+        train_tiny(tmp_path)
+    assert saved(tmp_path / "run").state["step"] == 3
+
+
+def test_a_file_that_goes_bad_is_skipped_and_named_once(tmp_path, monkeypatch, capsys):
+    before_each_step(monkeypatch, lambda *_: (tmp_path / "train2.wav").unlink(missing_ok=True))
+    assert len(train_tiny(tmp_path, epochs=3).history) == 3
+    (warning,) = [line for line in capsys.readouterr().err.splitlines() if "Skipping" in line]
+    assert "train.csv, line 4" in warning and "train2.wav" in warning
+
+
+def test_empty_outputs_are_logged_explained_and_warned_of_at_export(tmp_path, capsys):
+    corpus(tmp_path, transcripts=["ab", "cd", "ef"])
+    flags = {"learning_rate": 0.01, "epochs": 4, "export_dir": tmp_path / "export"}
+    assert train_tiny(tmp_path, **flags).history[-1]["train_sample_empty"] == 1
+    lines = capsys.readouterr().err.splitlines()
+    assert any("100% empty" in line for line in lines)
+    assert sum("normal at first" in line for line in lines) == 1
+    assert any(line.startswith("Warning") and "empty" in line for line in lines)
+
+
+def test_a_long_outlier_is_named_and_refused_if_it_cannot_fit(tmp_path, monkeypatch, capsys):
+    corpus(tmp_path, 21)
+    soundfile.write(tmp_path / "train7.wav", np.tile(np.sin(np.arange(16000)) / 2, 150), 16000)
+    with monkeypatch.context() as patch:
+        patch.setattr(memory, "memory_bytes", lambda: 20e6)
+        before_each_step(patch, lambda *_: pytest.fail("took a step"))
+        with pytest.raises(InputError, match=r"train7\.wav .*line 9.* 150 s, too long"):
+            train_tiny(tmp_path, train_batch_size=16)
+    shapes = []
+    before_each_step(
+        monkeypatch, lambda _, pieces, __: shapes.extend(p.inputs.shape for p in pieces)
+    )
+    train_tiny(tmp_path, train_batch_size=16, epochs=1)
+    assert "train7.wav" in capsys.readouterr().err
+    assert max(rows for rows, frames, _ in shapes if frames > 1000) <= 2
+
+
+def test_a_batch_too_large_for_memory_goes_in_parts_to_the_same_result(
+    tmp_path, monkeypatch, capsys
+):
+    train_tiny(tmp_path, train_batch_size=6, **STEADY)
+    monkeypatch.setattr(memory, "memory_bytes", lambda: 5e6)
+    train_tiny(tmp_path, train_batch_size=6, checkpoint_dir=tmp_path / "small", **STEADY)
+    assert "in parts" in capsys.readouterr().err
+    assert_same_weights(tmp_path / "run", tmp_path / "small", atol=1e-5)
+
+
+def test_accumulating_equals_one_large_batch(tmp_path):
+    train_tiny(tmp_path, train_batch_size=4, **STEADY)
+    train_tiny(tmp_path, accumulate_steps=2, checkpoint_dir=tmp_path / "parts", **STEADY)
+    assert_same_weights(tmp_path / "run", tmp_path / "parts", atol=1e-5)
+
+
+def test_without_a_batch_size_batches_hold_seconds(tmp_path, monkeypatch):
+    seconds = []
+    before_each_step(monkeypatch, lambda _, p, __: seconds.append(p[0].inputs[..., 0].size / 50))
+    train_tiny(tmp_path, train_batch_size=None, batch_seconds=6, augment="none")
+    assert 3 < max(seconds) <= 6
+
+
+def test_the_plain_recipe_is_adam_at_a_constant_rate_on_sorted_raw_features(tmp_path, monkeypatch):
+    batches, networks = [], []
+
+    def record(learner, pieces, step):
+        batches.append(pieces[0])
+        if not networks:
+            networks.append(build_network(learner.network.description))
+            networks[0].load_state_dict(learner.network.state_dict())
+
+    before_each_step(monkeypatch, record)
+    train_tiny(tmp_path, recipe="deepspeech", dropout_rate=0, epochs=1)
+    (network,) = networks
+    adam = torch.optim.Adam(network.parameters(), 0.001)
+    for batch in batches:
+        inputs, lengths, labels, counts = map(
+            torch.tensor, (batch.inputs, batch.lengths, batch.labels, batch.label_lengths)
+        )
+        log_probs = network(inputs, lengths).transpose(0, 1)
+        adam.zero_grad()
+        torch.nn.functional.ctc_loss(
+            log_probs, labels, lengths, counts, 28, "none"
+        ).mean().backward()
+        adam.step()
+    weights = saved(tmp_path / "run").model.weights
+    for key, expected in network.state_dict().items():
+        np.testing.assert_allclose(weights[key], expected, atol=2e-5)
+    assert (weights["feature_scale"] == 1).all()
+    assert (longest := [batch.lengths.max() for batch in batches]) == sorted(longest)
+
+
+def test_the_average_of_the_weights_is_what_is_saved(tmp_path, monkeypatch):
+    biases = []
+    before_each_step(monkeypatch, lambda it, *_: biases.append(it.network.layer_6.bias[-1].item()))
+    train_tiny(tmp_path, average_weights=True, lr_decay="none", epochs=4)
+    checkpoint = saved(tmp_path / "run")
+    live = checkpoint.trainer_arrays["live/layer_6.bias"][-1]
+    assert biases[-3] < checkpoint.model.weights["layer_6.bias"][-1] < live
+
+
+def test_the_rate_warms_up_and_decays():
+    progress = (0.05, 0.2, 0.4, 1)
+    linear = [rate_factor(Recipe(warmup=0.2, lr_decay="linear"), p) for p in progress]
+    cosine = [rate_factor(Recipe(warmup=0.2, lr_decay="cosine"), p) for p in progress]
+    assert linear == pytest.approx([0.25, 1, 0.75, 0])
+    assert cosine == pytest.approx([0.25, 1, 0.853553, 0])
+
+
+def test_the_loss_falls_back_to_the_cpu_on_an_apple_gpu():
+    class OnApple:
+        device = torch.device("mps")
+
+        def cpu(self):
+            return log_probs
+
+    log_probs = torch.randn(1, 5, 29).log_softmax(-1)
+    rest = torch.tensor([5]), torch.tensor([3]), torch.tensor([1])
+    network = build_network(describe())
+    assert network.loss(OnApple(), *rest) == network.loss(log_probs, *rest)
+
+
+def test_mixed_precision_scales_the_loss_and_skips_overflows():
+    network = build_network(description := describe())
+    learner = Learner(network, Recipe(), Team(torch.device("cpu")), torch.bfloat16)
+    batch = placeholder_batch(description, 2, 4000)
+    with torch.backends.mkldnn.flags(enabled=False):  # its LSTM has no bf16 on older CPUs
+        losses = [learner.update([batch], 2, 0.01, step)[0] for step in range(5)]
+        scale, batch.inputs[0, 0, 0] = learner.scaler.get_scale(), np.nan
+        assert not learner.update([batch], 2, 0.01, 5)[1].isfinite()
+    assert losses[-1] < losses[0] and learner.scaler.get_scale() == scale / 2
+    assert all(parameter.isfinite().all() for parameter in network.parameters())

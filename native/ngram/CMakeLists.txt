@@ -1,0 +1,13 @@
+add_native_module(
+  ngram
+  acceptor.cc
+  arpa_links.cc
+  arpa_reader.cc
+  arpa_writer.cc
+  corpus.cc
+  kneser_ney.cc
+  layout.cc
+  model.cc
+  quantiser.cc
+  sorted_text.cc
+  trie_writer.cc)

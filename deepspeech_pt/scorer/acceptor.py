@@ -1,0 +1,75 @@
+"""The vocabulary as an acceptor of label sequences, stored as an aligned OpenFst "const" FST."""
+
+import struct
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepspeech_pt._native import ngram
+from deepspeech_pt.scorer.units import scores_characters, spelling
+from deepspeech_pt.text.alphabet import Alphabet
+
+# The magic, the FST's type and its arcs' type, the version, and the flag for alignment.
+_SIGNATURE = struct.pack("<ii5si8sii", 2125659606, 5, b"const", 8, b"standard", 1, 4)
+_SIZES = struct.Struct("<Qqqq")  # properties, start, states, arcs
+# Expanded, acceptor, deterministic, free of epsilons, sorted, unweighted, acyclic, connected.
+_PROPERTIES = 0x052A_5A95_0001
+_ALIGNMENT = 16
+
+
+class Acceptor:
+    """Validated arrays, laid out as in native/ngram/acceptor.h: states [n, 5] and arcs [m, 4]."""
+
+    def __init__(self, start: int, states: NDArray[np.uint32], arcs: NDArray[np.int32]) -> None:
+        self.start, self.states, self.arcs = start, states, arcs
+        self._native = ngram.Acceptor(start, states, arcs)
+        self.word_count = self._native.count_words()
+        self.labels_needed = int(arcs[:, 0].max(initial=0))
+
+    @classmethod
+    def of_words(cls, words: Iterable[str], alphabet: Alphabet) -> "Acceptor":
+        """The alphabet must spell every word, and there must be at least one."""
+        return cls(*ngram.build_acceptor(spelling(word, alphabet) for word in words))
+
+    def words(self, alphabet: Alphabet, about: int | None = None) -> list[str]:
+        """All the words, or an even sample. The alphabet must have `labels_needed` labels."""
+        spelt = self._native.spell_words(alphabet.label_bytes, about or self.word_count)
+        if scores_characters(alphabet):
+            return spelt
+        return [word[:-1] if word.endswith(" ") else "" for word in spelt]
+
+    def accepts(self, labels: list[int]) -> bool:
+        return self._native.accepts(labels)
+
+
+def read_acceptor(file: NDArray[np.uint8], offset: int) -> tuple[Acceptor, int]:
+    """The acceptor at `offset`, which is not copied, and the offset after it."""
+    header = bytes(_take(file, offset, len(_SIGNATURE) + _SIZES.size))
+    _, start, state_count, arc_count = _SIZES.unpack_from(header, len(_SIGNATURE))
+    if not header.startswith(_SIGNATURE) or min(state_count, arc_count) < 0:
+        raise ngram.FormatError("its vocabulary's header is damaged")
+    offset = _aligned(offset + len(header))
+    states = _take(file, offset, 20 * state_count).view(np.uint32).reshape(-1, 5)
+    offset = _aligned(offset + states.nbytes)
+    arcs = _take(file, offset, 16 * arc_count).view(np.int32).reshape(-1, 4)
+    return Acceptor(start, states, arcs), offset + arcs.nbytes
+
+
+def acceptor_pieces(acceptor: Acceptor, offset: int) -> Iterator[bytes]:
+    """What to write when the file is `offset` bytes long."""
+    sizes = _SIZES.pack(_PROPERTIES, acceptor.start, len(acceptor.states), len(acceptor.arcs))
+    for piece in (_SIGNATURE + sizes, acceptor.states.tobytes()):
+        yield piece.ljust(_aligned(offset + len(piece)) - offset, b"\0")
+        offset = 0
+    yield acceptor.arcs.tobytes()
+
+
+def _aligned(offset: int) -> int:
+    return offset + -offset % _ALIGNMENT
+
+
+def _take(file: NDArray[np.uint8], offset: int, size: int) -> NDArray[np.uint8]:
+    if offset + size > len(file):
+        raise ngram.FormatError("it is cut off within its vocabulary")
+    return file[offset : offset + size]

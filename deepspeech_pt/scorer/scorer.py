@@ -1,0 +1,182 @@
+"""An open scorer, and the questions that it answers."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepspeech_pt._native import ngram
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.scorer.acceptor import Acceptor
+from deepspeech_pt.scorer.settings import DEFAULT_ALPHA, DEFAULT_BETA
+from deepspeech_pt.scorer.trailer import Trailer
+from deepspeech_pt.scorer.units import scores_characters, spellable, spelling, warn_of_unspellable
+from deepspeech_pt.text.alphabet import Alphabet
+from deepspeech_pt.text.rules import TextRules
+
+_SAMPLED_WORDS = 2000
+_REBUILD = "Build it for this model: ds-scorer build --checkpoint_dir DIR."
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """A package, which has an acceptor; or a bare model, which may have a word list."""
+
+    path: Path
+    model_bytes: NDArray[np.uint8] = field(repr=False)  # a KenLM binary, without its word list
+    model: ngram.Model
+    trailer: Trailer = field(default_factory=lambda: Trailer(closed_vocabulary=False))
+    stored_acceptor: Acceptor | None = None
+    word_list: list[str] | None = field(default=None, repr=False)
+    bytes_mode: bool = False
+    alpha: float = DEFAULT_ALPHA
+    beta: float = DEFAULT_BETA
+    is_arpa: bool = False
+    _acceptors: dict[Alphabet, Acceptor] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def order(self) -> int:
+        return self.model.order
+
+    @property
+    def alphabet(self) -> Alphabet | None:
+        return None if self.trailer.any_alphabet else self.trailer.alphabet
+
+    @property
+    def closed_vocabulary(self) -> bool:
+        return self.trailer.closed_vocabulary
+
+    @property
+    def unknown_word_penalty(self) -> float | None:
+        return self.trailer.unknown_word_penalty
+
+    @property
+    def text_rules(self) -> TextRules | None:
+        return self.trailer.text_rules
+
+    def check_fits(self, alphabet: Alphabet) -> None:
+        """Raise InputError, with the cause, unless a model with this alphabet can use the scorer."""
+        self.acceptor(alphabet)
+
+    def acceptor(self, alphabet: Alphabet) -> Acceptor | None:
+        """The vocabulary in this alphabet's labels. None for a binary without its word list."""
+        if not self.stored_acceptor and self.word_list is None:
+            return None
+        if alphabet not in self._acceptors:
+            self._acceptors[alphabet] = self._fit(alphabet)
+        return self._acceptors[alphabet]
+
+    def words(self, alphabet: Alphabet) -> list[str] | None:
+        acceptor = self.acceptor(alphabet)
+        return acceptor.words(alphabet) if acceptor else None
+
+    def knows(self, word: str, alphabet: Alphabet) -> bool:
+        """Whether the word is in the vocabulary; for a character model, all its characters."""
+        acceptor = self.acceptor(alphabet)
+        units = list(word) if scores_characters(alphabet) else [word]
+        return spellable(units, alphabet) == units and all(
+            self.model.index(unit) and (not acceptor or acceptor.accepts(spelling(unit, alphabet)))
+            for unit in units
+        )
+
+    def has_seen(self, sentence: str) -> bool:
+        """Whether this normalised sentence was a line of the scorer's text, as far as can be told.
+
+        The answer is exact for the sentences that the file samples, which in a small scorer is all
+        of them. For the others it is whether the model holds each of their longest n-grams, which
+        misses those that were pruned.
+        """
+        stored = self.trailer.alphabet
+        by_character = self.bytes_mode or bool(stored and scores_characters(stored))
+        units = sentence.split()
+        if by_character:
+            units = list((" " if self.model.index(" ") else "").join(units))
+        if (sampled := self.trailer.sentences.holds(units)) is not None:
+            return sampled
+        # Any long text has all the character n-grams and word pairs of many a new sentence.
+        is_telling = len(units) < max(self.order - 1, 2) or (self.order > 2 and not by_character)
+        return is_telling and all(
+            matched == min(place + 2, self.order)
+            for place, (_, matched) in enumerate(self.model.score_sentence(units))
+        )
+
+    def _fit(self, alphabet: Alphabet) -> Acceptor:
+        if not self.stored_acceptor:
+            return self._respell(self.word_list or [], alphabet)
+        if self.bytes_mode != alphabet.bytes_mode:
+            modes = ["an alphabet", "bytes mode"]
+            raise InputError(
+                f"{self.path} was built for {modes[self.bytes_mode]}, but the model uses "
+                f"{modes[alphabet.bytes_mode]}. {_REBUILD}"
+            )
+        stored = self.trailer.alphabet
+        if stored is None:
+            self._check_spelling(self.stored_acceptor, alphabet)
+        elif stored != alphabet and self.trailer.any_alphabet:
+            return self._respell(self.stored_acceptor.words(stored), alphabet)
+        elif stored != alphabet:
+            raise InputError(
+                f"{self.path} was built for another alphabet: {_difference(stored, alphabet)}. "
+                + _REBUILD
+            )
+        return self.stored_acceptor
+
+    def _respell(self, words: list[str], alphabet: Alphabet) -> Acceptor:
+        if scores_characters(alphabet) and 2 * sum(len(word) > 1 for word in words) > len(words):
+            reason = "uses bytes mode" if alphabet.bytes_mode else "has no space in its alphabet"
+            raise InputError(
+                f"{self.path} is a model of words, but the acoustic model {reason} and needs a "
+                f"model of characters. {_REBUILD}"
+            )
+        if not (spelt := spellable(words, alphabet)):
+            raise InputError(
+                f"The model's alphabet spells none of the words in {self.path}, such as "
+                f"{', '.join(map(repr, words[:3]))}. {_REBUILD}"
+            )
+        warn_of_unspellable(words, spelt, str(self.path))
+        return Acceptor.of_words(spelt, alphabet)
+
+    def _check_spelling(self, acceptor: Acceptor, alphabet: Alphabet) -> None:
+        """DeepSpeech records no alphabet, but only the right one spells words that the model has."""
+        cause = f"it uses {acceptor.labels_needed} labels, and the model has {len(alphabet)}"
+        if acceptor.labels_needed <= len(alphabet):
+            words = acceptor.words(alphabet, _SAMPLED_WORDS)
+            unknown = [word for word in words if not self.model.index(word)]
+            if not _is_misspelt(words, unknown):
+                return
+            cause = "the model's labels, or their order, turn its words into others"
+            cause += f", such as {max(unknown[:20], key=len)!r}" if any(unknown[:20]) else ""
+        raise InputError(f"{self.path} was built for another alphabet: {cause}. {_REBUILD}")
+
+
+def _is_misspelt(words: list[str], unknown: list[str]) -> bool:
+    """A vocabulary may have words that its model lacks, but not mostly, nor all with some letter."""
+    if 2 * len(unknown) > len(words):
+        return True
+    lacking = set(unknown)
+    with_letter = Counter(letter for word in words for letter in set(word))
+    known_with_letter = Counter(
+        letter for word in words if word not in lacking for letter in set(word)
+    )
+    return any(
+        count >= 5 and 10 * known_with_letter[letter] < count
+        for letter, count in with_letter.items()
+    )
+
+
+def _difference(stored: Alphabet, given: Alphabet) -> str:
+    only_stored = [label for label in stored.labels if label not in given.labels]
+    only_given = [label for label in given.labels if label not in stored.labels]
+    if not only_stored and not only_given:
+        place = next(i for i, label in enumerate(stored.labels) if label != given.labels[i])
+        return (
+            f"the same labels in another order (label {place} is {stored.labels[place]!r} in the "
+            f"scorer and {given.labels[place]!r} in the model)"
+        )
+    return "; ".join(
+        f"only the {owner} has {', '.join(map(repr, labels[:10]))}"
+        for owner, labels in (("scorer", only_stored), ("model", only_given))
+        if labels
+    )

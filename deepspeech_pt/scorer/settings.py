@@ -1,0 +1,3 @@
+"""The flags of `ds-scorer`."""
+
+DEFAULT_ALPHA, DEFAULT_BETA = 0.93, 1.18

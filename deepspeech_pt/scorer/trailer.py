@@ -1,0 +1,100 @@
+"""What we add after the parts that DeepSpeech reads. docs/scorer.md gives the layout."""
+
+import json
+import math
+import struct
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepspeech_pt._native import ngram
+from deepspeech_pt.scorer.sentences import SentenceSample
+from deepspeech_pt.text.alphabet import Alphabet
+from deepspeech_pt.text.rules import TextRules
+
+_MAGIC = b"DSPT-SCR"
+_VERSION = 1
+_OPENING = struct.Struct("<8sIII")  # magic, version, fingerprints, bytes of JSON
+_CLOSING = struct.Struct("<I8s")  # CRC-32C of all the file before it, magic
+CLOSING_SIZE = _CLOSING.size
+
+
+class NewerVersionError(ValueError):
+    pass
+
+
+@dataclass(frozen=True)
+class Trailer:
+    """The defaults are what holds for a scorer that DeepSpeech made."""
+
+    alphabet: Alphabet | None = None
+    any_alphabet: bool = False  # none was given, so `alphabet` only tells how words are stored
+    closed_vocabulary: bool = True
+    unknown_word_penalty: float | None = None
+    text_rules: TextRules | None = None
+    sentences: SentenceSample = field(default_factory=SentenceSample)
+
+
+def trailer_bytes(trailer: Trailer) -> bytes:
+    """All but the closing."""
+    alphabet = trailer.alphabet
+    document = {
+        "alphabet": alphabet and ("bytes" if alphabet.bytes_mode else alphabet.labels),
+        "any_alphabet": trailer.any_alphabet,
+        "closed_vocabulary": trailer.closed_vocabulary,
+        "unknown_word_penalty": trailer.unknown_word_penalty,
+        "text_rules": trailer.text_rules and asdict(trailer.text_rules),
+        "sentence_bound": str(trailer.sentences.bound),
+    }
+    text = json.dumps(document, separators=(",", ":"), allow_nan=False).encode()
+    fingerprints = trailer.sentences.fingerprints
+    opening = _OPENING.pack(_MAGIC, _VERSION, len(fingerprints), len(text))
+    return opening + fingerprints.tobytes() + text
+
+
+def closing_bytes(checksum: int) -> bytes:
+    return _CLOSING.pack(checksum, _MAGIC)
+
+
+def read_trailer(rest: NDArray[np.uint8]) -> tuple[Trailer, int | None]:
+    """The trailer in the bytes after the vocabulary, and the checksum that it records."""
+    start, end = bytes(rest[: len(_MAGIC)]), bytes(rest[-len(_MAGIC) :])
+    if not start or not (_MAGIC.startswith(start) or end == _MAGIC):
+        return Trailer(), None  # like DeepSpeech, pass over what someone else has appended
+    if len(rest) < _OPENING.size + _CLOSING.size:
+        raise ngram.FormatError("it is cut off within its last part")
+    _, version, fingerprint_count, text_size = _OPENING.unpack_from(rest.data)
+    if version > _VERSION:
+        raise NewerVersionError
+    text_start = _OPENING.size + 4 * fingerprint_count
+    if len(rest) != text_start + text_size + _CLOSING.size or end != _MAGIC:
+        raise ngram.FormatError("its last part is cut off or damaged")
+    fingerprints = rest[_OPENING.size : text_start].view(np.uint32)
+    try:
+        trailer = _from_json(json.loads(bytes(rest[text_start:-CLOSING_SIZE])), fingerprints)
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
+        raise ngram.FormatError("its last part is damaged") from error
+    return trailer, _CLOSING.unpack(bytes(rest[-CLOSING_SIZE:]))[0]
+
+
+def _from_json(document: dict[str, Any], fingerprints: NDArray[np.uint32]) -> Trailer:
+    labels, rules = document["alphabet"], document["text_rules"]
+    penalty = document["unknown_word_penalty"]
+    if penalty is not None and not math.isfinite(penalty):
+        raise ValueError(penalty)
+    alphabet = text_rules = None
+    if labels is not None:
+        alphabet = Alphabet.of_bytes() if labels == "bytes" else Alphabet(tuple(map(str, labels)))
+    if rules is not None:
+        replacements = tuple((str(old), str(new)) for old, new in rules["replacements"])
+        text_rules = TextRules(bool(rules["normalize"]), replacements)
+    return Trailer(
+        alphabet,
+        bool(document["any_alphabet"]),
+        bool(document["closed_vocabulary"]),
+        penalty,
+        text_rules,
+        SentenceSample(int(document["sentence_bound"]), fingerprints),
+    )

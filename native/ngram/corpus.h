@@ -1,0 +1,57 @@
+// Training text as word numbers.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ngram/common.h"
+#include "ngram/word_index.h"
+
+namespace ngram {
+
+enum class Units { kWords, kCharacters, kCharactersAndSpaces };
+
+// Identifies a sentence by its units, without the spaces.
+uint64_t HashSentence(const std::vector<std::string>& units);
+
+// Words are numbered in the order in which they first come, after these.
+inline constexpr WordId kCorpusBegin = 1;
+inline constexpr WordId kCorpusEnd = 2;
+
+class Corpus {
+ public:
+  explicit Corpus(Units units);
+
+  // Whole lines of UTF-8, one sentence on each. Empty lines and markers such as <s> are skipped.
+  void Add(std::string_view text);
+
+  // Moves the sentences out as text for another estimator. The statistics stay.
+  void Drain(const Sink& sink);
+
+  const std::vector<WordId>& tokens() const { return tokens_; }  // <s> and </s> included
+  const std::vector<std::string>& words() const { return words_; }
+  const std::vector<uint64_t>& counts() const { return counts_; }
+
+  // The lowest `limit` of the distinct sentences' hashes, ascending: a fair sample of them.
+  std::vector<uint64_t> LowestSentenceHashes(size_t limit);
+
+ private:
+  void AddLine(std::string_view line);
+  void AddUnit(std::string_view unit);
+  void Push(WordId word);
+  WordId Number(std::string_view word, uint64_t hash);
+  void TrimSentenceHashes();
+
+  Units units_;
+  WordIndex index_;
+  std::vector<std::string> words_;
+  std::vector<uint64_t> counts_;
+  std::vector<WordId> tokens_;
+  uint64_t sentence_hash_ = 0;
+  std::vector<uint64_t> sentence_hashes_;
+  uint64_t highest_useful_hash_ = UINT64_MAX;
+};
+
+}  // namespace ngram

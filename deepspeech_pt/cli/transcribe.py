@@ -1,37 +1,21 @@
 """ds-transcribe"""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.settings import REQUIRED, setting, settings_from
+from deepspeech_pt.base.settings import REQUIRED, setting
 from deepspeech_pt.cli.command import Command
 from deepspeech_pt.corpus.settings import CheckSettings
 from deepspeech_pt.decoding.settings import DecoderSettings
-from deepspeech_pt.description.flags import ModelFlags
 from deepspeech_pt.evaluation.report import ReportSettings
-from deepspeech_pt.inference.settings import OutputSettings, PauseSettings
+from deepspeech_pt.inference.settings import OldCheckpointFlags, OutputSettings, PauseSettings
 
 if TYPE_CHECKING:
     from deepspeech_pt.inference.recogniser import Recogniser
 
 _STANDARD_INPUT = Path("-")
-
-
-@dataclass(frozen=True)
-class OldCheckpointFlags:
-    """What a TensorFlow checkpoint does not record."""
-
-    alphabet_config_path: Path | None = setting(None, "Its alphabet.", hidden=True)
-    bytes_output_mode: bool | None = setting(None, "It writes UTF-8 bytes.", hidden=True)
-    audio_sample_rate: int | None = setting(None, "The rate it was trained at.", hidden=True)
-    feature_win_len: float | None = setting(None, "Its feature window in ms.", hidden=True)
-    feature_win_step: float | None = setting(None, "Its feature step in ms.", hidden=True)
-    feature_upper_frequency: float | None = setting(
-        None, "Where its mel filters end, in Hz.", hidden=True
-    )
-    relu_clip: float | None = setting(None, "The ceiling of its ReLUs.", hidden=True)
 
 
 @dataclass(frozen=True)
@@ -104,7 +88,7 @@ def _open(settings: TranscribeSettings) -> "Recogniser":
     from deepspeech_pt.inference.acoustic import open_acoustic_model
     from deepspeech_pt.inference.recogniser import Recogniser
 
-    flags = settings_from(ModelFlags, asdict(settings.old_checkpoint))
+    flags = settings.old_checkpoint.model_flags()
     acoustic = open_acoustic_model(settings.model, flags, settings.threads)
     beam_width = settings.decoding.beam_width or acoustic.beam_width
     decoding = replace(settings.decoding, beam_width=beam_width)

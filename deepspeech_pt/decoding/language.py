@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 from deepspeech_pt._native import decoder as native
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.decoding.arguments import as_number
+from deepspeech_pt.decoding.settings import LARGEST_WEIGHT
 from deepspeech_pt.text.alphabet import Alphabet
 
 if TYPE_CHECKING:
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 ScorerSource: TypeAlias = "str | os.PathLike[str] | Scorer | None"
 
 DEFAULT_UNKNOWN_WORD_PENALTY = 3.0
-_LARGEST_WEIGHT = 1000
 
 _prepared: "WeakKeyDictionary[Scorer, dict[Alphabet, native.Language]]" = WeakKeyDictionary()
 
@@ -53,9 +53,9 @@ def choose_weights(
         recorded = scorer.unknown_word_penalty if scorer else None
         penalty = DEFAULT_UNKNOWN_WORD_PENALTY if recorded is None else recorded
     return Weights(
-        as_number("alpha", alpha, 0, _LARGEST_WEIGHT),
-        as_number("beta", beta, -_LARGEST_WEIGHT, _LARGEST_WEIGHT),
-        as_number("unknown_word_penalty", penalty, 0, _LARGEST_WEIGHT),
+        as_number("alpha", alpha, 0, LARGEST_WEIGHT),
+        as_number("beta", beta, -LARGEST_WEIGHT, LARGEST_WEIGHT),
+        as_number("unknown_word_penalty", penalty, 0, LARGEST_WEIGHT),
     )
 
 

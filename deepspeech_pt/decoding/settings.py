@@ -11,6 +11,7 @@ from deepspeech_pt.base.settings import setting
 DEFAULT_BEAM_WIDTH = 500
 DEFAULT_CUTOFF_TOP_N = 300
 DEFAULT_BOOST = 10.0
+LARGEST_WEIGHT = 1000
 
 
 @dataclass(frozen=True)
@@ -51,16 +52,22 @@ class DecoderSettings(SearchSettings):
     )
     decoder: Literal["beam", "greedy", "pyctcdecode"] = setting("beam", "The search to use.")
     lm_alpha: float | None = setting(
-        None, "The language model's weight. Default: the scorer's.", at_least=0, at_most=1000
+        None,
+        "The language model's weight. Default: the scorer's.",
+        at_least=0,
+        at_most=LARGEST_WEIGHT,
     )
     lm_beta: float | None = setting(
-        None, "The bonus for each word. Default: the scorer's.", at_least=-1000, at_most=1000
+        None,
+        "The bonus for each word. Default: the scorer's.",
+        at_least=-LARGEST_WEIGHT,
+        at_most=LARGEST_WEIGHT,
     )
     unknown_word_penalty: float | None = setting(
         None,
         "The cost of each letter of a word that the scorer lacks. Default: the scorer's.",
         at_least=0,
-        at_most=1000,
+        at_most=LARGEST_WEIGHT,
     )
     hot_words: tuple[str, ...] = setting(
         (),

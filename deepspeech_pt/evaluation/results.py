@@ -16,7 +16,7 @@ from deepspeech_pt.text.error_rates import char_distance, word_distance
 Emission = tuple[int, Floats, float]  # row number, log-probabilities, CTC loss
 
 _ROWS_DECODED_TOGETHER = 32
-_FEWEST_WORDS_IN_A_LEAK = 4  # shorter sentences recur in any text
+FEWEST_WORDS_IN_A_LEAK = 4  # shorter sentences recur in any text
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def score_rows(index: CorpusIndex, emissions: Iterable[Emission], decoder: AnyDe
 def _coverage(rows: Sequence[RowResult], scorer: Scorer, alphabet: Alphabet) -> ScorerCoverage:
     words = [word for row in rows for word in row.reference.split()]
     known = {word: scorer.knows(word, alphabet) for word in set(words)}
-    long_enough = [row.reference for row in rows if row.word_length >= _FEWEST_WORDS_IN_A_LEAK]
+    long_enough = [row.reference for row in rows if row.word_length >= FEWEST_WORDS_IN_A_LEAK]
     return ScorerCoverage(
         _ratio((not known[word], 1) for word in words),
         sum(map(scorer.has_seen, long_enough)),

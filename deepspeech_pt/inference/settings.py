@@ -1,13 +1,32 @@
 """The flags that say how recordings are split and how transcripts are written."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.settings import setting
+from deepspeech_pt.base.settings import setting, settings_from
+from deepspeech_pt.description.flags import ModelFlags
 
 OutputFormat = Literal["text", "json", "srt", "vtt"]
+
+
+@dataclass(frozen=True)
+class OldCheckpointFlags:
+    """What a TensorFlow checkpoint does not record."""
+
+    alphabet_config_path: Path | None = setting(None, "Its alphabet.", hidden=True)
+    bytes_output_mode: bool | None = setting(None, "It writes UTF-8 bytes.", hidden=True)
+    audio_sample_rate: int | None = setting(None, "The rate it was trained at.", hidden=True)
+    feature_win_len: float | None = setting(None, "Its feature window in ms.", hidden=True)
+    feature_win_step: float | None = setting(None, "Its feature step in ms.", hidden=True)
+    feature_upper_frequency: float | None = setting(
+        None, "Where its mel filters end, in Hz.", hidden=True
+    )
+    relu_clip: float | None = setting(None, "The ceiling of its ReLUs.", hidden=True)
+
+    def model_flags(self) -> ModelFlags:
+        return settings_from(ModelFlags, asdict(self))
 
 
 @dataclass(frozen=True)

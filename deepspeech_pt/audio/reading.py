@@ -40,9 +40,20 @@ def blocks(source: Clip | str | os.PathLike[str], sample_rate: int) -> Iterator[
 @contextmanager
 def open_clip(clip: Clip) -> Iterator[Sound]:
     """A clip at its own rate. Its blocks can be read until the `with` block ends."""
+    with _naming_faults(clip), ExitStack() as cleanup:
+        yield _open(clip, cleanup)
+
+
+def stored_bytes(clip: Clip) -> bytes:
+    """The whole file or archive member that holds a clip, undecoded."""
+    with _naming_faults(clip), ExitStack() as cleanup:
+        return _open_span(clip, cleanup).read()
+
+
+@contextmanager
+def _naming_faults(clip: Clip) -> Iterator[None]:
     try:
-        with ExitStack() as cleanup:
-            yield _open(clip, cleanup)
+        yield
     except AudioError as error:
         raise AudioError(error.problem, error.detail, clip) from None
     except (FileNotFoundError, NotADirectoryError):

@@ -3,7 +3,6 @@
 Opening one costs a `stat` for each of those files, and no parsing or decoding.
 """
 
-import csv
 import json
 import os
 import secrets
@@ -22,6 +21,7 @@ from deepspeech_pt.corpus.index import write_index
 from deepspeech_pt.corpus.manifests import audio_files
 from deepspeech_pt.corpus.settings import RowLimits
 from deepspeech_pt.corpus.tally import Tally, describe_problem
+from deepspeech_pt.corpus.writing import problem_list
 from deepspeech_pt.description.model import ModelDescription
 
 UNUSABLE_ROWS = "unusable.csv"
@@ -75,19 +75,15 @@ def _write_set(folder: Path, rows: Iterable[CheckedRow], description: ModelDescr
     with (
         write_index(folder) as index,
         (folder / _WATCHED).open("wb") as watched,
-        (folder / UNUSABLE_ROWS).open(
-            "w", encoding="utf-8", errors="backslashreplace", newline=""
-        ) as file,
+        problem_list(folder / UNUSABLE_ROWS) as list_unusable,
     ):
         watch = _WatchList(watched)
-        unusable = csv.writer(file, lineterminator="\n")
-        unusable.writerow(["manifest", "line", "audio", "problem", "detail"])
         for checked in rows:
             row = checked.row
             tally.add(checked)
             watch.add(checked)
             if row.problem:
-                unusable.writerow([row.manifest, row.line, row.clip, row.problem, row.detail])
+                list_unusable(row)
             else:
                 index.add(row, checked.audio.samples_at(rate))
     (folder / _STAMPS).write_bytes(watch.stamps)

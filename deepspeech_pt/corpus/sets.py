@@ -11,7 +11,7 @@ from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.manifests import expand_patterns
 from deepspeech_pt.corpus.remembered_sets import UNUSABLE_ROWS, Findings, checked_set
-from deepspeech_pt.corpus.settings import CheckSettings
+from deepspeech_pt.corpus.settings import CheckSettings, RowLimits
 from deepspeech_pt.description.model import ModelDescription
 
 
@@ -47,6 +47,17 @@ def load_set(
     if len(index) < findings.usable:
         note(f"{name}: using the {limit:,} {'longest' if reverse else 'shortest'}.")
     return index
+
+
+def usable_rows(
+    manifests: Sequence[Path], description: ModelDescription, limits: RowLimits
+) -> CorpusIndex | None:
+    """However few they are, and without a word about the others."""
+    folder, findings = checked_set(manifests, description, limits, True, "Checking")
+    left_out = findings.rows - findings.usable
+    if not findings.usable:
+        return None
+    return CorpusIndex(folder, "the usable rows", left_out, findings.fingerprint)
 
 
 def _list_unusable(folder: Path, list_folder: Path, name: str, count: int) -> Path | None:

@@ -1,6 +1,7 @@
 """The flags of the data check."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from deepspeech_pt.base.settings import setting
 
@@ -26,4 +27,17 @@ class CheckSettings(RowLimits):
 
     max_unusable: float = setting(
         0.1, "Stop if more than this share of a set's rows is unusable.", at_least=0, at_most=1
+    )
+
+
+@dataclass(frozen=True)
+class CheckOutputs:
+    """Files to write."""
+
+    write_manifest: Path | None = setting(
+        None, "The usable rows with their normalised transcripts: a CSV, or a shard if named .tar."
+    )
+    write_alphabet: Path | None = setting(None, "The alphabet, derived unless one is given.")
+    write_replacements: Path | None = setting(
+        None, "A draft for --text_replacements: numbers, symbols and words of another script."
     )

@@ -6,10 +6,10 @@ from collections import Counter
 from deepspeech_pt.corpus.checking import CheckedRow
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.description.model import ModelDescription
+from deepspeech_pt.text.characters import BRACKETED
 
 _EXAMPLES = 3
 _SPACED_OUT = re.compile(r"\S(?: \S){3,}")
-_BRACKETED = re.compile(r"\[[^\]]*\]|<[^>]*>|\([^)]*\)")
 
 
 class Tally:
@@ -39,7 +39,7 @@ class Tally:
         if typed and (text := row.transcript):
             if text != typed:
                 self.changed += 1
-                if (match := _BRACKETED.search(typed)) and match[0][0] not in text:
+                if (match := BRACKETED.search(typed)) and match[0][0] not in text:
                     self._count("bracketed", row)
             if _SPACED_OUT.fullmatch(text):
                 self._count("spaced out", row)

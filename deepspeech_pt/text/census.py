@@ -13,7 +13,9 @@ from deepspeech_pt.text.characters import (
     LINE_BREAK_HINTS,
     describe_character,
     is_sentence_punctuation,
+    mixes_scripts,
     script_of,
+    stray_scripts,
 )
 from deepspeech_pt.text.normaliser import Normaliser
 from deepspeech_pt.text.rules import TextRules
@@ -24,7 +26,6 @@ _COMMON_SYMBOL = 0.05  # the share of rows from which a symbol counts as part of
 _RARE_SHARE, _RARE_COUNT = 1e-4, 5
 _MAX_WORDS = 500_000
 _SHOWN = 12
-_ALPHABETIC_SCRIPTS = {"LATIN", "CYRILLIC", "GREEK", "ARMENIAN", "ARABIC", "HEBREW"}
 
 
 class Census:
@@ -35,7 +36,7 @@ class Census:
         self._rows = 0
         self._words: Counter[str] = Counter()  # far fewer to count than characters
         self._characters: Counter[str] = Counter()
-        self._odd_words: Counter[str] = Counter()
+        self._mixed_words: Counter[str] = Counter()
         self._has_apostrophe = False
 
     def add(self, transcript: str) -> None:
@@ -59,15 +60,8 @@ class Census:
     def remarks(self) -> list[str]:
         labels = self._labels
         letters = Counter({label: count for label, count in labels.items() if label.isalpha()})
-        scripts: Counter[str] = Counter()
-        for letter, count in letters.items():
-            scripts[script_of(letter)] += count
-        strays = [
-            letter
-            for letter, _ in letters.most_common()
-            if script_of(letter) in _ALPHABETIC_SCRIPTS
-            and scripts[script_of(letter)] < letters.total() / 10
-        ]
+        scripts = stray_scripts(letters)
+        strays = [letter for letter, _ in letters.most_common() if script_of(letter) in scripts]
         digits = sorted(label for label in labels if unicodedata.category(label)[0] == "N")
         few = min(max(_RARE_SHARE * labels.total(), _RARE_COUNT), labels.total() / len(labels) / 20)
         rare = [label for label in sorted(labels, key=labels.__getitem__) if labels[label] < few]
@@ -84,14 +78,9 @@ class Census:
             ],
         }
         remarks = [f"{title}: {self._list(found)}." for title, found in findings.items() if found]
-        if mixed := [word for word, _ in self._odd_words.most_common() if mixes_scripts(word)]:
+        if mixed := [word for word, _ in self._mixed_words.most_common()]:
             remarks.append(f"Words that mix scripts: {_abridge(mixed)}.")
         return remarks
-
-    def odd_words(self) -> Counter[str]:
-        """Words with digits or of mixed script, as typed."""
-        self._count_words()
-        return self._odd_words
 
     @cached_property
     def _labels(self) -> Counter[str]:
@@ -108,10 +97,8 @@ class Census:
     def _count_words(self) -> None:
         for word, count in self._words.items():
             self._has_apostrophe = self._has_apostrophe or bool(_INNER_APOSTROPHE.search(word))
-            if len(self._odd_words) < _MAX_WORDS and not (word.isascii() and word.isalpha()):
-                for part in re.findall(r"[^\W\d_]+|\d+", word):
-                    if part[0].isdecimal() or mixes_scripts(part):
-                        self._odd_words[part] += count
+            if len(self._mixed_words) < _MAX_WORDS and mixes_scripts(word):
+                self._mixed_words.update(filter(mixes_scripts, re.findall(r"[^\W\d_]+", word)))
             if self._normalises:
                 word = unicodedata.normalize("NFC", word.replace("İ", "i").lower())
             for character in word:
@@ -135,17 +122,12 @@ class Census:
         )
 
     def _list(self, characters: Iterable[str]) -> str:
-        return _abridge(
-            [
-                f"{c if c.isalnum() or (c.isascii() and c.isprintable()) else describe_character(c)} ({self._characters[c]:,})"
-                for c in characters
-            ]
-        )
+        return _abridge([f"{_show(c)} ({self._characters[c]:,})" for c in characters])
 
 
-def mixes_scripts(word: str) -> bool:
-    """Such as a Latin c in a Russian word. Japanese mixes its scripts by right."""
-    return not word.isascii() and len(_ALPHABETIC_SCRIPTS.intersection(map(script_of, word))) > 1
+def _show(character: str) -> str:
+    is_plain = character.isalnum() or (character.isascii() and character.isprintable())
+    return character if is_plain else describe_character(character)
 
 
 def _abridge(items: list[str]) -> str:

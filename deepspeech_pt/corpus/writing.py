@@ -1,0 +1,125 @@
+"""Writes rows as a DeepSpeech CSV or as a WebDataset shard."""
+
+import csv
+import io
+import json
+import os
+import tarfile
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from deepspeech_pt.audio.clip import AUDIO_SUFFIXES, Clip
+from deepspeech_pt.audio.reading import open_clip, stored_bytes
+from deepspeech_pt.base.atomic import atomic_path
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.corpus.row import Row
+
+_COLUMNS = ("wav_filename", "wav_filesize", "transcript", "speaker", "offset", "duration")
+
+AddRow = Callable[[Row], object]
+
+
+def manifest_writer(path: Path) -> AbstractContextManager[AddRow]:
+    """A shard, with the audio inside, if the name ends in .tar. It appears whole or not at all."""
+    return shard_writer(path) if path.suffix.lower() == ".tar" else _table_writer(path)
+
+
+def write_problems(path: Path, rows: Iterable[Row]) -> None:
+    with atomic_path(path) as partial, problem_list(partial) as add:
+        for row in rows:
+            add(row)
+
+
+@contextmanager
+def problem_list(path: Path) -> Iterator[AddRow]:
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        table = csv.writer(file, lineterminator="\n")
+        table.writerow(["manifest", "line", "audio", "problem", "detail"])
+        yield lambda row: table.writerow(
+            [row.manifest, row.line, row.clip, row.problem, row.detail]
+        )
+
+
+@contextmanager
+def _table_writer(path: Path) -> Iterator[AddRow]:
+    """Rows wait in a temporary file until it is known which of the last three columns they use."""
+    folder = os.path.join(path.absolute().parent, "")  # noqa: PTH118
+    used = {0, 1, 2}
+
+    def add(row: Row) -> None:
+        cells = _cells(row, folder, path)
+        used.update(((3,) if row.speaker else ()) + ((4, 5) if row.clip.is_segment else ()))
+        spool.write(json.dumps(cells) + "\n")
+
+    with atomic_path(path) as partial, tempfile.TemporaryFile("w+") as spool:
+        yield add
+        spool.seek(0)
+        with partial.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+            table, columns = csv.writer(file, lineterminator="\n"), sorted(used)
+            table.writerow(_COLUMNS[column] for column in columns)
+            for cells in map(json.loads, spool):
+                table.writerow(cells[column] for column in columns)
+
+
+def _cells(row: Row, folder: str, path: Path) -> list[object]:
+    clip = row.clip
+    if clip.member:
+        raise InputError(
+            f"The audio of {row.manifest} lies inside it, where a CSV cannot point. "
+            f"Write {path.with_suffix('.tar')} instead of {path}."
+        )
+    file = os.fspath(clip.file)
+    try:
+        size = os.stat(file).st_size  # noqa: PTH116
+    except (OSError, ValueError):
+        size = 0
+    return [
+        file.removeprefix(folder).replace(os.sep, "/"),
+        size,
+        " ".join((row.transcript or "").splitlines()),
+        row.speaker,
+        round(clip.offset, 6) if clip.is_segment else None,
+        None if clip.duration is None else round(clip.duration, 6),
+    ]
+
+
+@contextmanager
+def shard_writer(path: Path) -> Iterator[Callable[[Row], int]]:
+    """Adding a row gives the shard's size so far, or raises AudioError and adds nothing."""
+    count = 0
+
+    def add(row: Row) -> int:
+        nonlocal count
+        files = [_audio_file(row.clip), (".txt", (row.transcript or "").encode(errors="replace"))]
+        if row.speaker:
+            files.append((".json", json.dumps({"speaker": row.speaker}).encode()))
+        for suffix, content in files:
+            entry = tarfile.TarInfo(f"{path.stem.replace('.', '_')}-{count:06}{suffix}")
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
+        count += 1
+        return archive.offset
+
+    with atomic_path(path) as partial, tarfile.open(partial, "w") as archive:
+        yield add
+
+
+def _audio_file(clip: Clip) -> tuple[str, bytes]:
+    """A whole file is copied as it is. A segment, or bare Opus packets, become FLAC."""
+    if not (clip.is_segment or (clip.member and clip.member.raw_opus)):
+        suffix = Path(clip.member.name if clip.member else clip.file).suffix.lower()
+        return suffix if suffix in AUDIO_SUFFIXES else ".wav", stored_bytes(clip)
+    import soundfile
+
+    with open_clip(clip) as sound:
+        samples = np.concatenate([np.empty(0, np.float32), *sound.blocks])
+    content = io.BytesIO()
+    if len(samples) and np.abs(samples).max() <= 1 and sound.rate <= 192_000:
+        soundfile.write(content, samples, sound.rate, "PCM_24", format="FLAC")
+        return ".flac", content.getvalue()
+    soundfile.write(content, samples, sound.rate, "FLOAT", format="WAV")  # beyond what FLAC holds
+    return ".wav", content.getvalue()

@@ -1,5 +1,6 @@
 """Train speech recognisers on your own recordings, and use them."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
     from deepspeech_pt.inference.stream import Stream
     from deepspeech_pt.text.alphabet import Alphabet
     from deepspeech_pt.training.api import train
+
+# ONNX Runtime reports to Microsoft unless this is set before it loads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "Alphabet",

@@ -63,7 +63,10 @@ def write_report(
 
 
 def transcribe_once(stored: StoredModel, recording: Path, decoder: AnyDecoder) -> str:
-    from deepspeech_pt.inference.acoustic import from_stored
+    from deepspeech_pt.inference.acoustic import acoustic_model_of
+    from deepspeech_pt.inference.pauses import Segment
+    from deepspeech_pt.inference.recogniser import Recogniser
 
     samples = load(Clip(recording), stored.description.features.sample_rate)
-    return decoder.decode(from_stored(stored).log_probs(samples))[0].text
+    (result,) = Recogniser(acoustic_model_of(stored), decoder).recognise([Segment(samples)])
+    return result.transcripts[0].text

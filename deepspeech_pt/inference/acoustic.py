@@ -12,7 +12,7 @@ from deepspeech_pt.description.agreement import agreed_description
 from deepspeech_pt.description.checkpoint import holds_checkpoint
 from deepspeech_pt.description.exported import DEFAULT_BEAM_WIDTH, ExportInfo
 from deepspeech_pt.description.flags import ModelFlags
-from deepspeech_pt.description.model import StoredModel
+from deepspeech_pt.description.model import ModelDescription, StoredModel
 from deepspeech_pt.inference.frame_stream import FRAMES_PER_CALL, FrameStream
 from deepspeech_pt.inference.runners import OnnxRunner, TorchRunner
 from deepspeech_pt.models.graphs import direct_graph, has_direct_graph
@@ -108,6 +108,15 @@ def open_acoustic_model(
         model = acoustic_model_of(read_stored_model(path, flags), threads)
     model.description = agreed_description(model.description, flags, path)
     return model
+
+
+def read_description(path: Path, flags: ModelFlags) -> ModelDescription:
+    """That of the model which `open_acoustic_model` would open, with no need for torch."""
+    if not path.exists() or _find_onnx(path):
+        return open_acoustic_model(path, flags, threads=1).description
+    from deepspeech_pt.models.stored import read_stored_model
+
+    return agreed_description(read_stored_model(path, flags).description, flags, path)
 
 
 def open_onnx(path: Path, threads: int | None = None) -> AcousticModel:

@@ -4,8 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from deepspeech_pt._native import ngram
-from deepspeech_pt.scorer.reader import damaged
+from deepspeech_pt.scorer.reader import verify
 from deepspeech_pt.scorer.scorer import Scorer
 
 
@@ -13,10 +12,7 @@ def open_in_kenlm(scorer: Scorer) -> Any:
     """A `kenlm.Model` of the scorer's language model, after every entry has been checked."""
     import kenlm
 
-    try:
-        scorer.model.verify()
-    except ngram.FormatError as error:
-        raise damaged(scorer.path, error) from None
+    verify(scorer)
     config = kenlm.Config()
     config.show_progress = False
     if not scorer.is_arpa:

@@ -21,7 +21,7 @@ from deepspeech_pt.scorer.streams import PIECE_BYTES, read_pieces
 from deepspeech_pt.scorer.trailer import CLOSING_SIZE, NewerVersionError, read_trailer
 from deepspeech_pt.scorer.units import MARKERS
 
-__all__ = ["Scorer", "open_scorer"]
+__all__ = ["Scorer", "open_scorer", "open_verified", "read_arpa", "verify"]
 
 PACKAGE_HEADER = struct.Struct("<iiBdd")  # magic, version, bytes mode, alpha, beta
 PACKAGE_MAGIC, PACKAGE_VERSION = 0x54524945, 6
@@ -46,14 +46,28 @@ def open_scorer(path: str | os.PathLike[str]) -> Scorer:
     except OSError as error:
         raise InputError(explain_os_error(error)) from error
     except ngram.FormatError as error:
-        raise damaged(path, error) from None
+        raise _damaged(path, error) from None
     except NewerVersionError:
         raise InputError(
             f"{path} was written by a newer deepspeech_pt. Upgrade to open it."
         ) from None
 
 
-def damaged(path: Path, reason: ngram.FormatError) -> InputError:
+def open_verified(path: Path) -> Scorer:
+    """`open_scorer`, and then a check of every n-gram."""
+    scorer = open_scorer(path)
+    verify(scorer)
+    return scorer
+
+
+def verify(scorer: Scorer) -> None:
+    try:
+        scorer.model.verify()
+    except ngram.FormatError as error:
+        raise _damaged(scorer.path, error) from None
+
+
+def _damaged(path: Path, reason: ngram.FormatError) -> InputError:
     return InputError(f"{path} cannot be used: {reason}. Copy or build it again.")
 
 
@@ -70,7 +84,7 @@ def read_arpa(path: Path, vocabulary: Container[str] | None = None) -> ngram.Tab
     try:
         return ngram.read_arpa(chain([first], pieces), vocabulary)
     except ngram.FormatError as error:
-        raise damaged(path, error) from None
+        raise _damaged(path, error) from None
 
 
 def _open_arpa(path: Path) -> Scorer:

@@ -102,28 +102,8 @@ class Scorer:
             for place, (_, matched) in enumerate(self.model.score_sentence(units))
         )
 
-    def _fit(self, alphabet: Alphabet) -> Acceptor:
-        if not self.stored_acceptor:
-            return self._respell(self.word_list or [], alphabet)
-        if self.bytes_mode != alphabet.bytes_mode:
-            modes = ["an alphabet", "bytes mode"]
-            raise InputError(
-                f"{self.path} was built for {modes[self.bytes_mode]}, but the model uses "
-                f"{modes[alphabet.bytes_mode]}. {_REBUILD}"
-            )
-        stored = self.trailer.alphabet
-        if stored is None:
-            self._check_spelling(self.stored_acceptor, alphabet)
-        elif stored != alphabet and self.trailer.any_alphabet:
-            return self._respell(self.stored_acceptor.words(stored), alphabet)
-        elif stored != alphabet:
-            raise InputError(
-                f"{self.path} was built for another alphabet: {_difference(stored, alphabet)}. "
-                + _REBUILD
-            )
-        return self.stored_acceptor
-
-    def _respell(self, words: list[str], alphabet: Alphabet) -> Acceptor:
+    def respell(self, words: list[str], alphabet: Alphabet) -> Acceptor:
+        """An acceptor of those of this model's `words` that the alphabet can spell."""
         if scores_characters(alphabet) and 2 * sum(len(word) > 1 for word in words) > len(words):
             reason = "uses bytes mode" if alphabet.bytes_mode else "has no space in its alphabet"
             raise InputError(
@@ -137,6 +117,27 @@ class Scorer:
             )
         warn_of_unspellable(words, spelt, str(self.path))
         return Acceptor.of_words(spelt, alphabet)
+
+    def _fit(self, alphabet: Alphabet) -> Acceptor:
+        if not self.stored_acceptor:
+            return self.respell(self.word_list or [], alphabet)
+        if self.bytes_mode != alphabet.bytes_mode:
+            modes = ["an alphabet", "bytes mode"]
+            raise InputError(
+                f"{self.path} was built for {modes[self.bytes_mode]}, but the model uses "
+                f"{modes[alphabet.bytes_mode]}. {_REBUILD}"
+            )
+        stored = self.trailer.alphabet
+        if stored is None:
+            self._check_spelling(self.stored_acceptor, alphabet)
+        elif stored != alphabet and self.trailer.any_alphabet:
+            return self.respell(self.stored_acceptor.words(stored), alphabet)
+        elif stored != alphabet:
+            raise InputError(
+                f"{self.path} was built for another alphabet: {_difference(stored, alphabet)}. "
+                + _REBUILD
+            )
+        return self.stored_acceptor
 
     def _check_spelling(self, acceptor: Acceptor, alphabet: Alphabet) -> None:
         """DeepSpeech records no alphabet, but only the right one spells words that the model has."""

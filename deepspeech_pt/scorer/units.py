@@ -4,6 +4,7 @@ from deepspeech_pt.base.progress import warn
 from deepspeech_pt.text.alphabet import Alphabet
 
 MARKERS = frozenset({"<unk>", "<s>", "</s>"})
+SPACE_MARKER = "<space>"  # a character model's space, in files that split at spaces
 
 
 def scores_characters(alphabet: Alphabet) -> bool:

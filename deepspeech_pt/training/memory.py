@@ -1,15 +1,13 @@
 """Finds, before the first step, how much audio the device can take at once."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
-import psutil
 import torch
 
 from deepspeech_pt.base.arrays import Ints
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.memory import memory_bytes
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.training.learner import Learner
@@ -20,7 +18,6 @@ Fits = Callable[[int, int], bool]  # takes the rows, and the samples in each
 _HEADROOM = 1.25  # augmentation can lengthen clips, and memory fragments
 _PEAK_PER_SAVED_BYTE = 2  # the backward pass needs about as much again as the forward one saved
 _OUTLIER_RATIO, _OUTLIER_SECONDS = 8, 30
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def fit_to_memory(
@@ -47,15 +44,6 @@ def fit_to_memory(
         return None
     note(f"Memory takes {rows * length / rate:.0f} s of audio at once; larger batches go in parts.")
     return rows * length
-
-
-def memory_bytes() -> int:
-    """The machine's or the container's size, not what is free, so that reruns decide alike."""
-    sizes = [int(psutil.virtual_memory().total)]
-    for limit in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            sizes.append(int(Path(limit).read_text()))
-    return min(sizes)
 
 
 def _trial(learner: Learner, device: torch.device) -> Fits:

@@ -1,0 +1,67 @@
+"""The sentences in text files and in the transcripts of manifests, for a language model."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import warn
+from deepspeech_pt.corpus.manifests import read_rows
+from deepspeech_pt.corpus.manifests.columns import find_columns
+from deepspeech_pt.corpus.row import Row
+from deepspeech_pt.scorer.source import Block, read_text_blocks
+from deepspeech_pt.scorer.streams import read_pieces
+from deepspeech_pt.text.alphabet import Alphabet
+from deepspeech_pt.text.files import unicode_encoding
+from deepspeech_pt.text.rules import TextRules
+
+_MANIFEST_NAME = re.compile(r"(?i)\.(csv|tsv|jsonl?|tar|tgz|parquet|sdb)(\.(gz|bz2|xz))?$")
+_JSON_OBJECT = re.compile(r'[\s\ufeff\[]*\{\s*"')
+_HEAD_BYTES = 4096
+_ROWS_IN_A_BLOCK = 10_000
+
+
+def read_sentences(
+    paths: Sequence[Path], alphabet: Alphabet | None, rules: TextRules
+) -> Iterator[Block]:
+    """The alphabet and rules only settle the reading of a manifest that is not Unicode."""
+    sizes = [path.stat().st_size for path in paths]
+    for folder in filter(Path.is_dir, paths):
+        raise InputError(f"{folder} is a folder. Name the files, such as {folder / '*.txt'}.")
+    before, total = 0, sum(sizes)
+    for path, size in zip(paths, sizes, strict=True):
+        is_manifest = _is_manifest(path)
+        for block in _transcripts(path, alphabet, rules) if is_manifest else read_text_blocks(path):
+            yield block._replace(done=block.done and (before + block.done * size) / total)
+        before += size
+
+
+def _is_manifest(path: Path) -> bool:
+    if not path.is_file():  # a pipe can be read only once
+        return False
+    if _MANIFEST_NAME.search(path.name):
+        return True
+    head = next(read_pieces(path), (b"", 0))[0][:_HEAD_BYTES]
+    text = head.decode(unicode_encoding(head), "replace")
+    first_line = next(iter(text.strip().splitlines()), "")
+    columns = find_columns(re.split("[,\t;|]", first_line))
+    return bool(_JSON_OBJECT.match(text)) or None not in (columns.audio, columns.transcript)
+
+
+def _transcripts(path: Path, alphabet: Alphabet | None, rules: TextRules) -> Iterator[Block]:
+    rows = read_rows(path, alphabet, rules, labelled=True)
+    first_bad: Row | None = None
+    count = bad = 0
+    while batch := list(islice(rows, _ROWS_IN_A_BLOCK)):
+        unclear = [row for row in batch if row.problem]
+        first_bad = first_bad or next(iter(unclear), None)
+        count, bad = count + len(batch), bad + len(unclear)
+        texts = (row.transcript for row in batch if row.transcript and not row.problem)
+        lines = "".join(text.replace("\n", " ") + "\n" for text in texts)
+        yield Block(lines, path, is_transcript=True)
+    if first_bad:
+        warn(
+            f"Left out {bad:,} of {count:,} rows that cannot be read. The first is "
+            f"{first_bad.place}: {first_bad.detail}"
+        )

@@ -1,9 +1,18 @@
 """Imports libraries that only some features need, and explains why one may fail to load."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 
 from deepspeech_pt.base.errors import InputError
+
+
+def require_transformers() -> None:
+    if find_spec("transformers") is None:
+        raise InputError(
+            "wav2vec 2.0 needs transformers. Install the extra: "
+            "pip install 'deepspeech_pt[wav2vec2]'. An ONNX export runs without it."
+        )
 
 
 def import_torchaudio(needed_by: str) -> ModuleType:

@@ -92,6 +92,14 @@ def newest_state(folder: Path, kind: Kind) -> Mapping[str, Any] | None:
     return None
 
 
+def read_description(folder: Path) -> ModelDescription:
+    """Of the newest checkpoint that has it whole, without reading weights."""
+    for path in _candidates(folder, ("best", "latest")):
+        with suppress(DamagedCheckpointError):
+            return ModelDescription.from_json(_read_index(path / _INDEX)["description"], path)
+    return read_newest(folder, ("best", "latest")).model.description  # which says what is wrong
+
+
 def read_newest(folder: Path, kinds: tuple[Kind, ...], with_trainer: bool = False) -> Checkpoint:
     """The newest whole checkpoint of the first kind that has one. `folder` may itself be one."""
     damage: list[DamagedCheckpointError] = []

@@ -1,5 +1,6 @@
 """The flags that describe a model, and how they combine with a stored description."""
 
+import os
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -7,10 +8,18 @@ from typing import Any
 from deepspeech_pt.audio.feature_settings import FeatureSettings
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import setting
-from deepspeech_pt.description.architectures import ARCHITECTURES, Architecture, DeepSpeech
+from deepspeech_pt.description.architectures import (
+    ARCHITECTURES,
+    Architecture,
+    DeepSpeech,
+    Wav2Vec2,
+)
+from deepspeech_pt.description.pretrained import wav2vec2_sizes
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.replacements import read_replacements
 from deepspeech_pt.text.rules import TextRules
+
+_MODELS = [name for name, traits in ARCHITECTURES.items() if traits.transcribes]
 
 
 @dataclass(frozen=True)
@@ -49,10 +58,27 @@ class ModelFlags:
     """Model and features (a checkpoint remembers them)."""
 
     model: str | None = setting(
-        None, f"The architecture: {', '.join(ARCHITECTURES)}. Default: {DeepSpeech.name}."
+        None, f"The architecture: {', '.join(_MODELS)}. Default: {DeepSpeech.name}."
+    )
+    preset: str | None = setting(
+        None,
+        "The layout: 10x5 for jasper, 15x5 for quartznet, base or a config.json for wav2vec2, or "
+        "small, which suits a CPU. Default: small.",
+    )
+    pretrained: str | None = setting(
+        None,
+        "A wav2vec 2.0 model to start from: its folder, or its name on Hugging Face, such as "
+        "facebook/wav2vec2-base-960h.",
+    )
+    pretrained_language: str | None = setting(
+        None, "Which of an MMS model's language adapters to start from, such as cym."
     )
     n_hidden: int | None = setting(
-        None, "Units in each of DeepSpeech's layers. Default: 2048.", at_least=1, at_most=16384
+        None,
+        "Units in each of DeepSpeech's layers; channels in the first layer of jasper or quartznet, "
+        "which scale the others. Default: 2048; the preset's.",
+        at_least=1,
+        at_most=16384,
     )
     layer_norm: bool | None = setting(None, "Normalise after each hidden dense layer.")
     relu_clip: float | None = setting(None, "The ceiling of each ReLU. Default: 20.", above=0)
@@ -63,10 +89,16 @@ class ModelFlags:
         at_most=384000,
     )
     feature_win_len: float | None = setting(
-        None, "The feature window in ms. Default: 32.", above=0, at_most=1000
+        None,
+        "The feature window in ms. Default: 32; 20 for jasper and quartznet.",
+        above=0,
+        at_most=1000,
     )
     feature_win_step: float | None = setting(
-        None, "The feature step in ms. Default: 20.", above=0, at_most=1000
+        None,
+        "The feature step in ms. Default: 20; 10 for jasper and quartznet.",
+        above=0,
+        at_most=1000,
     )
     feature_upper_frequency: float | None = setting(
         None, "Where the mel filters end, in Hz; 4000 in DeepSpeech 0.6.", above=100, hidden=True
@@ -75,18 +107,22 @@ class ModelFlags:
 
     def architecture(self, stored: Architecture | None = None) -> Architecture:
         """The stored architecture, or else a default one, changed by the flags that were given."""
-        name = self.model or (stored or DeepSpeech).name
-        if name not in ARCHITECTURES:
-            raise InputError(f"--model must be one of {', '.join(ARCHITECTURES)}, not {name!r}.")
-        start = stored if stored and stored.name == name else ARCHITECTURES[name]()
-        size_names = {size.name for traits in ARCHITECTURES.values() for size in fields(traits)}
+        if self.model and self.model not in _MODELS:
+            raise InputError(f"--model must be one of {', '.join(_MODELS)}, not {self.model!r}.")
+        name = self.model or (stored or (Wav2Vec2 if self.pretrained else DeepSpeech)).name
+        traits = ARCHITECTURES[name]
+        size_names = {size.name for each in ARCHITECTURES.values() for size in fields(each)}
         sizes = _given(**{size: getattr(self, size, None) for size in size_names})
-        for size in sorted(sizes.keys() - {size.name for size in fields(start)}):
+        for size in sorted(sizes.keys() - {size.name for size in fields(traits)}):
             raise InputError(f"--{size} does not apply to --model {name}. Remove it.")
-        return replace(start, **sizes)
+        if self.pretrained:
+            sizes["pretrained"] = _one_spelling(self.pretrained)
+        if stored and stored.name == name:
+            return replace(stored, **sizes)
+        return traits(**(wav2vec2_sizes(sizes) if traits is Wav2Vec2 else sizes))
 
     def features(self, start: FeatureSettings) -> FeatureSettings:
-        return replace(
+        features = replace(
             start,
             **_given(
                 sample_rate=self.audio_sample_rate,
@@ -95,6 +131,17 @@ class ModelFlags:
                 upper_frequency=self.feature_upper_frequency,
             ),
         )
+        if start.kind == "waveform" and features != start:
+            raise InputError(
+                f"This model reads waveforms, and all audio is resampled to its {start.sample_rate} "
+                "Hz. Remove --audio_sample_rate, --feature_win_len and --feature_win_step."
+            )
+        return features
+
+
+def _one_spelling(name: str) -> str:
+    """So that `./model/` resumes a run that began with `model`."""
+    return Path(os.path.expanduser(name)).as_posix()  # noqa: PTH111 (Path's raises on "~name")
 
 
 def _given(**values: Any) -> dict[str, Any]:

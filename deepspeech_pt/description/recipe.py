@@ -27,3 +27,9 @@ class Recipe:
     dropout_rate3: float = -1
     dropout_rate4: float = 0.0
     dropout_rate6: float = -1
+
+    # None: the architecture has no such setting, so its flag is refused.
+    freeze_feature_encoder: bool | None = None
+    gradient_checkpointing: bool | None = None
+    masked_share: float | None = None
+    layer_drop: float | None = None

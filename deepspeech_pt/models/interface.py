@@ -1,6 +1,7 @@
 """What the trainer, the exporter and inference need from an architecture."""
 
 from importlib import import_module
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -43,21 +44,32 @@ class AcousticModel(nn.Module):
     def configure(self, recipe: Recipe) -> None:
         """Called before each training run, to take settings such as dropout."""
 
+    def set_progress(self, progress: float) -> None:
+        """Called before each step, with the share of the run that is done."""
+
+    def output_frames(self, lengths: Tensor) -> Tensor:
+        # The traits' arithmetic suits tensors too, and an export can trace it.
+        return cast(Tensor, self.description.architecture.output_frames(cast(Any, lengths)))
+
     def loss(
         self, log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor
     ) -> Tensor:
         """Each clip's whole loss [batch], from `forward`'s result and the input lengths."""
-        frames = torch.from_numpy(self.description.architecture.output_frames(lengths.numpy()))
         if log_probs.device.type not in ("cpu", "cuda"):  # Apple GPUs have no CTC kernel
             log_probs = log_probs.cpu()
         return nn.functional.ctc_loss(
             log_probs.transpose(0, 1),
             labels.to(log_probs.device, non_blocking=True),
-            frames,
+            self.output_frames(lengths),
             label_lengths,
             blank=self.description.alphabet.blank,
             reduction="none",
         )
+
+
+def within_lengths(lengths: Tensor, frames: int) -> Tensor:
+    """[batch, frames], false for padding."""
+    return torch.arange(frames, device=lengths.device) < lengths[:, None]
 
 
 def build_network(description: ModelDescription) -> AcousticModel:

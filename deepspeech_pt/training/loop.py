@@ -94,7 +94,9 @@ class Loop:
                 self._save_if_due(tally)
                 seeds = np.random.SeedSequence([state.seed, state.step, self.team.rank])
                 seed_device(self.team.device, int(seeds.generate_state(1)[0]))
-                rate = self._rate(state.progress_at(state.batch + 0.5, len(plan)))
+                share_done = state.progress_at(state.batch + 0.5, len(plan))
+                rate = self._rate(share_done)
+                self.learner.network.set_progress(share_done)
                 outcome = self.learner.update(pieces, len(batch), rate, state.step)
                 state.batch += 1
                 state.step += 1

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Literal
 
+from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import setting
 from deepspeech_pt.corpus.settings import CheckSettings
 from deepspeech_pt.decoding.settings import DecoderSettings
@@ -111,6 +112,19 @@ class RecipeFlags:
     dropout_rate3: float | None = setting(None, "For layer 3 alone.", at_most=0.99, hidden=True)
     dropout_rate4: float | None = setting(None, "After the LSTM.", at_most=0.99, hidden=True)
     dropout_rate6: float | None = setting(None, "For layer 5 alone.", at_most=0.99, hidden=True)
+    freeze_feature_encoder: bool | None = setting(
+        None,
+        "wav2vec2: leave the convolutions unchanged. Default: on when fine-tuning --pretrained.",
+    )
+    gradient_checkpointing: bool | None = setting(
+        None, "wav2vec2: save memory by computing each layer again for its gradient."
+    )
+    masked_share: float | None = setting(
+        None, "wav2vec2: the share of each clip's frames that is hidden.", at_least=0, at_most=0.9
+    )
+    layer_drop: float | None = setting(
+        None, "wav2vec2: the chance that a step skips a layer.", at_least=0, at_most=0.9
+    )
     random_seed: int = setting(4568, "Seeds weights, batches and augmentation.", at_least=0)
 
     def resolve(
@@ -120,6 +134,11 @@ class RecipeFlags:
         if fine_tuning:
             recipe = replace(recipe, learning_rate=recipe.fine_tuning_learning_rate)
         flags = {field.name: getattr(self, field.name, None) for field in fields(Recipe)}
+        for name, value in flags.items():
+            if value is not None and getattr(architecture.recipe(), name) is None:
+                raise InputError(
+                    f"--{name} does not apply to --model {architecture.name}. Remove it."
+                )
         if more_augment:
             flags["augment"] = (*(self.augment or ()), *more_augment)
         recipe = replace(recipe, **{k: value for k, value in flags.items() if value is not None})

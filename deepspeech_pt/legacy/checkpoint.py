@@ -3,10 +3,9 @@
 The tensors give the sizes. Flags outrank the files beside them, and those outrank the defaults.
 """
 
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,26 +17,22 @@ from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.description.architectures import DeepSpeech
 from deepspeech_pt.description.flags import ModelFlags
 from deepspeech_pt.description.model import AdamState, ModelDescription, StoredModel
-from deepspeech_pt.legacy.alphabets import english_alphabet, placeholder_alphabet
 from deepspeech_pt.legacy.bundle import read_bundle
-from deepspeech_pt.legacy.checkpoint_files import (
-    Preference,
-    checkpoint_names,
-    choose_index,
-    named_index,
-)
+from deepspeech_pt.legacy.checkpoint_alphabet import find_alphabet
+from deepspeech_pt.legacy.checkpoint_files import Preference, choose_index, named_index
 from deepspeech_pt.legacy.damage import Damage
 from deepspeech_pt.legacy.saved_flags import SavedFlags, read_saved_flags
-from deepspeech_pt.legacy.variables import VARIABLE_NAMES, measure, to_parameters, to_weights
-from deepspeech_pt.text.alphabet import Alphabet
+from deepspeech_pt.legacy.variables import (
+    VARIABLE_NAMES,
+    is_variable,
+    measure,
+    to_parameters,
+    to_weights,
+)
 
 Tensors = Mapping[str, NDArray[Any]]
 
 _UPPER_FREQUENCY_OF_0_6 = 4000.0  # TensorFlow's default, which 0.7 raised to half the rate
-
-
-def holds_legacy_checkpoint(path: Path) -> bool:
-    return bool(named_index(path) or checkpoint_names(path))
 
 
 def read_legacy_checkpoint(
@@ -45,7 +40,7 @@ def read_legacy_checkpoint(
 ) -> StoredModel:
     index = named_index(path) or choose_index(path, prefer)
     tensors = read_bundle(index)
-    variables = {name: tensors[name] for name in VARIABLE_NAMES if name in tensors}
+    variables = {name: values for name, values in tensors.items() if is_variable(name)}
     sizes, labels = _checked_sizes(variables, index)
     saved = read_saved_flags(index.parent)
     if saved.model.n_hidden not in (None, sizes.n_hidden):
@@ -55,7 +50,7 @@ def read_legacy_checkpoint(
         )
     description = ModelDescription(
         replace(sizes, relu_clip=flags.relu_clip or saved.model.relu_clip or sizes.relu_clip),
-        _alphabet(labels, flags, saved, index, any_alphabet),
+        find_alphabet(labels, flags.text, saved, index, any_alphabet),
         _features(flags, saved, _is_from_0_6(tensors, sizes, saved), index),
         flags.text.rules(),
     )
@@ -100,9 +95,14 @@ def _adam(tensors: Tensors) -> AdamState | None:
 
 def _is_from_0_6(tensors: Tensors, sizes: DeepSpeech, saved: SavedFlags) -> bool:
     """0.7 made the learning rate a variable and dropped the trie; layer norm came later still."""
-    if "learning_rate" in tensors or sizes.layer_norm:
+    if (
+        "learning_rate" in tensors
+        or sizes.layer_norm
+        or saved.names & {"scorer_path", "load_train"}
+    ):
         return False
-    return not saved.names & {"scorer_path", "load_train"}
+    # A checkpoint that was stripped to its weights has no learning rate, whatever wrote it.
+    return "beta1_power" in tensors or "lm_trie_path" in saved.names
 
 
 def _features(
@@ -122,62 +122,3 @@ def _features(
         )
         return replace(features, upper_frequency=_UPPER_FREQUENCY_OF_0_6)
     return features
-
-
-def _alphabet(
-    labels: int, flags: ModelFlags, saved: SavedFlags, index: Path, any_alphabet: bool
-) -> Alphabet:
-    given = flags.text.alphabet()
-    try:
-        recorded = next((found for found in _recorded(saved) if len(found[0]) == labels), None)
-    except InputError:
-        if given is None:
-            raise
-        recorded = None
-    if given is not None and not any_alphabet:
-        flag = "--bytes_output_mode" if given.bytes_mode else flags.text.alphabet_config_path
-        if len(given) != labels:
-            raise InputError(
-                f"{index} has {labels} labels, but {flag} has {len(given)}. Give the alphabet that "
-                "it was trained with, or fine-tune to the new one with --drop_source_layers 1."
-            )
-        if recorded and recorded[0] != given:
-            warn(f"Using the labels of {flag} for {index}, though {recorded[1]} gives others.")
-        return given
-    if recorded:
-        if recorded[1].parent != index.parent:
-            note(f"Taking the labels of {index} from {recorded[1]}, which {saved.file} names.")
-        return recorded[0]
-    if given is not None and len(given) == labels:
-        return given
-    return _assumed_alphabet(labels, flags, index, any_alphabet)
-
-
-def _recorded(saved: SavedFlags) -> Iterator[tuple[Alphabet, Path]]:
-    """The alphabets that the checkpoint's folder tells of, with their files, likeliest first."""
-    folder, named = saved.file.parent, saved.model.text.alphabet_config_path
-    if saved.model.text.bytes_output_mode:
-        yield Alphabet.of_bytes(), saved.file
-    files = [folder / "alphabet.txt"]
-    if named:
-        files += [folder / PureWindowsPath(named).name, named]
-    for file in files:
-        if os.path.isfile(file):  # noqa: PTH113 (Path's raises where someone's home is closed)
-            yield Alphabet.from_file(file), file
-
-
-def _assumed_alphabet(labels: int, flags: ModelFlags, index: Path, any_alphabet: bool) -> Alphabet:
-    guesses = {"DeepSpeech's English alphabet": english_alphabet()}
-    if flags.text.bytes_output_mode is None or any_alphabet:
-        guesses["bytes mode"] = Alphabet.of_bytes()
-    for name, alphabet in guesses.items():
-        if len(alphabet) == labels:
-            remedy = "" if any_alphabet else " If that is wrong, give --alphabet_config_path."
-            note(f"{index} does not record its {labels} labels. Assuming {name}.{remedy}")
-            return alphabet
-    if any_alphabet:
-        return placeholder_alphabet(labels)
-    raise InputError(
-        f"{index} does not record its alphabet, and none of {labels} labels lies beside it. "
-        f"Give --alphabet_config_path, or copy that file to {index.with_name('alphabet.txt')}."
-    )

@@ -15,6 +15,12 @@ _PART = re.compile(r"([^.].*)\.(?:index|data-\d{5}-of-\d{5})")
 _POINTED_PATH = re.compile(rb'^[^\w"]*model_checkpoint_path:\s*"(.*)"', re.MULTILINE)
 
 
+def holds_legacy_checkpoint(path: Path) -> bool:
+    """A pointer alone counts, so that training never starts afresh where files were lost."""
+    pointers = (_pointed_name(path / pointer) for pointer in _POINTERS.values())
+    return bool(named_index(path) or checkpoint_names(path) or any(pointers))
+
+
 def checkpoint_names(folder: Path) -> list[str]:
     """Of the checkpoints with at least one file in the folder, the highest step last."""
     matches = (_PART.fullmatch(file.name) for file in folder.glob("*.*") if file.is_file())
@@ -32,6 +38,12 @@ def named_index(path: Path) -> Path | None:
 
 def choose_index(folder: Path, prefer: Preference) -> Path:
     names = checkpoint_names(folder)
+    if not names:
+        pointer = next(folder / name for name in _POINTERS.values() if _pointed_name(folder / name))
+        raise InputError(
+            f"{pointer} names {_pointed_name(pointer)}, but its .index and .data files are not in "
+            f"{folder}. Copy them there, or train from scratch with --load_train init."
+        )
     for kind in ["best", "last"] if prefer == "auto" else [prefer]:
         pointer = folder / _POINTERS[kind]
         pointed = _pointed_name(pointer)

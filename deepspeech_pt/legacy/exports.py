@@ -2,25 +2,36 @@
 
 from pathlib import Path
 
+from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.legacy.damage import reporting_damage, require
 from deepspeech_pt.legacy.frozen import FrozenModel, StoredExport, thaw
 from deepspeech_pt.legacy.graph_reader import read_pb, read_pbmm
 from deepspeech_pt.legacy.memmapped import is_memmapped
 from deepspeech_pt.legacy.tflite_reader import read_tflite
 
+_ARCHIVE = "an archive. Unpack it, and give the folder or the model inside"
+_OTHER_FILES = {
+    b"version https://git-lfs": "a Git LFS pointer. Fetch the model with git lfs pull",
+    b"mmap lm ": "a language model. Give it as the scorer, beside an acoustic model",
+    b"\x1f\x8b\x08": _ARCHIVE,
+    b"\xfd7zXZ": _ARCHIVE,
+    b"PK\x03\x04": _ARCHIVE,
+}
+
 
 def read_legacy_export(file: Path) -> StoredExport:
-    with reporting_damage(file, "a DeepSpeech or Coqui STT model"):
-        return thaw(_read_frozen(file), file)
-
-
-def _read_frozen(file: Path) -> FrozenModel:
     content = file.read_bytes()
+    for signature, what in _OTHER_FILES.items():
+        if content.startswith(signature) and not is_memmapped(content):  # that starts with weights
+            raise InputError(f"{file} is {what}.")
+    with reporting_damage(file, "a DeepSpeech or Coqui STT model"):
+        frozen = _read_frozen(content)
+        del content
+        return thaw(frozen, file)
+
+
+def _read_frozen(content: bytes) -> FrozenModel:
     require(content, "it is empty")
-    require(
-        not content.startswith(b"version https://git-lfs"),
-        "it is a Git LFS pointer: git lfs pull fetches the model",
-    )
     if content[4:8] == b"TFL3":
         return read_tflite(content)
     return read_pbmm(content) if is_memmapped(content) else read_pb(content)

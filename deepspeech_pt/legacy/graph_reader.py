@@ -18,7 +18,7 @@ from deepspeech_pt.legacy.frozen import (
     one_relu_clip,
 )
 from deepspeech_pt.legacy.memmapped import GRAPH_REGION, read_regions
-from deepspeech_pt.legacy.variables import VARIABLE_NAMES
+from deepspeech_pt.legacy.variables import is_variable
 
 Regions = Mapping[str, memoryview]
 
@@ -47,7 +47,7 @@ def _read_graph(content: bytes, regions: Regions) -> FrozenModel:
         for node in nodes.values()
         if node.op == "Minimum"
     ]
-    variables = {name: _floats(nodes[name], regions) for name in VARIABLE_NAMES if name in nodes}
+    variables = {name: _floats(node, regions) for name, node in nodes.items() if is_variable(name)}
     return FrozenModel(variables, one_relu_clip(ceilings), _front_end(nodes), metadata)
 
 

@@ -1,5 +1,6 @@
 """DeepSpeech's variables, under TensorFlow's names and layouts, to and from our weights."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -33,7 +34,13 @@ _OUR_KEYS = {
     "layer_6/bias": "layer_6.bias",
 }
 VARIABLE_NAMES = (*_OUR_KEYS, f"{LSTM}/kernel", f"{LSTM}/bias")
+_ANY_LAYERS_VARIABLE = re.compile(r"(layer_|cudnn_lstm/).*/(weights|bias|kernel|gamma|beta)")
 _TRANSPOSE_BAND = 64  # rows
+
+
+def is_variable(name: str) -> bool:
+    """Also of layers that a fork has added, so that `measure` can refuse those."""
+    return bool(_ANY_LAYERS_VARIABLE.fullmatch(name))
 
 
 def variable_shapes(n_hidden: int, labels: int, layer_norm: bool) -> dict[str, tuple[int, ...]]:
@@ -52,11 +59,14 @@ def measure(variables: Variables) -> tuple[DeepSpeech, int]:
         require(name in variables and variables[name].size, f"it has no {name}")
     n_hidden, labels = variables["layer_1/bias"].size, variables["layer_6/bias"].size - 1
     layer_norm = any("/LayerNorm/" in name for name in variables)
-    for name, shape in variable_shapes(n_hidden, labels, layer_norm).items():
+    shapes = variable_shapes(n_hidden, labels, layer_norm)
+    for name, shape in shapes.items():
         require(name in variables, f"it has no {name}")
         found = variables[name]
         require(found.shape == shape, f"{name} has the shape {found.shape}, not {shape}")
         require(found.dtype == np.float32, f"{name} is not float32")
+    for name in variables:
+        require(name in shapes, f"{name} is no part of DeepSpeech's network")
     return DeepSpeech(n_hidden, layer_norm), labels
 
 

@@ -6,8 +6,9 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.description.checkpoint import Kind, holds_checkpoint, read_newest
 from deepspeech_pt.description.flags import ModelFlags
 from deepspeech_pt.description.model import StoredModel
-from deepspeech_pt.legacy.checkpoint import holds_legacy_checkpoint, read_legacy_checkpoint
+from deepspeech_pt.legacy.checkpoint import read_legacy_checkpoint
 from deepspeech_pt.legacy.checkpoint_files import Preference as Preference
+from deepspeech_pt.legacy.checkpoint_files import holds_legacy_checkpoint
 
 _KINDS: dict[Preference, tuple[Kind, ...]] = {
     "auto": ("best", "latest"),
@@ -32,7 +33,7 @@ def read_stored_model(
     """`flags` supply only what a DeepSpeech checkpoint does not record about itself.
 
     With `any_alphabet` the output layer is about to be replaced, so the flags may name the new
-    alphabet. If the old one cannot be found, `legacy.alphabets.is_placeholder` holds for it.
+    alphabet. If the old one cannot be found, its labels are placeholders.
     """
     if holds_checkpoint(path):  # ours outranks theirs: it was fine-tuned from it, in place
         return read_newest(path, _KINDS[prefer]).model

@@ -1,6 +1,7 @@
 """Makes DeepSpeech's files for tests, and runs its clients."""
 
 import json
+import re
 import struct
 import subprocess
 from pathlib import Path
@@ -84,6 +85,10 @@ def write_alphabet(file, labels):
 
 def snapshot(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
+
+
+def loss_before_training(notes):
+    return float(re.search(r"Before training: dev loss:? ([\d.]+\d)", notes)[1])
 
 
 def probabilities(stored, recording, padding=0):

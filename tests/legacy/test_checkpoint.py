@@ -9,7 +9,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import settings_from
 from deepspeech_pt.description.architectures import DeepSpeech
 from deepspeech_pt.description.flags import ModelFlags
-from deepspeech_pt.legacy.alphabets import is_placeholder
+from deepspeech_pt.legacy.alphabets import placeholder_alphabet
 from deepspeech_pt.legacy.variables import LSTM
 from deepspeech_pt.models.stored import holds_model, read_stored_model
 from deepspeech_pt.text.alphabet import Alphabet
@@ -160,6 +160,8 @@ def test_an_unreadable_flags_txt_is_not_passed_over(folder, content):
         (["learning_rate"], "--scorer_path=", {}, None),
         (["learning_rate"], "", {"audio_sample_rate": 8000}, None),
         (["learning_rate"], "", {"feature_upper_frequency": 8000}, None),
+        (["learning_rate", "Adam", "power"], "", {}, None),
+        (["learning_rate", "Adam", "power"], "--lm_trie_path=trie", {}, 4000),
         ([], "", {}, None),
     ],
 )
@@ -183,7 +185,7 @@ def test_assumptions_are_told(bare, capsys):
 
 def test_an_unknown_alphabet_is_asked_for(bare, tmp_path):
     folder = bare(len(RUSSIAN))
-    with pytest.raises(InputError, match="none of 34 labels.*--alphabet_config_path"):
+    with pytest.raises(InputError, match=r"none of 34 labels.*--alphabet_config_path"):
         read(folder)
     file = write_alphabet(tmp_path / "ru.txt", RUSSIAN)
     assert read(folder, alphabet_config_path=file).description.alphabet.labels == tuple(RUSSIAN)
@@ -222,8 +224,46 @@ def test_the_old_alphabet_need_not_be_known_for_transfer_learning(bare, tmp_path
     }
     assert found[28] == Alphabet.from_file(ENGLISH)
     assert found[34].labels == tuple(RUSSIAN)
-    assert len(found[40]) == 40
-    assert [is_placeholder(alphabet) for alphabet in found.values()] == [False, False, True]
+    assert found[40] == placeholder_alphabet(40)
+
+
+@pytest.mark.parametrize(
+    ("content", "places"),
+    [
+        ("a\nb\na\nc\n", {"b": 1, "a": 2, "c": 3}),
+        ("\ufeff# A comment\r\na\r\n\r\n\\#\r\nc", {"a": 1, "#": 2, "c": 3}),
+        ("a\n\nb\n\n", {"a": 0, "b": 2}),
+        ("a\nb c\nch\nd\n", {"a": 0, "ch": 2, "d": 3}),
+    ],
+    ids=["repeated", "byte-order mark", "empty lines until 0.7", "long lines"],
+)
+def test_lines_that_deepspeech_took_for_labels_keep_their_places(bare, tmp_path, content, places):
+    folder, file = bare(4), tmp_path / "typed.txt"
+    file.write_bytes(content.encode())
+    with pytest.raises(InputError, match=r"typed\.txt has empty, repeated or stray.*alphabet\.txt"):
+        read(folder, alphabet_config_path=file)
+    file.rename(folder / "alphabet.txt")
+    expected = list(placeholder_alphabet(4).labels)
+    for label, place in places.items():
+        expected[place] = label
+    assert read(folder).description.alphabet.labels == tuple(expected)
+
+
+def test_coquis_alphabet_file_of_bytes_is_not_text(bare):
+    folder = bare(255)
+    (folder / "alphabet.txt").write_bytes(b"".join(bytes([byte, 10]) for byte in range(1, 256)))
+    assert read(folder).description.alphabet.bytes_mode
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [(b"a\nb\n", "alphabet.txt has 2"), (b"\xe0\n", "not UTF-8")]
+)
+def test_english_is_not_assumed_against_an_alphabet_beside_it(bare, content, message):
+    folder = bare(28)
+    (folder / "alphabet.txt").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read(folder)
+    assert len(read(folder, alphabet_config_path=ENGLISH).description.alphabet) == 28
 
 
 @pytest.mark.parametrize(
@@ -232,6 +272,8 @@ def test_the_old_alphabet_need_not_be_known_for_transfer_learning(bare, tmp_path
         ({f"{LSTM}/kernel": None}, "not a checkpoint of DeepSpeech 0.6 or later"),
         ({"layer_3/LayerNorm/beta": None}, "has no layer_3/LayerNorm/beta"),
         ({"layer_1/weights": np.ones((26, 16), np.float32)}, r"has the shape \(26, 16\)"),
+        ({"layer_4/bias": np.ones(16, np.float32)}, "layer_4/bias is no part"),
+        ({f"{LSTM}/bias".replace("_0", "_1"): np.ones(64, np.float32)}, "cell_1.*is no part"),
         ({"layer_2/bias": np.full(16, np.nan, np.float32)}, "layer_2/bias holds NaN"),
     ],
 )
@@ -246,4 +288,12 @@ def test_half_a_checkpoint_names_the_missing_file(folder, name):
     (folder / name).unlink()
     assert holds_model(folder)
     with pytest.raises(InputError, match=f"{name} is missing"):
+        read(folder)
+
+
+def test_a_pointer_without_its_checkpoint_is_not_an_empty_folder(folder):
+    for file in folder.glob("train-120.*"):
+        file.unlink()
+    assert holds_model(folder)
+    with pytest.raises(InputError, match="checkpoint names train-120, but its"):
         read(folder)

@@ -1,3 +1,4 @@
+import gzip
 import shutil
 import subprocess
 import sys
@@ -44,6 +45,25 @@ def test_an_export_of_0_6_keeps_its_narrower_features(tmp_path):
     assert (stored.description.features.upper_frequency, stored.beam_width) == (4000, None)
 
 
+def test_a_label_listed_twice_is_written_as_its_last_listing(tmp_path):
+    labels = tuple(" abcdefghijklmnopqrstuvwxyza")
+
+    def with_two_as(nodes):
+        listed = serialise_alphabet(Alphabet(labels))
+        nodes["metadata_alphabet"].attr["value"].tensor.string_val[0] = listed
+
+    alphabet = read_stored_model(edited_graph(tmp_path, with_two_as)).description.alphabet
+    assert alphabet.encode("ab") == [27, 2] and len(set(alphabet.labels)) == 28
+
+
+def test_a_forks_extra_layer_is_not_passed_over(tmp_path):
+    def with_layer_4(nodes):
+        nodes["Minimum/y"].name = nodes["Minimum"].input[1] = "layer_4/bias"
+
+    with pytest.raises(InputError, match=r"edited\.pb.*layer_4/bias is no part"):
+        read_stored_model(edited_graph(tmp_path, with_layer_4))
+
+
 def test_contradictory_settings_are_refused(tmp_path):
     def other_rate(nodes):
         nodes["metadata_sample_rate"].attr["value"].tensor.int_val[0] = 44100
@@ -68,9 +88,15 @@ def test_a_folder_stands_for_its_one_model(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "reason"),
-    [(b"", "empty"), (b"version https://git-lfs", "git lfs pull"), (b"<html>404", "structure")],
+    [
+        (b"", "empty"),
+        (b"version https://git-lfs", "git lfs pull"),
+        (b"<html>404", "structure"),
+        (gzip.compress(b"checkpoint", mtime=0), "Unpack it"),
+        (b"mmap lm http://kheafield.com/code format version 5", "language model"),
+    ],
 )
-def test_a_failed_download_is_named(tmp_path, content, reason):
+def test_a_failed_download_or_another_kind_of_file_is_named(tmp_path, content, reason):
     (tmp_path / "model.pbmm").write_bytes(content)
     with pytest.raises(InputError, match=rf"model\.pbmm.*{reason}"):
         read_stored_model(tmp_path / "model.pbmm")

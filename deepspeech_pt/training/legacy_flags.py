@@ -77,7 +77,7 @@ class LegacyFlags:
         "Has no effect: audio is always resampled to the model's rate."
     )
     force_initialize_learning_rate: bool | None = _old(
-        "Has no effect: a --learning_rate that you give always replaces the checkpoint's."
+        "Restarts the rate when a finished run trains on. A new --learning_rate does so anyway."
     )
     export_savedmodel: bool | None = _old(
         "Writes no SavedModel, which needs TensorFlow: serve the ONNX export instead."

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepspeech_pt._native import ngram
-from deepspeech_pt.scorer.units import scores_characters, spelling
+from deepspeech_pt.scorer.units import scores_characters, spellings
 from deepspeech_pt.text.alphabet import Alphabet
 
 # The magic, the FST's type and its arcs' type, the version, and the flag for alignment.
@@ -30,7 +30,7 @@ class Acceptor:
     @classmethod
     def of_words(cls, words: Iterable[str], alphabet: Alphabet) -> "Acceptor":
         """The alphabet must spell every word, and there must be at least one."""
-        return cls(*ngram.build_acceptor(spelling(word, alphabet) for word in words))
+        return cls(*ngram.build_acceptor(*spellings(list(words), alphabet)))
 
     def words(self, alphabet: Alphabet, about: int | None = None) -> list[str]:
         """All the words, or an even sample. The alphabet must have `labels_needed` labels."""

@@ -35,7 +35,7 @@ _LOOKALIKES = {
 
 
 def open_scorer(path: str | os.PathLike[str]) -> Scorer:
-    """Map a package or a binary; an ARPA file, which may be compressed, becomes a trie in memory."""
+    """Map a package or a binary. An ARPA file, compressed or not, becomes a trie in memory."""
     path = Path(path)
     try:
         if path.is_fifo():

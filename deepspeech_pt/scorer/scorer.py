@@ -57,7 +57,7 @@ class Scorer:
         return self.trailer.text_rules
 
     def check_fits(self, alphabet: Alphabet) -> None:
-        """Raise InputError, with the cause, unless a model with this alphabet can use the scorer."""
+        """Raise InputError, with the cause, unless a model with this alphabet can use it."""
         self.acceptor(alphabet)
 
     def acceptor(self, alphabet: Alphabet) -> Acceptor | None:
@@ -140,7 +140,7 @@ class Scorer:
         return self.stored_acceptor
 
     def _check_spelling(self, acceptor: Acceptor, alphabet: Alphabet) -> None:
-        """DeepSpeech records no alphabet, but only the right one spells words that the model has."""
+        """DeepSpeech records no alphabet, but only the right one spells the model's words."""
         cause = f"it uses {acceptor.labels_needed} labels, and the model has {len(alphabet)}"
         if acceptor.labels_needed <= len(alphabet):
             words = acceptor.words(alphabet, _SAMPLED_WORDS)
@@ -153,7 +153,7 @@ class Scorer:
 
 
 def _is_misspelt(words: list[str], unknown: list[str]) -> bool:
-    """A vocabulary may have words that its model lacks, but not mostly, nor all with some letter."""
+    """A model may lack some of its vocabulary, but not most, nor all words with some letter."""
     if 2 * len(unknown) > len(words):
         return True
     lacking = set(unknown)

@@ -1,4 +1,4 @@
-"""A sample of a scorer's sentences, by which a test report can notice that it was trained on them."""
+"""A sample of a scorer's sentences, by which a test report notices a leak."""
 
 from dataclasses import dataclass, field
 

@@ -82,7 +82,7 @@ class EstimationSettings:
         if self.binary_q_bits == 1:
             raise InputError("--binary_q_bits must be 0, or from 2 to 25.")
         self.thresholds()
-        self.memory_limit()
+        self._memory_and_unit()
 
     def thresholds(self) -> list[int]:
         """--arpa_prune, with one number for each order."""
@@ -97,15 +97,18 @@ class EstimationSettings:
         return (numbers + numbers[-1:] * order)[:order]
 
     def memory_limit(self) -> int:
-        """--max_arpa_memory in bytes. As for lmplz, a bare number counts kilobytes."""
+        """--max_arpa_memory in bytes."""
+        number, unit = self._memory_and_unit()
+        return int(number * (memory_bytes() / 100 if unit == "%" else 1024 ** "BKMGT".index(unit)))
+
+    def _memory_and_unit(self) -> tuple[float, str]:
+        """As for lmplz, a bare number counts kilobytes."""
         if not (match := _SIZE.fullmatch(self.max_arpa_memory.strip())):
             raise InputError(
                 "--max_arpa_memory must be a share such as 80% or a size such as 4G, not "
                 f"{self.max_arpa_memory!r}."
             )
-        unit = (match[2] or "K")[0].upper()
-        scale = memory_bytes() / 100 if unit == "%" else 1024 ** "BKMGT".index(unit)
-        return int(float(match[1]) * scale)
+        return float(match[1]), (match[2] or "K")[0].upper()
 
 
 @dataclass(frozen=True)

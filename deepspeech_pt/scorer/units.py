@@ -1,5 +1,8 @@
 """What a scorer counts as a word, and how an alphabet spells it."""
 
+import numpy as np
+from numpy.typing import NDArray
+
 from deepspeech_pt.base.progress import warn
 from deepspeech_pt.text.alphabet import Alphabet
 
@@ -15,6 +18,18 @@ def scores_characters(alphabet: Alphabet) -> bool:
 def spelling(word: str, alphabet: Alphabet) -> list[int]:
     """The labels that end on a final state of the vocabulary acceptor."""
     return alphabet.encode(word if scores_characters(alphabet) else word + " ")
+
+
+def spellings(words: list[str], alphabet: Alphabet) -> tuple[NDArray[np.int32], list[int]]:
+    """Each word's `spelling`, end to end, and their lengths."""
+    if scores_characters(alphabet):
+        each = [spelling(word, alphabet) for word in words]
+        return np.concatenate(each, dtype=np.int32), list(map(len, each))
+    codes = list(map(ord, alphabet.labels))
+    index_of = np.zeros(max(codes) + 1, np.int32)
+    index_of[codes] = np.arange(len(codes))
+    text = np.frombuffer(" ".join([*words, ""]).encode("utf-32-le"), np.uint32)
+    return index_of[text], [len(word) + 1 for word in words]
 
 
 def spellable(words: list[str], alphabet: Alphabet) -> list[str]:

@@ -78,11 +78,14 @@ nb::list SpellWords(const Acceptor& acceptor, const std::vector<nb::bytes>& labe
   return words;
 }
 
-nb::tuple BuildAcceptorArrays(const nb::iterable& words) {
+nb::tuple BuildAcceptorArrays(Input<int32_t, -1> indices, const std::vector<size_t>& lengths) {
   std::vector<Spelling> spellings;
-  for (const nb::handle word : words) {
-    spellings.push_back(nb::cast<Spelling>(word));
+  size_t begin = 0;
+  for (const size_t length : lengths) {
+    if (length > indices.size() - begin) throw std::invalid_argument("there are too few indices");
+    spellings.emplace_back(indices.data() + begin, indices.data() + begin + length);
     for (int32_t& index : spellings.back()) ++index;
+    begin += length;
   }
   AcceptorArrays arrays = BuildAcceptor(std::move(spellings));
   return nb::make_tuple(arrays.start, ToArray<uint32_t>(std::move(arrays.states)),
@@ -215,7 +218,7 @@ NB_MODULE(ngram, module) {
   BindReading(module);
   BindEstimation(module);
   module.attr("BYTES_PER_TOKEN") = KneserNey::kBytesPerToken;
-  module.def("build_acceptor", &BuildAcceptorArrays, "words"_a);
+  module.def("build_acceptor", &BuildAcceptorArrays, "indices"_a, "lengths"_a);
   module.def("hash_sentence", &HashSentence, "units"_a);
   module.def("read_arpa", &ReadArpa, "pieces"_a, "vocabulary"_a = nb::none());
 }

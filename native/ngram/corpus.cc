@@ -102,7 +102,7 @@ void Corpus::Drain(const Sink& sink) {
     text.clear();
   }
   sink(text);
-  tokens_ = std::vector<WordId>();
+  tokens_ = LargeVector<WordId>();
 }
 
 void Corpus::TrimSentenceHashes() {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ngram/common.h"
+#include "ngram/large_vector.h"
 #include "ngram/word_index.h"
 
 namespace ngram {
@@ -30,7 +31,7 @@ class Corpus {
   // Moves the sentences out as text for another estimator. The statistics stay.
   void Drain(const Sink& sink);
 
-  const std::vector<WordId>& tokens() const { return tokens_; }  // <s> and </s> included
+  const LargeVector<WordId>& tokens() const { return tokens_; }  // <s> and </s> included
   const std::vector<std::string>& words() const { return words_; }
   const std::vector<uint64_t>& counts() const { return counts_; }
 
@@ -48,7 +49,7 @@ class Corpus {
   WordIndex index_;
   std::vector<std::string> words_;
   std::vector<uint64_t> counts_;
-  std::vector<WordId> tokens_;
+  LargeVector<WordId> tokens_;
   uint64_t sentence_hash_ = 0;
   std::vector<uint64_t> sentence_hashes_;
   uint64_t highest_useful_hash_ = UINT64_MAX;

@@ -11,6 +11,7 @@ namespace {
 using Run = SortedText::Run;
 
 constexpr uint32_t kNone = UINT32_MAX;
+constexpr size_t kBatchSize = 256;
 
 float Log10(double value) { return std::max(static_cast<float>(std::log10(value)), kImpossible); }
 
@@ -30,7 +31,7 @@ std::optional<std::array<double, 4>> SolveDiscounts(const std::array<uint64_t, 5
 // lmplz tallies the n-grams that it meets last by their plain counts, not their adjusted ones.
 // On a small text that shows in the fourth digit of every probability, so we do the same. They are
 // those that end where the text is greatest, read backwards in the corpus's own word numbers.
-uint32_t LastPositionInLmplz(const std::vector<WordId>& tokens, int order) {
+uint32_t LastPositionInLmplz(const LargeVector<WordId>& tokens, int order) {
   uint32_t last = 0;
   for (uint32_t position = 1; position < tokens.size(); ++position) {
     for (int back = 0; back < order; ++back) {
@@ -58,10 +59,6 @@ struct KneserNey::Context {
   uint32_t total = 0;
   bool is_extended = false;  // by an n-gram that the table holds
 
-  void Add(const Run& run, double discount) {
-    discounted += discount;
-    total += run.adjusted;
-  }
   double Interpolate(const Run& run, double discount, double lower) const {
     return (run.adjusted - discount + discounted * lower) / total;
   }
@@ -84,7 +81,7 @@ KneserNey::KneserNey(const Corpus& corpus, std::vector<uint64_t> thresholds,
       ranks_(RankWords(vocabulary)),
       text_(corpus, ranks_, static_cast<int>(thresholds_.size())) {
   const auto order = static_cast<int>(thresholds_.size());
-  const std::vector<uint32_t>& positions = text_.positions();
+  const LargeVector<uint32_t>& positions = text_.positions();
   const auto last =
       std::find(positions.begin(), positions.end(), LastPositionInLmplz(corpus.tokens(), order));
   for (int n = 1; n <= order; ++n)
@@ -147,7 +144,7 @@ uint64_t KneserNey::PeakBytes() const {
 
 Table KneserNey::Estimate() const {
   // The index of the n-gram that ends at each position, in the order last estimated.
-  std::vector<uint32_t> ending_at(corpus_.tokens().size());
+  LargeVector<uint32_t> ending_at(corpus_.tokens().size());
   std::transform(corpus_.tokens().begin(), corpus_.tokens().end(), ending_at.begin(),
                  [&](WordId word) { return ranks_[word] < words_.size() ? ranks_[word] : kNone; });
 
@@ -168,7 +165,10 @@ Table KneserNey::Estimate() const {
 // Here and in EstimateLevel, probabilities are not yet logarithms.
 Level KneserNey::EstimateUnigrams() const {
   Context all;
-  text_.ForEachNgram(1, [&](const Run& run) { all.Add(run, Discount(1, run)); });
+  text_.ForEachNgram(1, [&](const Run& run) {
+    all.discounted += Discount(1, run);
+    all.total += run.adjusted;
+  });
   const double uniform = 1.0 / (unpruned_counts_[0] + 1);  // with <unk>, without <s>
 
   Level level;
@@ -185,38 +185,72 @@ Level KneserNey::EstimateUnigrams() const {
   return level;
 }
 
-// Also gives `lower` its back-offs and children, and moves `ending_at` up to this order.
-Level KneserNey::EstimateLevel(int n, Level& lower, std::vector<uint32_t>& ending_at) const {
-  const std::vector<uint32_t>& positions = text_.positions();
-  std::vector<Context> contexts(lower.size());
-  std::vector<Ngram> ngrams;
-  ngrams.reserve(unpruned_counts_[n - 1]);
+// The n-grams to keep. All of them, kept or not, are added to their contexts.
+LargeVector<KneserNey::Ngram> KneserNey::ListNgrams(int n, const LargeVector<uint32_t>& ending_at,
+                                                    LargeVector<Context>& contexts) const {
+  LargeVector<Ngram> kept;
+  kept.reserve(unpruned_counts_[n - 1]);
+  std::vector<Ngram> batch;
+  // Each step is a cache miss. In a loop of its own, the processor can wait for many at once.
+  const auto finish_batch = [&] {
+    for (Ngram& ngram : batch) {
+      const uint32_t position = text_.positions()[ngram.run.begin];
+      ngram.context = ending_at[position - 1];
+      ngram.suffix = ending_at[position];
+    }
+    size_t size = 0;
+    for (const Ngram ngram : batch) {
+      batch[size] = ngram;
+      size += ngram.context != kNone;
+    }
+    batch.resize(size);
+    for (const Ngram& ngram : batch) contexts[ngram.context].total += ngram.run.adjusted;
+    for (const Ngram& ngram : batch) {
+      contexts[ngram.context].discounted += Discount(n, ngram.run);
+      if (ngram.suffix == kNone || IsPruned(n, ngram.run)) continue;
+      contexts[ngram.context].is_extended = true;
+      kept.push_back(ngram);
+    }
+    batch.clear();
+  };
   text_.ForEachNgram(n, [&](const Run& run) {
-    const uint32_t position = positions[run.begin];
-    const Ngram ngram{run, ending_at[position - 1], ending_at[position]};
-    if (ngram.context == kNone) return;
-    contexts[ngram.context].Add(run, Discount(n, run));
-    if (ngram.suffix == kNone || IsPruned(n, run)) return;
-    contexts[ngram.context].is_extended = true;
-    ngrams.push_back(ngram);
+    batch.push_back({run, kNone, kNone});
+    if (batch.size() == kBatchSize) finish_batch();
   });
+  finish_batch();
+  return kept;
+}
+
+// Also gives `lower` its back-offs and children, and moves `ending_at` up to this order.
+Level KneserNey::EstimateLevel(int n, Level& lower, LargeVector<uint32_t>& ending_at) const {
+  const LargeVector<uint32_t>& positions = text_.positions();
+  LargeVector<Context> contexts(lower.size());
+  const LargeVector<Ngram> ngrams = ListNgrams(n, ending_at, contexts);
 
   Level level;
-  level.words.reserve(ngrams.size());
-  level.probs.reserve(ngrams.size());
+  level.words.resize(ngrams.size());
+  std::transform(ngrams.begin(), ngrams.end(), level.words.begin(), [&](const Ngram& ngram) {
+    return corpus_.tokens()[positions[ngram.run.begin] + 1 - n];
+  });
+  for (WordId& word : level.words) word = ranks_[word];
+  level.probs.resize(ngrams.size());
+  std::transform(ngrams.begin(), ngrams.end(), level.probs.begin(), [&](const Ngram& ngram) {
+    return static_cast<float>(contexts[ngram.context].Interpolate(
+        ngram.run, discounts_[n - 1][std::min(ngram.run.adjusted, 3u)], lower.probs[ngram.suffix]));
+  });
+
   lower.first_child.resize(lower.size() + 1);
-  std::fill(ending_at.begin(), ending_at.end(), kNone);
-  for (const auto& [run, context, suffix] : ngrams) {
-    const auto index = static_cast<uint32_t>(level.size());
-    for (uint32_t i = run.begin; i < run.end; ++i) ending_at[positions[i]] = index;
-    level.words.push_back(ranks_[corpus_.tokens()[positions[run.begin] + 1 - n]]);
-    level.probs.push_back(static_cast<float>(
-        contexts[context].Interpolate(run, Discount(n, run), lower.probs[suffix])));
-    ++lower.first_child[suffix + 1];
-  }
+  for (const Ngram& ngram : ngrams) ++lower.first_child[ngram.suffix + 1];
   std::partial_sum(lower.first_child.begin(), lower.first_child.end(), lower.first_child.begin());
   lower.backoffs.reserve(contexts.size());
   for (const Context& context : contexts) lower.backoffs.push_back(context.Backoff());
+
+  if (n == static_cast<int>(thresholds_.size())) return level;
+  std::fill(ending_at.begin(), ending_at.end(), kNone);
+  for (uint32_t index = 0; index < ngrams.size(); ++index) {
+    const Run& run = ngrams[index].run;
+    for (uint32_t i = run.begin; i < run.end; ++i) ending_at[positions[i]] = index;
+  }
   return level;
 }
 

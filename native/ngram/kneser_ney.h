@@ -42,7 +42,9 @@ class KneserNey {
   bool IsPruned(int n, const SortedText::Run& run) const;
   double Discount(int n, const SortedText::Run& run) const;
   Level EstimateUnigrams() const;
-  Level EstimateLevel(int n, Level& lower, std::vector<uint32_t>& ending_at) const;
+  Level EstimateLevel(int n, Level& lower, LargeVector<uint32_t>& ending_at) const;
+  LargeVector<Ngram> ListNgrams(int n, const LargeVector<uint32_t>& ending_at,
+                                LargeVector<Context>& contexts) const;
 
   const Corpus& corpus_;
   std::vector<uint64_t> thresholds_;

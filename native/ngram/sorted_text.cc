@@ -86,12 +86,12 @@ class SortedText::Sorter {
     }
   }
 
-  const std::vector<WordId>& tokens_;
+  const LargeVector<WordId>& tokens_;
   const std::vector<WordId>& ranks_;
   const int order_;
   const int key_bits_ = BitWidth(ranks_.size() - 1);
-  std::vector<uint32_t>& positions_;
-  std::vector<Mark>& marks_;
+  LargeVector<uint32_t>& positions_;
+  LargeVector<Mark>& marks_;
   std::vector<uint64_t> items_;  // a word's rank above a position
   std::vector<uint64_t> spare_;
 };

@@ -27,7 +27,7 @@ class SortedText {
   SortedText(const Corpus& corpus, const std::vector<WordId>& ranks, int order);
 
   // Each is where an occurrence's last word is.
-  const std::vector<uint32_t>& positions() const { return positions_; }
+  const LargeVector<uint32_t>& positions() const { return positions_; }
 
   template <typename Visit>
   void ForEachNgram(int n, Visit visit) const {
@@ -49,8 +49,8 @@ class SortedText {
 
   class Sorter;
 
-  std::vector<uint32_t> positions_;
-  std::vector<Mark> marks_;
+  LargeVector<uint32_t> positions_;
+  LargeVector<Mark> marks_;
 };
 
 }  // namespace ngram

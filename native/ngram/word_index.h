@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include "ngram/common.h"
+#include "ngram/large_vector.h"
 
 namespace ngram {
 
@@ -36,14 +36,14 @@ class WordIndex {
   }
 
   void Grow() {
-    std::vector<Slot> old(2 * slots_.size());
+    LargeVector<Slot> old(2 * slots_.size());
     old.swap(slots_);
     for (const Slot& slot : old) {
       if (slot.id != kAbsent) slots_[SlotOf(slot.hash)] = slot;
     }
   }
 
-  std::vector<Slot> slots_ = std::vector<Slot>(64);
+  LargeVector<Slot> slots_ = LargeVector<Slot>(64);
   WordId size_ = 0;
 };
 

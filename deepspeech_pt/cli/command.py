@@ -69,7 +69,7 @@ def run_subcommand(
         return commands[first].run(rest)
     if first == "--version":
         return _print_version()
-    listing = "\n".join(f"  {word:12}{command.summary}" for word, command in commands.items())
+    listing = "\n".join(f"  {word:14}{command.summary}" for word, command in commands.items())
     example = textwrap.indent(next(iter(commands.values())).example, "  ")
     usage = f"usage: {name} COMMAND [flags]\n\n{listing}\n\nExample:\n{example}"
     if first in _HELP:

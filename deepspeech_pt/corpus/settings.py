@@ -1,8 +1,10 @@
 """The flags of the data check."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import setting
 
 
@@ -41,3 +43,28 @@ class CheckOutputs:
     write_replacements: Path | None = setting(
         None, "A draft for --text_replacements: numbers, symbols and words of another script."
     )
+
+
+@dataclass(frozen=True)
+class SplitSettings:
+    """Making the sets that a corpus lacks."""
+
+    dev_share: float = setting(0.1, "The share of rows for the dev set.", at_least=0, at_most=1)
+    test_share: float = setting(0.1, "The share of rows for the test set.", at_least=0, at_most=1)
+    random_seed: int = setting(0, "The same seed gives the same sets.", aliases=("seed",))
+    speakers_apart: bool = setting(
+        True, "Keep each speaker, or else each long recording, in one set."
+    )
+    speaker_pattern: str | None = setting(
+        None,
+        "A regular expression that finds the speaker in a clip's path, such as "
+        "'([^/]+)/[^/]+$' for a folder a speaker.",
+    )
+
+    def __post_init__(self) -> None:
+        if self.dev_share + self.test_share >= 1:
+            raise InputError("--dev_share and --test_share leave nothing to train on. Lower them.")
+        try:
+            re.compile(self.speaker_pattern or "")
+        except re.error as error:
+            raise InputError(f"--speaker_pattern is no regular expression: {error}.") from None

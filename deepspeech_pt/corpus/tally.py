@@ -46,14 +46,11 @@ class Tally:
 
     def headline(self) -> str:
         counts = ", ".join(f"{count:,} {name}" for name, count in self.problems.most_common())
+        rows, changed = count_of(self.rows, "row"), count_of(self.changed, "transcript")
         return (
-            f"{self.usable:,} of {count_of(self.rows, 'row')} usable, {spell_duration(self.seconds)}."
+            f"{self.usable:,} of {rows} usable, {spell_duration(self.seconds)}."
             + (f" Unusable: {counts}." if counts else "")
-            + (
-                f" Normalising changed {count_of(self.changed, 'transcript')}."
-                if self.changed
-                else ""
-            )
+            + (f" Normalising changed {changed}." if self.changed else "")
         )
 
     def warnings(self) -> list[str]:
@@ -67,8 +64,8 @@ class Tally:
 
     def notes(self) -> list[str]:
         messages = {
-            "bracketed": "There is text in brackets in {rows}. The brackets are dropped and the words "
-            "kept. Remove those that are not spoken, by hand or with --text_replacements."
+            "bracketed": "There is text in brackets in {rows}. The brackets are dropped and the "
+            "words kept. Remove those that are not spoken, by hand or with --text_replacements."
         }
         if self._oddities["spaced out"] > self.usable / 2:
             messages["spaced out"] = (

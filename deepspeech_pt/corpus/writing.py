@@ -7,7 +7,7 @@ import os
 import tarfile
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +21,18 @@ from deepspeech_pt.corpus.row import Row
 _COLUMNS = ("wav_filename", "wav_filesize", "transcript", "speaker", "offset", "duration")
 
 AddRow = Callable[[Row], object]
+PackedAudio = tuple[str, bytes]  # a suffix and a file's content
 
 
-def manifest_writer(path: Path) -> AbstractContextManager[AddRow]:
+@contextmanager
+def manifest_writer(path: Path) -> Iterator[AddRow]:
     """A shard, with the audio inside, if the name ends in .tar. It appears whole or not at all."""
-    return shard_writer(path) if path.suffix.lower() == ".tar" else _table_writer(path)
+    if path.suffix.lower() == ".tar":
+        with shard_writer(path) as add:
+            yield lambda row: add(row, packed_audio(row.clip))
+    else:
+        with _table_writer(path) as add_line:
+            yield add_line
 
 
 def write_problems(path: Path, rows: Iterable[Row]) -> None:
@@ -88,13 +95,15 @@ def _cells(row: Row, folder: str, path: Path) -> list[object]:
 
 
 @contextmanager
-def shard_writer(path: Path) -> Iterator[Callable[[Row], int]]:
-    """Adding a row gives the shard's size so far, or raises AudioError and adds nothing."""
+def shard_writer(path: Path) -> Iterator[Callable[[Row, PackedAudio], int]]:
+    """Adding a row gives the shard's size so far."""
     count = 0
 
-    def add(row: Row) -> int:
+    def add(row: Row, audio: PackedAudio) -> int:
         nonlocal count
-        files = [_audio_file(row.clip), (".txt", (row.transcript or "").encode(errors="replace"))]
+        files = [audio]
+        if row.transcript is not None:
+            files.append((".txt", row.transcript.encode(errors="replace")))
         if row.speaker:
             files.append((".json", json.dumps({"speaker": row.speaker}).encode()))
         for suffix, content in files:
@@ -108,7 +117,7 @@ def shard_writer(path: Path) -> Iterator[Callable[[Row], int]]:
         yield add
 
 
-def _audio_file(clip: Clip) -> tuple[str, bytes]:
+def packed_audio(clip: Clip) -> PackedAudio:
     """A whole file is copied as it is. A segment, or bare Opus packets, become FLAC."""
     if not (clip.is_segment or (clip.member and clip.member.raw_opus)):
         suffix = Path(clip.member.name if clip.member else clip.file).suffix.lower()

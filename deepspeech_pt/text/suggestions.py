@@ -94,11 +94,11 @@ class Suggester:
     def _examine(
         self, word: str, main: str, strays: set[str], outsiders: set[str]
     ) -> Iterator[_Finding]:
-        if BRACKETED.fullmatch(word):
-            yield _Finding(_BRACKETS, word)
-            word = word[1:-1]
         for number in _NUMBER.findall(word):
             yield _Finding(_NUMBERS, number)
+        if BRACKETED.fullmatch(word):
+            yield _Finding(_BRACKETS, word)
+            return
         for is_letters, run in groupby(_NUMBER.sub(" ", word), _is_letter):
             text = "".join(run)
             if is_letters and mixes_scripts(text):
@@ -141,5 +141,7 @@ def _rule(finding: _Finding) -> str:
 def _context(text: str, part: str) -> str:
     alone = re.search(rf"(?<!\w){re.escape(part)}(?!\w)", text)
     start = alone.start() if alone else text.find(part)
-    near = text[max(start - _CONTEXT, 0) : start + len(part) + _CONTEXT]
+    end = start + len(part) + _CONTEXT
+    start = max(start - _CONTEXT, 0)
+    near = "..." * (start > 0) + text[start:end] + "..." * (end < len(text))
     return "".join(character if character.isprintable() else " " for character in near).strip()

@@ -41,7 +41,7 @@ def with_automatic_split(settings: TrainSettings) -> TrainSettings:
         return settings
     from deepspeech_pt.corpus.auto_split import split_for_training
 
-    train, dev, test, _ = split_for_training(manifest, settings.model.text.rules())
+    train, dev, test = split_for_training(manifest, settings.model.text)
     files = replace(settings.data, train_files=(train,), dev_files=(dev,), test_files=(test,))
     return replace(settings, data=files)
 

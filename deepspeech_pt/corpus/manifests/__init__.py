@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from deepspeech_pt.audio.clip import AUDIO_SUFFIXES, Clip
@@ -85,7 +85,11 @@ def expand_patterns(manifests: Iterable[Path]) -> list[Path]:
 
 
 def audio_files(folder: Path) -> list[Path]:
-    """Those in a folder and below it, in order of name. Hidden ones are left out."""
+    return files_below(folder, lambda name: os.path.splitext(name)[1] in AUDIO_SUFFIXES)  # noqa: PTH122
+
+
+def files_below(folder: Path, is_wanted: Callable[[str], bool]) -> list[Path]:
+    """In order of path, without hidden ones. `is_wanted` is asked with names in lower case."""
     found, visited = [], set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         visited.add(os.path.realpath(parent))
@@ -94,8 +98,10 @@ def audio_files(folder: Path) -> list[Path]:
             for name in sorted(folders)
             if name[0] != "." and os.path.realpath(Path(parent, name)) not in visited
         ]
-        found += [Path(parent, name) for name in names if name[0] != "."]
-    return sorted(path for path in found if path.suffix.lower() in AUDIO_SUFFIXES)
+        found += [
+            Path(parent, name) for name in names if name[0] != "." and is_wanted(name.lower())
+        ]
+    return sorted(found)
 
 
 def estimate_rows(path: Path) -> int | None:

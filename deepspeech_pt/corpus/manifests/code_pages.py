@@ -1,4 +1,4 @@
-"""Settles how a text manifest is encoded: Unicode, or a Windows code page that fits the alphabet."""
+"""Settles a text manifest's encoding: Unicode, or a Windows code page that fits the alphabet."""
 
 import codecs
 from collections.abc import Callable, Iterator
@@ -28,9 +28,7 @@ def read_in_fitting_encoding(
     if is_open_question and alphabet and not alphabet.bytes_mode and not _is_mostly_utf8(path):
         encoding = _fitting_code_page(read, alphabet, Normaliser(alphabet, rules)) or encoding
         if encoding != "utf-8":
-            note(
-                f"{path} is not UTF-8. Reading it as Windows-{encoding[2:]}, which fits the alphabet."
-            )
+            note(f"{path} is not UTF-8. Read as Windows-{encoding[2:]}, it fits the alphabet.")
     return read(encoding)
 
 
@@ -68,7 +66,7 @@ def _is_plausible(page: str, alphabet: Alphabet) -> bool:
 
 
 def _fit(rows: Iterator[Row], alphabet: Alphabet, normalise: Normaliser) -> tuple[int, int] | None:
-    """How many non-ASCII labels a reading yields, and a hash of its text. None if it does not fit."""
+    """A reading's count of non-ASCII labels, and a hash of its text. None if it does not fit."""
     letters = digest = 0
     for row in rows:
         if row.problem == "encoding":

@@ -74,7 +74,7 @@ def _is_padding(file: BinaryIO, position: int) -> bool:
 
 
 def _group(members: list[Member]) -> list[_Example]:
-    """WebDataset's key ends at the first dot; a folder of `a.1.wav` and `a.2.wav` needs the last."""
+    """WebDataset's key ends at the first dot, but `a.1.wav` and `a.2.wav` need the last."""
     files = [(PurePosixPath(member.name), member) for member in members]
     files = [(path, member) for path, member in files if path.suffix and path.name[0] != "."]
     audio_stems = [_stem(path) for path, _ in files if path.suffix.lower() in AUDIO_SUFFIXES]

@@ -76,9 +76,9 @@ class _Table:
     ) -> list[str] | None:
         """The row's cells, taking more lines if a cell spans them. None if a quote stays open."""
         literal = line.split(self.separator)
-        if self._quotes_are_text and len(literal) == self.width and '""' not in line:
-            if not literal[self.audio_column].startswith('"'):
-                return literal
+        may_be_literal = self._quotes_are_text and len(literal) == self.width and '""' not in line
+        if may_be_literal and not literal[self.audio_column].startswith('"'):
+            return literal
         if cells := _split_strictly(line, self.separator):
             swallows_cells = len(cells) < len(literal) == self.width and self.separator == "\t"
             return literal if swallows_cells else cells
@@ -129,7 +129,8 @@ class _Table:
         if self._cells_needed <= len(cells) <= self.width:
             return self.make_row(number, cells + [""] * (self.width - len(cells)))
         remedy = (
-            f"Put quotes around a transcript that holds {self.separator!r}, and start each row on a new line."
+            f"Put quotes around a transcript that holds {self.separator!r}, and start each row "
+            "on a new line."
             if len(cells) > self.width
             else "Add what is missing, or join a row that was broken in two."
         )

@@ -13,7 +13,7 @@ from deepspeech_pt.base.atomic import atomic_path
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.corpus.cache import cache_folder, key_of, mark_used, remove_unused, stamp_of
 
-_MAGIC = (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ\0")
+_MAGIC = (b"\x1f\x8b", *(b"BZh%d1AY" % level for level in range(1, 10)), b"\xfd7zXZ\0")
 _MAX_EXPANSION = 1000  # audio and text shrink far less
 _BLOCK = 1 << 20
 
@@ -42,11 +42,14 @@ def decompress(source: Path) -> Path:
     return unpacked_copy(source, lambda target: _decompress(source, target))
 
 
+def unpacking_limit(source: Path, target: Path) -> int:
+    """The most bytes that `source` may unpack to."""
+    plausible = max(_MAX_EXPANSION * source.stat().st_size, 64 * _BLOCK)
+    return min(plausible, shutil.disk_usage(target).free)
+
+
 def _decompress(source: Path, target: BinaryIO) -> None:
-    limit = min(
-        max(_MAX_EXPANSION * source.stat().st_size, 64 * _BLOCK),
-        shutil.disk_usage(target.name).free,
-    )
+    limit = unpacking_limit(source, Path(target.name).parent)
     with source.open("rb") as file:
         first = file.peek(1)[:1]
         opener = {b"\x1f": gzip.open, b"B": bz2.open}.get(first, lzma.open)

@@ -1,0 +1,170 @@
+"""ds-import"""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import note
+from deepspeech_pt.base.settings import REQUIRED, setting
+from deepspeech_pt.cli.command import Command, run_subcommand
+from deepspeech_pt.corpus.importers import IMPORTERS
+from deepspeech_pt.corpus.settings import SplitSettings
+from deepspeech_pt.description.flags import TextFlags
+
+if TYPE_CHECKING:
+    from deepspeech_pt.corpus.importers.entries import Entry
+    from deepspeech_pt.corpus.importing import Imported
+
+
+@dataclass(frozen=True)
+class Output:
+    """Output."""
+
+    output_dir: Path = setting(REQUIRED, "The folder to write to. Nothing is written elsewhere.")
+    overwrite: bool = setting(False, "Replace what an earlier run wrote there.")
+
+
+@dataclass(frozen=True)
+class ImportSettings:
+    """Source."""
+
+    source: Path = setting(REQUIRED, "The corpus's folder, or its tar or zip archive.")
+    output: Output = field(kw_only=True)
+    split: SplitSettings = SplitSettings()
+    text: TextFlags = TextFlags()
+
+
+@dataclass(frozen=True)
+class SegmentsSettings(ImportSettings):
+    """Source."""
+
+    tier: tuple[str, ...] = setting(
+        (), "The ELAN or TextGrid tiers that hold the transcript. * stands for any text."
+    )
+
+
+@dataclass(frozen=True)
+class SplitCommandSettings:
+    """Source."""
+
+    manifest: tuple[Path, ...] = setting(REQUIRED, "The manifests whose rows are divided.")
+    output: Output = field(kw_only=True)
+    split: SplitSettings = SplitSettings()
+    text: TextFlags = TextFlags()
+
+
+@dataclass(frozen=True)
+class PackSettings:
+    """Source."""
+
+    manifest: tuple[Path, ...] = setting(REQUIRED, "The manifests, each to its own shards.")
+    shard_megabytes: float = setting(500.0, "Start a new shard after this size.", above=0)
+    output: Output = field(kw_only=True)
+
+
+def _import(kind: str, settings: ImportSettings) -> None:
+    from deepspeech_pt.corpus.archives import unpack_if_archive
+
+    if not settings.source.exists():
+        raise InputError(f"{settings.source} does not exist. Check the path.")
+    _prepare(settings, [settings.source])
+    source = unpack_if_archive(settings.source, settings.output.output_dir)
+    options = [settings.tier] if isinstance(settings, SegmentsSettings) else []
+    importer = import_module(f"deepspeech_pt.corpus.importers.{kind}")
+    _write(importer.read(source, *options), settings.source, settings)
+
+
+def _split(settings: SplitCommandSettings) -> None:
+    from deepspeech_pt.corpus.manifests import expand_patterns, read_rows
+
+    manifests = expand_patterns(settings.manifest)
+    _prepare(settings, manifests)
+    alphabet, rules = settings.text.alphabet(), settings.text.rules()
+    rows = (row for path in manifests for row in read_rows(path, alphabet, rules, labelled=True))
+    _write(((None, row) for row in rows), manifests[0], settings)
+
+
+def _pack(settings: PackSettings) -> None:
+    from deepspeech_pt.corpus.manifests import expand_patterns
+    from deepspeech_pt.corpus.packing import pack
+
+    manifests, output = expand_patterns(settings.manifest), settings.output
+    lines = pack(manifests, output.output_dir, settings.shard_megabytes * 1e6, output.overwrite)
+    print("\n".join(lines))
+
+
+def _prepare(settings: ImportSettings | SplitCommandSettings, inputs: Sequence[Path]) -> None:
+    from deepspeech_pt.corpus.importing import prepare_folder
+
+    prepare_folder(settings.output.output_dir, inputs, settings.output.overwrite)
+
+
+def _write(
+    entries: Iterable["Entry"], source: Path, settings: ImportSettings | SplitCommandSettings
+) -> None:
+    from deepspeech_pt.corpus.importing import import_corpus
+
+    folder = settings.output.output_dir
+    imported = import_corpus(entries, source, folder, settings.split, settings.text)
+    print("\n".join(imported.summaries), flush=True)
+    note(_next_steps(imported, settings.text, folder))
+
+
+def _next_steps(imported: "Imported", text: TextFlags, folder: Path) -> str:
+    alphabet = imported.alphabet
+    flags = ["--alphabet_config_path", alphabet] if alphabet else ["--bytes_output_mode"]
+    flags += ["--text_replacements", text.text_replacements] if text.text_replacements else []
+    flags += ["--nonormalize_text"] if text.normalize_text is False else []
+    sets = [word for name, path in imported.manifests.items() for word in (f"--{name}_files", path)]
+    commands = [
+        ["ds-check", *imported.manifests.values(), *flags],
+        ["ds-train", *sets, *flags, "--checkpoint_dir", folder / "checkpoints"],
+    ]
+    steps = "".join(f"\n  {shlex.join(map(str, command))}" for command in commands)
+    if not imported.draft:
+        return f"\nNext, check the audio and train:{steps}"
+    return (
+        f"\nSome text is not written as it is spoken. {imported.draft} has a rule to complete for "
+        "each case. Edit it, then run this command again with:\n"
+        f"  --text_replacements {shlex.quote(str(imported.draft))} --overwrite\n"
+        f"Or check the audio and train on the text as it is:{steps}"
+    )
+
+
+COMMANDS: dict[str, Command[Any]] = {
+    kind: Command(
+        f"ds-import {kind}",
+        summary,
+        f"ds-import {kind} recordings --output_dir corpus",
+        SegmentsSettings if kind == "segments" else ImportSettings,
+        partial(_import, kind),
+        positional="source",
+    )
+    for kind, summary in IMPORTERS.items()
+} | {
+    "split": Command(
+        "ds-import split",
+        "Divide a manifest into training, dev and test sets.",
+        "ds-import split all.csv --output_dir corpus",
+        SplitCommandSettings,
+        _split,
+        positional="manifest",
+    ),
+    "pack": Command(
+        "ds-import pack",
+        "Pack manifests and their audio into WebDataset tar shards.",
+        "ds-import pack train.csv dev.csv --output_dir shards",
+        PackSettings,
+        _pack,
+        positional="manifest",
+    ),
+}
+
+
+def main() -> int:
+    return run_subcommand("ds-import", COMMANDS)

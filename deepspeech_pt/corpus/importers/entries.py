@@ -1,0 +1,113 @@
+"""What importers yield, and what they share."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from fnmatch import translate
+from pathlib import Path
+
+from deepspeech_pt.audio.clip import AUDIO_SUFFIXES, Clip
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.corpus.manifests import audio_files, files_below
+from deepspeech_pt.corpus.manifests.columns import note_undecoded
+from deepspeech_pt.corpus.manifests.lines import MAX_LINE, read_lines
+from deepspeech_pt.corpus.row import Row
+from deepspeech_pt.text.files import unicode_encoding
+
+Entry = tuple[str | None, Row]  # the set that the corpus puts a row in, if it has sets
+
+_SET_IN_NAME = re.compile(
+    r"(?i)(?:(train(?:ing)?)|(dev|val(?:id(?:ation)?)?)|(test|eval))(?![a-z])"
+)
+
+
+def find(source: Path, *patterns: str) -> list[Path]:
+    """The files in or below `source` whose names match, in any letter case. At least one."""
+    matches = re.compile("|".join(map(translate, patterns))).match
+    if source.is_dir():
+        found = files_below(source, lambda name: bool(matches(name)))
+    else:
+        found = [source] if matches(source.name.lower()) else []
+    if not found:
+        raise InputError(
+            f"{source} holds no {' or '.join(patterns)}. Is it this kind of corpus? "
+            "`ds-import --help` lists the kinds."
+        )
+    return found
+
+
+def only_folder(files: Iterable[Path]) -> Path:
+    first, *others = sorted({file.parent for file in files})
+    if others:
+        raise InputError(f"{first} and {others[0]} each hold a corpus. Give one of these folders.")
+    return first
+
+
+def set_of(path: Path, source: Path) -> str | None:
+    """From a folder such as `train-clean-100` between the source and the path."""
+    for name in path.relative_to(source).parts[:-1]:
+        if match := _SET_IN_NAME.match(name):
+            return ("train", "dev", "test")[(match.lastindex or 1) - 1]
+    return None
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Those that are not blank, stripped. Bytes that are not text become a row's problem."""
+    with path.open("rb") as file:
+        encoding = unicode_encoding(file.read(256))
+    for number, line in enumerate(read_lines(path, encoding, MAX_LINE), 1):
+        if line := line.lstrip("\ufeff").strip():
+            yield number, line
+
+
+def whole_text(path: Path) -> str:
+    return " ".join(line for _, line in numbered_lines(path))
+
+
+def first_word(line: str) -> tuple[str, str]:
+    """And the rest."""
+    word, *rest = line.split(maxsplit=1) or [""]
+    return word, "".join(rest)
+
+
+def make_row(
+    listing: Path, line: int, audio: Path | Clip, transcript: str, speaker: str | None = None
+) -> Row:
+    clip = audio if isinstance(audio, Clip) else Clip(str(audio.absolute()))
+    row = Row(listing, line, clip, transcript, speaker)
+    if len(transcript) > MAX_LINE // 2:
+        detail = f"the transcript has over {MAX_LINE // 2:,} characters. Cut the recording up."
+        return row._replace(transcript=None, problem="too_long", detail=detail)
+    return note_undecoded(row)
+
+
+def segment_row(
+    listing: Path,
+    line: int,
+    audio: Path,
+    times: tuple[float, float | None],
+    transcript: str,
+    speaker: str | None = None,
+) -> Row:
+    """`times` are the start and the end in seconds. No end means that of the recording."""
+    start, end = times
+    if not (0 <= start < 1e7 and (end is None or start < end < 1e7)):
+        detail = f"a segment cannot run from {start:g} s to {end} s. Correct its times."
+        return make_row(listing, line, audio, transcript)._replace(
+            problem="malformed", detail=detail
+        )
+    clip = Clip(str(audio.absolute()), None, start, None if end is None else end - start)
+    return make_row(listing, line, clip, transcript, speaker)
+
+
+def stem_key(path: Path) -> str:
+    """The same for `a.WAV` and `a.txt`, also if one name was decomposed by macOS."""
+    return unicodedata.normalize("NFC", os.fspath(path.with_suffix("")))
+
+
+def audio_by_stem(folder: Path) -> dict[str, Path]:
+    """Where a recording is there in several formats, a lossless one wins."""
+    order = [".wav", ".flac", *sorted(AUDIO_SUFFIXES)]
+    files = sorted(audio_files(folder), key=lambda file: -order.index(file.suffix.lower()))
+    return {stem_key(file): file for file in files}

@@ -1,6 +1,5 @@
 """The flags that describe a model, and how they combine with a stored description."""
 
-import os
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from deepspeech_pt.description.architectures import (
     DeepSpeech,
     Wav2Vec2,
 )
-from deepspeech_pt.description.pretrained import wav2vec2_sizes
+from deepspeech_pt.description.pretrained import one_spelling, wav2vec2_sizes
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.replacements import read_replacements
 from deepspeech_pt.text.rules import TextRules
@@ -116,7 +115,7 @@ class ModelFlags:
         for size in sorted(sizes.keys() - {size.name for size in fields(traits)}):
             raise InputError(f"--{size} does not apply to --model {name}. Remove it.")
         if self.pretrained:
-            sizes["pretrained"] = _one_spelling(self.pretrained)
+            sizes["pretrained"] = one_spelling(self.pretrained)
         if stored and stored.name == name:
             return replace(stored, **sizes)
         return traits(**(wav2vec2_sizes(sizes) if traits is Wav2Vec2 else sizes))
@@ -133,15 +132,10 @@ class ModelFlags:
         )
         if start.kind == "waveform" and features != start:
             raise InputError(
-                f"This model reads waveforms, and all audio is resampled to its {start.sample_rate} "
-                "Hz. Remove --audio_sample_rate, --feature_win_len and --feature_win_step."
+                f"This model reads waveforms, and all audio is resampled to {start.sample_rate} Hz. "
+                "Remove --audio_sample_rate, --feature_win_len and --feature_win_step."
             )
         return features
-
-
-def _one_spelling(name: str) -> str:
-    """So that `./model/` resumes a run that began with `model`."""
-    return Path(os.path.expanduser(name)).as_posix()  # noqa: PTH111 (Path's raises on "~name")
 
 
 def _given(**values: Any) -> dict[str, Any]:

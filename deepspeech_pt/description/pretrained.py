@@ -21,6 +21,13 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]")
 
 
+def one_spelling(name: str) -> str:
+    """So that `./model/` resumes a run that began with `model`. An --export_dir names its model."""
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises on "~name")
+    exports = [] if holds_checkpoint(path) else list(path.glob("[!.]*.transformers"))
+    return (exports[0] if len(exports) == 1 else path).as_posix()
+
+
 def wav2vec2_sizes(given: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of a new model's traits, from the flags that were given."""
     require_transformers()
@@ -79,12 +86,13 @@ def _pretrained_sizes(name: str, language: str | None) -> dict[str, Any]:
         )
     if language and not config.get("adapter_attn_dim"):
         raise InputError(f"{name} has no language adapters. Remove --pretrained_language.")
+    config = _network_config(config, name)
     audio = _document(name, "preprocessor_config.json")
     audio = audio or _document(name, "processor_config.json").get("feature_extractor", {})
     if (rate := audio.get("sampling_rate", 16000)) != Wav2Vec2.default_features.sample_rate:
         raise InputError(f"{name} takes audio at {rate} Hz. Choose a model of 16000 Hz.")
     normalises = bool(audio.get("do_normalize", True))
-    return {"config": _network_config(config, name), "normalize_audio": normalises}
+    return {"config": config, "normalize_audio": normalises}
 
 
 def _network_config(config: Mapping[str, Any], source: str) -> dict[str, Any]:
@@ -143,16 +151,21 @@ def _document(name: str, file_name: str) -> dict[str, Any]:
             f"--pretrained {name} is not a folder. Give a model's folder, or its name on Hugging "
             "Face, such as facebook/wav2vec2-base-960h."
         )
-    from transformers.utils import cached_file
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     try:
-        path = cached_file(name, file_name, _raise_exceptions_for_missing_entries=False)
-    except (OSError, ValueError) as error:
+        path = hf_hub_download(name, file_name)
+    except Exception as error:  # its errors and its HTTP library's share no narrower base
+        is_offline = isinstance(error, errors.LocalEntryNotFoundError)
+        # The cache also remembers which files a model lacks.
+        known = is_offline and try_to_load_from_cache(name, file_name) is not None
+        if known or (isinstance(error, errors.EntryNotFoundError) and not is_offline):
+            return {}
         raise InputError(
             f"--pretrained {name} is no folder here, and could not be fetched from Hugging Face. "
-            f"Check the name and the network. ({str(error).splitlines()[0][:200]})"
+            f"Check the name and the network. ({' '.join(str(error).split())[:200]})"
         ) from error
-    return _read_json(Path(path)) if path else {}
+    return _read_json(Path(path))
 
 
 def _read_json(file: Path) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from deepspeech_pt.base.atomic import (
     atomic_path,
+    remove_atomically,
     require_writable_file,
     require_writable_folder,
     write_atomically,
@@ -19,7 +20,7 @@ from deepspeech_pt.description.exported import ExportInfo
 from deepspeech_pt.description.model import ModelDescription, StoredModel
 from deepspeech_pt.export.card import card_fields, card_name, card_text
 from deepspeech_pt.export.settings import ExportSettings, Format
-from deepspeech_pt.models.graphs import check_graph_size
+from deepspeech_pt.models.graphs import check_graph_size, has_direct_graph
 
 
 def check_export(
@@ -32,19 +33,23 @@ def check_export(
                 raise InputError(f"--{flag} needs --export_dir, the folder to write to.")
         return
     formats = _formats(description, settings, default_formats)
-    for legacy_format in (name for name in formats if name != "onnx"):
+    for legacy_format in (name for name in formats if name not in ("onnx", "transformers")):
         from deepspeech_pt.export.legacy import check_legacy
 
         check_legacy(description, legacy_format, settings.n_steps, settings.export_batch_size)
     if "onnx" in formats:
-        check_graph_size(description.architecture, bool(settings.export_quantize))
+        _check_onnx_size(description, bool(settings.export_quantize))
+    if "transformers" in formats:
+        from deepspeech_pt.export.transformers_folder import check_transformers
+
+        check_transformers(description)
     if settings.export_quantize and not {"onnx", "tflite"}.intersection(formats):
         raise InputError(
-            "--export_quantize applies to onnx and tflite; pb and pbmm are always float32. "
+            "--export_quantize applies to onnx and tflite; the others are always float32. "
             "Remove it, or add one of those to --export_format."
         )
     require_writable_folder(settings.export_dir, "--export_dir")
-    for name in formats:
+    for name in set(formats) - {"transformers"}:
         require_writable_file(_model_path(settings, name), "--export_dir")
     if settings.export_zip:
         require_writable_file(_zip_path(settings.export_dir), "--export_zip")
@@ -80,6 +85,15 @@ def export_model(
     return files
 
 
+def _check_onnx_size(description: ModelDescription, quantize: bool) -> None:
+    if has_direct_graph(description.architecture):
+        check_graph_size(description.architecture, quantize)
+    else:
+        from deepspeech_pt.export.traced import check_traced_size
+
+        check_traced_size(description, quantize)
+
+
 def _formats(
     description: ModelDescription, settings: ExportSettings, defaults: Sequence[Format]
 ) -> list[Format]:
@@ -99,6 +113,11 @@ def _write_model(stored: StoredModel, settings: ExportSettings, name: Format) ->
 
         quantize = bool(settings.export_quantize)
         write_onnx(stored, ExportInfo(stored.description, beam_width, quantize, card), target)
+    elif name == "transformers":
+        from deepspeech_pt.export.transformers_folder import write_transformers
+
+        quantize = False
+        write_transformers(stored, target)
     else:
         from deepspeech_pt.export.legacy import write_legacy
 
@@ -113,7 +132,7 @@ def _write_model(stored: StoredModel, settings: ExportSettings, name: Format) ->
             batch_size=settings.export_batch_size,
             language=card.get("language"),
         )
-    megabytes = target.stat().st_size / 1e6
+    megabytes = sum(file.stat().st_size for file in _files_of(target)) / 1e6
     note(
         f"Exported and verified {target} ({'int8' if quantize else 'float32'}, {megabytes:.1f} MB)."
     )
@@ -132,10 +151,11 @@ def _require_finite(stored: StoredModel) -> None:
 def _handle_earlier_exports(settings: ExportSettings, kept: list[Path]) -> None:
     for name in get_args(Format):
         path = _model_path(settings, name)
-        if not path.is_file() or path.resolve() in [file.resolve() for file in kept]:
+        is_export = path.is_dir() if name == "transformers" else path.is_file()
+        if not is_export or path.resolve() in [file.resolve() for file in kept]:
             continue
         if settings.remove_export:
-            path.unlink()
+            remove_atomically(path)
             note(f"Removed the earlier export {path}.")
         else:
             warn(f"{path} is left from an earlier export. --remove_export removes it.")
@@ -149,9 +169,14 @@ def _write_zip(target: Path, files: list[Path], scorer: Path | None) -> Path:
         zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive,
     ):
         for file in [*files, scorer] if scorer else files:
-            archive.write(file, file.name)
+            for part in _files_of(file):
+                archive.write(part, part.relative_to(file.parent))
     note(f"Packed {target}.")
     return target
+
+
+def _files_of(export: Path) -> list[Path]:
+    return sorted(export.iterdir()) if export.is_dir() else [export]
 
 
 def _model_path(settings: ExportSettings, name: Format) -> Path:

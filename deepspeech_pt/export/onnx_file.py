@@ -5,7 +5,6 @@ from pathlib import Path
 import onnx
 
 from deepspeech_pt.base.atomic import atomic_path
-from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.description.exported import ExportInfo
 from deepspeech_pt.description.model import StoredModel
 from deepspeech_pt.export.verification import verify_onnx
@@ -29,4 +28,6 @@ def _graph(stored: StoredModel, quantize: bool) -> onnx.ModelProto:
     architecture = stored.description.architecture
     if has_direct_graph(architecture):
         return direct_graph(stored, quantize)
-    raise InputError(f"A {architecture.name} model cannot be exported to ONNX.")
+    from deepspeech_pt.export.traced import traced_graph
+
+    return traced_graph(stored, quantize)

@@ -1,5 +1,6 @@
 """The flags of an export, shared by ds-train and ds-export."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -7,9 +8,10 @@ from typing import Literal
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import setting
 
-Format = Literal["onnx", "pb", "pbmm", "tflite"]
+Format = Literal["onnx", "pb", "pbmm", "tflite", "transformers"]
 
 _NOT_IN_FILE_NAMES = set("/\\\0")
+_LONGEST_NAME = 200  # file systems allow 255, and a file being written has a longer name
 
 
 def _require_file_names(settings: object, *flags: str) -> None:
@@ -18,6 +20,11 @@ def _require_file_names(settings: object, *flags: str) -> None:
             raise InputError(
                 f"--{flag} becomes part of a file name, and {value!r} has a slash. Remove it."
             )
+    if sum(len(os.fsencode(getattr(settings, flag))) for flag in flags) > _LONGEST_NAME:
+        raise InputError(
+            f"The file name made from --{', --'.join(flags)} is over {_LONGEST_NAME} bytes long. "
+            "Shorten it."
+        )
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,8 @@ class ExportSettings:
     export_format: tuple[Format, ...] = setting(
         (),
         "The formats to write: onnx for this package, pb and pbmm for DeepSpeech's client, tflite "
-        "for Coqui's. Default: onnx; ds-train adds pb where the architecture has it.",
+        "for Coqui's, transformers for a wav2vec2 model's folder. "
+        "Default: onnx; ds-train adds pb where the architecture has it.",
     )
     export_quantize: bool | None = setting(
         None,

@@ -36,7 +36,7 @@ def read_stored_model(
     alphabet. If the old one cannot be found, its labels are placeholders.
     """
     if holds_checkpoint(path):  # ours outranks theirs: it was fine-tuned from it, in place
-        return read_newest(path, _KINDS[prefer]).model
+        return require_recogniser(read_newest(path, _KINDS[prefer]).model)
     if holds_legacy_checkpoint(path):
         return read_legacy_checkpoint(path, flags or ModelFlags(), prefer, any_alphabet)
     if file := path if path.is_file() else _only_export(path):
@@ -44,6 +44,15 @@ def read_stored_model(
 
         return read_legacy_export(file)
     return read_newest(path, _KINDS[prefer]).model
+
+
+def require_recogniser(stored: StoredModel) -> StoredModel:
+    if not stored.description.architecture.transcribes:
+        raise InputError(
+            f"{stored.source} comes from ds-pretrain, and cannot write text yet. Fine-tune it with "
+            "ds-train --pretrained, in a --checkpoint_dir of its own."
+        )
+    return stored
 
 
 def _only_export(folder: Path) -> Path | None:

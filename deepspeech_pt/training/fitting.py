@@ -1,6 +1,7 @@
 """Puts the network, the data and the loop together, and trains."""
 
 import math
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
@@ -34,7 +35,13 @@ _ROWS_WATCHED_WITHOUT_DEV_SET = 8
 
 
 def fit(
-    settings: TrainSettings, start: Start, recipe: Recipe, sets: Sets, loader: Loader, team: Team
+    settings: TrainSettings,
+    start: Start,
+    recipe: Recipe,
+    sets: Sets,
+    loader: Loader,
+    team: Team,
+    judges: Callable[[Sets, Scoring, Interrupts], dict[str, Judge]] | None = None,
 ) -> None:
     """Train until `start.state`, which this updates, has reached the end of its leg."""
     assert sets.train
@@ -63,7 +70,7 @@ def fit(
             team=team,
             loader=loader,
             train_set=sets.train,
-            judges=_judges(sets, scoring, interrupts),
+            judges=(judges or _judges)(sets, scoring, interrupts),
             piece_budget=pieces,
             stopping=settings.stopping,
             folder=folder,

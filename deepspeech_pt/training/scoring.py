@@ -13,7 +13,7 @@ from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.decoding.greedy import greedy_text
 from deepspeech_pt.description.model import ModelDescription
 from deepspeech_pt.evaluation.results import Emission, RowResult
-from deepspeech_pt.feeding.batches import Request
+from deepspeech_pt.feeding.batches import Batch, Request
 from deepspeech_pt.feeding.loader import Loader
 from deepspeech_pt.feeding.planning import Budget, share_of, split_to_fit
 from deepspeech_pt.models.interface import AcousticModel
@@ -40,25 +40,28 @@ class Scoring:
     budget: Budget
     most_rows: int | None = None  # evenly spaced through the set
 
-    def emissions(self, network: AcousticModel, index: CorpusIndex) -> Iterator[Emission]:
+    def batches(self, index: CorpusIndex) -> Iterator[Batch]:
         """This rank's share of the rows, each exactly once."""
         count = min(self.most_rows or len(index), len(index))
         rows = share_of(
             np.arange(count) * len(index) // count, index.samples, self.team.rank, self.team.size
         )
         pieces = split_to_fit(rows, index.samples, self.budget)
-        network.eval()
         for delivery in self.loader.deliver(Request(index, [piece]) for piece in pieces):
-            for batch in delivery.batches:
-                inputs, lengths, labels, label_lengths = to_device(batch, self.team.device)
-                with torch.no_grad():
-                    log_probs = network(inputs, lengths)
-                    losses = network.loss(log_probs, lengths, labels, label_lengths).tolist()
-                frames = network.description.architecture.output_frames(batch.lengths)
-                for row, padded, length, loss in zip(
-                    batch.rows.tolist(), log_probs.cpu().numpy(), frames, losses, strict=True
-                ):
-                    yield row, padded[:length], loss
+            yield from delivery.batches
+
+    def emissions(self, network: AcousticModel, index: CorpusIndex) -> Iterator[Emission]:
+        network.eval()
+        for batch in self.batches(index):
+            inputs, lengths, labels, label_lengths = to_device(batch, self.team.device)
+            with torch.no_grad():
+                log_probs = network(inputs, lengths)
+                losses = network.loss(log_probs, lengths, labels, label_lengths).tolist()
+            frames = network.description.architecture.output_frames(batch.lengths)
+            for row, padded, length, loss in zip(
+                batch.rows.tolist(), log_probs.cpu().numpy(), frames, losses, strict=True
+            ):
+                yield row, padded[:length], loss
 
     def scores(self, network: AcousticModel, index: CorpusIndex, interrupts: Interrupts) -> Scores:
         """The loss and greedy error rates over all ranks; of only some rows, if interrupted."""

@@ -5,15 +5,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.progress import note
+from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.description.checkpoint import Arrays, Checkpoint, list_checkpoints, read_newest
 from deepspeech_pt.description.differences import differences
 from deepspeech_pt.description.flags import ModelFlags
 from deepspeech_pt.description.model import ModelDescription, StoredModel
-from deepspeech_pt.models.stored import holds_model, read_stored_model
+from deepspeech_pt.models.stored import holds_model, read_stored_model, require_recogniser
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 from deepspeech_pt.training.folder import RunFolder
+from deepspeech_pt.training.pretrained_start import pretrained_as_it_is, pretrained_for_training
 from deepspeech_pt.training.settings import CheckpointSettings
 from deepspeech_pt.training.state import RunState
 
@@ -38,6 +39,7 @@ def find_start(
 
     if list_checkpoints(folder.path, "latest"):
         latest = read_newest(folder.path, ("latest",), with_trainer=True)
+        require_recogniser(latest.model)
         state = RunState.from_json(latest.state)
         if origin and origin != state.origin:
             raise InputError(
@@ -56,6 +58,9 @@ def find_start(
         description = _fine_tuned_description(stored, flags, derive if dropped else None)
         note(f"Fine-tuning {stored.source}.")
         return Start(description, replace(state, fine_tuning=True), stored)
+    if flags.pretrained and not origin:
+        stored = pretrained_for_training(flags, derive)
+        return Start(stored.description, replace(state, fine_tuning=True), stored)
     if mode != "init" and (origin or dropped or mode != "auto"):
         raise InputError(
             f"{source} holds no model to start from. Check the path, or train from scratch "
@@ -73,6 +78,11 @@ def find_trained_model(settings: CheckpointSettings, flags: ModelFlags) -> Store
     source: Path = (
         settings.load_checkpoint_dir or settings.checkpoint_dir or RunFolder.of(settings).path
     )
+    is_named = bool(settings.load_checkpoint_dir or settings.checkpoint_dir)
+    if flags.pretrained and not (is_named and holds_model(source)):
+        if is_named:
+            warn(f"{source} holds no fine-tuned model.")
+        return pretrained_as_it_is(flags)
     stored = read_stored_model(source, flags, settings.load_evaluate)
     description = _unchanged_description(stored, flags, "Leave those flags out")
     note(f"Loaded {stored.source}.")

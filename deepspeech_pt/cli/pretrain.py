@@ -1,0 +1,40 @@
+"""ds-pretrain"""
+
+import sys
+from functools import partial
+
+from deepspeech_pt.base.atomic import require_writable_folder
+from deepspeech_pt.base.optional import require_transformers
+from deepspeech_pt.cli.command import Command
+from deepspeech_pt.training.pretraining.settings import PretrainSettings
+
+
+def _pretrain(settings: PretrainSettings) -> None:
+    require_transformers()
+    for flag in ("export_dir", "summary_dir"):
+        if folder := getattr(settings, flag):
+            require_writable_folder(folder, f"--{flag}")
+
+    from deepspeech_pt.training.launch import run_in_team
+    from deepspeech_pt.training.pretraining.run import pretrain
+
+    print(run_in_team(partial(pretrain, settings), settings.hardware))
+
+
+COMMAND = Command(
+    "ds-pretrain",
+    "Pretrain wav2vec 2.0 on audio without transcripts, and print what to give ds-train as "
+    "--pretrained. Run the same command again to resume.",
+    "ds-pretrain --train_files recordings/ --dev_files held-out/ --epochs 20 \\\n"
+    "  --checkpoint_dir pretrained",
+    PretrainSettings,
+    _pretrain,
+)
+
+
+def main() -> int:
+    return COMMAND.run()
+
+
+if __name__ == "__main__":  # for `torchrun -m`
+    sys.exit(main())

@@ -1,0 +1,106 @@
+"""Writes a wav2vec 2.0 model as a folder that `transformers` loads, and verifies it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+import torch
+
+from deepspeech_pt.base.atomic import atomic_path, remove_atomically
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.optional import require_transformers
+from deepspeech_pt.description.architectures import Wav2Vec2
+from deepspeech_pt.description.model import ModelDescription, StoredModel
+from deepspeech_pt.models.interface import restore_network
+from deepspeech_pt.models.pretrained import quiet_transformers
+
+_TOLERANCE = 5e-3  # in log-probabilities
+
+
+def check_transformers(description: ModelDescription) -> None:
+    if not isinstance(description.architecture, Wav2Vec2):
+        raise InputError(
+            f"--export_format transformers is for wav2vec2: that library has no "
+            f"{description.architecture.name} network. Export it as onnx."
+        )
+    if description.alphabet.bytes_mode:
+        raise InputError(
+            "--export_format transformers needs an alphabet, because that library's CTC tokenizer "
+            "cannot join bytes. Export it as onnx, or train without --bytes_output_mode."
+        )
+    require_transformers()
+
+
+def write_transformers(stored: StoredModel, target: Path) -> None:
+    with atomic_path(target) as partial:
+        partial.mkdir()
+        for name, document in _documents(stored.description).items():
+            text = json.dumps(document, indent=2, ensure_ascii=False)
+            (partial / name).write_text(text + "\n", encoding="utf-8")
+        weights = partial / "model.safetensors"
+        safetensors.numpy.save_file(dict(stored.weights), weights, {"format": "pt"})
+        with quiet_transformers():
+            _verify(partial, stored)
+        if target.exists():
+            remove_atomically(target)
+
+
+def _documents(description: ModelDescription) -> dict[str, dict[str, Any]]:
+    sizes, alphabet = description.architecture, description.alphabet
+    assert isinstance(sizes, Wav2Vec2)
+    config = {"model_type": "wav2vec2", "architectures": ["Wav2Vec2ForPreTraining"], **sizes.config}
+    audio = {
+        "feature_extractor_type": "Wav2Vec2FeatureExtractor",
+        "feature_size": 1,
+        "sampling_rate": description.features.sample_rate,
+        "do_normalize": sizes.normalize_audio,
+        "padding_value": 0.0,
+        "return_attention_mask": sizes.config["feat_extract_norm"] == "layer",
+    }
+    if not sizes.transcribes:
+        return {"config.json": config, "preprocessor_config.json": audio}
+    space = "<space>" if "|" in alphabet.labels else "|"
+    tokens = [space if label == " " else label for label in alphabet.labels] + ["<pad>"]
+    return {
+        "config.json": config
+        | {
+            "architectures": ["Wav2Vec2ForCTC"],
+            "vocab_size": len(tokens),
+            "pad_token_id": alphabet.blank,
+            "bos_token_id": None,
+            "eos_token_id": None,
+        },
+        "preprocessor_config.json": audio | {"processor_class": "Wav2Vec2Processor"},
+        "vocab.json": {token: row for row, token in enumerate(tokens)},
+        "tokenizer_config.json": {
+            "tokenizer_class": "Wav2Vec2CTCTokenizer",
+            "pad_token": "<pad>",
+            "word_delimiter_token": space,
+            "bos_token": None,
+            "eos_token": None,
+            "clean_up_tokenization_spaces": False,
+        },
+    }
+
+
+@torch.inference_mode()
+def _verify(folder: Path, stored: StoredModel) -> None:
+    from transformers import AutoFeatureExtractor, Wav2Vec2ForCTC, Wav2Vec2ForPreTraining
+
+    transcribes = stored.description.architecture.transcribes
+    kind: Any = Wav2Vec2ForCTC if transcribes else Wav2Vec2ForPreTraining
+    theirs, loading = kind.from_pretrained(folder, output_loading_info=True)
+    matches = not (loading["missing_keys"] or loading["unexpected_keys"])
+    if matches and transcribes:
+        rate = stored.description.features.sample_rate
+        clip = 0.1 * torch.randn(rate, generator=torch.Generator().manual_seed(0))
+        prepare = AutoFeatureExtractor.from_pretrained(folder)  # type: ignore[no-untyped-call]
+        logits = theirs(**prepare(clip.numpy(), sampling_rate=rate, return_tensors="pt")).logits
+        expected = restore_network(stored)(clip[None, :, None], torch.tensor([rate]))
+        matches = torch.allclose(logits.log_softmax(-1), expected, _TOLERANCE, _TOLERANCE)
+    if not matches:
+        raise InputError(
+            f"The transformers export does not match {stored.source}. It was not kept. "
+            "Please report this."
+        )

@@ -1,0 +1,124 @@
+"""wav2vec 2.0's self-supervised task: pick each masked frame's quantised latent from a line-up.
+
+Equations are numbered as in Baevski et al., 2020. Weights are named as in transformers'
+`Wav2Vec2ForPreTraining`.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from deepspeech_pt.description.model import ModelDescription
+from deepspeech_pt.models.interface import within_lengths
+from deepspeech_pt.models.wav2vec2 import Wav2Vec2Encoder, masked_spans
+
+_FIRST_TEMPERATURE, _LAST_TEMPERATURE = 2.0, 0.5
+
+
+class Contest(NamedTuple):
+    """Each clip's masked frames come first on the axes called `masked`; the rest is padding."""
+
+    logits: Tensor  # [batch, masked, masked]: each frame for each target; -inf off its line-up
+    codes: Tensor  # [batch, masked, groups]
+    is_real: Tensor  # [batch, masked]
+    unused_share: Tensor  # of the codebook, by perplexity (equation 4)
+
+    def contrastive_losses(self) -> Tensor:
+        """[batch]: the mean over each clip's masked frames (equation 3)."""
+        losses = -self.logits.log_softmax(-1).diagonal(dim1=1, dim2=2) * self.is_real
+        return losses.sum(1) / self.is_real.sum(1).clamp(min=1)
+
+
+class _Quantiser(nn.Module):
+    def __init__(self, inputs: int, groups: int, entries: int, width: int) -> None:
+        super().__init__()
+        self._shape = groups, entries
+        self.temperature = _FIRST_TEMPERATURE
+        self.codevectors = nn.Parameter(torch.rand(1, groups * entries, width // groups))
+        self.weight_proj = nn.Linear(inputs, groups * entries)
+        nn.init.normal_(self.weight_proj.weight)
+        nn.init.zeros_(self.weight_proj.bias)
+
+    def forward(self, latents: Tensor, is_real: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The quantised latents, their codes, and the share of the codebook that is unused."""
+        logits = self.weight_proj(latents).float().unflatten(-1, self._shape)
+        if self.training:
+            choices = nn.functional.gumbel_softmax(logits, self.temperature, hard=True)
+        else:
+            choices = nn.functional.one_hot(logits.argmax(-1), self._shape[1]).float()
+        codebook = self.codevectors[0].unflatten(0, self._shape)
+        quantised = torch.einsum("btge,gew->btgw", choices, codebook).flatten(2)
+        use = (logits.softmax(-1) * is_real[..., None, None]).sum((0, 1)) / is_real.sum().clamp(
+            min=1
+        )
+        perplexity = (-(use * (use + 1e-7).log()).sum(-1)).exp().sum()
+        return quantised, choices.argmax(-1), 1 - perplexity / math.prod(self._shape)
+
+
+class PretrainingNetwork(Wav2Vec2Encoder):
+    """It writes no text: `forward` gives each clip's loss, and `loss` passes that on."""
+
+    def __init__(self, description: ModelDescription) -> None:
+        super().__init__(description)
+        config = self.sizes.config
+        self.quantizer = _Quantiser(
+            config["conv_dim"][-1],
+            config["num_codevector_groups"],
+            config["num_codevectors_per_group"],
+            config["codevector_dim"],
+        )
+        self.project_hid = nn.Linear(config["hidden_size"], config["proj_codevector_dim"])
+        self.project_q = nn.Linear(config["codevector_dim"], config["proj_codevector_dim"])
+
+    def set_progress(self, progress: float) -> None:
+        fall = _LAST_TEMPERATURE / _FIRST_TEMPERATURE
+        self.quantizer.temperature = _FIRST_TEMPERATURE * fall**progress
+
+    def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        return self.losses(self.contest(inputs, lengths))
+
+    def loss(
+        self, log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor
+    ) -> Tensor:
+        return log_probs
+
+    def losses(self, contest: Contest) -> Tensor:
+        """[batch] (equation 2)."""
+        weight: float = self.sizes.config["diversity_loss_weight"]
+        return contest.contrastive_losses() + weight * contest.unused_share
+
+    def contest(self, inputs: Tensor, lengths: Tensor) -> Contest:
+        projected, normalised = self.latents(inputs, lengths)
+        frames, device = self.output_frames(lengths), inputs.device
+        masked = masked_spans(frames, projected.shape[1], self.recipe.masked_share or 0.5)
+        counts = masked.sum(1)
+        most = max(int(counts.max()), 1)
+        is_real = within_lengths(counts, most).to(device, non_blocking=True)
+        places = masked.argsort(dim=1, descending=True, stable=True)[:, :most, None]
+        places = places.to(device, non_blocking=True)
+
+        context = self.in_context(projected, frames, masked).take_along_dim(places, 1)
+        quantised, codes, unused = self.quantizer(normalised.take_along_dim(places, 1), is_real)
+        guesses = nn.functional.normalize(self.project_hid(context).float(), dim=-1)
+        targets = nn.functional.normalize(self.project_q(quantised).float(), dim=-1)
+        similarity = (guesses @ targets.transpose(1, 2)).float()
+        logits = similarity / self.sizes.config["contrastive_logits_temperature"]
+        line_up = _line_up(codes, is_real, self.sizes.config["num_negatives"])
+        return Contest(logits.masked_fill(~line_up, -math.inf), codes, is_real, unused)
+
+
+def same_codes(codes: Tensor) -> Tensor:
+    """[batch, masked, masked]: whether two frames have one target."""
+    return (codes[:, :, None] == codes[:, None]).all(-1)
+
+
+def _line_up(codes: Tensor, is_real: Tensor, most_distractors: int) -> Tensor:
+    """For each frame: itself, and other masked frames of its clip whose targets differ from it."""
+    distractors = is_real[:, None] & ~same_codes(codes)
+    if codes.shape[1] > most_distractors:
+        lots = torch.rand(distractors.shape, device=codes.device) * distractors
+        drawn = lots.topk(most_distractors).indices
+        distractors &= torch.zeros_like(distractors).scatter_(-1, drawn, True)
+    return distractors | torch.eye(codes.shape[1], dtype=torch.bool, device=codes.device)

@@ -94,4 +94,5 @@ def _neighbours(
 
 def _blend(first: Floats, second: Floats, share: Floats) -> Floats:
     # In this form rounding cannot make a power negative.
-    return first * (np.float32(1) - share) + second * share
+    blended: Floats = first * (1 - share) + second * share
+    return blended

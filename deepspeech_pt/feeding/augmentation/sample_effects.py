@@ -32,11 +32,13 @@ def reverb(samples: Floats, context: Context, delay: float, decay: float) -> Flo
     import torch
     from torchaudio.functional import fftconvolve
 
-    response = np.zeros_like(samples)
+    # torchaudio's FFT is as long as the full result, and is slow unless that is a round number.
+    fft_size = 1 << (2 * len(samples) - 2).bit_length()
+    response = np.zeros(fft_size + 1 - len(samples), np.float32)
     response[0] = 1
     for prime in _COMB_PRIMES:
         spacing = max(context.steps_in(delay * prime / _COMB_PRIMES[0]), _SHORTEST_COMB)
-        echoes = response[::spacing]
+        echoes = response[: len(samples) : spacing]
         echoes += _gain(-decay) ** np.arange(len(echoes))
     wet = fftconvolve(torch.tensor(samples), torch.from_numpy(response)).numpy()
     return _with_peak(wet[: len(samples)], _peak(samples))

@@ -32,10 +32,10 @@ def confusion_cards(wrong: Sequence[RowResult]) -> Iterator[Element]:
 
 
 def _character_confusions(row: RowResult) -> Iterator[Confusion]:
-    for kind, i, j in Levenshtein.editops(row.reference, row.hypothesis).as_list():
+    for edit in Levenshtein.editops(row.reference, row.hypothesis):
         yield (
-            "" if kind == "insert" else row.reference[i],
-            "" if kind == "delete" else row.hypothesis[j],
+            "" if edit.tag == "insert" else row.reference[edit.src_pos],
+            "" if edit.tag == "delete" else row.hypothesis[edit.dest_pos],
         )
 
 
@@ -68,7 +68,7 @@ def _card(title: str, counts: Counter[Confusion]) -> Element:
     totals = f" {counts.total() - missing - extra:,} changed, {missing:,} missing, {extra:,} extra"
     commonest = counts.most_common(_SHOWN)
     rows = (
-        [_unit(reference), _unit(output), f"{count:,}", _bar(count / commonest[0][1])]
+        (_unit(reference), _unit(output), f"{count:,}", _bar(count / commonest[0][1]))
         for (reference, output), count in commonest
     )
     heading = tag("h3", title, tag("small", totals))

@@ -44,7 +44,7 @@ def _utterance(result: RowResult) -> Element:
         tag("dt", "Output"),
         tag("dd", *output, dir=direction) if output else tag("dd", tag("i.quiet", "nothing")),
     )
-    origin = tag("p.origin", tag("bdi", str(row.clip)), title=f"{row.manifest}, line {row.line}")
+    origin = tag("p.origin", tag("bdi", str(row.clip)), title=row.place)
     listening = tag("div.listening", facts("scores", scores), *_player(row.clip))
     return tag("li.card", tag("div", texts, origin), listening)
 
@@ -53,11 +53,11 @@ def _differences(reference: str, output: str) -> tuple[list[Content], list[Conte
     """Whole words are marked, because a mark inside a word breaks scripts that join letters."""
     unspaced = " " not in reference and "W" in map(unicodedata.east_asian_width, reference)
     said, written = (list(text) if unspaced else text.split() for text in (reference, output))
-    edits = Levenshtein.editops(said, written).as_list()
+    edits = Levenshtein.editops(said, written)
     gap = "" if unspaced else " "
     return (
-        list(_marked(said, {i for kind, i, _ in edits if kind != "insert"}, "del", gap)),
-        list(_marked(written, {j for kind, _, j in edits if kind != "delete"}, "ins", gap)),
+        list(_marked(said, {e.src_pos for e in edits if e.tag != "insert"}, "del", gap)),
+        list(_marked(written, {e.dest_pos for e in edits if e.tag != "delete"}, "ins", gap)),
     )
 
 

@@ -7,7 +7,7 @@ import soundfile
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.settings import CheckSettings
 from deepspeech_pt.feeding.augmentation.preview import write_samples
-from tests.support import describe
+from tests.support import describe, run
 
 
 @pytest.fixture
@@ -34,3 +34,12 @@ def test_spectrogram_operations_can_be_heard(preview):
     _, [clip] = preview("pitch[pitch=1.5] tempo[factor=2]", count=1)
     assert len(clip) == pytest.approx(8000, abs=400)
     assert np.abs(np.fft.rfft(clip, 16000)).argmax() == pytest.approx(1500, abs=50)
+
+
+def test_the_command_writes_clips_and_explains_a_mistake(manifest, tone, tmp_path):
+    flags = ["--train_files", manifest(tone(1000)), "--checkpoint_dir", tmp_path / "run"]
+    flags += ["--write_augmented", tmp_path / "heard", "--augment", "speed[factor=2]"]
+    assert "Did you mean volume?" in run("ds-train", *flags, "volum", status=2).stderr
+    run("ds-train", *flags, "volume[p=1, dbfs=-16.9897]")
+    samples, _ = soundfile.read(tmp_path / "heard" / "augmented-000.wav")
+    assert (len(samples), np.abs(samples).max()) == pytest.approx((8000, 0.1), abs=1e-3)

@@ -7,6 +7,7 @@ from deepspeech_pt.corpus.checking import CheckedRow
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.description.model import ModelDescription
 from deepspeech_pt.text.characters import BRACKETED
+from deepspeech_pt.text.normaliser import Normaliser
 
 _EXAMPLES = 3
 _SPACED_OUT = re.compile(r"\S(?: \S){3,}")
@@ -15,6 +16,7 @@ _SPACED_OUT = re.compile(r"\S(?: \S){3,}")
 class Tally:
     def __init__(self, description: ModelDescription) -> None:
         self._lacks_space = description.alphabet.space is None
+        self._replace = Normaliser(None, description.text_rules)
         self.rows = self.usable = self.changed = 0
         self.seconds = 0.0
         self.problems: Counter[str] = Counter()
@@ -39,7 +41,8 @@ class Tally:
         if typed and (text := row.transcript):
             if text != typed:
                 self.changed += 1
-                if (match := BRACKETED.search(typed)) and match[0][0] not in text:
+                match = BRACKETED.search(typed) and BRACKETED.search(self._replace(typed))
+                if match and match[0][0] not in text:
                     self._count("bracketed", row)
             if _SPACED_OUT.fullmatch(text):
                 self._count("spaced out", row)

@@ -41,8 +41,13 @@ def make_decoder(description: ModelDescription, settings: DecoderSettings) -> An
             raise InputError(f"--decoder greedy cannot use {flag}. Remove one of the two.")
         return GreedyDecoder(description.alphabet)
     if settings.decoder == "pyctcdecode":
-        from deepspeech_pt.decoding.pyctcdecode_backend import PyctcDecoder
-
+        try:
+            from deepspeech_pt.decoding.pyctcdecode_backend import PyctcDecoder
+        except ModuleNotFoundError as error:
+            raise InputError(
+                f"--decoder pyctcdecode needs the package {error.name}. To install it without a "
+                "pin on NumPy 1: pip install pygtrie && pip install --no-deps pyctcdecode"
+            ) from None
         return PyctcDecoder(description.alphabet, settings, description.text_rules)
     return Decoder(
         description.alphabet,

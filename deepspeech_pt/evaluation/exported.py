@@ -33,6 +33,8 @@ def report_on(
     results = []
     for index in indexes:
         results.append(score_rows(index, emissions_of(model, index), recogniser.decoder))
+        if not results[-1].rows:
+            raise InputError(f"No row of {index.name} can be read any more. Check its files.")
         print_report(results[-1], report)
     if report.test_output_file:
         write_json(results, report.test_output_file)

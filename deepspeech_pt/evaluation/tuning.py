@@ -37,21 +37,22 @@ class Tuning:
 def tune(settings: TuningSettings) -> Tuning:
     """Search for better weights, and write them to the scorer if it has a place for them."""
     scorer = open_scorer(settings.scorer)
-    has_weights = scorer.stored_acceptor is not None
+    has_weights, is_closed = scorer.stored_acceptor is not None, scorer.closed_vocabulary
     if has_weights and not settings.dry_run:
         require_writable_file(settings.scorer.resolve(), "--scorer")
     tuning = _search(settings, scorer)
     del scorer  # Windows cannot replace a file that is mapped
 
-    if tuning.after == tuning.before:
-        note(f"No trial did better, so {settings.scorer} is unchanged.")
-    elif not has_weights:
+    if not has_weights:
         note(
             f"{settings.scorer} is a bare language model, with no place for weights. Give them as "
-            "flags, or make it a scorer with `ds-scorer package`."
+            "flags, or make it a scorer with `ds-scorer package` and tune that."
         )
+    elif tuning.after == tuning.before:
+        note(f"No trial did better, so {settings.scorer} is unchanged.")
     elif not settings.dry_run:
-        write_weights(settings.scorer, *astuple(tuning.after.weights))
+        alpha, beta, penalty = astuple(tuning.after.weights)
+        write_weights(settings.scorer, alpha, beta, None if is_closed else penalty)
         note(f"Wrote the weights to {settings.scorer}.")
     return tuning
 

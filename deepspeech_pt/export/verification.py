@@ -7,7 +7,7 @@ import numpy as np
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.description.exported import ExportInfo
-from deepspeech_pt.description.model import StoredModel
+from deepspeech_pt.description.model import ModelDescription, StoredModel
 from deepspeech_pt.inference.acoustic import AcousticModel, open_onnx
 from deepspeech_pt.inference.runners import TorchRunner
 
@@ -26,6 +26,7 @@ def verify_onnx(file: Path, stored: StoredModel, quantized: bool) -> None:
     reference = AcousticModel(ExportInfo(stored.description), TorchRunner(stored))
     rate = stored.description.features.sample_rate
     clips = [_speech_like(seconds, rate) for seconds in _PROBE_SECONDS]
+    clips.append(clips[0][-_fewest_samples(stored.description) :])
     expected = [reference.log_probs(clip) for clip in clips]
     found = exported.log_probs_batch(clips)
     if exported.streams:
@@ -42,6 +43,12 @@ def verify_onnx(file: Path, stored: StoredModel, quantized: bool) -> None:
         raise InputError(
             f"The ONNX export does not match {stored.source}: {problem}. It was not kept. {remedy}"
         )
+
+
+def _fewest_samples(description: ModelDescription) -> int:
+    """That give one frame of output. A traced graph is likeliest to fail at this length."""
+    features, frames = description.features, description.architecture.fewest_input_frames(1)
+    return features.window_samples + (frames - 1) * features.step_samples
 
 
 def _difference(found: list[Floats], expected: list[Floats], share: float, floor: float) -> str:

@@ -5,19 +5,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from deepspeech_pt.audio.clip import AUDIO_SUFFIXES, Clip
+from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.corpus.manifests import audio_files, expand_patterns, is_manifest, read_rows
 
 
 @dataclass(frozen=True)
 class Recording:
     clip: Clip
-    output: Path  # relative to --output_dir, with the audio's own suffix
+    output: Path  # relative to --output_dir; the format's suffix replaces this one's
+    place: str = ""  # the manifest's line that names it
 
 
 def find_recordings(paths: Sequence[Path]) -> Iterator[Recording | InputError]:
     """In the order given. What cannot be listed is yielded as its error, so that the rest go on."""
-    for path in paths:
+    for path in expand_patterns(paths):
         try:
             if path.is_dir():
                 yield from _in_folder(path)
@@ -31,7 +33,8 @@ def find_recordings(paths: Sequence[Path]) -> Iterator[Recording | InputError]:
 
 def names_one_recording(paths: Sequence[Path]) -> bool:
     """Decided by the command line and not by the count, so that scripts see one shape of output."""
-    return len(paths) == 1 and not paths[0].is_dir() and not _is_manifest(paths[0])
+    first = paths[0]
+    return expand_patterns(paths) == [first] and not first.is_dir() and not _is_manifest(first)
 
 
 class OutputNames:
@@ -42,11 +45,13 @@ class OutputNames:
         self._taken = {_key(path) for path in inputs}
 
     def path_for(self, recording: Recording) -> Path:
-        plain = self._folder / recording.output
-        path, number = plain.with_name(plain.stem + self._suffix), 1
-        while _key(path) in self._taken:
+        folder, stem = self._folder / recording.output.parent, recording.output.stem
+        path, number = folder / f"{stem}{self._suffix}", 1
+        # What lies beside a recording may be the only copy of its true transcript.
+        is_beside = _key(folder) == _key(recording.clip.path.parent)
+        while _key(path) in self._taken or (is_beside and path.exists()):
             number += 1
-            path = plain.with_name(f"{plain.stem}-{number}{self._suffix}")
+            path = folder / f"{stem}-{number}{self._suffix}"
         self._taken.add(_key(path))
         return path
 
@@ -56,32 +61,24 @@ def _key(path: Path) -> str:
 
 
 def _is_manifest(path: Path) -> bool:
-    if path.suffix.lower() in AUDIO_SUFFIXES or not path.is_file():
-        return False
-    from deepspeech_pt.corpus.manifests import is_manifest
+    try:
+        return is_manifest(path)
+    except OSError:
+        return False  # the audio reader says why it cannot be read
 
-    return is_manifest(path)
 
-
-def _in_folder(folder: Path) -> Iterator[Recording]:
-    found = [
-        path.relative_to(folder)
-        for path in sorted(folder.rglob("*"))
-        if path.suffix.lower() in AUDIO_SUFFIXES and not path.is_dir()
-    ]
-    # Hidden files include the "._" twins that macOS leaves beside each recording.
-    found = [path for path in found if not any(part.startswith(".") for part in path.parts)]
-    if not found:
+def _in_folder(folder: Path) -> list[Recording]:
+    if not (files := audio_files(folder)):
         raise InputError(f"{folder} holds no audio files. Check the path.")
-    return (Recording(Clip(folder / path), path) for path in found)
+    return [Recording(Clip(file), file.relative_to(folder)) for file in files]
 
 
 def _in_manifest(manifest: Path) -> Iterator[Recording | InputError]:
-    from deepspeech_pt.corpus.manifests import read_rows
-
     for row in read_rows(manifest):
         clip = row.clip
-        name = Path(Path(clip.member.name if clip.member else clip.file).name)
-        if clip.is_segment:
-            name = name.with_stem(f"{name.stem}-{round(clip.offset * 1000):08}")
-        yield Recording(clip, name)
+        if row.problem == "malformed" or not clip.file:
+            yield InputError(f"{row.place}: {row.detail}")
+            continue
+        stem = Path(clip.member.name if clip.member else clip.file).stem
+        offset = f"-{round(clip.offset * 1000):08}" if clip.is_segment else ""
+        yield Recording(clip, Path(f"{stem}{offset}.wav"), row.place)

@@ -37,7 +37,7 @@ def cues_of(transcript: CandidateTranscript) -> Iterator[Cue]:
 
 
 def srt_text(cues: list[Cue], duration: float) -> str:
-    """SubRip has no escapes, so an invisible joiner breaks up what a player would take for a tag."""
+    """SubRip has no escapes, so an invisible joiner breaks up what would pass for a tag."""
     return "".join(
         f"{number}\n{_times(cue, ',')}\n" + _SRT_MARKUP.sub(rf"\g<0>{_WORD_JOINER}", _text(cue))
         for number, cue in enumerate(_readable(cues, duration), 1)

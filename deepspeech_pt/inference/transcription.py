@@ -88,7 +88,7 @@ def _steps(
                 yield job, segment
             yield job, None
         except InputError as error:
-            yield error
+            yield InputError(f"{recording.place}: {error}") if recording.place else error
 
 
 def _timed_blocks(job: _Job, rate: int) -> Iterator[Floats]:

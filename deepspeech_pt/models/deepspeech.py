@@ -57,12 +57,18 @@ class DeepSpeechNetwork(AcousticModel):
 
     @torch.no_grad()
     def initialise(self, recipe: Recipe) -> None:
+        units = self.lstm.hidden_size
+        bias = self.lstm.get_parameter("bias_ih_l0").zero_()
         if not recipe.tuned_initialization:
-            units = self.lstm.hidden_size
             bound = (6 / (2 * units + 4 * units)) ** 0.5  # Glorot, for TensorFlow's single kernel
             for name in ("weight_ih_l0", "weight_hh_l0"):
                 self.lstm.get_parameter(name).uniform_(-bound, bound)
-            self.lstm.get_parameter("bias_ih_l0").zero_()
+            return
+        # Start shallow and forgetful: such a network learns sounds before it memorises sentences.
+        for layer in self.layer_2, self.layer_3:
+            layer.linear.weight.mul_(0.3).add_(torch.eye(units))
+        bias[units : 2 * units] = -1  # the forget gate
+        self.layer_6.bias[self.description.alphabet.blank] = 2  # most frames are blank
 
     def configure(self, recipe: Recipe) -> None:
         rates = {

@@ -118,8 +118,13 @@ class Learner:
                 self._set_moments(key, *(arrays[f"{field}/{key}"] for field in _ADAM_FIELDS))
 
     def adopt(self, adam: AdamState) -> None:
+        """DeepSpeech did not clip. Unless its moments shrink as our gradients do, they swamp them."""
+        norm = sum(float(moment.sum()) for moment in adam.second_moments.values()) ** 0.5
+        limit = self._recipe.clip_gradient_norm
+        scale = limit / norm if 0 < limit < norm else 1.0
         for key in self._trainable.keys() & adam.first_moments.keys() & adam.second_moments.keys():
-            self._set_moments(key, adam.step, adam.first_moments[key], adam.second_moments[key])
+            first, second = adam.first_moments[key], adam.second_moments[key]
+            self._set_moments(key, adam.step, first * scale, second * scale**2)
 
     def _set_moments(self, key: str, *values: Any) -> None:
         parameter = self._trainable[key]

@@ -57,8 +57,9 @@ void BeamSearch::Feed(const Frames& frames) {
 void BeamSearch::Step() {
   shortlist_.Clear();
   IndexBeam();
-  OfferStays();
-  if (!InLongPause()) OfferExtensions();
+  const bool labels_may_start = !InLongPause();
+  OfferStays(labels_may_start);
+  if (labels_may_start) OfferExtensions();
   AdoptShortlist();
   if (++frame_ % kSettleEvery == 0) Settle();
 }
@@ -83,14 +84,14 @@ int32_t BeamSearch::Find(uint64_t hash) const {
 
 // A prefix in the beam collects its parent's alignments here, however unlikely its last label is.
 // So every other extension has a single source, and can be judged before it is made.
-void BeamSearch::OfferStays() {
+void BeamSearch::OfferStays(bool labels_may_start) {
   stays_.resize(beam_.size());
   for (int32_t place = 0; place < static_cast<int32_t>(beam_.size()); ++place) {
     const Prefix& prefix = beam_[place];
     const Label label = prefix.last.label;
     Stay stay{prefix.total + log_probs_.back(), kImpossible, 0, -1};
     if (label != kNoLabel) stay.label = prefix.label + log_probs_[label];
-    if (const int32_t parent = Find(prefix.parent_hash); parent >= 0) {
+    if (const int32_t parent = labels_may_start ? Find(prefix.parent_hash) : -1; parent >= 0) {
       const double entering = Entering(beam_[parent], label);
       if (entering > std::max(stay.blank, stay.label)) stay.restarts_from = parent;
       stay.label = LogAdd(stay.label, entering);

@@ -66,7 +66,7 @@ class BeamSearch {
   void Step();
   void IndexBeam();
   int32_t Find(uint64_t hash) const;
-  void OfferStays();
+  void OfferStays(bool labels_may_start);
   bool InLongPause();
   void ChooseLabels();
   void OfferExtensions();

@@ -18,10 +18,6 @@ double UnigramLogProb(const ngram::Model& model, ngram::WordId word) {
 
 Lexicon::Lexicon(const ngram::Acceptor& acceptor, const Labels& labels, const ngram::Model& model)
     : labels_{kNoLabel} {
-  // A damaged acceptor of a few states can spell billions of words.
-  if (acceptor.CountWords() > model.word_count() + 4 * uint64_t{acceptor.state_count()} + 1000000) {
-    throw ngram::FormatError("its vocabulary is far larger than its model");
-  }
   std::queue<std::pair<int32_t, std::string>> waiting;  // an acceptor state, and its spelling
   for (waiting.emplace(acceptor.start(), ""); !waiting.empty(); waiting.pop()) {
     const auto& [state, spelling] = waiting.front();

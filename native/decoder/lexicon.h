@@ -24,7 +24,7 @@ class Lexicon {
   static constexpr Node kOutside = UINT32_MAX;  // no word starts so
   static constexpr ngram::WordId kNoWord = UINT32_MAX;
 
-  // Throws ngram::FormatError if the acceptor is unsound or has labels that the alphabet lacks.
+  // The acceptor must be acyclic. Throws ngram::FormatError if it has labels beyond `labels`.
   Lexicon(const ngram::Acceptor& acceptor, const Labels& labels, const ngram::Model& model);
 
   Node Next(Node node, Label label) const {

@@ -122,6 +122,7 @@ class RowMaker:
         name = name.replace("\\", os.sep).lstrip("\ufeff")
         folders = [self._clips, self._folder] if self._clips else [self._folder]
         forms = [name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
+        forms += [f"{name}.mp3"] if self._clips and "." not in name else []  # early Common Voice
         candidates = [os.path.join(folder, form) for folder in folders for form in forms]  # noqa: PTH118
         return next(filter(os.path.lexists, [*candidates, path]), candidates[0])
 

@@ -1,0 +1,107 @@
+#!/usr/bin/env python3
+"""Time to accuracy on real speech: whole `ds-train` processes beside Coqui STT's trainer.
+
+Needs `bin/install-peers.sh .peers --with-trainer` and the `shared/` folder beside the checkout.
+"""
+
+import argparse
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[2]
+SHARED = ROOT.parent / "shared"
+OURS = [Path(sys.executable).with_name("ds-train")]
+COQUI = [
+    *(ROOT / ".peers/bin/python", "-m", "coqui_stt_training.train"),
+    *("--shuffle_batches", "true", "--beam_width", 32, "--skip_batch_test", "true"),
+]
+ENGLISH = ["--alphabet_config_path", ROOT / "data/alphabet.txt"]
+FEW_EPOCHS = 6
+
+
+class Result(NamedTuple):
+    seconds: float
+    wer: float
+    cer: float
+
+
+def run(title: str, command: list[object], folder: Path, peer: Result | None = None) -> Result:
+    started = time.perf_counter()
+    words = [str(word) for word in (*command, "--checkpoint_dir", folder)]
+    process = subprocess.run(words, capture_output=True, text=True, check=False)
+    seconds = time.perf_counter() - started
+    if not (found := re.search(r"Test on .* - WER: ([\d.]+), CER: ([\d.]+)", process.stdout)):
+        sys.exit(f"{' '.join(words)} failed:\n{process.stderr[-2000:]}")
+    result = Result(seconds, float(found[1]), float(found[2]))
+    share = f", {seconds / peer.seconds:.3f} of Coqui's" if peer else ""
+    print(f"{title:34} WER {result.wer:6.1%}  CER {result.cer:6.1%}  {seconds:4.0f} s{share}")
+    sys.stdout.flush()
+    return result
+
+
+def digits(work: Path) -> None:
+    fsdd = SHARED / "fsdd"
+    flags = [*ENGLISH, "--audio_sample_rate", 8000, "--n_hidden", 256]
+    for name in ("train", "dev", "test"):
+        flags += [f"--{name}_files", fsdd / f"{name}.csv", f"--{name}_batch_size", 32]
+    peer = run("FSDD, Coqui STT", [*COQUI, *flags, "--epochs", 25], work / "coqui-fsdd")
+    few = [*OURS, *flags, "--epochs", FEW_EPOCHS]
+    run(f"FSDD, {FEW_EPOCHS} epochs", few, work / "few", peer)
+    scored = [*OURS, "--test_files", fsdd / "test.csv"]
+    scored += ["--scorer", SHARED / "reference/lm/digits.scorer"]
+    plain, with_scorer = [], []
+    for seed in (1, 2, 3):
+        command, folder = [*OURS, *flags, "--epochs", 25, "--random_seed", seed], work / f"{seed}"
+        plain.append(run(f"FSDD, seed {seed}", command, folder, peer))
+        with_scorer.append(run("  tested with digits.scorer", scored, folder))
+    seconds, wer, _ = map(statistics.mean, zip(*plain, strict=True))
+    print(
+        f"FSDD, mean: WER {wer:.2%}, {statistics.mean(r.wer for r in with_scorer):.2%} with the "
+        f"scorer, in {seconds / peer.seconds:.3f} of Coqui's time"
+    )
+
+
+def english(work: Path) -> None:
+    flags = [*_prompts("en", work), *ENGLISH]
+    peer = run("English prompts, Coqui STT", [*COQUI, *flags], work / "coqui-en")
+    run("English prompts", [*OURS, *flags], work / "run-en", peer)
+
+
+def languages(work: Path) -> None:
+    for language in ("ru", "fr", "es", "it"):
+        run(f"Prompts, {language}", [*OURS, *_prompts(language, work)], work / f"run-{language}")
+    if not (work / "run-en").exists():
+        run("English prompts", [*OURS, *_prompts("en", work), *ENGLISH], work / "run-en")
+    tuning = ["--load_checkpoint_dir", work / "run-en", "--drop_source_layers", 1]
+    run("Prompts, ru, from English", [*OURS, *_prompts("ru", work), *tuning], work / "run-en-ru")
+
+
+def _prompts(language: str, work: Path) -> list[object]:
+    if not (corpus := work / language).exists():
+        make = [sys.executable, SHARED / "bin/asterisk-corpus", language, corpus]
+        subprocess.run(make, check=True, stdout=subprocess.DEVNULL)
+    return [
+        *("--train_files", corpus / "train.csv", "--test_files", corpus / "dev.csv"),
+        *("--n_hidden", 256, "--train_batch_size", 8, "--epochs", 30),
+    ]
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (digits, english, languages)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--keep", type=Path, help="An empty folder to keep corpora and models in.")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in [arguments.only] if arguments.only else parts:
+            parts[name](arguments.keep or Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

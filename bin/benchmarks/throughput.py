@@ -1,0 +1,142 @@
+#!/usr/bin/env python3
+"""Real frames a second in `ds-train`, beside a bare PyTorch step and Coqui STT's trainer.
+
+`ds-train` reads clips of 1 to 9 s from disk, with its default recipe. The bare step and Coqui get
+clips of exactly 5 s, so neither pads; the bare step has no dropout or clipping either.
+"""
+
+import argparse
+import csv
+import re
+import subprocess
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import soundfile
+import torch
+from torch import nn
+
+from deepspeech_pt import train
+from deepspeech_pt.training.learner import Learner
+
+ROOT = Path(__file__).resolve().parents[2]
+ALPHABET = ROOT / "data/alphabet.txt"
+BATCH, RATE, FRAMES_A_SECOND, LABELS_A_SECOND = 16, 16000, 50, 12
+STEPS = {512: 90, 2048: 8}  # on a CPU; at 512 they span an epoch's end, with its checkpoint
+
+
+def write_corpus(folder: Path, durations: np.ndarray) -> Path:
+    """Stretches of the synthetic demo speech. Nothing here depends on the labels being right."""
+    with (ROOT / "data/demo/train.csv").open() as file:
+        rows = list(csv.DictReader(file))[:100]
+    speech = np.concatenate([soundfile.read(ROOT / "data/demo" / r["wav_filename"])[0] for r in rows])
+    text = " ".join(row["transcript"] for row in rows)
+    folder.mkdir()
+    lines = ["wav_filename,wav_filesize,transcript"]
+    for number, seconds in enumerate(durations):
+        start = number % 200
+        soundfile.write(clip := folder / f"{number}.wav", speech[start * RATE :][: int(seconds * RATE)], RATE)
+        said = text[start * LABELS_A_SECOND :][: int(seconds * LABELS_A_SECOND)].strip()
+        lines.append(f"{clip},{clip.stat().st_size},{said}")
+    (manifest := folder / "train.csv").write_text("\n".join(lines) + "\n")
+    return manifest
+
+
+class BareStep:
+    def __init__(self, units: int, device: str) -> None:
+        def dense(inputs: int) -> list[nn.Module]:
+            return [nn.Linear(inputs, units), nn.Hardtanh(0, 20)]
+
+        self.before = nn.Sequential(*dense(494), *dense(units), *dense(units))
+        self.lstm = nn.LSTM(units, units)
+        self.after = nn.Sequential(*dense(units), nn.Linear(units, 29), nn.LogSoftmax(-1))
+        layers = nn.ModuleList([self.before, self.lstm, self.after]).to(device)
+        self.optimiser = torch.optim.Adam(layers.parameters(), 1e-4, fused=True)
+        self.inputs = torch.randn(5 * FRAMES_A_SECOND, BATCH, 494, device=device)
+        self.labels = torch.randint(28, (BATCH, 5 * LABELS_A_SECOND), device=device)
+
+    def __call__(self) -> int:
+        log_probs = self.after(self.lstm(self.before(self.inputs))[0])
+        lengths = [len(self.inputs)] * BATCH, [self.labels.shape[1]] * BATCH
+        nn.functional.ctc_loss(log_probs, self.labels, *lengths, blank=28).backward()
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        return len(self.inputs) * BATCH
+
+
+def ours_and_bare(manifest: Path, units: int, device: str) -> tuple[float, float]:
+    """They take turns, so that a drifting machine slows both alike."""
+    steps, turn = (STEPS[units], 1) if device == "cpu" else (400, 50)
+    bare, update = BareStep(units, device), Learner.update
+    frames, seconds, resumed = np.zeros(2), np.zeros(2), 0.0
+
+    def now() -> float:
+        if device != "cpu":
+            torch.accelerator.synchronize()
+        return time.perf_counter()
+
+    def timed_update(learner, pieces, rows, rate, step):
+        nonlocal resumed
+        outcome = update(learner, pieces, rows, rate, step)
+        frames[0] += sum(int(piece.lengths.sum()) for piece in pieces)
+        if step % turn == 0:
+            paused = now()
+            frames[1] += sum(bare() for _ in range(turn))
+            seconds[:] += paused - resumed, now() - paused
+            if step == 0:  # a warm-up
+                frames[:] = seconds[:] = 0
+            resumed = now()
+        if step == steps:
+            raise StopIteration
+        return outcome
+
+    with patch.object(Learner, "update", timed_update), suppress(StopIteration):
+        train(
+            train_files=manifest,
+            alphabet_config_path=ALPHABET,
+            n_hidden=units,
+            train_batch_size=BATCH,
+            device=device,
+            checkpoint_dir=manifest.with_name(f"run-{units}"),
+            log_level=2,
+        )
+    return tuple(frames / seconds)
+
+
+def coqui(manifest: Path, units: int) -> float:
+    """The time from its first step's progress line to its last."""
+    command = [ROOT / ".peers/bin/python", "-u", "-m", "coqui_stt_training.train", "--epochs=1"]
+    command += [f"--train_files={manifest}", f"--alphabet_config_path={ALPHABET}"]
+    command += [f"--n_hidden={units}", f"--train_batch_size={BATCH}", "--skip_batch_test=true"]
+    command += [f"--checkpoint_dir={manifest.parent / 'coqui'}"]
+    ended: dict[int, float] = {}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        while output := process.stdout.read1():
+            for step in re.findall(rb"Steps: (\d+)", output):
+                ended.setdefault(int(step), time.perf_counter())
+    last = max(ended)
+    return (last - 1) * BATCH * 5 * FRAMES_A_SECOND / (ended[last] - ended[1])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu", help="cpu or cuda; Coqui runs only with cpu")
+    parser.add_argument("--n_hidden", type=int, choices=STEPS, help="only this size")
+    arguments = parser.parse_args()
+    device = "cuda:0" if arguments.device == "cuda" else arguments.device
+    with tempfile.TemporaryDirectory() as scratch:
+        mixed = write_corpus(Path(scratch, "mixed"), np.random.default_rng(0).uniform(1, 9, 1200))
+        for units in [arguments.n_hidden] if arguments.n_hidden else STEPS:
+            ours, bare = ours_and_bare(mixed, units, device)
+            print(f"{units} units: ds-train {ours:,.0f} frames/s, {ours / bare:.1%} of the bare step's {bare:,.0f}", flush=True)
+        if device == "cpu" and units == 2048:
+            peer = coqui(write_corpus(Path(scratch, "even"), np.full(3 * BATCH, 5)), units)
+            print(f"{units} units: Coqui STT {peer:,.0f} frames/s; ds-train is {ours / peer:.1f} times as fast")
+
+
+if __name__ == "__main__":
+    main()

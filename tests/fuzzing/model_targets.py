@@ -1,0 +1,91 @@
+"""DeepSpeech's checkpoints and exports, and our own checkpoints."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+
+from deepspeech_pt.audio.features import FeatureExtractor
+from deepspeech_pt.description.checkpoint import write_checkpoint
+from deepspeech_pt.legacy.frozen import freeze
+from deepspeech_pt.models.stored import read_stored_model
+from deepspeech_pt.text.rules import TextRules
+from tests.fuzzing import formats
+from tests.fuzzing.engine import Sample
+from tests.fuzzing.mutations import mutate_bytes, mutate_text
+from tests.support import FIXTURES
+
+_COQUI = FIXTURES / "coqui"
+_NOISE = np.random.default_rng(0).normal(0, 0.1, 1600).astype(np.float32)
+
+
+def bundles(folder):
+    files = {
+        "train-120.index": formats.mutate_bundle_index,
+        "flags.txt": mutate_text,
+        "checkpoint": mutate_text,
+    }
+    samples = {
+        name: _sample(shutil.copytree(_COQUI / "checkpoint", folder / name) / name, mutate)
+        for name, mutate in files.items()
+    }
+    return [*samples.values(), *[samples["train-120.index"]] * 5]
+
+
+def pb_files(folder):
+    from deepspeech_pt.legacy.graph_writer import write_pb
+
+    shutil.copy(_COQUI / "output_graph.pb", folder)
+    write_pb(_frozen(), folder / "ours.pb", 2, 1)
+    return [_sample(file, formats.mutate_pb) for file in sorted(folder.iterdir())]
+
+
+def pbmm_files(folder):
+    from deepspeech_pt.legacy.graph_reader import read_pb
+    from deepspeech_pt.legacy.graph_writer import write_pbmm
+
+    write_pbmm(read_pb((_COQUI / "output_graph.pb").read_bytes()), folder / "unsealed.pbmm", 2, 1)
+    write_pbmm(_frozen(), folder / "ours.pbmm", 2, 1)
+    return [_sample(file, formats.mutate_pbmm) for file in sorted(folder.iterdir())]
+
+
+def tflite_files(folder):
+    from deepspeech_pt.legacy.tflite_reader import read_tflite
+    from deepspeech_pt.legacy.tflite_writer import write_tflite
+
+    theirs = shutil.copyfile(_COQUI / "output_graph.tflite", folder / "theirs.tflite")
+    write_tflite(read_tflite(theirs.read_bytes()), folder / "unsealed.tflite", 2)
+    write_tflite(_frozen(quantize=True), folder / "ours.tflite", 2)
+    return [_sample(file, mutate_bytes) for file in sorted(folder.iterdir())]
+
+
+def checkpoints(folder):
+    """ONNX exports and sealed DeepSpeech exports carry the same description."""
+    stored = read_stored_model(_COQUI / "checkpoint")
+    description = replace(stored.description, text_rules=TextRules(replacements=(("2", "two"),)))
+    index = write_checkpoint(folder, "best", description, stored.weights) / "checkpoint.json"
+    return [Sample(index, index.read_bytes(), formats.mutate_checkpoint_index, _transcribe)]
+
+
+def _frozen(quantize=False):
+    return freeze(read_stored_model(_COQUI / "checkpoint"), 500, quantize, "ru")
+
+
+def _sample(file, mutate):
+    return Sample(file, file.read_bytes(), mutate, _read)
+
+
+def _read(path):
+    stored = read_stored_model(path if path.suffix in (".pb", ".pbmm", ".tflite") else path.parent)
+    assert all(np.isfinite(array).all() for array in stored.weights.values())
+    assert np.isfinite(FeatureExtractor(stored.description.features)(_NOISE)).all()
+    return repr(stored.description)
+
+
+def _transcribe(index):
+    from deepspeech_pt import Model
+
+    model = Model(index.parent)
+    model.setBeamWidth(4)
+    model.addHotWord("a", 1.0)
+    model.stt(_NOISE)

@@ -1,0 +1,155 @@
+import gc
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice, zip_longest
+
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
+
+from deepspeech_pt import Model
+from deepspeech_pt.inference.runners import OnnxRunner
+from deepspeech_pt.text.alphabet import Alphabet
+from tests.inference.support import RATE, SPEECH, TEXT, cut
+from tests.support import FIXTURES, describe, random_checkpoint
+
+CHUNK = int(0.32 * RATE)
+
+
+def summary(metadata):
+    return [(c.text, pytest.approx(c.confidence, abs=1e-3), c.tokens) for c in metadata.transcripts]
+
+
+def chunks(samples, size=CHUNK):
+    return [samples[start : start + size] for start in range(0, len(samples), size)]
+
+
+@given(sizes=st.lists(st.integers(0, 6000), max_size=10), with_scorer=st.booleans())
+def test_streamed_equals_offline_whatever_is_asked_on_the_way(model, scorer, sizes, with_scorer):
+    if with_scorer:
+        model.enableExternalScorer(scorer)
+    else:
+        model.disableExternalScorer()
+    stream, fed = model.createStream(), 0
+    for piece in cut(SPEECH, sizes):
+        stream.feedAudioContent(piece)
+        fed += len(piece)
+        if len(piece) % 2:
+            stream.intermediateDecode()
+        if len(piece) % 3:
+            assert stream.intermediateDecodeFlushBuffers() == model.stt(SPEECH[:fed])
+    assert summary(stream.finishStreamWithMetadata(2)) == summary(model.sttWithMetadata(SPEECH, 2))
+
+
+def test_only_a_flush_includes_the_last_sounds(model):
+    stream = model.createStream()
+    stream.feedAudioContent(SPEECH[: int(1.15 * RATE)])
+    flushed = stream.intermediateDecodeWithMetadataFlushBuffers().transcripts[0]
+    waiting = stream.intermediateDecodeWithMetadata().transcripts[0]
+    assert 0 < len(waiting.tokens) < len(flushed.tokens)
+    assert flushed.text == stream.finishStream()
+
+
+def test_a_stream_at_another_rate_equals_offline(model):
+    samples, rate = soundfile.read(FIXTURES / "mfcc" / "speech_48000.wav", dtype="int16")
+    stream = model.createStream(sample_rate=rate)
+    for piece in chunks(samples, 777):
+        stream.feedAudioContent(piece.tobytes())
+    expected = model.sttWithMetadata(samples, sample_rate=rate)
+    assert summary(stream.finishStreamWithMetadata()) == summary(expected)
+
+
+def test_a_buffer_may_be_reused_after_feeding(model):
+    stream, buffer = model.createStream(), np.zeros(300, np.float32)
+    for piece in chunks(SPEECH, len(buffer)):
+        buffer[: len(piece)] = piece / 32768
+        stream.feedAudioContent(buffer[: len(piece)])
+    assert summary(stream.finishStreamWithMetadata()) == summary(model.sttWithMetadata(SPEECH))
+
+
+def test_times_count_from_the_start_and_never_decrease(model):
+    stream = model.createStream()
+    for piece in chunks(np.concatenate([np.zeros(3 * RATE, np.int16), SPEECH, SPEECH])):
+        stream.feedAudioContent(piece)
+        tokens = stream.intermediateDecodeWithMetadata().transcripts[0].tokens
+        times = [token.start_time for token in tokens]
+        assert times == sorted(times)
+    assert 3 + len(SPEECH) / RATE < times[-1] < 3 + 2 * len(SPEECH) / RATE
+
+
+def test_interleaved_and_threaded_streams_each_equal_offline(model):
+    clips = [SPEECH[2000 * number :] for number in range(6)]
+    expected = [summary(model.sttWithMetadata(clip)) for clip in clips]
+    streams = [model.createStream() for _ in clips]
+    for pieces in zip_longest(*map(chunks, clips), fillvalue=SPEECH[:0]):
+        for stream, piece in zip(streams, pieces, strict=True):
+            stream.feedAudioContent(piece)
+    assert [summary(stream.finishStreamWithMetadata()) for stream in streams] == expected
+
+    def streamed(clip):
+        stream = model.createStream()
+        for piece in chunks(clip, 500):
+            stream.feedAudioContent(piece)
+            stream.intermediateDecode()
+        return summary(stream.finishStreamWithMetadata())
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(streamed, clips)) == expected
+
+
+def test_a_stream_keeps_the_decoding_that_it_started_with(model):
+    stream = model.createStream()
+    model.addHotWord("call", -50)
+    stream.feedAudioContent(SPEECH)
+    assert stream.finishStream() == TEXT != model.stt(SPEECH)
+
+
+@pytest.mark.parametrize("ending", ["finishStream", "finishStreamWithMetadata", "freeStream"])
+def test_an_ended_stream_raises_runtime_error(model, ending):
+    stream = model.createStream()
+    getattr(stream, ending)()
+    with pytest.raises(RuntimeError, match="has ended"):
+        stream.feedAudioContent(SPEECH)
+    for method in ("intermediateDecode", "finishStream", "freeStream"):
+        with pytest.raises(RuntimeError, match="has ended"):
+            getattr(stream, method)()
+
+
+def test_bytes_mode_holds_an_unfinished_character_back(tmp_path, monkeypatch):
+    alphabet = Alphabet.of_bytes()
+    model = Model(random_checkpoint(tmp_path, describe(alphabet)))
+    script = iter([*alphabet.encode("да語")[:-1], *[alphabet.blank] * 99])
+
+    def scripted(self, features, state):
+        labels = list(islice(script, features.shape[1] - 18))
+        return np.where(np.eye(256)[labels], 0, -30).astype(np.float32)[None], state
+
+    monkeypatch.setattr(OnnxRunner, "step", scripted)
+    stream, partials = model.createStream(), []
+    stream.feedAudioContent(SPEECH[: 512 + 8 * 320])
+    for _ in range(6):  # one frame, and so one byte, each
+        stream.feedAudioContent(SPEECH[:320])
+        partials.append(stream.intermediateDecode())
+    assert partials == ["", "д", "д", "да", "да", "да"]
+    assert stream.finishStream() == "да"
+
+
+def test_memory_stays_flat_in_a_long_stream(model):
+    stream, pieces = model.createStream(), chunks(np.tile(SPEECH, 40))
+
+    def memory_after_a_minute():
+        for piece in pieces:
+            stream.feedAudioContent(piece)
+            stream.intermediateDecodeWithMetadata()
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        first, *_, last = (memory_after_a_minute() for _ in range(4))
+    finally:
+        tracemalloc.stop()
+    characters = len(stream.finishStream())
+    assert last - first < 32 * characters + 20_000  # a minute of features alone is 300,000 bytes

@@ -1,0 +1,186 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+import srt
+import webvtt
+
+from deepspeech_pt.cli.transcribe import COMMAND
+from tests.inference.support import RATE, RECORDING, SPEECH, TEXT, joined
+from tests.support import run
+
+
+@pytest.fixture
+def transcribe(exported, capsys):
+    def call(*arguments, status=0):
+        found = COMMAND.run(["--model", str(exported), *map(str, arguments)])
+        output = capsys.readouterr()
+        assert found == status, output.err
+        return output
+
+    return call
+
+
+@pytest.fixture(scope="module")
+def talk(tmp_path_factory):
+    """A recording of two and a half minutes, and where its clips lie."""
+    gaps = np.random.default_rng(0).uniform(0.6, 2.5, 50)
+    recording, spans = joined([SPEECH] * len(gaps), gaps, RATE)
+    path = tmp_path_factory.mktemp("talk") / "talk.flac"
+    soundfile.write(path, recording, RATE)
+    return path, spans
+
+
+@pytest.fixture
+def folder(tmp_path):
+    root = tmp_path / "clips"
+    (root / "sub").mkdir(parents=True)
+    for name, length in {"a.wav": None, "a.flac": 15_000, "sub/b é.WAV": 20_000}.items():
+        soundfile.write(root / name, SPEECH[:length], RATE)
+    (root / "._a.wav").write_bytes(b"left by macOS")
+    (root / "notes.txt").write_text("not audio")
+    return root
+
+
+def test_one_file_prints_only_its_text(exported):
+    result = run("ds-transcribe", "--model", exported, "--audio", RECORDING)
+    assert (result.stdout, result.stderr) == (TEXT + "\n", "")
+
+
+def test_the_clients_flags_reach_the_decoder(transcribe, model, scorer):
+    flags = ["--scorer", scorer, "--beam_width", 20, "--lm_alpha", 0.4, "--lm_beta", 2]
+    flags += ["--hot_words", "call:-9,fall:3", "--candidate_transcripts", 2, "--extended"]
+    document = json.loads(transcribe("--audio", RECORDING, "--json", *flags).out)
+    model.enableExternalScorer(scorer)
+    model.setBeamWidth(20)
+    model.setScorerAlphaBeta(0.4, 2)
+    model.addHotWord("call", -9)
+    model.addHotWord("fall", 3)
+    expected = model.sttWithMetadata(SPEECH, 2).transcripts
+    found = document["transcripts"]
+    assert [(c["text"], c["confidence"]) for c in found] == [(c.text, c.confidence) for c in expected]
+    assert found[0]["words"][0]["confidence"] == round(expected[0].words[0].confidence, 4)
+
+
+def test_the_exports_beam_width_is_the_default(transcribe):
+    def count(*flags):
+        output = transcribe(RECORDING, "--json", "--candidate_transcripts", 99, *flags)
+        return len(json.loads(output.out)["transcripts"])
+
+    assert count() == count("--beam_width", 32) < count("--beam_width", 500)
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 32])
+def test_a_folder_gives_a_line_for_each_file(transcribe, model, folder, batch_size):
+    files = [folder / name for name in ("a.flac", "a.wav", "sub/b é.WAV")]
+    lines = transcribe("--audio", folder, "--batch_size", batch_size).out.splitlines()
+    assert lines == [f"{file}\t{model.stt(file)}" for file in files]
+
+
+def test_several_files_give_json_lines(transcribe, model, folder):
+    output = transcribe("--audio", folder / "*.flac", RECORDING, "--json")
+    first, second = map(json.loads, output.out.splitlines())
+    assert (first["audio"], first["text"]) == (str(folder / "a.flac"), model.stt(folder / "a.flac"))
+    assert [word["word"] for word in second["transcripts"][0]["words"]] == TEXT.split()
+
+
+def test_a_bad_file_is_reported_and_the_rest_go_on(transcribe, talk, tmp_path):
+    cut_off = tmp_path / "cut.flac"  # it fails only after many segments
+    cut_off.write_bytes(talk[0].read_bytes()[:-100_000])
+    (tmp_path / "empty").mkdir()
+    bad = [tmp_path / "missing.wav", cut_off, tmp_path / "empty"]
+    output = transcribe("--audio", RECORDING, *bad, RECORDING, status=1)
+    assert output.out == f"{RECORDING}\t{TEXT}\n" * 2
+    assert all(str(path) in output.err for path in bad)
+    assert "2 of 5" in output.err
+    assert str(bad[0]) in transcribe("--audio", bad[0], status=2).err
+    assert "No recording" in transcribe("--audio", bad[0], bad[2], status=2).err
+
+
+def test_a_manifest_needs_no_transcripts_and_may_name_segments(transcribe, model, folder):
+    (folder / "list.csv").write_text("wav_filename\na.wav\ngone.wav\n")
+    output = transcribe("--audio", folder / "list.csv", status=1)
+    assert output.out == f"{folder / 'a.wav'}\t{TEXT}\n"
+    assert "list.csv, line 3" in output.err
+    row = {"audio_filepath": "a.wav", "offset": 0.2, "duration": 0.8}
+    (folder / "list.jsonl").write_text(json.dumps(row) + "\n{broken\n")
+    output = transcribe("--audio", folder / "list.jsonl", status=1)
+    assert output.out.rstrip("\n").split("\t")[1] == model.stt(SPEECH[RATE // 5 : RATE])
+    assert "list.jsonl, line 2" in output.err
+
+
+def test_outputs_never_replace_each_other_or_an_input(transcribe, model, folder):
+    manifest = shutil.copy(folder / "notes.txt", folder / "a.txt")
+    manifest.write_text("wav_filename,wav_filesize,transcript\na.wav,1,hello there\n")
+    assert transcribe("--audio", folder, manifest, "--output_dir", folder).out == ""
+    assert manifest.read_text().startswith("wav_filename")
+    written = {"a-2.txt": "a.flac", "a-3.txt": "a.wav", "a-4.txt": "a.wav"}
+    for name, audio in (written | {"sub/b é.txt": "sub/b é.WAV"}).items():
+        assert (folder / name).read_text() == model.stt(folder / audio) + "\n"
+
+
+def test_a_rerun_replaces_its_outputs_but_nothing_beside_a_recording(transcribe, folder, tmp_path):
+    for place in (folder, tmp_path):
+        (place / "a.txt").write_text("typed by a person")
+        transcribe("--audio", folder / "a.wav", "--output_dir", place)
+    assert (folder / "a.txt").read_text() == "typed by a person"
+    assert (folder / "a-2.txt").read_text() == (tmp_path / "a.txt").read_text() == TEXT + "\n"
+
+
+def test_word_times_lie_within_their_clips(transcribe, talk):
+    path, spans = talk
+    (transcript,) = json.loads(transcribe(path, "--json").out)["transcripts"]
+    inside = [
+        [
+            word["word"]
+            for word in transcript["words"]
+            if start <= word["start_time"] and word["start_time"] + word["duration"] <= end
+        ]
+        for start, end in spans
+    ]
+    assert sum(map(len, inside)) == len(transcript["words"])
+    assert [words[0] for words in inside] == ["please"] * len(spans)
+    assert transcribe(path).out.split() == [word["word"] for word in transcript["words"]]
+
+
+def test_subtitles_parse_and_start_within_their_clips(transcribe, talk, tmp_path):
+    path, spans = talk
+    subrip = list(srt.parse(transcribe(path, "--output_format", "srt").out))
+    transcribe(path, "--format", "vtt", "--output_dir", tmp_path)
+    captions = webvtt.read(tmp_path / "talk.vtt")
+    assert [caption.text for caption in captions] == [cue.content for cue in subrip]
+    for cue, caption, (start, end) in zip(subrip, captions, spans, strict=True):
+        assert start - 0.001 <= cue.start.total_seconds() < end
+        assert caption.start.replace(".", ",") == srt.timedelta_to_srt_timestamp(cue.start)
+
+
+@pytest.mark.parametrize("seconds", [0, 1, 25])
+def test_silence_is_empty_in_every_format(transcribe, tmp_path, seconds):
+    path = tmp_path / "silence.wav"
+    soundfile.write(path, np.zeros(seconds * RATE, np.int16), RATE)
+    outputs = [transcribe(path, "--format", name).out for name in ("text", "srt", "vtt")]
+    assert outputs == ["\n", "", "WEBVTT\n\n"]
+    assert json.loads(transcribe(path, "--json").out)["transcripts"][0]["words"] == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "either --audio"),
+        (["a.wav", "--test_files", "a.csv"], "either --audio"),
+        (["a.wav", "b.wav", "--format", "srt"], "Give --output_dir"),
+        (["a.wav", "--json", "--format", "srt"], "contradicts"),
+        (["a.wav", "-"], "no other audio"),
+        (["a.wav", "--input_sample_rate", "8000"], "knows its own rate"),
+        (["a.wav", "--test_output_file", "x.json"], "needs --test_files"),
+        (["--test_files", "a.csv", "--json"], "give --test_output_file"),
+        (["a.wav", "--output_dir", RECORDING], "--output_dir: cannot write"),
+        (["a.wav", "--scorer", "missing.scorer"], "missing.scorer"),
+        (["a.wav", "--model", "missing.onnx"], "missing.onnx does not exist"),
+        (["a.wav", "--model", RECORDING], str(RECORDING)),
+    ],
+)
+def test_mistakes_are_named(transcribe, arguments, message):
+    assert message in transcribe(*arguments, status=2).err

@@ -1,0 +1,76 @@
+"""Tiny random models, saved by `transformers` itself in the shapes of the published ones."""
+
+import json
+import string
+
+import safetensors.torch
+import torch
+import transformers
+
+from deepspeech_pt.base.settings import settings_from
+from deepspeech_pt.description.flags import ModelFlags
+
+TINY = {
+    "conv_dim": [16] * 7,
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "intermediate_size": 128,
+    "num_conv_pos_embeddings": 8,
+    "num_conv_pos_embedding_groups": 2,
+    "num_codevectors_per_group": 8,
+    "codevector_dim": 8,
+    "proj_codevector_dim": 8,
+}
+XLS_R = {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True}
+MMS = XLS_R | {"adapter_attn_dim": 4}
+# As in facebook/wav2vec2-base-960h: the blank first, a bar for the space, and capitals.
+TOKENS = ["<pad>", "<s>", "</s>", "<unk>", "|", *reversed(string.ascii_uppercase), "'"]
+WELSH_TOKENS = ["<pad>", "<s>", "</s>", "<unk>", "|", "a", "ŵ", "d"]
+
+
+def flags(**given):
+    return settings_from(ModelFlags, given)
+
+
+def saved_model(folder, head=True, **config):
+    """Returns the model, in eval mode. With adapters it speaks "eng" and "cym"."""
+    torch.manual_seed(1)
+    kind = transformers.Wav2Vec2ForCTC if head else transformers.Wav2Vec2ForPreTraining
+    model = kind(transformers.Wav2Vec2Config(**TINY | config, vocab_size=len(TOKENS))).eval()
+    for parameter in model.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    model.save_pretrained(folder)
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
+    if head:
+        model.lm_head.bias.data[1:4] = -100  # a trained model never writes its special tokens
+        model.save_pretrained(folder)
+        _save_vocabulary(folder, model)
+    return model
+
+
+def _save_vocabulary(folder, model):
+    vocabulary, language = {token: row for row, token in enumerate(TOKENS)}, None
+    if model.config.adapter_attn_dim:
+        welsh = {token: row for row, token in enumerate(WELSH_TOKENS)}
+        vocabulary, language = {"eng": vocabulary, "cym": welsh}, "eng"
+        adapter = {k: torch.randn_like(v) for k, v in model.state_dict().items() if "adapter" in k}
+        adapter["lm_head.weight"] = torch.randn(len(welsh), TINY["hidden_size"])
+        adapter["lm_head.bias"] = torch.randn(len(welsh))
+        safetensors.torch.save_file(adapter, folder / "adapter.cym.safetensors")
+    (folder / "vocab.json").write_text(json.dumps(vocabulary))
+    tokenizer = transformers.Wav2Vec2CTCTokenizer(folder / "vocab.json", target_lang=language)
+    tokenizer.save_pretrained(folder)
+
+
+def their_logits(model, samples):
+    prepared = transformers.Wav2Vec2FeatureExtractor()(
+        samples, sampling_rate=16000, return_tensors="pt"
+    )
+    with torch.no_grad():
+        return model(prepared.input_values).logits[0]
+
+
+def tiny_config(folder, **config):
+    (file := folder / "tiny.json").write_text(json.dumps(TINY | config))
+    return file

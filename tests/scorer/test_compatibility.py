@@ -1,0 +1,141 @@
+"""Our files in KenLM and DeepSpeech, and theirs here."""
+
+import kenlm
+import numpy as np
+import pytest
+
+from deepspeech_pt import Alphabet
+from deepspeech_pt.scorer.package import write_weights
+from deepspeech_pt.scorer.reader import open_verified
+from tests.scorer.support import (
+    build,
+    in_deepspeech,
+    package_in_deepspeech,
+    random_sentences,
+    vocabulary_of,
+)
+from tests.support import ENGLISH, shared
+
+TEXT = random_sentences(3000, words=1000)
+QUERIES = [*TEXT[:100], *(" ".join([*line.split()[::-1], "unseen", line]) for line in TEXT[100:200])]
+
+
+def kenlm_scores(path, sentences):
+    """[words, 2]: each word's log10 probability, and the order of the n-gram that gave it."""
+    model = kenlm.Model(str(path))
+    return np.array([score[:2] for line in sentences for score in model.full_scores(line)])
+
+
+def our_scores(path, sentences):
+    model = open_verified(path).model
+    return np.array([score for line in sentences for score in model.score_sentence(line.split())])
+
+
+@pytest.mark.parametrize(("order", "prune"), [(2, "0"), (3, "0"), (5, "0|0|1"), (6, "0|1")])
+@pytest.mark.parametrize(("q_bits", "a_bits"), [(0, 0), (0, 255), (8, 0), (8, 255), (16, 3)])
+def test_kenlm_scores_our_binary_as_it_does_our_arpa(tmp_path, order, prune, q_bits, a_bits):
+    scorer = build(
+        *(tmp_path, "\n".join(TEXT), "--arpa_order", order, "--arpa_prune", prune),
+        *("--binary_q_bits", q_bits, "--binary_a_bits", a_bits, "--output_dir", tmp_path),
+    )
+    expected = kenlm_scores(tmp_path / "lm.arpa", QUERIES)
+    for binary in (scorer, tmp_path / "lm.binary"):
+        found = kenlm_scores(binary, QUERIES)
+        np.testing.assert_allclose(found, expected, rtol=0, atol=0.03 if q_bits == 8 else 0)
+    np.testing.assert_allclose(our_scores(scorer, QUERIES), found, rtol=0, atol=1e-5)
+    np.testing.assert_allclose(our_scores(tmp_path / "lm.arpa", QUERIES), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("bytes.scorer", "digits.scorer", "order5_pruned.scorer", "digits.probing.binary"),
+        *("order3.trie.binary", "order3.with_words.binary", "order5_pruned.a255q8.binary"),
+        "digits.arpa",
+    ],
+)
+def test_reference_models_score_as_in_kenlm(name):
+    folder = shared("reference/lm")
+    lines = (folder / "corpus.txt").read_text().splitlines()[:300]
+    lines += [" ".join(line.split()[::-1]) for line in lines] + ["one", "six two", "早 上 好"]
+    expected = kenlm_scores(folder / name, lines)
+    np.testing.assert_allclose(our_scores(folder / name, lines), expected, rtol=0, atol=1e-5)
+
+
+def test_reference_scorers_spell_their_words():
+    folder, english = shared("reference/lm"), Alphabet.from_file(ENGLISH)
+    digits = open_verified(folder / "digits.scorer")
+    assert sorted(digits.words(english)) == sorted((folder / "digits.txt").read_text().split())
+    assert digits.closed_vocabulary and digits.alphabet is None
+    words = set((folder / "corpus.txt").read_text().split())
+    assert set(open_verified(folder / "order5_pruned.scorer").words(english)) == words
+    assert set(open_verified(folder / "order3.with_words.binary").words(english)) == words
+    characters = open_verified(folder / "bytes.scorer").words(Alphabet.of_bytes())
+    assert {len(character) for character in characters} == {1}
+
+
+def test_an_exact_trie_is_the_one_that_build_binary_writes(tmp_path):
+    folder = shared("reference/lm")
+    ours = open_verified(folder / "order3.arpa.gz").model_bytes
+    assert bytes(ours) == (folder / "order3.trie.binary").read_bytes()
+
+
+def test_quantising_loses_no_more_than_build_binary(tmp_path):
+    folder = shared("reference/lm")
+    lines = (folder / "corpus.txt").read_text().splitlines()[:1000]
+    ours = build(tmp_path, folder / "corpus.txt", "--arpa_prune", "0|0|1")
+    exact = kenlm_scores(tmp_path / "lm.arpa", lines)
+    our_error = np.square(kenlm_scores(ours, lines) - exact).mean()
+    assert our_error <= np.square(kenlm_scores(folder / "order5_pruned.scorer", lines) - exact).mean()
+
+
+DECODE = """
+scorer = ds.Scorer(1, 1, job["scorer"], alphabet)
+stored = ds.Scorer()
+stored.set_alphabet(alphabet)
+stored.load_lm(job["scorer"].encode())
+probs = numpy.array(job["probs"])
+result = [ds.ctc_beam_search_decoder(probs, alphabet, 32, scorer=s)[0][1] for s in (None, scorer)]
+result += [stored.alpha, stored.beta]
+"""
+
+
+def misheard(alphabet, heard, said):
+    """Probabilities that favour `heard` a little over `said`, with a blank after each label."""
+    frames = np.full((2 * len(alphabet.encode(said)), len(alphabet) + 1), 1e-5)
+    frames[1::2, -1] = 1
+    for text, probability in ((said, 0.4), (heard, 0.6)):
+        labels = alphabet.encode(text)
+        frames[2 * np.arange(len(labels)), labels] += probability
+    return frames.tolist()
+
+
+@pytest.mark.parametrize(
+    ("alphabet", "text", "heard", "said"),
+    [
+        (ENGLISH, "open the door\nthe deer ran\n", "open the deer", "open the door"),
+        (None, "добрый вечер\nдоброе утро\n", "доброй вечер", "добрый вечер"),
+        (None, "早上好\n晚上见\n", "早上见", "早上好"),
+    ],
+    ids=["alphabet", "bytes", "bytes without spaces"],
+)
+def test_deepspeech_decodes_with_our_scorer(tmp_path, alphabet, text, heard, said):
+    flags = [] if alphabet else ["--bytes_output_mode"]
+    scorer = build(tmp_path, text * 3, *flags, alphabet=alphabet)
+    write_weights(scorer, 0.5, 2.25, 4)
+    probs = misheard(Alphabet.from_file(alphabet) if alphabet else Alphabet.of_bytes(), heard, said)
+    result = in_deepspeech(DECODE, alphabet=alphabet, scorer=scorer, probs=probs)
+    assert result == [heard, said, 0.5, 2.25]
+
+
+def test_deepspeech_packages_our_binary_and_we_read_the_result(tmp_path):
+    ours = open_verified(build(tmp_path, "\n".join(TEXT), "--output_dir", tmp_path))
+    words = vocabulary_of(tmp_path)
+    theirs = open_verified(
+        package_in_deepspeech(tmp_path / "lm.binary", words, ENGLISH, tmp_path / "theirs.scorer")
+    )
+    assert set(theirs.words(Alphabet.from_file(ENGLISH))) == words
+    assert (theirs.alpha, theirs.beta, theirs.closed_vocabulary) == (0.75, 1.5, True)
+    for part in ("states", "arcs"):  # OpenFst's is minimal
+        assert len(getattr(ours.stored_acceptor, part)) == len(getattr(theirs.stored_acceptor, part))
+    assert not theirs.model_bytes.flags.owndata and not theirs.stored_acceptor.arcs.flags.owndata

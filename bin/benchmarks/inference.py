@@ -115,7 +115,9 @@ def prepare(work: Path, checkpoints: Path) -> None:
 
 
 def start_client(work: Path, model: str, cores: set[int]) -> subprocess.Popen[str]:
-    python, package = (PEER_PYTHON, "stt") if "tflite" in model else (sys.executable, "deepspeech_pt")
+    python, package = (
+        (PEER_PYTHON, "stt") if "tflite" in model else (sys.executable, "deepspeech_pt")
+    )
     client = subprocess.Popen(
         [python, "-c", CLIENT, package, work / model, work / "demo.scorer", work / "clips.npz"],
         stdin=subprocess.PIPE,
@@ -174,7 +176,9 @@ def memory(work: Path) -> None:
         int(run(sys.executable, "-c", PEAK_MEMORY, *command, work / f"{minutes}.wav")) / 1e6
         for minutes in (12, 120)
     )
-    print(f"Peak memory: 12 minutes {short:.0f} MB, 2 hours {long:.0f} MB, ratio {long / short:.2f}")
+    print(
+        f"Peak memory: 12 minutes {short:.0f} MB, 2 hours {long:.0f} MB, ratio {long / short:.2f}"
+    )
 
 
 def main() -> None:

@@ -33,13 +33,17 @@ def write_corpus(folder: Path, durations: np.ndarray) -> Path:
     """Stretches of the synthetic demo speech. Nothing here depends on the labels being right."""
     with (ROOT / "data/demo/train.csv").open() as file:
         rows = list(csv.DictReader(file))[:100]
-    speech = np.concatenate([soundfile.read(ROOT / "data/demo" / r["wav_filename"])[0] for r in rows])
+    speech = np.concatenate(
+        [soundfile.read(ROOT / "data/demo" / r["wav_filename"])[0] for r in rows]
+    )
     text = " ".join(row["transcript"] for row in rows)
     folder.mkdir()
     lines = ["wav_filename,wav_filesize,transcript"]
     for number, seconds in enumerate(durations):
         start = number % 200
-        soundfile.write(clip := folder / f"{number}.wav", speech[start * RATE :][: int(seconds * RATE)], RATE)
+        soundfile.write(
+            clip := folder / f"{number}.wav", speech[start * RATE :][: int(seconds * RATE)], RATE
+        )
         said = text[start * LABELS_A_SECOND :][: int(seconds * LABELS_A_SECOND)].strip()
         lines.append(f"{clip},{clip.stat().st_size},{said}")
     (manifest := folder / "train.csv").write_text("\n".join(lines) + "\n")
@@ -132,10 +136,15 @@ def main() -> None:
         mixed = write_corpus(Path(scratch, "mixed"), np.random.default_rng(0).uniform(1, 9, 1200))
         for units in [arguments.n_hidden] if arguments.n_hidden else STEPS:
             ours, bare = ours_and_bare(mixed, units, device)
-            print(f"{units} units: ds-train {ours:,.0f} frames/s, {ours / bare:.1%} of the bare step's {bare:,.0f}", flush=True)
+            print(
+                f"{units} units: ds-train {ours:,.0f} frames/s, {ours / bare:.1%} of the bare step's {bare:,.0f}",
+                flush=True,
+            )
         if device == "cpu" and units == 2048:
             peer = coqui(write_corpus(Path(scratch, "even"), np.full(3 * BATCH, 5)), units)
-            print(f"{units} units: Coqui STT {peer:,.0f} frames/s; ds-train is {ours / peer:.1f} times as fast")
+            print(
+                f"{units} units: Coqui STT {peer:,.0f} frames/s; ds-train is {ours / peer:.1f} times as fast"
+            )
 
 
 if __name__ == "__main__":

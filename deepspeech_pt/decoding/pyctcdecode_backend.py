@@ -117,7 +117,9 @@ def _search_options(
     return options
 
 
-def _language_model(scorer: Scorer, alphabet: Alphabet, settings: DecoderSettings) -> _LanguageModel:
+def _language_model(
+    scorer: Scorer, alphabet: Alphabet, settings: DecoderSettings
+) -> _LanguageModel:
     weights = choose_weights(scorer, settings.lm_alpha, settings.lm_beta, None)
     closing = {"unk_score_offset": _FORBIDDING_OFFSET} if scorer.closed_vocabulary else {}
     return _LanguageModel(

@@ -122,7 +122,9 @@ def write_random_arpa(path, words, seed, order=3):
     while len(levels) < order:
         shorter = set(levels[-1])
         starts = [gram for gram in levels[-1] if gram[-1] not in ("<unk>", "</s>")]
-        longer = [(*gram, word) for gram in starts for word in words if (*gram[1:], word) in shorter]
+        longer = [
+            (*gram, word) for gram in starts for word in words if (*gram[1:], word) in shorter
+        ]
         levels.append([gram for i, gram in enumerate(longer) if i == 0 or rng.random() < 0.6])
     prob, backoff = {}, {}
     lines = ["\\data\\", *(f"ngram {n}={len(level)}" for n, level in enumerate(levels, 1))]

@@ -58,7 +58,9 @@ def test_a_clip_that_shrank_after_the_check_is_named(tmp_path, samples):
 
 def test_swapped_labels_of_real_speech_come_first(tmp_path):
     with (manifest := shared("fsdd/test.csv")).open() as file:
-        rows = [[manifest.parent / r["wav_filename"], r["transcript"]] for r in csv.DictReader(file)]
+        rows = [
+            [manifest.parent / r["wav_filename"], r["transcript"]] for r in csv.DictReader(file)
+        ]
     rng, digits = np.random.default_rng(0), {text for _, text in rows}
     swapped = rng.choice(len(rows), 15, replace=False)
     for number in swapped:

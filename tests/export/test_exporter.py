@@ -13,7 +13,6 @@ from deepspeech_pt.cli.export import COMMAND
 from deepspeech_pt.description.checkpoint import write_checkpoint
 from deepspeech_pt.export.exporter import check_export, export_model
 from deepspeech_pt.export.settings import ExportSettings
-from deepspeech_pt.inference.acoustic import open_onnx
 from deepspeech_pt.models.stored import read_stored_model
 from deepspeech_pt.text.alphabet import Alphabet
 from tests.inference.support import MODEL, SPEECH, TEXT, write_arpa
@@ -49,7 +48,9 @@ def read_card(path):
 
 
 def test_the_command_prints_the_files_that_it_wrote(folder):
-    result = run("ds-export", "--checkpoint_dir", MODEL.parent / "checkpoint", "--export_dir", folder)
+    result = run(
+        "ds-export", "--checkpoint_dir", MODEL.parent / "checkpoint", "--export_dir", folder
+    )
     assert result.stdout.splitlines() == [str(folder / "output_graph.onnx"), str(folder / CARD)]
     assert names_in(folder) == [CARD, "output_graph.onnx"]
     assert Model(folder).stt(SPEECH) == TEXT
@@ -134,7 +135,9 @@ def test_a_model_that_writes_little_is_exported_with_a_warning(
 ):
     stored, source = read_stored_model(MODEL), tmp_path / "checkpoints"
     write_checkpoint(source, "best", stored.description, stored.weights, {"empty_share": share})
-    assert ("Warning: 51% of this model's outputs were empty" in export(source=source).err) == warned
+    assert (
+        "Warning: 51% of this model's outputs were empty" in export(source=source).err
+    ) == warned
     assert Model(folder).stt(SPEECH) == TEXT
 
 

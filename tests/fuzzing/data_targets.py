@@ -63,7 +63,10 @@ def sample_databases(folder):
     wav = _encoded(_TONE[:100], "WAV", "PCM_16")
     silent_packets = b"\0\3\xf8\xff\xfe" * 3  # 20 ms each, after their lengths
     opus = struct.pack(">IIBB", 1900, _RATE, 1, 2) + silent_packets
-    files = _sample_database("audio/wav", wav), _sample_database("application/vnd.mozilla.opus", opus)
+    files = (
+        _sample_database("audio/wav", wav),
+        _sample_database("application/vnd.mozilla.opus", opus),
+    )
     return [Sample(folder / "m.sdb", file, mutate_bytes, _read_rows) for file in files]
 
 
@@ -73,7 +76,10 @@ def recordings(folder):
 
 
 def alphabets(folder):
-    files = [ENGLISH.read_bytes(), "\ufeff# Hindi\r\n \r\nक\r\nि\r\n\u095b\r\n\\#\r\nA\r\n]".encode()]
+    files = [
+        ENGLISH.read_bytes(),
+        "\ufeff# Hindi\r\n \r\nक\r\nि\r\n\u095b\r\n\\#\r\nA\r\n]".encode(),
+    ]
     return [Sample(folder / "a.txt", file, mutate_typed_file, _read_alphabet) for file in files]
 
 
@@ -142,7 +148,9 @@ def _read_alphabet(path):
 
 
 def _read_replacements(path):
-    return Normaliser(_ALPHABET, TextRules(replacements=read_replacements(path)))(_SENTENCE).encode()
+    return Normaliser(_ALPHABET, TextRules(replacements=read_replacements(path)))(
+        _SENTENCE
+    ).encode()
 
 
 def _augment(path):

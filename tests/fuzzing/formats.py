@@ -127,7 +127,9 @@ def mutate_pbmm(content, rng):
 
 
 def mutate_tar(content, rng):
-    headers = [at for at in range(0, len(content) - 511, 512) if content.startswith(b"ustar", at + 257)]
+    headers = [
+        at for at in range(0, len(content) - 511, 512) if content.startswith(b"ustar", at + 257)
+    ]
     if not headers or rng.random() < 0.2:
         return mutate_bytes(content, rng)
     data, at = bytearray(content), rng.choice(headers)

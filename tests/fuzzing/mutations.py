@@ -105,7 +105,9 @@ def _other_scalar(field, value, rng):
     if isinstance(value, float):
         return rng.choice([0.0, -value, 1e-45, 3e38, float("inf"), float("nan")])
     bits = 64 if field.cpp_type in (field.CPPTYPE_INT64, field.CPPTYPE_UINT64) else 32
-    lowest = 0 if field.cpp_type in (field.CPPTYPE_UINT32, field.CPPTYPE_UINT64) else -(2**bits) // 2
+    lowest = (
+        0 if field.cpp_type in (field.CPPTYPE_UINT32, field.CPPTYPE_UINT64) else -(2**bits) // 2
+    )
     return (rng.choice([value + rng.randint(-4, 4), _edge(bits, rng)]) - lowest) % 2**bits + lowest
 
 

@@ -41,7 +41,9 @@ def python(*arguments):
 
 @pytest.fixture(scope="module")
 def summaries(tmp_path_factory):
-    return python("-m", "tests.fuzzing", "--cases", 150, "--folder", tmp_path_factory.mktemp("fuzz"))
+    return python(
+        "-m", "tests.fuzzing", "--cases", 150, "--folder", tmp_path_factory.mktemp("fuzz")
+    )
 
 
 @pytest.mark.parametrize("target", TARGETS)

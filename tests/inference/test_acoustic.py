@@ -90,7 +90,9 @@ def test_a_whole_clip_graph_runs_and_refuses_to_stream(quantized, tmp_path, monk
     features = graph.input("features", ["batch", "frames", 26])
     kept = graph.op("Slice", features, *map(graph.indices, (0, 2**31, 1, 2)))
     if quantized:  # as ONNX Runtime's quantiser does, take a scale from the whole batch
-        kept = graph.op("DequantizeLinear", *graph.op_with_outputs(3, "DynamicQuantizeLinear", kept))
+        kept = graph.op(
+            "DequantizeLinear", *graph.op_with_outputs(3, "DynamicQuantizeLinear", kept)
+        )
     graph.output("log_probs", graph.op("LogSoftmax", graph.product(kept, weight)), ["b", "f", 29])
     proto = graph.model()
     description = ModelDescription(Halving(), describe().alphabet, FeatureSettings())

@@ -69,7 +69,10 @@ def test_a_short_recording_is_taken_whole():
 
 def test_min_pause_decides_what_is_split():
     recording, _ = joined([utterance(1)] * 3, [1, 0.5, 1.5], RATE)
-    counts = [len(speech_in(recording, PauseSettings(split_above=0, min_pause=pause))) for pause in (0.4, 0.6, 2)]
+    counts = [
+        len(speech_in(recording, PauseSettings(split_above=0, min_pause=pause)))
+        for pause in (0.4, 0.6, 2)
+    ]
     assert counts == [3, 2, 1]
 
 

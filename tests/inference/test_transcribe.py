@@ -60,7 +60,9 @@ def test_the_clients_flags_reach_the_decoder(transcribe, model, scorer):
     model.addHotWord("fall", 3)
     expected = model.sttWithMetadata(SPEECH, 2).transcripts
     found = document["transcripts"]
-    assert [(c["text"], c["confidence"]) for c in found] == [(c.text, c.confidence) for c in expected]
+    assert [(c["text"], c["confidence"]) for c in found] == [
+        (c.text, c.confidence) for c in expected
+    ]
     assert found[0]["words"][0]["confidence"] == round(expected[0].words[0].confidence, 4)
 
 

@@ -64,7 +64,9 @@ def english(tmp_path):
     return write_manifest(tmp_path / "english.csv", "please call the office")
 
 
-@pytest.mark.parametrize("source", ["checkpoint", "cudnn", "output_graph.pb", "output_graph.tflite"])
+@pytest.mark.parametrize(
+    "source", ["checkpoint", "cudnn", "output_graph.pb", "output_graph.tflite"]
+)
 def test_fine_tuning_starts_from_the_tests_loss_and_improves_it(tmp_path, english, source, capsys):
     folder = shutil.copytree(COQUI, tmp_path / "coqui")
     shutil.copytree(folder / "checkpoint", folder / "cudnn")
@@ -96,7 +98,9 @@ def test_fine_tuning_in_place_leaves_their_files_and_then_resumes_ours(tmp_path,
 
 @pytest.mark.parametrize("old_labels", [28, 40])
 def test_transfer_to_russian_is_tested_and_exported_in_one_command(tmp_path, old_labels, capsys):
-    source = write_bundle(tmp_path / "source" / "best_dev-1", with_labels(coqui_tensors(), old_labels))
+    source = write_bundle(
+        tmp_path / "source" / "best_dev-1", with_labels(coqui_tensors(), old_labels)
+    )
     russian = write_manifest(tmp_path / "russian.csv", "позвоните в офис")
     status = train_command.COMMAND.run(
         [
@@ -115,7 +119,9 @@ def test_transfer_to_russian_is_tested_and_exported_in_one_command(tmp_path, old
     for suffix in ("pb", "tflite"):
         exported = read_stored_model(tmp_path / "export" / f"output_graph.{suffix}")
         assert exported.description.alphabet.labels == tuple(RUSSIAN)
-        np.testing.assert_array_equal(exported.weights["layer_6.bias"], tuned.weights["layer_6.bias"])
+        np.testing.assert_array_equal(
+            exported.weights["layer_6.bias"], tuned.weights["layer_6.bias"]
+        )
     old, new = (m.weights["layer_2.linear.weight"] for m in (read_old(source), tuned))
     assert 0 < np.abs(new - old).max() < 0.05
 
@@ -137,7 +143,9 @@ def test_a_cut_off_checkpoint_stops_the_command(tmp_path, english, capsys):
     folder = shutil.copytree(COQUI / "checkpoint", tmp_path / "checkpoint")
     data = folder / "train-120.data-00000-of-00001"
     data.write_bytes(data.read_bytes()[:-10])
-    assert train_command.COMMAND.run([f"--checkpoint_dir={folder}", f"--train_files={english}"]) == 2
+    assert (
+        train_command.COMMAND.run([f"--checkpoint_dir={folder}", f"--train_files={english}"]) == 2
+    )
     assert f"{data} is cut off" in capsys.readouterr().err
 
 
@@ -147,7 +155,9 @@ def test_a_command_of_0_6_runs_unchanged_on_arabic(tmp_path):
     for name, part in {"train": sentences, "dev": sentences[:2], "test": sentences[2:]}.items():
         write_manifest(tmp_path / f"{name}.csv", *part)
     package = build_scorer(tmp_path, sentences, alphabet).read_bytes()
-    (tmp_path / "lm.binary").write_bytes(package[: package.index(struct.pack("<ii", 0x54524945, 6))])
+    (tmp_path / "lm.binary").write_bytes(
+        package[: package.index(struct.pack("<ii", 0x54524945, 6))]
+    )
     (tmp_path / "words.trie").write_bytes(b"EIRT")
     result = run("ds-train", *shlex.split(ARABIC_COMMAND), cwd=tmp_path)
     assert re.search(r"Test on .* - WER: [\d.]+, CER", result.stdout)
@@ -162,7 +172,9 @@ def demo(trained, tmp_path_factory):
     """The demo model in each format, a scorer, and the test set as WAV files."""
     folder = tmp_path_factory.mktemp("demo")
     formats = "--export_format=pb,pbmm,tflite"
-    assert not export_command.COMMAND.run([f"--checkpoint_dir={trained}", f"--export_dir={folder}", formats])
+    assert not export_command.COMMAND.run(
+        [f"--checkpoint_dir={trained}", f"--export_dir={folder}", formats]
+    )
     rate = read_stored_model(trained).description.features.sample_rate
     recordings = {}
     for number, row in enumerate(demo_rows("test.csv")):

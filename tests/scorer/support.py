@@ -36,9 +36,13 @@ def write_alphabet(path, labels):
 def random_sentences(count, seed=0, words=300):
     """Zipf's law, with repeated phrases, so that every order has n-grams of many counts."""
     draw = random.Random(seed)
-    vocabulary = sorted({"".join(draw.choices("abcdefghijklmnopqrstuvwxyz", k=4)) for _ in range(words)})
+    vocabulary = sorted(
+        {"".join(draw.choices("abcdefghijklmnopqrstuvwxyz", k=4)) for _ in range(words)}
+    )
     weights = [1 / rank for rank in range(1, len(vocabulary) + 1)]
-    phrases = [" ".join(draw.choices(vocabulary, weights, k=draw.randint(1, 4))) for _ in range(words)]
+    phrases = [
+        " ".join(draw.choices(vocabulary, weights, k=draw.randint(1, 4))) for _ in range(words)
+    ]
     return [
         " ".join(draw.choices(phrases, [1 / n for n in range(1, words + 1)], k=draw.randint(1, 3)))
         for _ in range(count)

@@ -48,7 +48,9 @@ def test_build_takes_a_models_alphabet_and_rules_and_never_imports_torch(tmp_pat
 
 def test_build_takes_the_alphabet_of_deepspeechs_export(tmp_path):
     model = FIXTURES / "coqui"
-    scorer = build(tmp_path, "call the office", "--checkpoint_dir", model / "output_graph.pb", alphabet=None)
+    scorer = build(
+        tmp_path, "call the office", "--checkpoint_dir", model / "output_graph.pb", alphabet=None
+    )
     assert open_scorer(scorer).alphabet == Alphabet.from_file(model / "checkpoint" / "alphabet.txt")
 
 
@@ -56,12 +58,24 @@ def test_the_two_command_lines_of_deepspeechs_manual(tmp_path):
     (tmp_path / "text.txt").write_text(COMMANDS.upper())
     run(
         *("ds-scorer", "build", "--input_txt", "text.txt", "--output_dir", ".", "--top_k", 500000),
-        *("--kenlm_bins", "path/to/kenlm/build/bin/", "--arpa_order", 5, "--max_arpa_memory", "85%"),
+        *(
+            "--kenlm_bins",
+            "path/to/kenlm/build/bin/",
+            "--arpa_order",
+            5,
+            "--max_arpa_memory",
+            "85%",
+        ),
         *("--arpa_prune", "0|0|1", "--binary_a_bits", 255, "--binary_q_bits", 8),
         *("--binary_type", "trie", "--discount_fallback"),
         cwd=tmp_path,
     )
-    assert (tmp_path / "vocab-500000.txt").read_text().split()[:4] == ["the", "turn", "light", "door"]
+    assert (tmp_path / "vocab-500000.txt").read_text().split()[:4] == [
+        "the",
+        "turn",
+        "light",
+        "door",
+    ]
     run(
         *("ds-scorer", "package", "--alphabet", ENGLISH, "--lm", "lm.binary"),
         *("--vocab", "vocab-500000.txt", "--package", "kenlm.scorer"),
@@ -74,7 +88,9 @@ def test_the_two_command_lines_of_deepspeechs_manual(tmp_path):
 
 
 def test_info_tells_what_was_built(tmp_path, capsys):
-    scorer = build(tmp_path, COMMANDS, "--arpa_order", 2, "--default_beta", 0, "--closed_vocabulary")
+    scorer = build(
+        tmp_path, COMMANDS, "--arpa_order", 2, "--default_beta", 0, "--closed_vocabulary"
+    )
     assert info(scorer, capsys) == {
         "kind": "scorer",
         "order": 2,

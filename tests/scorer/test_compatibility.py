@@ -17,7 +17,10 @@ from tests.scorer.support import (
 from tests.support import ENGLISH, shared
 
 TEXT = random_sentences(3000, words=1000)
-QUERIES = [*TEXT[:100], *(" ".join([*line.split()[::-1], "unseen", line]) for line in TEXT[100:200])]
+QUERIES = [
+    *TEXT[:100],
+    *(" ".join([*line.split()[::-1], "unseen", line]) for line in TEXT[100:200]),
+]
 
 
 def kenlm_scores(path, sentences):
@@ -86,7 +89,9 @@ def test_quantising_loses_no_more_than_build_binary(tmp_path):
     ours = build(tmp_path, folder / "corpus.txt", "--arpa_prune", "0|0|1")
     exact = kenlm_scores(tmp_path / "lm.arpa", lines)
     our_error = np.square(kenlm_scores(ours, lines) - exact).mean()
-    assert our_error <= np.square(kenlm_scores(folder / "order5_pruned.scorer", lines) - exact).mean()
+    assert (
+        our_error <= np.square(kenlm_scores(folder / "order5_pruned.scorer", lines) - exact).mean()
+    )
 
 
 DECODE = """
@@ -137,5 +142,7 @@ def test_deepspeech_packages_our_binary_and_we_read_the_result(tmp_path):
     assert set(theirs.words(Alphabet.from_file(ENGLISH))) == words
     assert (theirs.alpha, theirs.beta, theirs.closed_vocabulary) == (0.75, 1.5, True)
     for part in ("states", "arcs"):  # OpenFst's is minimal
-        assert len(getattr(ours.stored_acceptor, part)) == len(getattr(theirs.stored_acceptor, part))
+        assert len(getattr(ours.stored_acceptor, part)) == len(
+            getattr(theirs.stored_acceptor, part)
+        )
     assert not theirs.model_bytes.flags.owndata and not theirs.stored_acceptor.arcs.flags.owndata

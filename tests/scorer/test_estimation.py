@@ -112,7 +112,17 @@ def kenlm_bins(folder, script):
 def test_lmplz_takes_over_and_gives_the_same_model(tmp_path, memory, mode):
     text = "\n".join([*random_sentences(400), "Ż" if mode else LAST_LINE])
     bins = kenlm_bins(tmp_path / "bins", LMPLZ)
-    flags = [*mode, "--arpa_order", 4, "--arpa_prune", "0|0|0|1", "--top_k", 100, "--kenlm_bins", bins]
+    flags = [
+        *mode,
+        "--arpa_order",
+        4,
+        "--arpa_prune",
+        "0|0|0|1",
+        "--top_k",
+        100,
+        "--kenlm_bins",
+        bins,
+    ]
     build(tmp_path, text, *flags)
     assert not (bins / "arguments.json").exists()
     in_memory = parse_arpa(tmp_path / "lm.arpa")

@@ -182,7 +182,9 @@ def test_a_failed_rewrite_leaves_the_scorer_whole(tmp_path, monkeypatch):
 def test_a_scorer_knows_its_own_sentences(tmp_path, flags):
     scorer = open_scorer(build(tmp_path, COMMANDS, "--arpa_prune", "0|1", *flags))
     assert all(map(scorer.has_seen, COMMANDS.splitlines()))
-    assert not any(map(scorer.has_seen, ["open the door please", "turn the light", "open the light"]))
+    assert not any(
+        map(scorer.has_seen, ["open the door please", "turn the light", "open the light"])
+    )
 
 
 def test_sentences_beyond_the_sample_are_known_by_their_ngrams(tmp_path):
@@ -196,5 +198,7 @@ def test_sentences_beyond_the_sample_are_known_by_their_ngrams(tmp_path):
 
 def test_a_scorer_knows_its_words(tmp_path):
     scorer = open_scorer(build(tmp_path, COMMANDS))
-    known = [word for word in ["door", "doo", "doors", "<s>", "dör"] if scorer.knows(word, ALPHABET)]
+    known = [
+        word for word in ["door", "doo", "doors", "<s>", "dör"] if scorer.knows(word, ALPHABET)
+    ]
     assert known == ["door"]

@@ -28,7 +28,9 @@ SAME_TEXT = {
     "old-mac.txt": COMMANDS.replace("\n", "\r").encode(),
     "utf-16.txt": COMMANDS.encode("utf-16"),
     "unmarked-utf-16.txt": COMMANDS.encode("utf-16-be"),
-    "loose.txt": ("\n\n" + COMMANDS.replace(" ", " \t\xa0").replace("\n", " \n\n").strip()).encode(),
+    "loose.txt": (
+        "\n\n" + COMMANDS.replace(" ", " \t\xa0").replace("\n", " \n\n").strip()
+    ).encode(),
     "prose.txt": "".join(f"“{line.capitalize()}!”\n" for line in LINES).encode(),
     "text.gz": gzip.compress(COMMANDS.encode()),
     "text.bz2": bz2.compress(COMMANDS.encode()),

@@ -1,0 +1,45 @@
+import csv
+import json
+
+import numpy as np
+import soundfile
+
+from tests.support import FIXTURES, run
+
+INPUTS = FIXTURES / "inputs"
+HEADER = "wav_filename,wav_filesize,transcript\n"
+
+
+def noise(seconds=1.0, rate=16000, seed=0):
+    return np.random.default_rng(seed).uniform(-0.3, 0.3, round(seconds * rate)).astype(np.float32)
+
+
+def write_clip(path, seconds=1.0, rate=16000, **options):
+    """Each name gets other audio."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, noise(seconds, rate, list(path.name.encode())), rate, **options)
+    return path
+
+
+def write_text(path, text, encoding="utf-8"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode(encoding))
+    return path
+
+
+def write_corpus(folder, transcripts, name="all"):
+    rows = [
+        f'{write_clip(folder / f"{name}{n}.wav").name},1,"{text}"\n'
+        for n, text in enumerate(transcripts)
+    ]
+    return write_text(folder / f"{name}.csv", HEADER + "".join(rows))
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def checked_rows(*arguments, status=0):
+    output = run("ds-check", *arguments, "--json", status=status).stdout
+    return [json.loads(line) for line in output.splitlines()]

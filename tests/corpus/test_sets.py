@@ -1,0 +1,124 @@
+"""The check that training runs first, and what it remembers."""
+
+import os
+import pickle
+
+import pytest
+
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.corpus import workers
+from deepspeech_pt.corpus.sets import load_set
+from deepspeech_pt.corpus.settings import CheckSettings
+from deepspeech_pt.text.alphabet import Alphabet
+from tests.corpus.support import HEADER, read_csv, write_clip, write_corpus, write_text
+from tests.support import describe
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("DEEPSPEECH_PT_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The names of the clips that were decoded."""
+    names, measure = [], workers.measure
+    monkeypatch.setattr(
+        workers, "measure", lambda clip, limit: names.append(clip.path.name) or measure(clip, limit)
+    )
+    return names
+
+
+def load(manifest, description=None, max_unusable=1, **options):
+    settings = CheckSettings(max_unusable=max_unusable)
+    return load_set([manifest], description or describe(), settings, name="train", **options)
+
+
+def test_only_what_changed_is_decoded_again(tmp_path, decoded):
+    manifest = write_corpus(tmp_path, ["a", "b", "c"])
+    first = load(manifest)
+    assert len(decoded) == 3
+
+    decoded.clear()
+    assert load(manifest).fingerprint == first.fingerprint
+    assert load(manifest, describe(sample_rate=8000)).samples.tolist() == [8000] * 3
+    manifest.write_text(manifest.read_text().replace('"b"', '"d"'))
+    assert load(manifest).row(1).transcript == "d"
+    assert not decoded
+
+    write_clip(tmp_path / "all1.wav", 2)
+    assert load(manifest).samples.tolist() == [16000, 32000, 16000]
+    assert decoded == ["all1.wav"]
+
+
+def test_a_change_that_keeps_the_size_and_the_date_is_noticed(tmp_path):
+    manifest = write_corpus(tmp_path, ["a", "b"])
+    load(manifest)
+    before = (clip := tmp_path / "all0.wav").stat()
+    clip.write_bytes(b"x" * before.st_size)
+    os.utime(clip, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert len(load(manifest)) == 1
+
+
+def test_a_missing_file_counts_once_it_is_there(tmp_path):
+    manifest = write_corpus(tmp_path, ["a", "b"])
+    (tmp_path / "all0.wav").unlink()
+    assert len(load(manifest, list_folder=tmp_path)) == 1
+    assert [row["problem"] for row in read_csv(tmp_path / "unusable-train.csv")] == ["missing"]
+
+    write_clip(tmp_path / "all0.wav")
+    assert len(load(manifest, list_folder=tmp_path)) == 2
+    assert not (tmp_path / "unusable-train.csv").exists()
+
+
+def test_a_damaged_cache_is_never_believed(tmp_path, cache):
+    manifest = write_corpus(tmp_path, ["a", "b"])
+    load(manifest)
+    for file in [path for path in cache.rglob("*") if path.is_file()]:
+        content = file.read_bytes()
+        file.write_bytes(bytes(byte ^ 1 for byte in content[:20]) + content[20:])
+        index = load(manifest)
+        assert (index.row(0).transcript, index.samples.tolist()) == ("a", [16000, 16000])
+
+
+def test_too_many_unusable_rows_stop_the_run(tmp_path):
+    manifest = write_corpus(tmp_path, ["a"] * 8 + ["é", ""])
+    assert load(manifest, max_unusable=0.2).left_out == 2
+    with pytest.raises(InputError, match=r"(?s)20\.0%.*--max_unusable 0\.1.*line 10.*U\+00E9"):
+        load(manifest, max_unusable=0.1)
+
+
+@pytest.mark.parametrize(("text", "usable"), [("abcde", 2), ("abcdd", 1), ("abcdef", 1)])
+def test_a_clip_needs_a_frame_for_each_label_and_each_repeat(tmp_path, text, usable):
+    write_clip(tmp_path / "five_frames.wav", 0.032 + 4 * 0.02)
+    lines = f"five_frames.wav,1,a\nfive_frames.wav,1,{text}\n"
+    assert len(load(write_text(tmp_path / "m.csv", HEADER + lines))) == usable
+
+
+def test_an_alphabet_without_a_space_is_allowed_with_a_warning(tmp_path, capsys):
+    index = load(write_corpus(tmp_path, ["a b"]), describe(Alphabet(("a", "b"))))
+    assert index.row(0).transcript == "ab"
+    assert "Warning: The alphabet has no space label" in capsys.readouterr().err
+
+
+def test_spaces_between_all_characters_are_noticed(tmp_path, capsys):
+    load(write_corpus(tmp_path, ["a b c d e", "f g h i j"]))
+    assert "CER without spaces" in capsys.readouterr().err
+
+
+def test_an_index_crosses_to_a_process_without_its_rows(tmp_path):
+    write_clip(tmp_path / "a.wav")
+    index = load(write_text(tmp_path / "m.csv", HEADER + "a.wav,1,one\n" * 3000))
+    assert len(message := pickle.dumps(index)) < 1000
+    assert pickle.loads(message).row(2999) == index.row(2999)
+
+
+def test_worker_processes_agree_with_this_one(tmp_path, monkeypatch, decoded):
+    manifest = write_corpus(tmp_path, ["a"] * 150)
+    (tmp_path / "all70.wav").write_bytes(b"RIFF")
+    monkeypatch.setattr(workers, "_SECONDS_BEFORE_WORKERS", 0)
+    settings = CheckSettings(check_workers=2)
+    index = load_set([manifest], describe(), settings, name="train")
+    assert not decoded
+    assert [index.row(n).line for n in range(len(index))] == [*range(2, 72), *range(73, 152)]

@@ -14,6 +14,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
 from deepspeech_pt.audio.clip import Clip
+from deepspeech_pt.base.machine import core_count
 from deepspeech_pt.corpus.measuring import Measurement, measure
 
 _SECONDS_BEFORE_WORKERS = 1.0  # several times what starting them costs
@@ -23,8 +24,7 @@ _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve;
 
 class Workers:
     def __init__(self, count: int | None, max_seconds: float) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self.count = count or min(cores or 1, _MAX_DEFAULT_WORKERS)
+        self.count = count or min(core_count(), _MAX_DEFAULT_WORKERS)
         self._max_seconds = max_seconds
         self._seconds_spent_here = 0.0
         self._threads = ThreadPoolExecutor(self.count)  # each waits on one process

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 from numpy.typing import ArrayLike
 
 from deepspeech_pt._native import decoder as native
+from deepspeech_pt.base.machine import core_count
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.decoding import language
 from deepspeech_pt.decoding.arguments import as_count, as_frames, as_number, refusing_bad_frames
 from deepspeech_pt.decoding.hot_words import normalised_boosts, spell_phrase
 from deepspeech_pt.decoding.hypothesis import Hypothesis
-from deepspeech_pt.decoding.settings import DEFAULT_BEAM_WIDTH, DEFAULT_CUTOFF_TOP_N
+from deepspeech_pt.description.exported import DEFAULT_BEAM_WIDTH
+from deepspeech_pt.decoding.settings import DEFAULT_CUTOFF_TOP_N
 from deepspeech_pt.decoding.stream import DecoderStream
 from deepspeech_pt.decoding.transcript import Transcript
 from deepspeech_pt.text.alphabet import Alphabet
@@ -91,7 +93,7 @@ class Decoder:
         """`decode` for each item, on every available core unless `threads` says otherwise."""
         items = [as_frames(log_probs, self._alphabet) for log_probs in batch]
         count = as_count("n_best", n_best)
-        threads = _available_cores() if threads is None else as_count("threads", threads)
+        threads = core_count() if threads is None else as_count("threads", threads)
         with refusing_bad_frames():
             results = native.search_batch(self._fresh_search, items, count, threads)
         empty = Transcript(self._alphabet)
@@ -113,9 +115,3 @@ class Decoder:
 
 def _default_margin(beam_width: int) -> float:
     return 4 + math.log(beam_width)
-
-
-def _available_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from deepspeech_pt._native import decoder as native
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.decoding.arguments import as_number
-from deepspeech_pt.decoding.settings import LARGEST_WEIGHT
+from deepspeech_pt.scorer.settings import LARGEST_WEIGHT
 from deepspeech_pt.text.alphabet import Alphabet
 
 if TYPE_CHECKING:

@@ -7,11 +7,11 @@ from typing import Literal
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import setting
+from deepspeech_pt.description.exported import DEFAULT_BEAM_WIDTH
+from deepspeech_pt.scorer.settings import LARGEST_WEIGHT
 
-DEFAULT_BEAM_WIDTH = 500
 DEFAULT_CUTOFF_TOP_N = 300
 DEFAULT_BOOST = 10.0
-LARGEST_WEIGHT = 1000
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from deepspeech_pt.audio.features import FeatureExtractor
 from deepspeech_pt.audio.reading import load
 from deepspeech_pt.base.arrays import Floats, Ints
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.corpus.checking import frames_needed
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.description.model import ModelDescription
@@ -68,7 +69,7 @@ class BatchMaker:
 
     def _example(self, row: Row, number: int, request: Request) -> tuple[Floats, list[int]]:
         labels = self._description.alphabet.encode(row.transcript or "")
-        needed = max(len(labels) + sum(a == b for a, b in pairwise(labels)), 1)
+        needed = max(frames_needed(labels), 1)
         architecture = self._description.architecture
         if self._augmenter is None or request.epoch is None:
             features = self._plain_features(row)

@@ -28,9 +28,18 @@ def plan_epoch(samples: Ints, budget: Budget, seed: int, epoch: int, shuffle: bo
     if not shuffle:
         return _fill(np.argsort(samples, kind="stable"), samples, budget)
     random = np.random.default_rng([seed, epoch])
-    jittered = samples * random.uniform(1 - _LENGTH_JITTER, 1 + _LENGTH_JITTER, len(samples))
+    jittered = samples * (1 - _LENGTH_JITTER * random.uniform(-1, 1, len(samples)))
     batches = _fill(np.argsort(jittered, kind="stable"), samples, budget)
     return [batches[position] for position in random.permutation(len(batches))]
+
+
+def shortening(seed: int, epoch: int, row: int) -> float:
+    """From -1 to 1: how much shorter than it is `plan_epoch` takes a row to be.
+
+    A change of speed that follows this draw undoes the jitter's padding instead of adding its own.
+    """
+    stream = np.random.PCG64([seed, epoch]).advance(row)
+    return float(np.random.Generator(stream).uniform(-1, 1))
 
 
 def share_of(batch: Ints, samples: Ints, rank: int, ranks: int) -> Ints:

@@ -13,6 +13,7 @@ import numpy as np
 
 from deepspeech_pt.audio.resampling import Resampler
 from deepspeech_pt.base.arrays import Floats
+from deepspeech_pt.audio.formats.source import PLACEHOLDER_SIZE
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.inference.documents import new_document
@@ -26,7 +27,6 @@ from deepspeech_pt.inference.stream import Stream
 _BLOCK_SECONDS = 0.16
 _RECENT_SECONDS = 6  # in which a pause is looked for
 _PARTIAL_CHARACTERS = 200  # the end of the text, in a log
-_PLACEHOLDER_SIZE = 0x7FFF0000  # this and 0 are what a recorder writes before it knows the size
 
 
 def transcribe_live(
@@ -140,7 +140,7 @@ class _Pcm:
             )
         self._rate, self._channels = header.framerate, header.nchannels
         size = header.nframes * 2 * header.nchannels
-        if 0 < size < _PLACEHOLDER_SIZE - 2 * header.nchannels:
+        if 0 < size < PLACEHOLDER_SIZE - 2 * header.nchannels:
             self._bytes_left = size
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
+from deepspeech_pt.base.machine import core_count
 from deepspeech_pt.base.arrays import Floats, Ints
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.description.model import StoredModel
@@ -87,5 +88,4 @@ def _default_threads() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "")
     if asked.isdecimal() and int(asked):
         return int(asked)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_DEFAULT_THREADS)
+    return min(core_count(), _MOST_DEFAULT_THREADS)

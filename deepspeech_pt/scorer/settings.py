@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Literal
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.memory import memory_bytes
+from deepspeech_pt.base.machine import memory_bytes
 from deepspeech_pt.base.settings import REQUIRED, setting
 from deepspeech_pt.description.flags import TextFlags
 
 DEFAULT_ALPHA, DEFAULT_BETA = 0.93, 1.18
 
-_LARGEST_WEIGHT = 1000
+LARGEST_WEIGHT = 1000
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?(%|B|[KMGT](?:I?B)?)?", re.IGNORECASE)
 
 
@@ -24,13 +24,13 @@ class DecodingDefaults:
         None,
         f"The language model's weight. Default: {DEFAULT_ALPHA}.",
         at_least=0,
-        at_most=_LARGEST_WEIGHT,
+        at_most=LARGEST_WEIGHT,
     )
     default_beta: float | None = setting(
         None,
         f"The bonus for each word. Default: {DEFAULT_BETA}.",
-        at_least=-_LARGEST_WEIGHT,
-        at_most=_LARGEST_WEIGHT,
+        at_least=-LARGEST_WEIGHT,
+        at_most=LARGEST_WEIGHT,
     )
     closed_vocabulary: bool | None = setting(
         None, "Allow no other words, as suits a set of commands. Default: others pay a penalty."

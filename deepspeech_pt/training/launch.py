@@ -42,9 +42,11 @@ def run_in_team(work: Callable[[Team], T], settings: DeviceSettings, alone: bool
     if alone or len(devices) == 1:
         with torch_prepared(devices[0], settings.threads, 1):
             return work(Team(devices[0]))
-    with _local_followers(work, devices, settings.threads) as meeting_place:
-        with torch_prepared(devices[0], settings.threads, len(devices)):
-            return _work_as_rank(work, devices[0], 0, len(devices), meeting_place)
+    with (
+        _local_followers(work, devices, settings.threads) as meeting_place,
+        torch_prepared(devices[0], settings.threads, len(devices)),
+    ):
+        return _work_as_rank(work, devices[0], 0, len(devices), meeting_place)
 
 
 def _work_as_rank(
@@ -106,6 +108,5 @@ def _follow(
     exit_with_parent()
     announce.send(None)
     # The leader learns of every mistake and interruption, and reports it once.
-    with suppress(InputError, KeyboardInterrupt):
-        with torch_prepared(devices[rank], threads, len(devices)):
-            _work_as_rank(work, devices[rank], rank, len(devices), meeting_place)
+    with suppress(InputError, KeyboardInterrupt), torch_prepared(devices[rank], threads, len(devices)):
+        _work_as_rank(work, devices[rank], rank, len(devices), meeting_place)

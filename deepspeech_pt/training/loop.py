@@ -130,7 +130,7 @@ class Loop:
         return peak * rate_factor(self.recipe, progress)
 
     def _save_if_due(self, tally: Tally | None = None) -> None:
-        is_due = time.monotonic() - self._saved_at >= self.checkpoint_secs
+        is_due = 0 < self.checkpoint_secs <= time.monotonic() - self._saved_at
         signal_number, save = self.team.maximum(self.interrupts.signal_number, is_due)
         if signal_number or save:
             if tally:

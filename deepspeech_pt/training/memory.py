@@ -7,7 +7,7 @@ import torch
 
 from deepspeech_pt.base.arrays import Ints
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.memory import memory_bytes
+from deepspeech_pt.base.machine import memory_bytes
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.training.learner import Learner

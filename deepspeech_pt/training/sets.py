@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from deepspeech_pt.base.machine import core_count
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.corpus.index import CorpusIndex
@@ -79,7 +80,7 @@ def open_loader(
         )
     processes = data.loader_processes
     if processes is None:
-        spare_cores = (os.cpu_count() or 1) // team.size - 1
+        spare_cores = core_count() // team.size - 1
         on_cpu = team.device.type == "cpu"
         processes = 0 if on_cpu else min(max(spare_cores, 0), _MOST_DEFAULT_PROCESSES)
     return Loader(BatchMaker(description, augmenter, cache), processes)

@@ -155,8 +155,8 @@ class StoppingSettings:
     es_steps: int | None = setting(
         None, "Stop by the rule of 0.6, over this many dev losses.", at_least=2, hidden=True
     )
-    es_mean_th: float = setting(0.5, "With --es_steps: a flat loss's change.", hidden=True)
-    es_std_th: float = setting(0.5, "With --es_steps: a flat loss's deviation.", hidden=True)
+    es_mean_th: float | None = setting(None, "By that rule, a flat loss's change.", hidden=True)
+    es_std_th: float | None = setting(None, "By that rule, a flat loss's deviation.", hidden=True)
     reduce_lr_on_plateau: bool = setting(False, "Lower the rate when the dev loss stalls.")
     plateau_epochs: int = setting(10, "Epochs without improvement in a plateau.", at_least=1)
     plateau_reduction: float = setting(0.1, "The rate's factor at a plateau.", above=0, at_most=1)
@@ -176,7 +176,7 @@ class CheckpointSettings:
         aliases=("cudnn_checkpoint",),
     )
     save_checkpoint_dir: Path | None = setting(None, "Keep the run here, not in --checkpoint_dir.")
-    checkpoint_secs: float = setting(600, "Seconds between saves within an epoch.", at_least=0)
+    checkpoint_secs: float = setting(600, "Seconds between saves within an epoch; 0 saves only at its end.", at_least=0)
     max_to_keep: int = setting(5, "How many latest checkpoints stay; 0 keeps all.", at_least=0)
     load_train: LoadMode = setting(
         "auto", "What training starts from; init is fresh weights.", aliases=("load",)

@@ -6,6 +6,8 @@ from deepspeech_pt.base.progress import note
 from deepspeech_pt.training.settings import StoppingSettings
 from deepspeech_pt.training.state import RunState
 
+_OLD_STEPS, _OLD_THRESHOLD = 4, 0.5  # DeepSpeech 0.6's defaults
+
 
 def judge_epoch(state: RunState, dev_loss: float, settings: StoppingSettings) -> None:
     """Update the state, whose history already ends with this epoch."""
@@ -25,13 +27,13 @@ def judge_epoch(state: RunState, dev_loss: float, settings: StoppingSettings) ->
 
 
 def _reason_to_stop(state: RunState, settings: StoppingSettings) -> str | None:
-    if settings.es_steps and settings.early_stop is not False:
+    old_rule = settings.es_steps, settings.es_mean_th, settings.es_std_th
+    if old_rule != (None, None, None) and settings.early_stop is not False:
+        steps = settings.es_steps or _OLD_STEPS
         this_leg = [record for record in state.history if record["epoch"] > state.first_epoch]
         losses = [record["dev_loss"] for record in this_leg if "dev_loss" in record]
-        if len(losses) >= settings.es_steps and _rose_or_flat(
-            losses[-settings.es_steps :], settings
-        ):
-            return f"the dev loss rose or was flat over {settings.es_steps} epochs (--es_steps)"
+        if len(losses) >= steps and _rose_or_flat(losses[-steps:], settings):
+            return f"the dev loss rose or was flat over {steps} epochs (--es_steps)"
     elif settings.early_stop and state.epochs_without_improvement >= settings.es_epochs:
         return f"the dev loss has not improved for {settings.es_epochs} epochs (--es_epochs)"
     return None
@@ -39,7 +41,9 @@ def _reason_to_stop(state: RunState, settings: StoppingSettings) -> str | None:
 
 def _rose_or_flat(losses: list[float], settings: StoppingSettings) -> bool:
     *earlier, last = losses
-    is_flat = (
-        abs(last - fmean(earlier)) < settings.es_mean_th and pstdev(earlier) < settings.es_std_th
+    change, deviation = (
+        _OLD_THRESHOLD if given is None else given
+        for given in (settings.es_mean_th, settings.es_std_th)
     )
+    is_flat = abs(last - fmean(earlier)) < change and pstdev(earlier) < deviation
     return last > max(earlier) or is_flat

@@ -73,7 +73,7 @@ def test_two_nodes_resume_after_a_kill_and_one_process_finishes_their_run(tmp_pa
         return (newest_state(folder, "latest") or {"step": 0})["step"]
 
     for stop in (signal.SIGKILL, signal.SIGTERM):
-        goal, (first, second) = step() + 4, start_nodes(flags | {"checkpoint_secs": 0})
+        goal, (first, second) = step() + 4, start_nodes(flags | {"checkpoint_secs": 1e-9})
         wait_until(lambda goal=goal: step() >= goal, first)
         for process in [*psutil.Process(second.pid).children(), second]:
             os.kill(process.pid, stop)

@@ -48,7 +48,7 @@ def test_twenty_kills_change_no_bit(tmp_path):
     flags = tiny(tmp_path, epochs=40, dev_files=dev, augment=AUGMENT, average_weights=True)
     flags |= {"reduce_lr_on_plateau": True, "plateau_epochs": 3, "log_level": 3}
     train(**flags)
-    flags |= {"checkpoint_dir": folder, "checkpoint_secs": 0}
+    flags |= {"checkpoint_dir": folder, "checkpoint_secs": 1e-9}
     processes = multiprocessing.get_context("forkserver")  # imports torch once for all the runs
     processes.set_forkserver_preload(["deepspeech_pt.training.run", "torch._dynamo"])
     chance, kills_while_saving = random.Random(0), 0

@@ -16,6 +16,7 @@ from deepspeech_pt.feeding.augmentation.context import Context
 from deepspeech_pt.feeding.augmentation.operations import OPERATIONS, Stage
 from deepspeech_pt.feeding.augmentation.overlay_source import OverlaySource
 from deepspeech_pt.feeding.augmentation.parsing import Augmentation
+from deepspeech_pt.feeding.planning import shortening
 
 Key = tuple[int, int]  # epoch, row
 Effect = Callable[..., Floats]  # of an array, a Context and the drawn values
@@ -44,6 +45,8 @@ class Augmenter:
         self._seed = seed
         self._extract = FeatureExtractor(description.features)
         self._steps = [(each, _prepare(each, description)) for each in augmentations]
+        names = [augmentation.name for augmentation in augmentations]
+        self._first_speed = names.index("speed") if "speed" in names else None
 
     @property
     def changes_audio(self) -> bool:
@@ -77,8 +80,11 @@ class Augmenter:
                 continue
             random = np.random.default_rng([position, *key, self._seed])
             if random.random() < augmentation.chance:
+                offsets = {name: random.uniform(-1, 1) for name in augmentation.ranges}
+                if position == self._first_speed:
+                    offsets["factor"] = shortening(self._seed, *key)
                 values = {
-                    name: value_range.value(progress, random.uniform(-1, 1))
+                    name: value_range.value(progress, offsets[name])
                     for name, value_range in augmentation.ranges.items()
                 }
                 yield Draw(augmentation, effect, values, random)

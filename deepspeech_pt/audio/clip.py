@@ -9,34 +9,11 @@ from deepspeech_pt.base.errors import InputError
 AudioProblem = Literal["missing", "unreadable", "truncated", "non_finite"]
 
 # Only for finding audio in folders and archives: a file's content decides how it is read.
-AUDIO_SUFFIXES = frozenset(
-    [
-        ".3gp",
-        ".aac",
-        ".aif",
-        ".aifc",
-        ".aiff",
-        ".amr",
-        ".au",
-        ".caf",
-        ".flac",
-        ".m4a",
-        ".mka",
-        ".mp3",
-        ".mp4",
-        ".oga",
-        ".ogg",
-        ".opus",
-        ".rf64",
-        ".sph",
-        ".w64",
-        ".wav",
-        ".wave",
-        ".webm",
-        ".wma",
-        ".wv",
-    ]
-)
+_SUFFIXES = """
+    .3gp .aac .aif .aifc .aiff .amr .au .caf .flac .m4a .mka .mp3
+    .mp4 .oga .ogg .opus .rf64 .sph .w64 .wav .wave .webm .wma .wv
+"""
+AUDIO_SUFFIXES = frozenset(_SUFFIXES.split())
 
 
 class Member(NamedTuple):

@@ -52,7 +52,7 @@ def _check_flags_have_their_sets(settings: TrainSettings) -> None:
         return
     if settings.output.write_augmented and not data.train_files:
         raise InputError("--write_augmented needs --train_files, the clips to augment.")
-    watches_dev = stopping.early_stop or stopping.es_steps or stopping.reduce_lr_on_plateau
+    watches_dev = stopping.early_stop or stopping.uses_old_rule or stopping.reduce_lr_on_plateau
     if data.train_files and watches_dev and not data.dev_files:
         warn("Early stopping and plateaus need --dev_files, so every epoch will run at its rate.")
     if not data.train_files and (data.dev_files or data.metrics_files):

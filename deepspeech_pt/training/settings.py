@@ -161,6 +161,11 @@ class StoppingSettings:
     plateau_epochs: int = setting(10, "Epochs without improvement in a plateau.", at_least=1)
     plateau_reduction: float = setting(0.1, "The rate's factor at a plateau.", above=0, at_most=1)
 
+    @property
+    def uses_old_rule(self) -> bool:
+        given = self.es_steps, self.es_mean_th, self.es_std_th
+        return given != (None, None, None) and self.early_stop is not False
+
 
 @dataclass(frozen=True)
 class CheckpointSettings:

@@ -27,8 +27,7 @@ def judge_epoch(state: RunState, dev_loss: float, settings: StoppingSettings) ->
 
 
 def _reason_to_stop(state: RunState, settings: StoppingSettings) -> str | None:
-    old_rule = settings.es_steps, settings.es_mean_th, settings.es_std_th
-    if old_rule != (None, None, None) and settings.early_stop is not False:
+    if settings.uses_old_rule:
         steps = settings.es_steps or _OLD_STEPS
         this_leg = [record for record in state.history if record["epoch"] > state.first_epoch]
         losses = [record["dev_loss"] for record in this_leg if "dev_loss" in record]

@@ -146,6 +146,8 @@ def test_two_epochs_then_two_more_carry_the_best_and_the_patience_on(tmp_path, m
         ({"es_epochs": 2}, [9, 8, 7.99, 7.98, 1, 1], 6),
         ({"es_steps": 3}, [9, 7, 5, 6, 8, 1], 5),
         ({"es_steps": 3, "es_mean_th": 0.2, "es_std_th": 0.2}, [9, 5, 4.9, 4.8, 1, 1], 4),
+        ({"es_mean_th": 0.3}, [9, 5, 4.9, 4.8, 4.7, 1], 5),
+        ({"es_steps": 3, "early_stop": False}, [9, 7, 5, 6, 8, 1], 6),
     ],
 )
 def test_early_stopping(tmp_path, monkeypatch, flags, losses, epochs):

@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18...3.30)
 project(deepspeech_pt LANGUAGES CXX)
 
 option(WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+option(SANITIZE "Build with AddressSanitizer and UBSan, for bin/sanitize.sh" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -15,6 +16,11 @@ function(use_project_options target)
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR}/native)
   if(NOT MSVC)
     target_compile_options(${target} PRIVATE -Wall -Wextra $<$<BOOL:${WARNINGS_AS_ERRORS}>:-Werror>)
+  endif()
+  if(SANITIZE)
+    target_compile_options(${target} PRIVATE -O1 -g1 -UNDEBUG -D_GLIBCXX_ASSERTIONS
+                           -fsanitize=address,undefined -fno-sanitize-recover=all)
+    target_link_options(${target} PRIVATE -fsanitize=address,undefined)
   endif()
 endfunction()
 

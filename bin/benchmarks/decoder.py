@@ -21,6 +21,7 @@ from typing import NamedTuple
 import kenlm
 import numpy as np
 import pyctcdecode
+from scorer import gcide_text
 
 from deepspeech_pt import Alphabet, Decoder
 from deepspeech_pt.base.arrays import Floats

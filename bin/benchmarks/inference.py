@@ -20,6 +20,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+from processes import SCRIPTS, cost_of
 
 from deepspeech_pt.audio.reading import load
 from deepspeech_pt.corpus.manifests import read_rows
@@ -32,7 +33,6 @@ from deepspeech_pt.text.error_rates import char_distance
 ROOT = Path(__file__).resolve().parents[2]
 DEMO, ALPHABET = ROOT / "data" / "demo", ROOT / "data" / "alphabet.txt"
 PEER_PYTHON = ROOT / ".peers" / "bin" / "python"
-SCRIPTS = Path(sys.executable).parent
 UNITS, STREAMED_CLIPS, ROUNDS = 2048, 4, 3
 
 # Both sides run this. For each line of input it streams every clip in 320 ms chunks.
@@ -58,12 +58,6 @@ for line in sys.stdin:
     print(json.dumps({"speed": speed, "cores": cpu / wall, "text": text}), flush=True)
 """
 
-# A child's peak counts its parent's memory, so a small process has to stand between.
-PEAK_MEMORY = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
-"""
 
 
 def run(*command: object) -> str:
@@ -172,10 +166,7 @@ def start_up(work: Path) -> None:
 def memory(work: Path) -> None:
     command = [SCRIPTS / "ds-transcribe", "--model", work / "demo.onnx", "--json"]
     command += ["--scorer", work / "demo.scorer"]
-    short, long = (
-        int(run(sys.executable, "-c", PEAK_MEMORY, *command, work / f"{minutes}.wav")) / 1e6
-        for minutes in (12, 120)
-    )
+    short, long = (cost_of(*command, work / f"{minutes}.wav").megabytes for minutes in (12, 120))
     print(
         f"Peak memory: 12 minutes {short:.0f} MB, 2 hours {long:.0f} MB, ratio {long / short:.2f}"
     )

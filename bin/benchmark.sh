@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Reruns the benchmarks of docs/benchmarks.md beside the peers: all, or those named. It takes about
+# an hour and a half on two cores, and nothing else should be busy.
+# The scorer's peer needs GENERATE_LM (DeepSpeech's generate_lm.py) and KENLM_BINS (lmplz's folder).
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+all=(features scorer decoder corpus inference legacy throughput accuracy architectures)
+for name in "$@"; do
+  [[ " ${all[*]} " == *" $name "* ]] || { echo "usage: $0 [NAME...], of: ${all[*]}" >&2 && exit 2; }
+done
+[[ $# -gt 0 ]] || set -- "${all[@]}"
+
+bin/setup.sh --dev
+bin/install-peers.sh .peers --with-trainer
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+for name in "$@"; do
+  flags=()
+  [[ $name == legacy ]] && flags=("$work")
+  [[ $name == scorer && -n ${GENERATE_LM:-} ]] &&
+    flags=(--generate_lm "$GENERATE_LM" --kenlm_bins "${KENLM_BINS:?}")
+  printf '\n== %s\n' "$name"
+  .venv/bin/python "bin/benchmarks/$name.py" "${flags[@]}"
+done

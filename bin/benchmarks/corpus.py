@@ -1,0 +1,133 @@
+#!/usr/bin/env python3
+"""Large corpora: a million rows beside pandas, a second start, and memory as the hours grow.
+
+The audio is the synthetic demo speech, and the million rows share its few hundred files.
+"""
+
+import argparse
+import csv
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import cycle, islice
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import soundfile
+from processes import SCRIPTS, cost_of
+
+from deepspeech_pt import Alphabet
+from deepspeech_pt.audio.feature_settings import FeatureSettings
+from deepspeech_pt.corpus.sets import load_set
+from deepspeech_pt.corpus.settings import CheckSettings
+from deepspeech_pt.description.architectures import DeepSpeech
+from deepspeech_pt.description.model import ModelDescription
+from deepspeech_pt.text.normaliser import Normaliser
+
+ROOT = Path(__file__).resolve().parents[2]
+DEMO, ENGLISH = ROOT / "data" / "demo", ROOT / "data" / "alphabet.txt"
+DESCRIPTION = ModelDescription(DeepSpeech(), Alphabet.from_file(ENGLISH), FeatureSettings())
+TINY = ["--alphabet_config_path", ENGLISH, "--n_hidden", 16, "--train_batch_size", 16]
+
+
+def demo_rows() -> list[tuple[Path, str]]:
+    with (DEMO / "train.csv").open() as file:
+        return [(DEMO / row["wav_filename"], row["transcript"]) for row in csv.DictReader(file)]
+
+
+def write_manifest(path: Path, rows: Iterable[tuple[Path, str]]) -> Path:
+    with path.open("w") as file:
+        file.write("wav_filename,wav_filesize,transcript\n")
+        file.writelines(f"{audio},0,{text}\n" for audio, text in rows)
+    return path
+
+
+def million_rows(work: Path) -> Path:
+    """No two transcripts in a row are alike, and all need normalising."""
+    rows = demo_rows()
+    words = sorted({word for _, text in rows for word in text.split()})
+    repeated = zip(islice(cycle(rows), 10**6), cycle(words), strict=False)
+    varied = ((audio, f"{word.title()} {text}.") for (audio, text), word in repeated)
+    return write_manifest(work / "million.csv", varied)
+
+
+def hours_of_files(work: Path, hours: int) -> Path:
+    (folder := work / f"{hours}-hours").mkdir(exist_ok=True)
+    clips = [(*soundfile.read(audio, dtype="int16"), text) for audio, text in demo_rows()]
+    rows, seconds = [], 0.0
+    for number, (samples, rate, text) in enumerate(cycle(clips)):
+        soundfile.write(audio := folder / f"{number}.flac", samples, rate)
+        rows.append((audio, text))
+        if (seconds := seconds + len(samples) / rate) >= 3600 * hours:
+            break
+    return write_manifest(folder / "train.csv", rows)
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def seconds_to_load(manifest: Path) -> float:
+    return seconds_of(lambda: load_set([manifest], DESCRIPTION, CheckSettings(), name="train"))
+
+
+def megabytes_in_training(manifest: Path) -> float:
+    """The peak proportional set size of the run and its two loaders, over its first minute."""
+    command = [SCRIPTS / "ds-train", "--train_files", manifest, *TINY, "--epochs", 1000]
+    command += ["--loader_processes", 2, "--checkpoint_dir", manifest.with_suffix(".run")]
+    run, peak = psutil.Popen(list(map(str, command)), stderr=subprocess.DEVNULL), 0
+    for _ in range(120):
+        time.sleep(0.5)
+        with suppress(psutil.NoSuchProcess):
+            processes = [run, *run.children(recursive=True)]
+            peak = max(peak, sum(process.memory_full_info().pss for process in processes))
+    if run.poll() is not None:
+        raise SystemExit(f"{' '.join(map(str, command))} ended early")
+    run.terminate()
+    run.wait()
+    return peak / 1e6
+
+
+def rows(work: Path) -> None:
+    manifest, normalise = million_rows(work), Normaliser(DESCRIPTION.alphabet)
+    peer = seconds_of(lambda: pd.read_csv(manifest, dtype=str)["transcript"].map(normalise))
+    first, second = seconds_to_load(manifest), seconds_to_load(manifest)
+    print(f"A million rows: pandas and the normaliser {peer:.1f} s")
+    print(f"  read, checked and indexed {first:.1f} s, {first / peer:.1f} times that")
+    print(f"  a second start {second:.2f} s, {first / second:.0f} times as fast", flush=True)
+    small = megabytes_in_training(write_manifest(work / "small.csv", demo_rows()))
+    large = megabytes_in_training(manifest)
+    print(f"  training takes {large:.0f} MB, {large - small:.0f} more than on the demo's rows")
+
+
+def hours(work: Path) -> None:
+    for count in (1, 10):
+        manifest = hours_of_files(work, count)
+        first, second = seconds_to_load(manifest), seconds_to_load(manifest)
+        flags = ["--train_files", manifest, "--checkpoint_dir", manifest.with_suffix(".run")]
+        epoch = cost_of(SCRIPTS / "ds-train", *flags, *TINY, "--epochs", 1)
+        print(
+            f"{count:2} h of FLAC: first check {first:.2f} s, second {second:.3f} s, "
+            f"{first / second:.0f} times as fast; an epoch peaks at {epoch.megabytes:.0f} MB"
+        )
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (rows, hours)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["DEEPSPEECH_PT_CACHE"] = str(Path(scratch, "cache"))
+        for name in [only] if only else parts:
+            parts[name](Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

@@ -59,7 +59,6 @@ for line in sys.stdin:
 """
 
 
-
 def run(*command: object) -> str:
     return subprocess.check_output(list(map(str, command)), text=True)
 

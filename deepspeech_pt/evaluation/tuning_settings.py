@@ -6,8 +6,8 @@ from pathlib import Path
 from deepspeech_pt.base.settings import REQUIRED, setting
 from deepspeech_pt.corpus.settings import CheckSettings
 from deepspeech_pt.decoding.settings import SearchSettings
-from deepspeech_pt.scorer.settings import LARGEST_WEIGHT
 from deepspeech_pt.inference.settings import OldCheckpointFlags
+from deepspeech_pt.scorer.settings import LARGEST_WEIGHT
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.description.exported import DEFAULT_BEAM_WIDTH
 from deepspeech_pt.base.settings import setting
+from deepspeech_pt.description.exported import DEFAULT_BEAM_WIDTH
 
 Format = Literal["onnx", "pb", "pbmm", "tflite", "transformers"]
 
@@ -75,7 +75,10 @@ class ExportSettings:
         False, "Afterwards, remove earlier exports of that name in other formats."
     )
     export_beam_width: int = setting(
-        DEFAULT_BEAM_WIDTH, "The beam width that the model is used with by default.", at_least=1, at_most=100_000
+        DEFAULT_BEAM_WIDTH,
+        "The beam width that the model is used with by default.",
+        at_least=1,
+        at_most=100_000,
     )
     export_batch_size: int = setting(
         1, "The batch size of DeepSpeech's formats; ONNX takes any.", at_least=1, hidden=True

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from deepspeech_pt.base.machine import core_count
 from deepspeech_pt.base.arrays import Floats, Ints
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.machine import core_count
 from deepspeech_pt.description.model import StoredModel
 
 State = Sequence[Floats]  # each [batch, units]

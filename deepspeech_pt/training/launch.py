@@ -108,5 +108,8 @@ def _follow(
     exit_with_parent()
     announce.send(None)
     # The leader learns of every mistake and interruption, and reports it once.
-    with suppress(InputError, KeyboardInterrupt), torch_prepared(devices[rank], threads, len(devices)):
+    with (
+        suppress(InputError, KeyboardInterrupt),
+        torch_prepared(devices[rank], threads, len(devices)),
+    ):
         _work_as_rank(work, devices[rank], rank, len(devices), meeting_place)

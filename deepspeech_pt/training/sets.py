@@ -1,12 +1,11 @@
 """The checked sets of one run, and what feeds them to the network."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from deepspeech_pt.base.machine import core_count
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.machine import core_count
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.sets import load_set

@@ -181,7 +181,9 @@ class CheckpointSettings:
         aliases=("cudnn_checkpoint",),
     )
     save_checkpoint_dir: Path | None = setting(None, "Keep the run here, not in --checkpoint_dir.")
-    checkpoint_secs: float = setting(600, "Seconds between saves within an epoch; 0 saves only at its end.", at_least=0)
+    checkpoint_secs: float = setting(
+        600, "Seconds between saves within an epoch; 0 saves only at its end.", at_least=0
+    )
     max_to_keep: int = setting(5, "How many latest checkpoints stay; 0 keeps all.", at_least=0)
     load_train: LoadMode = setting(
         "auto", "What training starts from; init is fresh weights.", aliases=("load",)

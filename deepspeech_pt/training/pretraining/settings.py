@@ -42,7 +42,9 @@ class PretrainSettings:
     loader_processes: int | None = setting(
         None, "Processes that prepare batches, as in ds-train.", at_least=0, at_most=256
     )
-    checkpoint_secs: float = setting(600, "Seconds between saves within an epoch; 0 saves only at its end.", at_least=0)
+    checkpoint_secs: float = setting(
+        600, "Seconds between saves within an epoch; 0 saves only at its end.", at_least=0
+    )
     max_to_keep: int = setting(5, "How many latest checkpoints stay; 0 keeps all.", at_least=0)
     summary_dir: Path | None = setting(None, "Write TensorBoard summaries here.")
     recipe: RecipeFlags = RecipeFlags()

@@ -20,6 +20,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Bytes make unreadable ids, and gzip's hold the time, on which xdist's workers differ."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(autouse=True, scope="session")
 def private_user_folders(tmp_path_factory):
     """Keeps default checkpoints and caches out of the home folder."""

@@ -72,7 +72,7 @@ def main() -> None:
             float, peer_python("-c", CLIENT, client, SPEECH, ours, theirs).split()
         )
         print(
-            f"{client}, times real time: ours {our_speed:.2f} ({ours.stat().st_size / 1e6:.0f} MB), "
+            f"{client}, x real time: ours {our_speed:.2f} ({ours.stat().st_size / 1e6:.0f} MB), "
             f"Coqui's {their_speed:.2f} ({theirs.stat().st_size / 1e6:.0f} MB), "
             f"ratio {our_speed / their_speed:.2f}",
             flush=True,

@@ -137,13 +137,15 @@ def main() -> None:
         for units in [arguments.n_hidden] if arguments.n_hidden else STEPS:
             ours, bare = ours_and_bare(mixed, units, device)
             print(
-                f"{units} units: ds-train {ours:,.0f} frames/s, {ours / bare:.1%} of the bare step's {bare:,.0f}",
+                f"{units} units: ds-train {ours:,.0f} frames/s, "
+                f"{ours / bare:.1%} of the bare step's {bare:,.0f}",
                 flush=True,
             )
         if device == "cpu" and units == 2048:
             peer = coqui(write_corpus(Path(scratch, "even"), np.full(3 * BATCH, 5)), units)
             print(
-                f"{units} units: Coqui STT {peer:,.0f} frames/s; ds-train is {ours / peer:.1f} times as fast"
+                f"{units} units: Coqui STT {peer:,.0f} frames/s; "
+                f"ds-train is {ours / peer:.1f} times as fast"
             )
 
 

@@ -17,13 +17,12 @@ def _build(settings: BuildSettings) -> None:
     from deepspeech_pt.scorer.building import build_scorer
 
     settings = replace(settings, input_txt=tuple(expand_patterns(settings.input_txt)))
+    alphabet, rules = settings.text.alphabet(), settings.text.rules()
     if settings.checkpoint_dir:
         from deepspeech_pt.inference.acoustic import read_description
 
         model = read_description(settings.checkpoint_dir, ModelFlags(text=settings.text))
         alphabet, rules = model.alphabet, model.text_rules
-    else:
-        alphabet, rules = settings.text.alphabet(), settings.text.rules()
     sentences = read_sentences(settings.input_txt, alphabet, rules)
     for file in build_scorer(sentences, alphabet, rules, settings):
         print(file)

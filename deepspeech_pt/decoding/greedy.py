@@ -73,4 +73,4 @@ class _GreedySearch:
         return copy.copy(self)
 
     def _without_blanks(self, runs: NDArray[np.void]) -> bytes:
-        return runs[runs["label"] != self._blank].tobytes()
+        return runs.compress(runs["label"] != self._blank).tobytes()

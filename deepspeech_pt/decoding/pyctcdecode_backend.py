@@ -130,7 +130,7 @@ def _language_model(
 
 def _marks(words: list[tuple[str, tuple[int, int]]], probs: Floats, alphabet: Alphabet) -> bytes:
     """pyctcdecode times only words, so each word's letters are spread evenly over its frames."""
-    marks = []
+    marks: list[tuple[Any, ...]] = []
     for word, (start, end) in words:
         labels = alphabet.encode(word)
         edges = np.linspace(start, end, len(labels) + 1).astype(int)

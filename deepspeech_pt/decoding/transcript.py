@@ -64,7 +64,7 @@ class Transcript:
         )
 
     def _continued(self, marks: bytes) -> tuple[str, bytes]:
-        labels = memoryview(marks).cast("i")[:: len(MARK)]
+        labels = memoryview(marks).cast("i")[:: MARK.itemsize // 4]
         spelt = b"".join(map(self._alphabet.label_bytes.__getitem__, labels))
         spelt = self._unfinished_character + spelt
         added, used = codecs.utf_8_decode(spelt, "ignore", False)

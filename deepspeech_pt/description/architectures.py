@@ -254,6 +254,5 @@ class Wav2Vec2Pretraining(Wav2Vec2):
         )
 
 
-ARCHITECTURES: dict[str, type[Architecture]] = {
-    traits.name: traits for traits in [DeepSpeech, Jasper, QuartzNet, Wav2Vec2, Wav2Vec2Pretraining]
-}
+_ALL: list[type[Architecture]] = [DeepSpeech, Jasper, QuartzNet, Wav2Vec2, Wav2Vec2Pretraining]
+ARCHITECTURES = {traits.name: traits for traits in _ALL}

@@ -132,7 +132,7 @@ class ModelFlags:
         )
         if start.kind == "waveform" and features != start:
             raise InputError(
-                f"This model reads waveforms, and all audio is resampled to {start.sample_rate} Hz. "
+                f"This model reads waveforms; all audio is resampled to {start.sample_rate} Hz. "
                 "Remove --audio_sample_rate, --feature_win_len and --feature_win_step."
             )
         return features

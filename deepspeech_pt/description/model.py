@@ -25,7 +25,7 @@ class ModelDescription:
         return self.architecture.stride * self.features.step_samples / self.features.sample_rate
 
     def output_frames(self, samples: Length) -> Length:
-        """How many frames of log-probabilities a clip yields, from its length at the model's rate."""
+        """How many frames of log-probabilities come of this many samples at the model's rate."""
         return self.architecture.output_frames(self.features.frames_in(samples))
 
     def to_json(self) -> dict[str, Any]:

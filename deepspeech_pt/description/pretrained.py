@@ -127,7 +127,7 @@ def _is_like(value: Any, usual: object) -> bool:
 
 
 def _of_language(vocabularies: Mapping[str, Any], language: str | None, name: str) -> Any:
-    if language not in vocabularies:
+    if language is None or language not in vocabularies:
         known = ", ".join(sorted(vocabularies)[:8]) + (" ..." if len(vocabularies) > 8 else "")
         raise InputError(
             f"--pretrained_language must be one of the {len(vocabularies)} in the vocab.json of "

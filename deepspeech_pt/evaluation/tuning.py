@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import asdict, astuple, dataclass
+from typing import Any
 
 import numpy as np
 
@@ -64,7 +65,7 @@ def _search(settings: TuningSettings, scorer: Scorer) -> Tuning:
     index = load_set(settings.dev_files, model.description, settings.check, name="dev")
     samples = _run_once(model, index)
     _warn_of_leaks(samples, scorer)
-    options = asdict(settings.search) | {
+    options: dict[str, Any] = asdict(settings.search) | {
         "beam_width": settings.search.beam_width or model.beam_width
     }
 

@@ -95,7 +95,7 @@ def _verify(folder: Path, stored: StoredModel) -> None:
     if matches and transcribes:
         rate = stored.description.features.sample_rate
         clip = 0.1 * torch.randn(rate, generator=torch.Generator().manual_seed(0))
-        prepare = AutoFeatureExtractor.from_pretrained(folder)  # type: ignore[no-untyped-call]
+        prepare = AutoFeatureExtractor.from_pretrained(folder)
         logits = theirs(**prepare(clip.numpy(), sampling_rate=rate, return_tensors="pt")).logits
         expected = restore_network(stored)(clip[None, :, None], torch.tensor([rate]))
         matches = torch.allclose(logits.log_softmax(-1), expected, _TOLERANCE, _TOLERANCE)

@@ -4,6 +4,7 @@ import numbers
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -87,7 +88,7 @@ def mono_floats(audio: Samples) -> Floats:
     return np.ascontiguousarray(_mixed_down(samples))
 
 
-def _is_bytes(audio: object) -> bool:
+def _is_bytes(audio: object) -> TypeGuard[bytes]:
     is_byte_view = isinstance(audio, memoryview) and audio.itemsize == 1
     return is_byte_view or isinstance(audio, bytes | bytearray)
 

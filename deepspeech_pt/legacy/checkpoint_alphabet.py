@@ -24,7 +24,8 @@ def find_alphabet(
     if given is not None and not any_alphabet:
         if recorded and recorded[0] != given:
             warn(
-                f"Using the labels of {_source(flags)} for {index}, though {recorded[1]} gives others."
+                f"Using the labels of {_source(flags)} for {index}, "
+                f"though {recorded[1]} gives others."
             )
         return given
     if recorded:

@@ -48,7 +48,7 @@ class _Quantiser(nn.Module):
             choices = nn.functional.gumbel_softmax(logits, self.temperature, hard=True)
         else:
             choices = nn.functional.one_hot(logits.argmax(-1), self._shape[1]).float()
-        codebook = self.codevectors[0].unflatten(0, self._shape)
+        codebook = self.codevectors.view(*self._shape, -1)
         quantised = torch.einsum("btge,gew->btgw", choices, codebook).flatten(2)
         use = (logits.softmax(-1) * is_real[..., None, None]).sum((0, 1)) / is_real.sum().clamp(
             min=1

@@ -28,8 +28,9 @@ class Journal:
             self._board.close()
 
     def plot(self, values: Mapping[str, float], step: int) -> None:
-        for name, value in values.items() if self._board else ():
-            self._board.add_scalar(name, value, step)
+        if self._board:
+            for name, value in values.items():
+                self._board.add_scalar(name, value, step)
 
     def record_epoch(self, state: RunState) -> None:
         record = state.history[-1]

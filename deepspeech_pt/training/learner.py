@@ -32,11 +32,12 @@ class Learner:
         self.scaler = torch.amp.GradScaler(team.device.type, enabled=half is not None)
         self._recipe, self._team, self._half = recipe, team, half
         self._trainable = {k: p for k, p in network.named_parameters() if p.requires_grad}
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in self._trainable.values() if p.ndim > 1]},
+            {"params": [p for p in self._trainable.values() if p.ndim <= 1], "weight_decay": 0},
+        ]
         self._optimiser = torch.optim.AdamW(
-            [
-                {"params": [p for p in self._trainable.values() if p.ndim > 1]},
-                {"params": [p for p in self._trainable.values() if p.ndim <= 1], "weight_decay": 0},
-            ],
+            groups,
             betas=(recipe.beta1, recipe.beta2),
             eps=recipe.epsilon,
             weight_decay=recipe.weight_decay,
@@ -118,7 +119,7 @@ class Learner:
                 self._set_moments(key, *(arrays[f"{field}/{key}"] for field in _ADAM_FIELDS))
 
     def adopt(self, adam: AdamState) -> None:
-        """DeepSpeech did not clip. Unless its moments shrink as our gradients do, they swamp them."""
+        """DeepSpeech did not clip, so its moments must shrink or they swamp our gradients."""
         norm = sum(float(moment.sum()) for moment in adam.second_moments.values()) ** 0.5
         limit = self._recipe.clip_gradient_norm
         scale = limit / norm if 0 < limit < norm else 1.0

@@ -17,7 +17,8 @@ def set_epochs(state: RunState, epochs: int, is_finished: bool) -> None:
             note(f"That run had finished, so this one trains {epochs} more epochs.")
     elif state.first_epoch + epochs != state.end_epoch:
         note(
-            f"--epochs changes the interrupted run from {state.end_epoch - state.first_epoch} epochs to {epochs}."
+            f"--epochs changes the interrupted run from {state.end_epoch - state.first_epoch} "
+            f"epochs to {epochs}."
         )
         state.end_epoch = state.first_epoch + epochs
 

@@ -157,7 +157,7 @@ class Loop:
         state.history.append(record)
         state.empty_share = next(iter(scores.values())).get("empty")
         state.begin_epoch(state.epoch + 1)
-        self.team.on_leader(lambda: self.journal and self.journal.record_epoch(state))
+        self.team.on_leader(lambda: self.journal.record_epoch(state) if self.journal else None)
         if "dev" in scores:
             judge_epoch(state, scores["dev"]["loss"], self.stopping)
             self._save_if_best(self.learner.result, scores["dev"]["loss"])

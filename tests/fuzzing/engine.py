@@ -44,7 +44,7 @@ class Limits:
 
 
 def fuzz(target, folder, limits, seed=0):
-    """Prints each finding and a summary. True if nothing was found. Failing files stay in `folder`."""
+    """Prints each finding and a summary. True if there was none. Findings stay in `folder`."""
     shutil.rmtree(folder, ignore_errors=True)
     (folder / "case").mkdir(parents=True)
     sys.stdout.flush()

@@ -51,7 +51,8 @@ stream = model.createStream()
 for start in range(0, len(audio), 5000):
     stream.feedAudioContent(audio_buffer=audio[start : start + 5000])
 same["stream"] = [
-    stream.intermediateDecode()[:6], spelt(stream.intermediateDecodeWithMetadata(num_results=2))[:6],
+    stream.intermediateDecode()[:6],
+    spelt(stream.intermediateDecodeWithMetadata(num_results=2))[:6],
     stream.finishStream().strip(), fails(stream.finishStream), model.createStream().freeStream(),
 ]
 stream = model.createStream()

@@ -90,7 +90,7 @@ thresholds = [int(word) for word in words[words.index("--prune") + 1 :]]
 model = textbook_model(text.read_text().splitlines(), thresholds)
 header, body = "\\\\data\\\\\\n", ""
 for n in range(1, len(thresholds) + 1):
-    rows = [f"{{p}}\\t{{' '.join(key)}}\\t{{b}}\\n" for key, (p, b) in model.items() if len(key) == n]
+    rows = [f"{{p}}\\t{{' '.join(k)}}\\t{{b}}\\n" for k, (p, b) in model.items() if len(k) == n]
     header += f"ngram {{n}}={{len(rows)}}\\n"
     body += f"\\n\\\\{{n}}-grams:\\n" + "".join(rows)
 arpa.write_text(header + body + "\\n\\\\end\\\\\\n")

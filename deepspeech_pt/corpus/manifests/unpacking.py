@@ -7,13 +7,14 @@ import shutil
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from deepspeech_pt.base.atomic import atomic_path
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.corpus.cache import cache_folder, key_of, mark_used, remove_unused, stamp_of
 
 _MAGIC = (b"\x1f\x8b", *(b"BZh%d1AY" % level for level in range(1, 10)), b"\xfd7zXZ\0")
+_OPENERS: dict[bytes, Callable[[BinaryIO], Any]] = {b"\x1f": gzip.open, b"B": bz2.open}
 _MAX_EXPANSION = 1000  # audio and text shrink far less
 _BLOCK = 1 << 20
 
@@ -51,8 +52,7 @@ def unpacking_limit(source: Path, target: Path) -> int:
 def _decompress(source: Path, target: BinaryIO) -> None:
     limit = unpacking_limit(source, Path(target.name).parent)
     with source.open("rb") as file:
-        first = file.peek(1)[:1]
-        opener = {b"\x1f": gzip.open, b"B": bz2.open}.get(first, lzma.open)
+        opener = _OPENERS.get(file.peek(1)[:1], lzma.open)
         with opener(file) as stream:
             while True:
                 try:

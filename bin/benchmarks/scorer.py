@@ -19,15 +19,15 @@ GCIDE = Path("/usr/share/dictd/gcide.dict.dz")
 MODEL = ["--arpa_order", 5, "--arpa_prune", "0|0|1", "--top_k", 500_000]
 MODEL += ["--binary_a_bits", 255, "--binary_q_bits", 8]
 
-# What generate_scorer_package does, through the same C++ in ds_ctcdecoder.
+# What generate_scorer_package does, through the same C++. Only Coqui's binding exposes it.
 PACKAGE = """
-import shutil, sys, ds_ctcdecoder as ds
+import shutil, sys, coqui_stt_ctcdecoder as ds
 labels, model, vocabulary, package = sys.argv[1:]
 scorer = ds.Scorer()
 scorer.set_alphabet(ds.Alphabet(labels))
 scorer.set_utf8_mode(False)
 scorer.reset_params(0.93, 1.18)
-scorer.load_lm(model.encode())
+scorer.load_lm_filepath(model.encode())
 scorer.fill_dictionary([word.encode() for word in open(vocabulary).read().split()])
 shutil.copy(model, package)
 scorer.save_dictionary(package.encode(), True)

@@ -79,4 +79,4 @@ class FeatureSettings:
 
 
 def _is_between(value: object, low: float, high: float) -> bool:
-    return isinstance(value, Real) and low <= float(value) <= high
+    return isinstance(value, Real) and low <= value <= high  # type: ignore[operator]

@@ -29,6 +29,8 @@ def atomic_path(target: Path) -> Iterator[Path]:
         for file in partial.iterdir() if partial.is_dir() else [partial]:
             with file.open("rb+") as written:
                 os.fsync(written.fileno())
+        if target.is_file():
+            shutil.copymode(target, partial)
         partial.replace(target)
     except OSError as error:
         if error.errno and (not error.filename or str(error.filename).startswith(str(partial))):

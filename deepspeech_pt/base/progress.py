@@ -36,6 +36,23 @@ def warn(message: str) -> None:
     _logger().warning(message)
 
 
+def warn_from_any_rank(message: str) -> None:
+    """For what only this process knows."""
+    _logger("any_rank").warning(message)
+
+
+@contextmanager
+def as_follower() -> Iterator[None]:
+    """Leave to a team's leader the messages that every rank would repeat."""
+    own = _logger("any_rank")
+    own.setLevel(_logger().level)
+    try:
+        with verbosity(logging.ERROR):
+            yield
+    finally:
+        own.setLevel(logging.NOTSET)
+
+
 @contextmanager
 def verbosity(level: int, show_progress: bool = True) -> Iterator[None]:
     """Show only messages of at least this `logging` level, for the length of the block."""

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 from deepspeech_pt._native import decoder as native
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import note
 from deepspeech_pt.decoding.arguments import as_number
 from deepspeech_pt.scorer.settings import LARGEST_WEIGHT
 from deepspeech_pt.text.alphabet import Alphabet
@@ -69,7 +70,8 @@ def native_language(scorer: "Scorer", alphabet: Alphabet) -> native.Language:
 
     prepared = _prepared.setdefault(scorer, {})
     if alphabet not in prepared:
-        acceptor = scorer.acceptor(alphabet)
+        if not (acceptor := scorer.acceptor(alphabet)):
+            note(f"{scorer.path} has no word list, so it is used with an open vocabulary.")
         try:
             prepared[alphabet] = native.Language(
                 scorer.model_bytes,

@@ -55,6 +55,10 @@ class DeepSpeech(Architecture):
     layer_norm: bool = False
     relu_clip: float = 20.0
 
+    def __post_init__(self) -> None:
+        if not (type(self.n_hidden) is int and self.n_hidden > 0 and 0 < self.relu_clip < 1e38):
+            raise InputError("--n_hidden and --relu_clip must be positive, and fit a float32.")
+
     def recipe(self) -> Recipe:
         rate = 0.002 * min(256 / self.n_hidden, 2) ** 0.75
         return Recipe(

@@ -156,6 +156,9 @@ def _read_index(file: Path) -> dict[str, Any]:
         raise InputError(f"{file} was written by a newer deepspeech_pt. Upgrade to open it.")
     if not is_whole:
         raise DamagedCheckpointError(file, "its checksum is wrong")
+    parts = [index.get(key) for key in ("description", "state", "crc32c")]
+    if not all(isinstance(part, dict) for part in parts) or _WEIGHTS not in index["crc32c"]:
+        raise DamagedCheckpointError(file, "a part of it is missing")
     return index
 
 
@@ -174,7 +177,10 @@ def _load_arrays(file: Path, checksum: int) -> Arrays:
         raise DamagedCheckpointError(file, "it is missing")
     if _file_checksum(file) != checksum:
         raise DamagedCheckpointError(file, "its checksum is wrong")
-    return safetensors.numpy.load_file(file)
+    try:
+        return safetensors.numpy.load_file(file)
+    except (safetensors.SafetensorError, TypeError) as error:
+        raise DamagedCheckpointError(file, error) from error
 
 
 def _file_checksum(file: Path) -> int:

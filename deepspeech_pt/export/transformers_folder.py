@@ -29,6 +29,11 @@ def check_transformers(description: ModelDescription) -> None:
             "--export_format transformers needs an alphabet, because that library's CTC tokenizer "
             "cannot join bytes. Export it as onnx, or train without --bytes_output_mode."
         )
+    if "|" in description.alphabet.labels:
+        raise InputError(
+            "--export_format transformers cannot hold the label |, which that library's tokenizer "
+            "reads as a space. Export it as onnx, or take | out of the alphabet."
+        )
     require_transformers()
 
 
@@ -60,8 +65,7 @@ def _documents(description: ModelDescription) -> dict[str, dict[str, Any]]:
     }
     if not sizes.transcribes:
         return {"config.json": config, "preprocessor_config.json": audio}
-    space = "<space>" if "|" in alphabet.labels else "|"
-    tokens = [space if label == " " else label for label in alphabet.labels] + ["<pad>"]
+    tokens = ["|" if label == " " else label for label in alphabet.labels] + ["<pad>"]
     return {
         "config.json": config
         | {
@@ -76,7 +80,7 @@ def _documents(description: ModelDescription) -> dict[str, dict[str, Any]]:
         "tokenizer_config.json": {
             "tokenizer_class": "Wav2Vec2CTCTokenizer",
             "pad_token": "<pad>",
-            "word_delimiter_token": space,
+            "word_delimiter_token": "|",
             "bos_token": None,
             "eos_token": None,
             "clean_up_tokenization_spaces": False,

@@ -17,8 +17,7 @@ from itertools import islice
 from typing import Self
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.progress import warn
-from deepspeech_pt.corpus.row import Row
+from deepspeech_pt.base.progress import warn_from_any_rank
 from deepspeech_pt.feeding.batches import BatchMaker, Delivery, Request
 
 _maker_of_this_process: list[BatchMaker] = []
@@ -31,7 +30,7 @@ class Loader:
     """
 
     def __init__(self, maker: BatchMaker, processes: int = 0) -> None:
-        self.failures: dict[str, tuple[Row, str]] = {}
+        self._named: set[str] = set()
         self._ahead = 2 * max(processes, 1)
         self._executor: Executor
         self._make: Callable[[Request], Delivery]
@@ -73,9 +72,9 @@ class Loader:
     def _name_failures(self, delivery: Delivery) -> None:
         for row, reason in delivery.failures:
             place = f"{row.manifest}, line {row.line}"
-            if place not in self.failures:
-                self.failures[place] = row, reason
-                warn(f"Skipping {place}, which was usable at the start: {reason}")
+            if place not in self._named:
+                self._named.add(place)
+                warn_from_any_rank(f"Skipping {place}, which was usable at the start: {reason}")
 
 
 def exit_with_parent() -> None:

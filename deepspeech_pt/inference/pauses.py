@@ -19,6 +19,7 @@ _FRAMES_PER_SECOND = 50
 _BAND = (250, 4000)  # Hz: above mains hum and rumble
 _ABOVE_FLOOR = 10 ** (5 / 10)  # 5 dB
 _LOWEST_FLOOR = 1e-9  # power; the rounding noise of 16-bit audio is 8e-11
+_HIGHEST_FLOOR = 3e-4  # -35 dB of full scale: a louder sound is never background, however steady
 
 # In frames.
 _SMOOTHING = 3
@@ -98,7 +99,7 @@ def _speech_spans(powers: Powers, min_pause: float) -> list[Span]:
     if not len(powers):
         return []
     slow = _around(powers, _FLOOR_SMOOTHING // 2).mean(axis=1)
-    floor = np.maximum(_around(slow, _FLOOR_REACH).min(axis=1), _LOWEST_FLOOR)
+    floor = _around(slow, _FLOOR_REACH).min(axis=1).clip(_LOWEST_FLOOR, _HIGHEST_FLOOR)
     loud = np.flatnonzero(_around(powers, _SMOOTHING // 2).mean(axis=1) > floor * _ABOVE_FLOOR)
     # Smoothing widens each sound, which shortens each pause.
     gap = max(min_pause * _FRAMES_PER_SECOND - _SMOOTHING + 1, 1)

@@ -1,6 +1,5 @@
 """Forms the team: one process, the ranks of `torchrun`, or a process for each local GPU."""
 
-import logging
 import multiprocessing
 import os
 import re
@@ -17,7 +16,7 @@ import torch
 import torch.distributed as dist
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.progress import verbosity
+from deepspeech_pt.base.progress import as_follower
 from deepspeech_pt.feeding.loader import exit_with_parent
 from deepspeech_pt.training.devices import choose_devices, torch_prepared
 from deepspeech_pt.training.settings import DeviceSettings
@@ -58,7 +57,7 @@ def _work_as_rank(
         team = Team(device, rank, size, dist.new_group(backend="gloo", timeout=_PATIENCE))
         if team.leads:
             return work(team)
-        with verbosity(logging.ERROR):
+        with as_follower():
             return work(team)
     except RuntimeError as error:
         if not _LOST_CONTACT.search(str(error)):

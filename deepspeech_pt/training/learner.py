@@ -1,6 +1,7 @@
 """The network with its optimiser: one update at a time, and the tensors that resume it."""
 
 import copy
+import inspect
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -46,11 +47,8 @@ class Learner:
         self._losses = _Losses(network)
         self._shared_losses: DistributedDataParallel | None = None
         if team.size > 1:
-            self._shared_losses = DistributedDataParallel(
-                self._losses,
-                broadcast_buffers=False,
-                find_unused_parameters=network.skips_parameters,
-            )
+            shared = _Losses(network, touch_all=network.skips_parameters)
+            self._shared_losses = DistributedDataParallel(shared, **_without_buffer_sync())
 
     @property
     def result(self) -> AcousticModel:
@@ -172,11 +170,20 @@ class Learner:
 class _Losses(nn.Module):
     """Puts the loss inside `forward`, where DistributedDataParallel can see all of it."""
 
-    def __init__(self, network: AcousticModel) -> None:
+    def __init__(self, network: AcousticModel, touch_all: bool = False) -> None:
+        """`touch_all` gives skipped weights a zero gradient, so that every rank sends one."""
         super().__init__()
-        self.network = network
+        self.network, self._touch_all = network, touch_all
 
     def forward(
         self, inputs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor
     ) -> Tensor:
-        return self.network.loss(self.network(inputs, lengths), lengths, labels, label_lengths)
+        losses = self.network.loss(self.network(inputs, lengths), lengths, labels, label_lengths)
+        if self._touch_all:
+            losses = losses + 0 * sum(p.flatten()[0] for p in self.parameters() if p.requires_grad)
+        return losses
+
+
+def _without_buffer_sync() -> dict[str, Any]:
+    is_renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+    return {"forward_sync_buffers" if is_renamed else "broadcast_buffers": False}

@@ -98,6 +98,7 @@ nb::list SearchMatrices(const BeamSearch& fresh, const std::vector<Matrix>& matr
 }  // namespace
 
 NB_MODULE(decoder, module) {
+  nb::set_leak_warnings(false);  // a thread that outlives an error may still hold an object
   nb::exception<ngram::FormatError>(module, "FormatError", PyExc_ValueError);
 
   nb::class_<Labels>(module, "Labels").def("__init__", MakeLabels, "bytes"_a, "space"_a.none());

@@ -43,6 +43,7 @@ Frames from_spectrogram(const Extractor& extractor, const Power& power) {
 }  // namespace
 
 NB_MODULE(features, module) {
+  nb::set_leak_warnings(false);  // a thread that outlives an error may still hold an object
   nb::enum_<Kind>(module, "Kind").value("mfcc", Kind::kMfcc).value("log_mel", Kind::kLogMel);
 
   nb::class_<Extractor>(module, "Extractor")

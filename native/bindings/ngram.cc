@@ -214,6 +214,7 @@ void BindEstimation(nb::module_& module) {
 }  // namespace
 
 NB_MODULE(ngram, module) {
+  nb::set_leak_warnings(false);  // a thread that outlives an error may still hold an object
   BindErrors(module);
   BindReading(module);
   BindEstimation(module);

@@ -79,7 +79,10 @@ def test_every_format_gives_the_signal_whole_and_in_segments(read, kind):
 
     segment = read(encoded(kind), offset=2.5, duration=1.0)
     assert len(segment) == 16000
-    assert error_between(segment, sweep(16000)[40000:56000]) < tolerance
+    shifts = range(-16, 17) if "webm" in kind else [0]  # its times are whole milliseconds
+    assert (
+        min(error_between(segment, sweep(16000)[40000 + n :][:16000]) for n in shifts) < tolerance
+    )
 
 
 @settings(max_examples=300)

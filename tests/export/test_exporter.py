@@ -70,7 +70,7 @@ def test_the_best_checkpoint_is_exported_unless_the_last_is_asked_for(export, fo
         for seed, name in enumerate(["checkpoints", "other"])
     )
     source = best.source.parent
-    write_checkpoint(source, "latest", last.description, last.weights)
+    write_checkpoint(source, "latest", last.description, last.weights, {"dev_fingerprint": "a"})
     for flags, expected in [([], best), (["--load_evaluate", "last"], last)]:
         export(*flags, source=source)
         found = Model(folder).log_probs(SPEECH)

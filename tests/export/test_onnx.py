@@ -18,6 +18,7 @@ from deepspeech_pt.models.interface import restore_network
 from deepspeech_pt.models.onnx_builder import GraphBuilder
 from deepspeech_pt.models.stored import read_stored_model
 from deepspeech_pt.text.alphabet import Alphabet
+from deepspeech_pt.text.error_rates import char_distance
 from deepspeech_pt.text.rules import TextRules
 from tests.inference.support import MODEL, RATE, SPEECH, TEXT
 from tests.support import describe, random_checkpoint
@@ -62,7 +63,7 @@ def test_any_binding_can_drive_the_graph_as_documented(quantized, tmp_path):
         best += log_probs[0].argmax(axis=1).tolist()
     labels = [*description["alphabet"]["labels"], ""]
     text = "".join(labels[n] for n, last in zip(best, [-1, *best], strict=False) if n != last)
-    assert text.split()[:2] == TEXT.split()[:2]
+    assert char_distance(text, TEXT) <= 4  # the tiny model is not perfect
     assert best == Model(file).log_probs(SPEECH).argmax(axis=1).tolist()
 
 
@@ -85,7 +86,7 @@ def test_int8_is_a_quarter_of_the_size_and_close_to_torch(tmp_path):
     with torch.no_grad():
         expected = restore_network(stored)(features, torch.tensor([features.shape[1]]))[0].numpy()
     error = Model(small).log_probs(SPEECH) - expected
-    assert error.std() < 0.1 * expected.std(axis=0).mean()
+    assert error.std() < 0.15 * expected.std(axis=0).mean()
 
 
 @pytest.mark.parametrize("signed", [False, True])

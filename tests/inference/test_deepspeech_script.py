@@ -24,13 +24,16 @@ def fails(call, *arguments):
 def public(thing):
     return sorted(name for name in dir(thing) if name[0] != "_" and not name.startswith("this"))
 
+def tidy(text):  # the original can double a space
+    return " ".join(text.split())
+
 def spelt(metadata):
-    return "".join(token.text for token in metadata.transcripts[0].tokens).strip()
+    return tidy("".join(token.text for token in metadata.transcripts[0].tokens))
 
 with wave.open(sys.argv[3]) as file:
     audio = np.frombuffer(file.readframes(file.getnframes()), np.int16)
 model = deepspeech.Model(model_path=sys.argv[1])
-same = {"rate": model.sampleRate(), "beam": model.beamWidth(), "stt": model.stt(audio).strip()}
+same = {"rate": model.sampleRate(), "beam": model.beamWidth(), "stt": tidy(model.stt(audio))}
 same["statuses"] = [
     model.setBeamWidth(beam_width=100), model.beamWidth(),
     model.disableExternalScorer(), model.setScorerAlphaBeta(1, 1),
@@ -53,7 +56,7 @@ for start in range(0, len(audio), 5000):
 same["stream"] = [
     stream.intermediateDecode()[:6],
     spelt(stream.intermediateDecodeWithMetadata(num_results=2))[:6],
-    stream.finishStream().strip(), fails(stream.finishStream), model.createStream().freeStream(),
+    tidy(stream.finishStream()), fails(stream.finishStream), model.createStream().freeStream(),
 ]
 stream = model.createStream()
 stream.feedAudioContent(audio)
@@ -92,7 +95,10 @@ def test_the_json_is_the_clients():
     theirs, ours = json.loads(client.stdout), json.loads(run("ds-transcribe", *arguments).stdout)
     assert list(ours) == list(theirs)
     assert list(map(list, ours["transcripts"])) == list(map(list, theirs["transcripts"]))
-    words = [document["transcripts"][0]["words"] for document in (ours, theirs)]
+    words = [  # where the original doubles a space, it lists an empty word
+        [word for word in document["transcripts"][0]["words"] if word["word"]]
+        for document in (ours, theirs)
+    ]
     for our_word, their_word in zip(*words, strict=True):
         assert list(our_word) == list(their_word)
         assert our_word == pytest.approx(their_word, abs=0.15)

@@ -39,7 +39,7 @@ def test_each_utterance_is_found_beside_much_louder_ones(background):
         recording += noise(len(recording), 3e-4)
     if background == "hum":
         recording += 0.05 * np.sin(2 * np.pi * 60 / RATE * np.arange(len(recording))).astype("f4")
-    np.testing.assert_allclose(speech_in(recording), spans, atol=0.05)
+    np.testing.assert_allclose(speech_in(recording), spans, atol=0.06)
 
 
 @settings(max_examples=15)

@@ -161,7 +161,8 @@ def test_a_command_of_0_6_runs_unchanged_on_arabic(tmp_path):
     (tmp_path / "words.trie").write_bytes(b"EIRT")
     result = run("ds-train", *shlex.split(ARABIC_COMMAND), cwd=tmp_path)
     assert re.search(r"Test on .* - WER: [\d.]+, CER", result.stdout)
-    assert all(part in result.stderr for part in ("--log_dir", "--lm_trie_path", "open vocabulary"))
+    for part in ("--log_dir", "--lm_trie_path", "open vocabulary"):
+        assert part in result.stderr
     assert list((tmp_path / "summaries").rglob("events.*"))
     [(text, _)] = run_client(tmp_path / "export" / "output_graph.pb", [SPEECH[16000]])
     assert set(text) <= set("".join(sentences))

@@ -165,7 +165,7 @@ def test_flags_that_do_not_suit_the_model_are_refused(tmp_path):
         ({"n_hidden": 8}, "--n_hidden does not apply"),
         ({"audio_sample_rate": 8000}, "resampled to 16000 Hz"),
         ({"pretrained_language": "cym"}, "no language adapters"),
-        ({"bytes_output_mode": True}, "cannot write 201 of the alphabet's labels"),
+        ({"bytes_output_mode": True}, "cannot write 227 of the alphabet's labels"),
         ({"pretrained": tmp_path / "absent"}, "is not a folder"),
     ]:
         with pytest.raises(InputError, match=message):

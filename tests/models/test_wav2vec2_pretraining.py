@@ -33,7 +33,7 @@ def test_the_losses_are_those_of_transformers(tmp_path, training):
     # Every masked frame is a negative: transformers leaves out those that equal the target.
     theirs.quantizer.train(training)
     expected = theirs(
-        clip, mask_time_indices=masked, sampled_negative_indices=places.expand(1, 49, -1)
+        clip, mask_time_indices=masked, sampled_negative_indices=places.repeat(1, 49, 1)
     )
     torch.manual_seed(3)
     ours.quantizer.train(training)

@@ -136,13 +136,14 @@ def in_deepspeech(script, **job):
 
 
 def package_in_deepspeech(binary, words, alphabet, package):
-    """What generate_scorer_package does, by the same library."""
+    """What generate_scorer_package does, by the same C++. Only Coqui's binding exposes it."""
     script = """
-scorer = ds.Scorer()
-scorer.set_alphabet(alphabet)
+import coqui_stt_ctcdecoder as coqui
+scorer = coqui.Scorer()
+scorer.set_alphabet(coqui.Alphabet(job["alphabet"]))
 scorer.set_utf8_mode(False)
 scorer.reset_params(0.75, 1.5)
-scorer.load_lm(job["package"].encode())
+scorer.load_lm_filepath(job["package"].encode())
 scorer.fill_dictionary([word.encode() for word in job["words"]])
 result = scorer.save_dictionary(job["package"].encode(), True)
 """

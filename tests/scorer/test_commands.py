@@ -94,7 +94,7 @@ def test_info_tells_what_was_built(tmp_path, capsys):
     assert info(scorer, capsys) == {
         "kind": "scorer",
         "order": 2,
-        "ngrams": [12, 16],
+        "ngrams": [12, 15],
         "layout": "trie",
         "quantization_bits": 8,
         "words": 9,

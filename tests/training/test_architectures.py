@@ -103,9 +103,9 @@ def test_a_pretrained_feature_encoder_is_frozen_by_default(tmp_path, frozen):
 
 
 def test_a_fine_tuned_model_exports_as_a_folder_that_transformers_loads(tmp_path):
-    manifest = corpus(tmp_path, transcripts=["да нет", "a|b"])
+    manifest = corpus(tmp_path, transcripts=["да нет", "a.b"])
     flags = model_flags("wav2vec2", tmp_path) | {"train_files": manifest, "epochs": 1}
-    (alphabet := tmp_path / "alphabet.txt").write_text("\n".join(" даетнa|b"), encoding="utf-8")
+    (alphabet := tmp_path / "alphabet.txt").write_text("\n".join(" даетнa.b"), encoding="utf-8")
     for _ in range(2):  # the second replaces the first
         train_tiny(
             tmp_path,
@@ -120,12 +120,17 @@ def test_a_fine_tuned_model_exports_as_a_folder_that_transformers_loads(tmp_path
     logits = their_logits(transformers.AutoModelForCTC.from_pretrained(folder), clip(tmp_path))
     ours = open_acoustic_model(tmp_path / "run").log_probs(clip(tmp_path))
     np.testing.assert_allclose(logits.log_softmax(-1), ours, atol=1e-3)
-    assert processor.decode(torch.tensor([1, 1, 2, 9, 2, 0, 6, 7, 9, 8])) == "даа a|b"
+    assert processor.decode(torch.tensor([1, 1, 2, 9, 2, 0, 6, 7, 9, 8])) == "даа a.b"
     assert f"{folder.name}/vocab.json" in zipfile.ZipFile(tmp_path / "export.zip").namelist()
 
     tested = train(pretrained=tmp_path / "export", test_files=manifest, beam_width=4)
     expected = train(checkpoint_dir=tmp_path / "run", test_files=manifest, beam_width=4)
     assert tested.tests[0].loss == pytest.approx(expected.tests[0].loss, rel=1e-4)
+
+    alphabet.write_text("\n".join(" даетнa.b|"), encoding="utf-8")
+    export = {"export_dir": tmp_path / "no", "export_format": "transformers"}
+    with pytest.raises(InputError, match=r"cannot hold the label \|"):
+        train_tiny(tmp_path / "bar", **flags, **export, alphabet_config_path=alphabet)
 
 
 def test_ds_check_counts_each_architectures_frames_without_torch(tmp_path):

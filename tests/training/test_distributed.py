@@ -5,6 +5,7 @@ import socket
 import psutil
 import pytest
 
+from deepspeech_pt import train
 from deepspeech_pt.description.checkpoint import newest_state
 from tests.support import SCRIPTS, run
 from tests.training.support import (
@@ -62,7 +63,8 @@ def test_a_bad_file_on_one_rank_and_a_signal_to_the_other_cause_no_hang(tmp_path
     next(c for c in children if "--multiprocessing-fork" in c.cmdline()).terminate()
     message = process.communicate(timeout=120)[1]
     assert process.returncode == 128 + signal.SIGTERM
-    assert all(part in message for part in ("train0.wav", "train3.wav", "saved at step"))
+    for part in ("train0.wav", "train3.wav", "saved at step"):
+        assert part in message
 
 
 def test_two_nodes_resume_after_a_kill_and_one_process_finishes_their_run(tmp_path):
@@ -81,6 +83,6 @@ def test_two_nodes_resume_after_a_kill_and_one_process_finishes_their_run(tmp_pa
         message = first.communicate(timeout=120)[1]
         assert ("lost contact" if stop == signal.SIGKILL else "saved at step") in message
     assert "Resuming" in message and saved(folder).state["epoch"] < 30
-    train_tiny(tmp_path, **flags)
-    train_tiny(tmp_path, **flags | {"checkpoint_dir": tmp_path / "alone"})
+    train(**flags)
+    train(**flags | {"checkpoint_dir": tmp_path / "alone"})
     assert_same_weights(tmp_path / "alone", folder, atol=1e-4)

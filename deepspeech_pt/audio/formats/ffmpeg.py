@@ -36,13 +36,17 @@ def open_with_ffmpeg(
         raise AudioError("unreadable", f"this {name} file has no audio track that can be decoded.")
     stream = container.streams.audio[0]
     tick = float(stream.time_base or 0)
-    origin = (stream.start_time or 0) * tick
-    sought = offset > 2 * _SEEK_LEAD and _seek(container, origin + offset - _SEEK_LEAD)
-
     frames = _decode(container, demuxer)
-    if (first := next(frames, None)) is None:
+    first, start = next(frames, None), 0.0
+    # Not the stream's start time, which in WebM is shifted by the codec's delay.
+    origin = (first.pts or 0) * tick if first else 0.0
+    if first and offset > 2 * _SEEK_LEAD and _seek(container, origin + offset - _SEEK_LEAD):
+        frames = _decode(container, demuxer)
+        if first := next(frames, None):
+            start = (first.pts or 0) * tick - origin
+    if first is None:
         return Sound(name, stream.rate or _OPUS_RATE, 1, iter(()))
-    start = (first.pts or 0) * tick - origin if sought else 0.0
+
     if start > offset:
         raise damaged(f"its index does not lead to {offset:.2f} s")
     stated = (stream.duration or 0) * tick if demuxer in _STATES_DURATION else 0.0

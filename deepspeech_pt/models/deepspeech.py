@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from deepspeech_pt.description.architectures import DeepSpeech
 from deepspeech_pt.description.model import ModelDescription
 from deepspeech_pt.description.recipe import Recipe
+from deepspeech_pt.models.dropout import Dropout
 from deepspeech_pt.models.interface import AcousticModel
 
 
@@ -15,7 +16,7 @@ class _Dense(nn.Module):
         self.linear = _glorot_linear(inputs, sizes.n_hidden)
         self.clip = nn.Hardtanh(0, sizes.relu_clip)
         self.norm = nn.LayerNorm(sizes.n_hidden, eps=1e-12) if sizes.layer_norm else nn.Identity()
-        self.dropout = nn.Dropout(0)
+        self.dropout = Dropout(0)
 
     def forward(self, inputs: Tensor) -> Tensor:
         outputs: Tensor = self.dropout(self.norm(self.clip(self.linear(inputs))))
@@ -36,7 +37,7 @@ class DeepSpeechNetwork(AcousticModel):
         self.layer_2 = _Dense(sizes.n_hidden, sizes)
         self.layer_3 = _Dense(sizes.n_hidden, sizes)
         self.lstm = nn.LSTM(sizes.n_hidden, sizes.n_hidden)
-        self.lstm_dropout = nn.Dropout(0)
+        self.lstm_dropout = Dropout(0)
         self.layer_5 = _Dense(sizes.n_hidden, sizes)
         self.layer_6 = _glorot_linear(sizes.n_hidden, len(description.alphabet) + 1)
         # DeepSpeech's LSTM has one bias.

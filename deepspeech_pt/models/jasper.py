@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from deepspeech_pt.description.architectures import Jasper
 from deepspeech_pt.description.model import ModelDescription
 from deepspeech_pt.description.recipe import Recipe
+from deepspeech_pt.models.dropout import Dropout
 from deepspeech_pt.models.interface import AcousticModel, within_lengths
 
 
@@ -131,7 +132,7 @@ class JasperNetwork(AcousticModel):
         self.dilated = _Convolution(widths[-1], dilated, layout.last_kernel, separable, dilation=2)
         self.hidden = _pointwise(dilated, hidden)
         self.output = nn.Linear(hidden, len(description.alphabet) + 1)
-        self.dropout = nn.Dropout(0)
+        self.dropout = Dropout(0)
         self.activate = nn.Sequential(nn.ReLU(), self.dropout)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import io
 from fractions import Fraction
 
 import numpy as np
+import soxr
 
 from deepspeech_pt.audio.resampling import resample as convert_rate
 from deepspeech_pt.base.arrays import Floats
@@ -85,7 +86,10 @@ def volume(samples: Floats, context: Context, dbfs: float) -> Floats:
 
 def speed(samples: Floats, context: Context, factor: float) -> Floats:
     fastest = max(_SPEED_STEPS * len(samples) // context.min_samples, _SPEED_STEPS)
-    return convert_rate(samples, min(round(_SPEED_STEPS * factor), fastest), _SPEED_STEPS)
+    steps = min(round(_SPEED_STEPS * factor), fastest)
+    # Cubic interpolation. A sharp filter costs more to design than a short clip does to train on.
+    played: Floats = soxr.resample(samples, steps, _SPEED_STEPS, "QQ")
+    return played
 
 
 def _gain(decibels: float) -> float:

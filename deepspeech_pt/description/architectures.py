@@ -60,7 +60,7 @@ class DeepSpeech(Architecture):
             raise InputError("--n_hidden and --relu_clip must be positive, and fit a float32.")
 
     def recipe(self) -> Recipe:
-        rate = 0.002 * min(256 / self.n_hidden, 2) ** 0.75
+        rate = min(0.003 * 256 / self.n_hidden, 0.004)
         return Recipe(
             learning_rate=rate,
             fine_tuning_learning_rate=rate / 2,
@@ -71,8 +71,10 @@ class DeepSpeech(Architecture):
             normalize_features=True,
             tuned_initialization=True,
             shuffle_batches=True,
-            weight_decay=0.1,
-            dropout_rate=0.15,
+            weight_decay=0.2,
+            average_weights=True,
+            dropout_rate=0.25,
+            lead_in=160,
             augment=("speed[factor=1~0.1]",),
         )
 

@@ -29,6 +29,7 @@ class Recipe:
     dropout_rate6: float = -1
 
     # None: the architecture has no such setting, so its flag is refused.
+    lead_in: float | None = None  # milliseconds
     freeze_feature_encoder: bool | None = None
     gradient_checkpointing: bool | None = None
     masked_share: float | None = None

@@ -7,7 +7,9 @@ from deepspeech_pt.description.architectures import DeepSpeech
 from deepspeech_pt.description.model import ModelDescription
 from deepspeech_pt.description.recipe import Recipe
 from deepspeech_pt.models.dropout import Dropout
-from deepspeech_pt.models.interface import AcousticModel
+from deepspeech_pt.models.interface import AcousticModel, within_lengths
+
+_NEVER = -1e4  # as a log-probability
 
 
 class _Dense(nn.Module):
@@ -26,6 +28,7 @@ class _Dense(nn.Module):
 class DeepSpeechNetwork(AcousticModel):
     feature_mean: Tensor
     feature_scale: Tensor
+    _lead_in_frames = 0
 
     def __init__(self, description: ModelDescription) -> None:
         super().__init__(description)
@@ -53,6 +56,26 @@ class DeepSpeechNetwork(AcousticModel):
         logits: Tensor = self.layer_6(self.layer_5(self.lstm_dropout(self.lstm(hidden)[0])))
         return logits.float().log_softmax(-1).transpose(0, 1)
 
+    def loss(
+        self, log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor
+    ) -> Tensor:
+        """In training, only the alignments that are blank throughout the lead-in count.
+
+        Left alone, a network that cannot look far ahead learns to guess a clip's first letter in
+        its first frame, and never tries waiting for the sound.
+        """
+        if not (self.training and self._lead_in_frames):
+            return super().loss(log_probs, lengths, labels, label_lengths)
+        spare = lengths - 2 * label_lengths  # even if every label were a repeat
+        waits = (spare // 2).clamp(0, self._lead_in_frames)
+        early = within_lengths(waits, log_probs.shape[1]).to(log_probs.device, non_blocking=True)
+        # The CTC kernel's gradient needs whole distributions, so those frames are scored apart.
+        surely_blank = torch.full_like(log_probs[0, 0], _NEVER)
+        surely_blank[-1] = 0
+        later = torch.where(early[..., None], surely_blank, log_probs)
+        losses = super().loss(later, lengths, labels, label_lengths)
+        return losses - (log_probs[..., -1] * early).sum(1).to(losses.device)
+
     def layers(self) -> list[nn.Module]:
         return [self.layer_1, self.layer_2, self.layer_3, self.lstm, self.layer_5, self.layer_6]
 
@@ -72,6 +95,7 @@ class DeepSpeechNetwork(AcousticModel):
         self.layer_6.bias[self.description.alphabet.blank] = 2  # most frames are blank
 
     def configure(self, recipe: Recipe) -> None:
+        self._lead_in_frames = round((recipe.lead_in or 0) / self.description.features.win_step)
         rates = {
             self.layer_1.dropout: recipe.dropout_rate,
             self.layer_2.dropout: recipe.dropout_rate2,

@@ -112,6 +112,13 @@ class RecipeFlags:
     dropout_rate3: float | None = setting(None, "For layer 3 alone.", at_most=0.99, hidden=True)
     dropout_rate4: float | None = setting(None, "After the LSTM.", at_most=0.99, hidden=True)
     dropout_rate6: float | None = setting(None, "For layer 5 alone.", at_most=0.99, hidden=True)
+    lead_in: float | None = setting(
+        None,
+        "deepspeech: teach it to write nothing in a clip's first milliseconds, and so to listen "
+        "before it guesses.",
+        at_least=0,
+        at_most=10_000,
+    )
     freeze_feature_encoder: bool | None = setting(
         None,
         "wav2vec2: leave the convolutions unchanged. Default: on when fine-tuning --pretrained.",

@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from deepspeech_pt.description.folding import fold_normalisation
-from deepspeech_pt.models.interface import restore_network
+from deepspeech_pt.description.recipe import Recipe
+from deepspeech_pt.models.interface import build_network, restore_network
 from deepspeech_pt.models.stored import read_stored_model
 from tests.support import describe, random_checkpoint
 
@@ -50,3 +51,25 @@ def test_the_loss_is_a_whole_utterance_with_the_blank_last(tmp_path):
     expected = -sum(p[0, a] * p[1, b] * p[2, c] for a, b, c in paths).log()
     loss = network.loss(log_probs, torch.tensor([3]), torch.tensor([1, 2]), torch.tensor([2]))
     assert loss.item() == pytest.approx(expected.item())
+
+
+def test_the_lead_in_counts_only_alignments_that_start_with_blanks():
+    network = build_network(describe())
+    network.configure(Recipe(lead_in=160))
+    torch.manual_seed(0)
+    logits = torch.randn(3, 40, 29, requires_grad=True)
+    lengths, counts = torch.tensor([40, 10, 5]), torch.tensor([3, 3, 3])
+    labels = torch.tensor([1, 2, 3, 4, 5, 6, 7, 7, 7])
+
+    def by_cutting(clip, wait):
+        log_probs = logits[clip, : lengths[clip]].log_softmax(-1)
+        rest, spoken = log_probs[wait:], labels[3 * clip :][:3]
+        loss = torch.nn.functional.ctc_loss(rest, spoken, [len(rest)], [3], 28, "sum")
+        return loss - log_probs[:wait, 28].sum()
+
+    for training, waits in [(True, [8, 2, 0]), (False, [0, 0, 0])]:
+        found = network.train(training).loss(logits.log_softmax(-1), lengths, labels, counts)
+        expected = torch.stack([by_cutting(*pair) for pair in enumerate(waits)])
+        torch.testing.assert_close(found, expected)
+        gradients = [torch.autograd.grad(loss.sum(), logits)[0] for loss in (found, expected)]
+        torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)

@@ -40,11 +40,10 @@ install() {
 mkdir -p "$1"
 folder=$(cd "$1" && pwd)
 
-if ! "$folder/bin/python" -c 'import deepspeech, ds_ctcdecoder, stt, coqui_stt_ctcdecoder' 2>/dev/null; then
+if ! "$folder/bin/python" -c 'import deepspeech, ds_ctcdecoder, stt' 2>/dev/null; then
   make_environment
   install --upgrade pip # the one in Python 3.7 does not know these wheels' platform tags
-  install --only-binary :all: 'numpy<1.19' deepspeech==0.9.3 ds-ctcdecoder==0.9.3 stt==1.4.0 \
-    coqui-stt-ctcdecoder==1.4.0
+  install --only-binary :all: 'numpy<1.19' deepspeech==0.9.3 ds-ctcdecoder==0.9.3 stt==1.4.0
 fi
 
 if [[ $# -eq 2 ]] && ! "$folder/bin/python" -m pip show --quiet coqui-stt-training 2>/dev/null; then

@@ -19,15 +19,17 @@ GCIDE = Path("/usr/share/dictd/gcide.dict.dz")
 MODEL = ["--arpa_order", 5, "--arpa_prune", "0|0|1", "--top_k", 500_000]
 MODEL += ["--binary_a_bits", 255, "--binary_q_bits", 8]
 
-# What generate_scorer_package does, through the same C++. Only Coqui's binding exposes it.
+# What generate_scorer_package does, through the same C++, which only 0.7's binding exposes.
 PACKAGE = """
-import shutil, sys, coqui_stt_ctcdecoder as ds
+import shutil, sys
+sys.path.insert(0, sys.argv.pop(1))
+import ds_ctcdecoder as ds
 labels, model, vocabulary, package = sys.argv[1:]
 scorer = ds.Scorer()
 scorer.set_alphabet(ds.Alphabet(labels))
 scorer.set_utf8_mode(False)
 scorer.reset_params(0.93, 1.18)
-scorer.load_lm_filepath(model.encode())
+scorer.load_lm(model.encode())
 scorer.fill_dictionary([word.encode() for word in open(vocabulary).read().split()])
 shutil.copy(model, package)
 scorer.save_dictionary(package.encode(), True)
@@ -53,7 +55,11 @@ def theirs(text: Path, package: Path, script: Path, programs: Path) -> Cost:
     flags = ["--input_txt", text, "--output_dir", work, "--kenlm_bins", programs, *MODEL]
     model = cost_of(python, script, *flags, "--max_arpa_memory", "1G", "--binary_type", "trie")
     files = ENGLISH, work / "lm.binary", work / "vocab-500000.txt", package
-    packaging = cost_of(python, "-c", PACKAGE, *files)
+    binding = work / "binding"
+    cost_of(
+        python, "-m", "pip", "install", "--no-deps", "--target", binding, "ds-ctcdecoder==0.7.4"
+    )
+    packaging = cost_of(python, "-c", PACKAGE, binding, *files)
     print(f"generate_lm.py took {model.seconds:.1f} s and packaging {packaging.seconds:.1f} s")
     return Cost(model.seconds + packaging.seconds, max(model.megabytes, packaging.megabytes))
 

@@ -92,7 +92,6 @@ class DeepSpeechNetwork(AcousticModel):
         for layer in self.layer_2, self.layer_3:
             layer.linear.weight.mul_(0.3).add_(torch.eye(units))
         bias[units : 2 * units] = -1  # the forget gate
-        self.layer_6.bias[self.description.alphabet.blank] = 2  # most frames are blank
 
     def configure(self, recipe: Recipe) -> None:
         self._lead_in_frames = round((recipe.lead_in or 0) / self.description.features.win_step)

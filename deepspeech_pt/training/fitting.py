@@ -27,7 +27,7 @@ from deepspeech_pt.training.sets import Sets
 from deepspeech_pt.training.settings import BatchSettings, TrainSettings
 from deepspeech_pt.training.start import Start
 from deepspeech_pt.training.state import RunState
-from deepspeech_pt.training.statistics import measure_inputs
+from deepspeech_pt.training.statistics import measure_inputs, start_from_label_shares
 from deepspeech_pt.training.team import Team
 from deepspeech_pt.training.weights import carried_adam_state, freeze_first_layers, initial_network
 
@@ -119,6 +119,9 @@ def _make_learner(
     network = initial_network(start, recipe)
     if not start.source and recipe.normalize_features:
         measure_inputs(network, train_set, loader)
+    has_new_output = not start.source or (start.is_new_run and start.state.dropped_layers)
+    if has_new_output and recipe.tuned_initialization:
+        start_from_label_shares(network, train_set)
     freeze_first_layers(network, settings.checkpoints.freeze_layers)
     half = _half_type(team.device) if settings.hardware.automatic_mixed_precision else None
     learner = Learner(network, recipe, team, half)

@@ -133,20 +133,3 @@ def in_deepspeech(script, **job):
     )
     assert finished.returncode == 0, finished.stderr
     return json.loads(finished.stdout)
-
-
-def package_in_deepspeech(binary, words, alphabet, package):
-    """What generate_scorer_package does, by the same C++. Only Coqui's binding exposes it."""
-    script = """
-import coqui_stt_ctcdecoder as coqui
-scorer = coqui.Scorer()
-scorer.set_alphabet(coqui.Alphabet(job["alphabet"]))
-scorer.set_utf8_mode(False)
-scorer.reset_params(0.75, 1.5)
-scorer.load_lm_filepath(job["package"].encode())
-scorer.fill_dictionary([word.encode() for word in job["words"]])
-result = scorer.save_dictionary(job["package"].encode(), True)
-"""
-    package.write_bytes(binary.read_bytes())
-    assert in_deepspeech(script, alphabet=alphabet, words=sorted(words), package=package)
-    return package

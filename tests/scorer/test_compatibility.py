@@ -10,9 +10,7 @@ from deepspeech_pt.scorer.reader import open_verified
 from tests.scorer.support import (
     build,
     in_deepspeech,
-    package_in_deepspeech,
     random_sentences,
-    vocabulary_of,
 )
 from tests.support import ENGLISH, shared
 
@@ -133,15 +131,11 @@ def test_deepspeech_decodes_with_our_scorer(tmp_path, alphabet, text, heard, sai
     assert result == [heard, said, 0.5, 2.25]
 
 
-def test_deepspeech_packages_our_binary_and_we_read_the_result(tmp_path):
-    ours = open_verified(build(tmp_path, "\n".join(TEXT), "--output_dir", tmp_path))
-    words = vocabulary_of(tmp_path)
-    theirs = open_verified(
-        package_in_deepspeech(tmp_path / "lm.binary", words, ENGLISH, tmp_path / "theirs.scorer")
-    )
-    assert set(theirs.words(Alphabet.from_file(ENGLISH))) == words
-    assert (theirs.alpha, theirs.beta, theirs.closed_vocabulary) == (0.75, 1.5, True)
-    for part in ("states", "arcs"):  # OpenFst's is minimal
+def test_our_vocabulary_is_as_small_as_openfsts_and_theirs_is_mapped(tmp_path):
+    folder = shared("reference/lm")
+    ours = open_verified(build(tmp_path, folder / "corpus.txt"))
+    theirs = open_verified(folder / "order5_pruned.scorer")
+    for part in ("states", "arcs"):
         assert len(getattr(ours.stored_acceptor, part)) == len(
             getattr(theirs.stored_acceptor, part)
         )

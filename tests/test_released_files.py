@@ -1,0 +1,67 @@
+"""Whatever a release stored must open in every later one, and give the same results."""
+
+import json
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+
+from deepspeech_pt import Model, train
+from deepspeech_pt.description import checkpoint, exported
+from deepspeech_pt.description.architectures import ARCHITECTURES
+from tests.support import FIXTURES
+
+RELEASES = sorted((FIXTURES / "released").iterdir())
+SPEECH = FIXTURES / "mfcc" / "speech_16000.wav"
+EXPECTED = [path for release in RELEASES for path in sorted(release.glob("*.npy"))]
+CHECKPOINTS = [index.parent for r in RELEASES for index in sorted(r.glob("*/*/checkpoint.json"))]
+
+
+def short(path):
+    return str(path.relative_to(FIXTURES / "released"))
+
+
+@pytest.mark.parametrize("expected", EXPECTED, ids=short)
+def test_a_model_gives_the_outputs_that_it_gave(expected):
+    if "wav2vec2" in expected.name:
+        pytest.importorskip("transformers")
+    found = Model(expected.with_suffix("")).log_probs(SPEECH)
+    np.testing.assert_allclose(
+        found, np.load(expected), atol=0.1 if "int8" in expected.name else 1e-3
+    )
+
+
+@pytest.mark.parametrize("saved", CHECKPOINTS, ids=short)
+def test_a_run_goes_on_from_its_checkpoint(saved, tmp_path):
+    index = json.loads((saved / "checkpoint.json").read_text())
+    name = index["description"]["architecture"]["name"]
+    if "wav2vec2" in name:
+        pytest.importorskip("transformers")
+    (manifest := tmp_path / "one.csv").write_text(
+        f"wav_filename,transcript\n{SPEECH},please call\n"
+    )
+    flags = {"train_files": manifest, "epochs": 1, "checkpoint_dir": tmp_path / "run"}
+    if ARCHITECTURES[name].transcribes:
+        shutil.copytree(saved.parent, tmp_path / "run")
+        assert train(**flags).history[-1]["step"] == index["state"]["step"] + 1
+    else:
+        assert train(**flags, pretrained=saved.parent).history[-1]["step"] == 1
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=short)
+def test_a_scorer_decodes_as_it_did(release):
+    model = Model(release / "float32.onnx")
+    model.enableExternalScorer(release / "lm.scorer")
+    expected = json.loads((release / "scored.json").read_text())
+    best = model.sttWithMetadata(SPEECH).transcripts[0]
+    assert best.text == expected["text"]
+    assert best.confidence == pytest.approx(expected["confidence"], abs=0.05)
+
+
+def test_each_architecture_and_current_version_has_a_sample():
+    indexes = [json.loads((saved / "checkpoint.json").read_text()) for saved in CHECKPOINTS]
+    current = [index for index in indexes if index["format_version"] == checkpoint.FORMAT_VERSION]
+    assert {index["description"]["architecture"]["name"] for index in current} == set(ARCHITECTURES)
+    cards = [onnx.load(path).metadata_props[0].value for r in RELEASES for path in r.glob("*.onnx")]
+    assert exported.FORMAT_VERSION in [json.loads(card)["format_version"] for card in cards]

@@ -19,7 +19,7 @@ _FRAMES_PER_SECOND = 50
 _BAND = (250, 4000)  # Hz: above mains hum and rumble
 _ABOVE_FLOOR = 10 ** (5 / 10)  # 5 dB
 _LOWEST_FLOOR = 1e-9  # power; the rounding noise of 16-bit audio is 8e-11
-_HIGHEST_FLOOR = 3e-4  # -35 dB of full scale: a louder sound is never background, however steady
+_HIGHEST_FLOOR = 3e-3  # -25 dB of full scale: a louder sound is never background, however steady
 
 # In frames.
 _SMOOTHING = 3

@@ -139,7 +139,8 @@ class RecipeFlags:
     ) -> Recipe:
         recipe = architecture.recipe() if self.recipe == "tuned" else Recipe()
         if fine_tuning:
-            recipe = replace(recipe, learning_rate=recipe.fine_tuning_learning_rate)
+            # Loaded weights have their own timing, and moving it would undo what they know.
+            recipe = replace(recipe, learning_rate=recipe.fine_tuning_learning_rate, lead_in=None)
         flags = {field.name: getattr(self, field.name, None) for field in fields(Recipe)}
         for name, value in flags.items():
             if value is not None and getattr(architecture.recipe(), name) is None:

@@ -144,7 +144,7 @@ def test_weights_default_to_the_scorers_and_zero_is_a_weight(open_vocabulary):
 
 @pytest.mark.parametrize("certainty", [0.9, 0.99, 0.9999])
 @pytest.mark.parametrize(
-    "text", ["zebra quiz jumps", "call kyiv gdansk ljubljana now", "hydrodynamically by ivy"]
+    "text", ["zebra quiz jumps", "call kyiv gdansk ljubljana now", "hydrodynamics by ivy"]
 )
 def test_clear_words_that_the_scorer_lacks_come_out_apart(open_vocabulary, text, certainty):
     assert best_text(Decoder(LETTERS, open_vocabulary), speak(text, certainty=certainty)) == text

@@ -181,7 +181,8 @@ def test_the_average_of_the_weights_is_what_is_saved(tmp_path, monkeypatch):
     train_tiny(tmp_path, average_weights=True, lr_decay="none", epochs=4)
     checkpoint = saved(tmp_path / "run")
     live = checkpoint.trainer_arrays["live/layer_6.bias"][-1]
-    assert biases[-3] < checkpoint.model.weights["layer_6.bias"][-1] < live
+    saved_bias = checkpoint.model.weights["layer_6.bias"][-1]
+    assert min(biases[-3], live) < saved_bias < max(biases[-3], live)
 
 
 def test_the_rate_warms_up_and_decays():

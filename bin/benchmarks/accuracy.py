@@ -22,7 +22,7 @@ COQUI = [
     *("--shuffle_batches", "true", "--beam_width", 32, "--skip_batch_test", "true"),
 ]
 ENGLISH = ["--alphabet_config_path", ROOT / "data/alphabet.txt"]
-FEW_EPOCHS = 6
+FEW_EPOCHS = 4
 
 
 class Result(NamedTuple):

@@ -63,7 +63,7 @@ class DeepSpeech(Architecture):
         rate = min(0.003 * 256 / self.n_hidden, 0.004)
         return Recipe(
             learning_rate=rate,
-            fine_tuning_learning_rate=rate / 2,
+            fine_tuning_learning_rate=rate / 4,
             beta2=0.98,
             warmup=0.1,
             lr_decay="linear",

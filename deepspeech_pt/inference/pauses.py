@@ -61,6 +61,8 @@ def split_at_pauses(
         done = _WINDOW - _FLOOR_REACH  # later frames may yet prove to be inside a segment
         powers = _band_powers(held[: _WINDOW * hop], rate)
         for speech, (first, last) in _with_margins(_speech_spans(powers, settings.min_pause)):
+            if is_last and len(powers) - speech[1] < settings.min_pause * _FRAMES_PER_SECOND:
+                last = _WINDOW  # what is left is too short to be a pause
             if last > done and not is_last:
                 done = min(done, first)
                 break

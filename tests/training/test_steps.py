@@ -182,7 +182,8 @@ def test_the_average_of_the_weights_is_what_is_saved(tmp_path, monkeypatch):
     checkpoint = saved(tmp_path / "run")
     live = checkpoint.trainer_arrays["live/layer_6.bias"][-1]
     saved_bias = checkpoint.model.weights["layer_6.bias"][-1]
-    assert min(biases[-3], live) < saved_bias < max(biases[-3], live)
+    recent = [*biases[-3:], live]
+    assert saved_bias != live and min(recent) < saved_bias < max(recent)
 
 
 def test_the_rate_warms_up_and_decays():

@@ -91,7 +91,12 @@ def prepare(work: Path, checkpoints: Path) -> None:
     stored = read_stored_model(checkpoints)
     export_model(stored, ExportSettings(export_dir=work, export_file_name="demo"))
     for name, formats in {"float32": ("onnx",), "int8": ("onnx", "tflite")}.items():
-        settings = ExportSettings(work, formats, name == "int8", export_file_name=name)
+        settings = ExportSettings(
+            export_dir=work,
+            export_format=formats,
+            export_quantize=name == "int8",
+            export_file_name=name,
+        )
         export_model(widened(stored), settings)
 
     rate = stored.description.features.sample_rate

@@ -26,13 +26,15 @@ sys.path.insert(0, sys.argv.pop(1))
 import ds_ctcdecoder as ds
 labels, model, vocabulary, package = sys.argv[1:]
 scorer = ds.Scorer()
-scorer.set_alphabet(ds.Alphabet(labels))
+alphabet = ds.Alphabet()
+alphabet.init(labels.encode())
+scorer.set_alphabet(alphabet)
 scorer.set_utf8_mode(False)
 scorer.reset_params(0.93, 1.18)
-scorer.load_lm(model.encode())
+scorer.load_lm(model)
 scorer.fill_dictionary([word.encode() for word in open(vocabulary).read().split()])
 shutil.copy(model, package)
-scorer.save_dictionary(package.encode(), True)
+scorer.save_dictionary(package, True)
 """
 
 

@@ -113,4 +113,4 @@ class Decoder:
 
 
 def _default_margin(beam_width: int) -> float:
-    return 4 + math.log(beam_width)
+    return 5 + math.log(beam_width)

@@ -10,6 +10,7 @@ import os
 import subprocess
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import cycle, islice
@@ -22,6 +23,7 @@ from processes import SCRIPTS, cost_of
 
 from deepspeech_pt import Alphabet
 from deepspeech_pt.audio.feature_settings import FeatureSettings
+from deepspeech_pt.corpus.manifests import read_rows
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.settings import CheckSettings
 from deepspeech_pt.description.architectures import DeepSpeech
@@ -94,12 +96,17 @@ def megabytes_in_training(manifest: Path) -> float:
     return peak / 1e6
 
 
-def rows(work: Path) -> None:
+def reading(work: Path) -> None:
     manifest, normalise = million_rows(work), Normaliser(DESCRIPTION.alphabet)
     peer = seconds_of(lambda: pd.read_csv(manifest, dtype=str)["transcript"].map(normalise))
+    ours = seconds_of(lambda: deque((normalise(r.transcript) for r in read_rows(manifest)), 0))
+    print(f"A million rows read and normalised: {ours:.1f} s, {ours / peer:.1f} times pandas' time")
+
+
+def starting(work: Path) -> None:
+    manifest = million_rows(work)
     first, second = seconds_to_load(manifest), seconds_to_load(manifest)
-    print(f"A million rows: pandas and the normaliser {peer:.1f} s")
-    print(f"  read, checked and indexed {first:.1f} s, {first / peer:.1f} times that")
+    print(f"A million rows checked and indexed: {first:.1f} s")
     print(f"  a second start {second:.2f} s, {first / second:.0f} times as fast", flush=True)
     small = megabytes_in_training(write_manifest(work / "small.csv", demo_rows()))
     large = megabytes_in_training(manifest)
@@ -119,7 +126,7 @@ def hours(work: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (rows, hours)}
+    parts = {part.__name__: part for part in (reading, starting, hours)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only

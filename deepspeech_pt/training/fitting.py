@@ -8,9 +8,10 @@ from functools import partial
 
 import torch
 
-from deepspeech_pt.base.progress import note
+from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.description.checkpoint import list_checkpoints, read_newest
+from deepspeech_pt.description.model import ModelDescription
 from deepspeech_pt.description.recipe import Recipe
 from deepspeech_pt.feeding.loader import Loader
 from deepspeech_pt.feeding.planning import Budget, plan_epoch, share_of, split_to_fit
@@ -52,6 +53,8 @@ def fit(
         return
     learner = _make_learner(settings, start, recipe, sets.train, loader, team)
     _announce(state, recipe, learner, team)
+    if not (start.source or settings.model.n_hidden):
+        _suggest_smaller_network(start.description, sets.train)
     pieces = _piece_budget(settings.batches, state, learner, sets.train, team)
     scoring = Scoring(
         loader, team, scoring_budget(start.description, settings.batches.dev_batch_size, pieces)
@@ -174,6 +177,16 @@ def _score_what_was_loaded(loop: Loop) -> None:
         earlier_best = team.on_leader(lambda: read_newest(path, ("best",)).model)
         loop.score_before_training(restore_network(earlier_best).to(team.device))
     loop.score_before_training(loop.learner.result)
+
+
+def _suggest_smaller_network(description: ModelDescription, train_set: CorpusIndex) -> None:
+    hours = train_set.samples.sum() / description.features.sample_rate / 3600
+    units = 256 if hours < 1 else 512
+    if hours < 10 and (default := getattr(description.architecture, "n_hidden", 0)) > 2 * units:
+        warn(
+            f"The default of {default} units suits hundreds of hours. With this much speech, "
+            f"--n_hidden {units} is a better start, and trains many times faster."
+        )
 
 
 def _announce(state: RunState, recipe: Recipe, learner: Learner, team: Team) -> None:

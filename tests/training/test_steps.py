@@ -1,5 +1,7 @@
 """What happens within a run when data, gradients or memory misbehave."""
 
+import sys
+
 import numpy as np
 import pytest
 import soundfile
@@ -217,3 +219,12 @@ def test_mixed_precision_scales_the_loss_and_skips_overflows():
         assert not learner.update([batch], 2, 0.01, 5)[1].isfinite()
     assert losses[-1] < losses[0] and learner.scaler.get_scale() == scale / 2
     assert all(parameter.isfinite().all() for parameter in network.parameters())
+
+
+def test_the_default_size_is_questioned_on_a_small_corpus(tmp_path, monkeypatch, capsys):
+    corpus(tmp_path, 1, transcripts=["a"], seconds=0.2)
+    monkeypatch.setattr("deepspeech_pt.training.loop.Loop.run", lambda _: sys.exit())
+    for n_hidden, is_questioned in [(None, True), (2048, False)]:
+        with pytest.raises(SystemExit):
+            train_tiny(tmp_path, n_hidden=n_hidden, checkpoint_dir=tmp_path / str(n_hidden))
+        assert ("--n_hidden 256 is a better start" in capsys.readouterr().err) == is_questioned

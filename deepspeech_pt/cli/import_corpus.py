@@ -73,7 +73,7 @@ def _import(kind: str, settings: ImportSettings) -> None:
     if not settings.source.exists():
         raise InputError(f"{settings.source} does not exist. Check the path.")
     _prepare(settings, [settings.source])
-    source = unpack_if_archive(settings.source, settings.output.output_dir)
+    source = unpack_if_archive(settings.source, settings.output.output_dir).resolve()
     options = [settings.tier] if isinstance(settings, SegmentsSettings) else []
     importer = import_module(f"deepspeech_pt.corpus.importers.{kind}")
     _write(importer.read(source, *options), settings.source, settings)

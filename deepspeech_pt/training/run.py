@@ -47,7 +47,10 @@ def _train_and_finish(settings: TrainSettings, team: Team) -> Outcome:
         )
         description, state = start.description, start.state
         recipe = settings.recipe.resolve(
-            description.architecture, state.fine_tuning, settings.legacy.augmentations()
+            description.architecture,
+            state.fine_tuning,
+            settings.legacy.augmentations(),
+            state.dropped_layers,
         )
         augmentations = parse_augmentations(recipe.augment)
         augmenter = Augmenter(description, augmentations, settings.recipe.random_seed)

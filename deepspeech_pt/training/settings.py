@@ -135,10 +135,17 @@ class RecipeFlags:
     random_seed: int = setting(4568, "Seeds weights, batches and augmentation.", at_least=0)
 
     def resolve(
-        self, architecture: Architecture, fine_tuning: bool, more_augment: Sequence[str] = ()
+        self,
+        architecture: Architecture,
+        fine_tuning: bool,
+        more_augment: Sequence[str] = (),
+        dropped_layers: int = 0,
     ) -> Recipe:
         recipe = architecture.recipe() if self.recipe == "tuned" else Recipe()
-        if fine_tuning:
+        if fine_tuning and dropped_layers:  # the rest must move too, to suit the new layers
+            rate = min(3 * recipe.fine_tuning_learning_rate, recipe.learning_rate)
+            recipe = replace(recipe, learning_rate=rate)
+        elif fine_tuning:
             # Loaded weights have their own timing, and moving it would undo what they know.
             recipe = replace(recipe, learning_rate=recipe.fine_tuning_learning_rate, lead_in=None)
         flags = {field.name: getattr(self, field.name, None) for field in fields(Recipe)}

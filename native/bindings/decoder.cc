@@ -99,7 +99,18 @@ nb::list SearchMatrices(const BeamSearch& fresh, const std::vector<Matrix>& matr
 
 NB_MODULE(decoder, module) {
   nb::set_leak_warnings(false);  // a thread that outlives an error may still hold an object
-  nb::exception<ngram::FormatError>(module, "FormatError", PyExc_ValueError);
+  // nanobind shares translators among modules, so a class of our own would replace ngram's.
+  nb::object format_error = nb::module_::import_("deepspeech_pt._native.ngram").attr("FormatError");
+  module.attr("FormatError") = format_error;
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const ngram::FormatError& error) {
+          PyErr_SetString(static_cast<PyObject*>(type), error.what());
+        }
+      },
+      format_error.ptr());
 
   nb::class_<Labels>(module, "Labels").def("__init__", MakeLabels, "bytes"_a, "space"_a.none());
 

@@ -10,7 +10,7 @@ from deepspeech_pt import Alphabet, Decoder, InputError
 from deepspeech_pt.scorer.package import write_weights
 from deepspeech_pt.scorer.reader import open_scorer, open_verified
 from tests.scorer.support import COMMANDS, build, random_sentences
-from tests.support import ENGLISH
+from tests.support import ENGLISH, run
 
 ALPHABET = Alphabet.from_file(ENGLISH)
 REORDERED = Alphabet((*ALPHABET.labels[1:], " "))
@@ -202,3 +202,11 @@ def test_a_scorer_knows_its_words(tmp_path):
         word for word in ["door", "doo", "doors", "<s>", "dör"] if scorer.knows(word, ALPHABET)
     ]
     assert known == ["door"]
+
+
+@pytest.mark.parametrize("modules", ["ngram, decoder", "decoder, ngram"])
+def test_damage_is_named_whichever_native_module_loads_first(tmp_path, modules):
+    (cut := tmp_path / "cut.scorer").write_bytes(build(tmp_path, COMMANDS).read_bytes()[:500])
+    script = f"from deepspeech_pt._native import {modules}\n"
+    script += "from deepspeech_pt.cli.scorer import main; raise SystemExit(main())"
+    assert "cut off" in run("python", "-c", script, "info", cut, status=2).stderr

@@ -107,7 +107,7 @@ NB_MODULE(decoder, module) {
         try {
           std::rethrow_exception(thrown);
         } catch (const ngram::FormatError& error) {
-          PyErr_SetString(static_cast<PyObject*>(type), error.what());
+          PyErr_Format(static_cast<PyObject*>(type), "%s", error.what());  // tolerates bad UTF-8
         }
       },
       format_error.ptr());

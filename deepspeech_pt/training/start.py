@@ -95,7 +95,7 @@ def _resume(checkpoint: Checkpoint, state: RunState, flags: ModelFlags) -> Start
         "to fine-tune, use --load_checkpoint_dir with --save_checkpoint_dir"
     )
     description = _unchanged_description(checkpoint.model, flags, remedy)
-    note(f"Resuming {checkpoint.model.source}, after {state.epoch} epochs and {state.step} steps.")
+    note(f"Resuming {checkpoint.model.source}, after step {state.step:,}.")
     return Start(description, state, checkpoint.model, checkpoint.trainer_arrays, is_new_run=False)
 
 

@@ -1,6 +1,6 @@
 """A model's description, which travels with every checkpoint and export."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -38,7 +38,6 @@ class ModelDescription:
         try:
             sizes = dict(document["architecture"])
             alphabet, rules = document["alphabet"], document["text_rules"]
-            _require_text(alphabet["labels"], *rules["replacements"])
             return cls(
                 ARCHITECTURES[sizes.pop("name")](**sizes),
                 Alphabet(tuple(alphabet["labels"]), alphabet["bytes_mode"]),
@@ -50,11 +49,6 @@ class ModelDescription:
                 f"{source}: the model's description cannot be read ({error}). The file is damaged "
                 "or comes from a newer deepspeech_pt: copy it again, or upgrade."
             ) from error
-
-
-def _require_text(*lists: Iterable[str]) -> None:
-    for texts in lists:
-        "".join(texts).encode()
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,9 @@ class Alphabet:
     labels: tuple[str, ...]
     bytes_mode: bool = False
 
+    def __post_init__(self) -> None:
+        "".join(self.labels).encode()  # a damaged file's labels fail here, as it is read
+
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> "Alphabet":
         line_of: dict[str, int] = {}
@@ -110,6 +113,6 @@ def _read_label(line: str, place: str) -> str:
             f"{' ...' if len(label) > 4 else ''}), but a label is one. Give each letter and each "
             "combining mark its own line, and start a comment with #."
         )
-    if unicodedata.category(label) == "Cc":
+    if unicodedata.category(label) == "Cc" or label == "\ufeff":
         raise InputError(f"{place}: {label!r} is a control character. Remove the line.")
     return label

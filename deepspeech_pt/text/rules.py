@@ -7,3 +7,6 @@ from dataclasses import dataclass
 class TextRules:
     normalize: bool = True
     replacements: tuple[tuple[str, str], ...] = ()
+
+    def __post_init__(self) -> None:
+        "".join(map("".join, self.replacements)).encode()  # as in Alphabet

@@ -20,6 +20,7 @@ SECONDS = 4
 LOSSLESS = [
     *(f"WAV {kind}" for kind in ("PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE")),
     *(f"{kind} PCM_16" for kind in ("WAVEX", "RF64", "W64", "AIFF", "AU", "CAF", "NIST", "FLAC")),
+    "wav pcm_s64le",
 ]
 LOSSY = [
     *(f"WAV {kind}" for kind in ("PCM_U8", "ULAW", "ALAW", "IMA_ADPCM", "MS_ADPCM")),

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.description.checkpoint import list_checkpoints, read_newest, write_checkpoint
+from deepspeech_pt.description.model import ModelDescription
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 from tests.support import describe
@@ -64,3 +65,22 @@ def test_a_newer_format_is_refused_and_not_passed_over(tmp_path):
     (write(tmp_path, 2) / "checkpoint.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(InputError, match="newer deepspeech_pt"):
         read_newest(tmp_path, ("latest",))
+
+
+@pytest.mark.parametrize(
+    ("part", "key", "value"),
+    [
+        ("alphabet", "labels", ["a", None]),
+        ("alphabet", "labels", ["\ud800"]),
+        ("text_rules", "replacements", [[1.5, "a"]]),
+        ("features", "win_step", 10**400),
+        ("architecture", "n_hidden", True),
+        ("architecture", "relu_clip", 1e300),
+    ],
+    ids=lambda value: ascii(value)[:20],
+)
+def test_an_impossible_description_is_refused(part, key, value):
+    document = describe().to_json()
+    document[part][key] = value
+    with pytest.raises(InputError, match="its-file"):
+        ModelDescription.from_json(document, "its-file")

@@ -210,3 +210,10 @@ def test_damage_is_named_whichever_native_module_loads_first(tmp_path, modules):
     script = f"from deepspeech_pt._native import {modules}\n"
     script += "from deepspeech_pt.cli.scorer import main; raise SystemExit(main())"
     assert "cut off" in run("python", "-c", script, "info", cut, status=2).stderr
+
+
+def test_a_stored_label_that_is_not_text_is_damage(tmp_path):
+    scorer = build(tmp_path, COMMANDS)
+    scorer.write_bytes(scorer.read_bytes().replace(b'"a","b","c"', b'"\\ud800"   '))
+    with pytest.raises(InputError, match="last part is damaged"):
+        open_scorer(scorer)

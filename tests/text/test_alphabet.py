@@ -66,3 +66,9 @@ def test_what_looks_like_a_mistake_is_pointed_out():
     assert "another script than the rest became labels: c (1)" in remarks
     assert "hardly learn: ъ (1)" in remarks
     assert "mix scripts: cемь" in remarks
+
+
+def test_an_indented_byte_order_mark_is_no_label(tmp_path):
+    (path := tmp_path / "alphabet.txt").write_text("a\n \ufeff\n", encoding="utf-8")
+    with pytest.raises(InputError, match="line 2"):
+        Alphabet.from_file(path)

@@ -135,6 +135,8 @@ def _to_blocks(frames: Iterable[av.AudioFrame], rate: int) -> Iterator[Floats]:
 
 
 def _frame_to_mono(frame: av.AudioFrame) -> Floats:
+    if frame.format.name.startswith("s64"):  # PyAV has no array for these
+        (frame,) = av.AudioResampler("dbl").resample(frame)
     raw = frame.to_ndarray()
     values = raw.astype(np.float32, copy=False)
     if raw.dtype.kind != "f":

@@ -26,7 +26,8 @@ class Alphabet:
     bytes_mode: bool = False
 
     def __post_init__(self) -> None:
-        "".join(self.labels).encode()  # a damaged file's labels fail here, as it is read
+        if not (all(isinstance(label, str) for label in self.labels) and all(self.label_bytes)):
+            raise InputError("Each label of an alphabet must be text, and not empty.")
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> "Alphabet":

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.text.replacements import WORD_EDGE
+
 
 @dataclass(frozen=True)
 class TextRules:
@@ -9,4 +12,6 @@ class TextRules:
     replacements: tuple[tuple[str, str], ...] = ()
 
     def __post_init__(self) -> None:
-        "".join(map("".join, self.replacements)).encode()  # as in Alphabet
+        for old, new in self.replacements:
+            if not ("".join((old, new)).encode() and old.replace(WORD_EDGE, "")):
+                raise InputError("A replacement needs some text to replace.")

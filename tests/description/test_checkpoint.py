@@ -73,6 +73,8 @@ def test_a_newer_format_is_refused_and_not_passed_over(tmp_path):
         ("alphabet", "labels", ["a", None]),
         ("alphabet", "labels", ["\ud800"]),
         ("text_rules", "replacements", [[1.5, "a"]]),
+        ("text_rules", "replacements", [["", "a"]]),
+        ("alphabet", "labels", ["a", ""]),
         ("features", "win_step", 10**400),
         ("architecture", "n_hidden", True),
         ("architecture", "relu_clip", 1e300),

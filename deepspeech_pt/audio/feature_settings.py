@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
-import numpy as np
-
-from deepspeech_pt.base.arrays import Ints
 from deepspeech_pt.base.errors import InputError
 
-Length = TypeVar("Length", int, Ints)
+if TYPE_CHECKING:  # --help imports this module, and has no time for NumPy
+    from deepspeech_pt.base.arrays import Ints
+
+Length = TypeVar("Length", int, "Ints")
 
 _WIDTHS = {"mfcc": 26, "log_mel": 64, "waveform": 1}
 _LOWEST_RATE, _HIGHEST_RATE = 1000, 384000
@@ -58,8 +58,8 @@ class FeatureSettings:
         return self._samples_in(self.win_step)
 
     def frames_in(self, samples: Length) -> Length:
-        frames = np.maximum((samples - self.window_samples) // self.step_samples + 1, 0)
-        return int(frames) if isinstance(samples, int) else frames
+        frames = (samples - self.window_samples) // self.step_samples + 1
+        return frames * (frames > 0)
 
     def _samples_in(self, milliseconds: float) -> int:
         # Rounds down, as DeepSpeech's client does.

@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from deepspeech_pt.audio.feature_settings import FeatureSettings, Length
-from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.description.architectures import ARCHITECTURES, Architecture
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
+
+if TYPE_CHECKING:
+    from deepspeech_pt.base.arrays import Floats
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,8 @@ class AdamState:
     """Moments are keyed like the weights; some may be absent."""
 
     step: int
-    first_moments: Mapping[str, Floats]
-    second_moments: Mapping[str, Floats]
+    first_moments: Mapping[str, "Floats"]
+    second_moments: Mapping[str, "Floats"]
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class StoredModel:
     """A trained model as plain arrays, keyed like its network's `state_dict`."""
 
     description: ModelDescription
-    weights: Mapping[str, Floats]
+    weights: Mapping[str, "Floats"]
     source: Path
     adam: AdamState | None = None  # only from DeepSpeech's own checkpoints
     empty_share: float | None = None  # of its outputs, when training last scored it

@@ -14,7 +14,6 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.optional import require_transformers
 from deepspeech_pt.base.progress import warn
 from deepspeech_pt.description.architectures import Wav2Vec2
-from deepspeech_pt.description.checkpoint import holds_checkpoint, read_description
 from deepspeech_pt.text.files import read_text
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -23,6 +22,8 @@ _SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]")
 
 def one_spelling(name: str) -> str:
     """So that `./model/` resumes a run that began with `model`. An --export_dir names its model."""
+    from deepspeech_pt.description.checkpoint import holds_checkpoint  # spares --help NumPy
+
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises on "~name")
     exports = [] if holds_checkpoint(path) else list(path.glob("[!.]*.transformers"))
     return (exports[0] if len(exports) == 1 else path).as_posix()
@@ -69,6 +70,11 @@ def pretrained_labels(name: str, language: str | None) -> tuple[dict[str, int], 
 
 
 def _pretrained_sizes(name: str, language: str | None) -> dict[str, Any]:
+    from deepspeech_pt.description.checkpoint import (  # spares --help NumPy
+        holds_checkpoint,
+        read_description,
+    )
+
     if holds_checkpoint(Path(name)):
         traits = read_description(Path(name)).architecture
         if not isinstance(traits, Wav2Vec2):

@@ -57,14 +57,17 @@ def traced_graph(stored: StoredModel, quantize: bool) -> onnx.ModelProto:
 
 
 def _quantise(graph: onnx.GraphProto) -> None:
-    """Products run in int8. Convolutions, which would be slower so, only store their weights so."""
+    """Products run in int8. Convolutions, which would be slower so, only store their weights so.
+
+    Inputs take two passes, because a transformer's few huge activations would flatten the rest.
+    """
     weights = {t.name: t for t in graph.initializer if np.prod(t.dims) >= _FEWEST_TO_QUANTISE}
     builder = GraphBuilder("int8")
     for node in graph.node:
         weight = weights.get(node.input[1]) if node.op_type in ("MatMul", "Conv") else None
         if weight and node.op_type == "MatMul":
             product = builder.int8_product(
-                node.input[0], numpy_helper.to_array(weight).T, signed=True
+                node.input[0], numpy_helper.to_array(weight).T, signed=True, passes=2
             )
             node = onnx.helper.make_node("Identity", [product], list(node.output))
         elif weight:

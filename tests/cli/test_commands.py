@@ -21,7 +21,7 @@ def imported_by(*command):
 def test_help_and_version_load_nothing_heavy(command):
     text, modules = imported_by(command, "--help")
     assert f"Example:\n  {command} " in text
-    assert "deepspeech_pt" in modules and not modules & HEAVY
+    assert "deepspeech_pt" in modules and not modules & {*HEAVY, "numpy"}
     assert run(command, "--version").stdout == f"deepspeech_pt {PROJECT['version']}\n"
 
 

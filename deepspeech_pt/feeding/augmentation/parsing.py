@@ -17,6 +17,7 @@ from deepspeech_pt.feeding.augmentation.operations import (
 from deepspeech_pt.feeding.augmentation.ranges import ValueRange, parse_range
 
 _ONE_OPERATION = re.compile(r"[\s,]*(([\w-]+)\s*?(?:\[(.*?)\])?)(?:[\s,]+(?![\s\[])|$)", re.DOTALL)
+_LONGEST_SPEC = 10_000  # matching can take time in the square of the length
 _COQUI_SPELLINGS = {"num_t": "nt", "num_f": "nf", "warp_t": "wt", "warp_f": "wf"}
 
 
@@ -42,6 +43,8 @@ def parse_augmentations(specs: Sequence[str]) -> tuple[Augmentation, ...]:
 
 
 def _split(spec: str) -> Iterator[tuple[str, str, str | None]]:
+    if len(spec) > _LONGEST_SPEC:
+        raise InputError(f"--augment is over {_LONGEST_SPEC:,} characters. Split it.")
     position = 0
     while position < len(spec.rstrip()):
         match = _ONE_OPERATION.match(spec, position)

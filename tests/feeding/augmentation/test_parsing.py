@@ -110,3 +110,8 @@ def test_parsing_imports_nothing_heavy():
         "sys.exit(sorted({'numpy', 'torch', 'av'} & set(sys.modules)) or None)"
     )
     subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
+
+
+def test_an_endless_value_is_refused_at_once():
+    with pytest.raises(InputError, match="over 10,000 characters"):
+        parse_augmentations(["add[" + "] " * 500_000])

@@ -3,7 +3,9 @@
 
 All three use the demo's model, which is trained first unless `bin/run-demo.sh` has left one. For
 the speed it is widened to 2048 units by repeating each unit. That changes no output, so both sides
-decode a trained model's real emissions. Needs Linux and `bin/install-peers.sh .peers`.
+decode a trained model's real emissions.
+
+Needs Linux and `bin/install-peers.sh .peers --with-trainer`.
 """
 
 import argparse
@@ -20,6 +22,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+from legacy import make_coquis_files
 from processes import SCRIPTS, cost_of
 
 from deepspeech_pt.audio.reading import load
@@ -153,7 +156,16 @@ def streaming(work: Path) -> None:
     cores, models = os.sched_getaffinity(0), ["int8.tflite", "int8.onnx"]
     compare_streams(work, [*models, "float32.onnx"], cores, beam_width=500)
     compare_streams(work, models, {min(cores)}, beam_width=500)
-    compare_streams(work, models, cores, beam_width=1)  # hardly any search: the networks alone
+
+
+def networks(work: Path) -> None:
+    """With hardly any search, so that a model of Coqui's own export can run, trained or not."""
+    cores, models = os.sched_getaffinity(0), ["coqui.tflite", "int8.tflite", "int8.onnx"]
+    if not (work / models[0]).exists():
+        make_coquis_files(work)
+        (work / "output_graph.tflite").rename(work / models[0])
+    compare_streams(work, models, cores, beam_width=1)
+    compare_streams(work, models, {min(cores)}, beam_width=1)
 
 
 def start_up(work: Path) -> None:
@@ -177,7 +189,7 @@ def memory(work: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (streaming, start_up, memory)}
+    parts = {part.__name__: part for part in (streaming, networks, start_up, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--checkpoint_dir", type=Path, default=ROOT / "demo-output" / "checkpoints")
     parser.add_argument("--work", type=Path, help="keeps the models and recordings between runs")

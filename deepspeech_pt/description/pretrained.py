@@ -22,7 +22,7 @@ _SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]")
 
 def one_spelling(name: str) -> str:
     """So that `./model/` resumes a run that began with `model`. An --export_dir names its model."""
-    from deepspeech_pt.description.checkpoint import holds_checkpoint  # spares --help NumPy
+    from deepspeech_pt.description.checkpoint import holds_checkpoint  # --help must not load NumPy
 
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises on "~name")
     exports = [] if holds_checkpoint(path) else list(path.glob("[!.]*.transformers"))
@@ -70,7 +70,7 @@ def pretrained_labels(name: str, language: str | None) -> tuple[dict[str, int], 
 
 
 def _pretrained_sizes(name: str, language: str | None) -> dict[str, Any]:
-    from deepspeech_pt.description.checkpoint import (  # spares --help NumPy
+    from deepspeech_pt.description.checkpoint import (
         holds_checkpoint,
         read_description,
     )

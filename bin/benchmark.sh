@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Reruns the benchmarks of docs/benchmarks.md beside the peers: all, or those named. It takes about
-# an hour and a half on two cores, and nothing else should be busy.
+# an hour and a quarter on two cores, and nothing else should be busy.
 # The scorer's peer needs GENERATE_LM (DeepSpeech's generate_lm.py) and KENLM_BINS (lmplz's folder).
 set -euo pipefail
 cd "$(dirname "$0")/.."

@@ -1,7 +1,6 @@
 """Best-path decoding: the likeliest class of each frame, with repeats merged and blanks dropped."""
 
 import copy
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,8 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from deepspeech_pt.base.arrays import Floats
-from deepspeech_pt.decoding.hypothesis import Hypothesis
-from deepspeech_pt.decoding.stream import DecoderStream
+from deepspeech_pt.decoding.stream import DecoderStream, SerialDecoder
 from deepspeech_pt.decoding.transcript import MARK
 from deepspeech_pt.text.alphabet import Alphabet
 
@@ -20,19 +18,11 @@ def greedy_text(log_probs: ArrayLike, alphabet: Alphabet) -> str:
 
 
 @dataclass(frozen=True)
-class GreedyDecoder:
+class GreedyDecoder(SerialDecoder):
     """Gives one hypothesis, whose score is the log-probability of its single path."""
 
     alphabet: Alphabet
     scorer = None
-
-    def decode(self, log_probs: ArrayLike, n_best: int = 1) -> list[Hypothesis]:
-        stream = self.stream()
-        stream.feed(log_probs)
-        return stream.finish(n_best)
-
-    def decode_batch(self, batch: Iterable[ArrayLike], n_best: int = 1) -> list[list[Hypothesis]]:
-        return [self.decode(log_probs, n_best) for log_probs in batch]
 
     def stream(self) -> DecoderStream:
         return DecoderStream(_GreedySearch(self.alphabet.blank), self.alphabet)

@@ -2,21 +2,18 @@
 
 import copy
 import weakref
-from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
 import pyctcdecode
-from numpy.typing import ArrayLike
 
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn
 from deepspeech_pt.decoding.hot_words import normalised_boosts
-from deepspeech_pt.decoding.hypothesis import Hypothesis
 from deepspeech_pt.decoding.language import choose_weights, open_fitting
 from deepspeech_pt.decoding.settings import DecoderSettings
-from deepspeech_pt.decoding.stream import DecoderStream
+from deepspeech_pt.decoding.stream import DecoderStream, SerialDecoder
 from deepspeech_pt.decoding.transcript import MARK
 from deepspeech_pt.description.exported import DEFAULT_BEAM_WIDTH
 from deepspeech_pt.scorer.kenlm_bridge import open_in_kenlm
@@ -28,7 +25,7 @@ _FORBIDDING_OFFSET = -1000.0  # log10; the nearest that pyctcdecode has to a clo
 _OWN_SEARCH_ONLY = ("cutoff_prob", "cutoff_top_n", "unknown_word_penalty")
 
 
-class PyctcDecoder:
+class PyctcDecoder(SerialDecoder):
     """pyctcdecode cannot carry a search on, so each partial result decodes all frames again."""
 
     def __init__(
@@ -50,14 +47,6 @@ class PyctcDecoder:
             _language_model(self.scorer, alphabet, settings) if self.scorer else None,
         )
         weakref.finalize(self, self._decoder.cleanup)  # it keeps models in a class attribute
-
-    def decode(self, log_probs: ArrayLike, n_best: int = 1) -> list[Hypothesis]:
-        stream = self.stream()
-        stream.feed(log_probs)
-        return stream.finish(n_best)
-
-    def decode_batch(self, batch: Iterable[ArrayLike], n_best: int = 1) -> list[list[Hypothesis]]:
-        return [self.decode(log_probs, n_best) for log_probs in batch]
 
     def stream(self) -> DecoderStream:
         return DecoderStream(_BufferedSearch(self), self.alphabet)

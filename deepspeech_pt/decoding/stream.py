@@ -1,6 +1,8 @@
 """Decoding as the frames arrive."""
 
 import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Protocol, Self
 
 from numpy.typing import ArrayLike
@@ -67,3 +69,18 @@ class DecoderStream:
         if self._search is None:
             raise InputError("This stream is finished. Start a new one.")
         return self._search
+
+
+class SerialDecoder(ABC):
+    """Decodes whole clips through its stream, one after another."""
+
+    @abstractmethod
+    def stream(self) -> DecoderStream: ...
+
+    def decode(self, log_probs: ArrayLike, n_best: int = 1) -> list[Hypothesis]:
+        stream = self.stream()
+        stream.feed(log_probs)
+        return stream.finish(n_best)
+
+    def decode_batch(self, batch: Iterable[ArrayLike], n_best: int = 1) -> list[list[Hypothesis]]:
+        return [self.decode(log_probs, n_best) for log_probs in batch]

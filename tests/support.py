@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from deepspeech_pt.audio.feature_settings import FeatureSettings
-from deepspeech_pt.description.architectures import DeepSpeech
-from deepspeech_pt.description.checkpoint import write_checkpoint
-from deepspeech_pt.description.model import ModelDescription
+from deepspeech_pt.checkpoints.checkpoint import write_checkpoint
+from deepspeech_pt.config.architectures import DeepSpeech
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.text.alphabet import Alphabet
 
 ROOT = Path(__file__).parent.parent

@@ -8,8 +8,8 @@ import onnx
 import pytest
 
 from deepspeech_pt import Model, train
-from deepspeech_pt.description import checkpoint, exported
-from deepspeech_pt.description.architectures import ARCHITECTURES
+from deepspeech_pt.checkpoints import checkpoint, exported
+from deepspeech_pt.config.architectures import ARCHITECTURES
 from tests.support import FIXTURES
 
 RELEASES = sorted((FIXTURES / "released").iterdir())

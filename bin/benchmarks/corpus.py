@@ -23,11 +23,11 @@ from processes import SCRIPTS, cost_of
 
 from deepspeech_pt import Alphabet
 from deepspeech_pt.audio.feature_settings import FeatureSettings
+from deepspeech_pt.config.architectures import DeepSpeech
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.manifests import read_rows
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.settings import CheckSettings
-from deepspeech_pt.description.architectures import DeepSpeech
-from deepspeech_pt.description.model import ModelDescription
 from deepspeech_pt.text.normaliser import Normaliser
 
 ROOT = Path(__file__).resolve().parents[2]

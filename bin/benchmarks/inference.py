@@ -26,11 +26,11 @@ from legacy import make_coquis_files
 from processes import SCRIPTS, cost_of
 
 from deepspeech_pt.audio.reading import load
+from deepspeech_pt.checkpoints.stored import read_stored_model
+from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.corpus.manifests import read_rows
-from deepspeech_pt.description.model import StoredModel
 from deepspeech_pt.export.exporter import export_model
 from deepspeech_pt.export.settings import ExportSettings
-from deepspeech_pt.models.stored import read_stored_model
 from deepspeech_pt.text.error_rates import char_distance
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -10,8 +10,8 @@ import subprocess
 import time
 from pathlib import Path
 
+from deepspeech_pt.checkpoints.stored import read_stored_model
 from deepspeech_pt.export.legacy import write_legacy
-from deepspeech_pt.models.stored import read_stored_model
 
 ROOT = Path(__file__).resolve().parents[2]
 PEERS = ROOT / ".peers" / "bin"

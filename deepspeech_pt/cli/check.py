@@ -8,9 +8,9 @@ from deepspeech_pt.base.errors import InputError, suggestion
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.base.settings import REQUIRED, setting
 from deepspeech_pt.cli.command import Command
+from deepspeech_pt.config.architectures import ARCHITECTURES
+from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.corpus.settings import CheckOutputs, RowLimits
-from deepspeech_pt.description.architectures import ARCHITECTURES
-from deepspeech_pt.description.flags import ModelFlags
 
 if TYPE_CHECKING:
     from deepspeech_pt.corpus.checking import CheckedRow

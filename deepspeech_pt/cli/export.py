@@ -7,7 +7,7 @@ from typing import Literal
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import REQUIRED, setting
 from deepspeech_pt.cli.command import Command
-from deepspeech_pt.description.flags import ModelFlags
+from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.export.settings import ExportSettings
 
 

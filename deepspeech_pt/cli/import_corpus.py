@@ -12,13 +12,13 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.base.settings import REQUIRED, setting
 from deepspeech_pt.cli.command import Command, run_subcommand
-from deepspeech_pt.corpus.importers import IMPORTERS
+from deepspeech_pt.config.flags import TextFlags
 from deepspeech_pt.corpus.settings import SplitSettings
-from deepspeech_pt.description.flags import TextFlags
+from deepspeech_pt.importers import IMPORTERS
 
 if TYPE_CHECKING:
-    from deepspeech_pt.corpus.importers.entries import Entry
-    from deepspeech_pt.corpus.importing import Imported
+    from deepspeech_pt.importers.entries import Entry
+    from deepspeech_pt.importers.importing import Imported
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,14 @@ class PackSettings:
 
 
 def _import(kind: str, settings: ImportSettings) -> None:
-    from deepspeech_pt.corpus.archives import unpack_if_archive
+    from deepspeech_pt.importers.archives import unpack_if_archive
 
     if not settings.source.exists():
         raise InputError(f"{settings.source} does not exist. Check the path.")
     _prepare(settings, [settings.source])
     source = unpack_if_archive(settings.source, settings.output.output_dir).resolve()
     options = [settings.tier] if isinstance(settings, SegmentsSettings) else []
-    importer = import_module(f"deepspeech_pt.corpus.importers.{kind}")
+    importer = import_module(f"deepspeech_pt.importers.{kind}")
     _write(importer.read(source, *options), settings.source, settings)
 
 
@@ -91,7 +91,7 @@ def _split(settings: SplitCommandSettings) -> None:
 
 def _pack(settings: PackSettings) -> None:
     from deepspeech_pt.corpus.manifests import expand_patterns
-    from deepspeech_pt.corpus.packing import pack
+    from deepspeech_pt.importers.packing import pack
 
     manifests, output = expand_patterns(settings.manifest), settings.output
     lines = pack(manifests, output.output_dir, settings.shard_megabytes * 1e6, output.overwrite)
@@ -99,7 +99,7 @@ def _pack(settings: PackSettings) -> None:
 
 
 def _prepare(settings: ImportSettings | SplitCommandSettings, inputs: Sequence[Path]) -> None:
-    from deepspeech_pt.corpus.importing import prepare_folder
+    from deepspeech_pt.importers.importing import prepare_folder
 
     prepare_folder(settings.output.output_dir, inputs, settings.output.overwrite)
 
@@ -107,7 +107,7 @@ def _prepare(settings: ImportSettings | SplitCommandSettings, inputs: Sequence[P
 def _write(
     entries: Iterable["Entry"], source: Path, settings: ImportSettings | SplitCommandSettings
 ) -> None:
-    from deepspeech_pt.corpus.importing import import_corpus
+    from deepspeech_pt.importers.importing import import_corpus
 
     folder = settings.output.output_dir
     imported = import_corpus(entries, source, folder, settings.split, settings.text)

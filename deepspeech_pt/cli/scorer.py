@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from deepspeech_pt.cli.command import Command, run_subcommand
-from deepspeech_pt.description.flags import ModelFlags
+from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.evaluation.tuning_settings import TuningSettings
 from deepspeech_pt.scorer.settings import BuildSettings, InfoSettings, PackageSettings
 

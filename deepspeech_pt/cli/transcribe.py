@@ -69,12 +69,12 @@ def _run(settings: TranscribeSettings) -> int:
         report_on(_open(settings), settings.test_files, settings.check, settings.report)
         return 0
     if _STANDARD_INPUT in settings.audio:
-        from deepspeech_pt.inference.live import transcribe_live
+        from deepspeech_pt.transcription.live import transcribe_live
 
         rate = settings.input_sample_rate
         transcribe_live(_open(settings), rate, settings.output, settings.pauses)
         return 0
-    from deepspeech_pt.inference.transcription import check_output, transcribe_files
+    from deepspeech_pt.transcription.transcription import check_output, transcribe_files
 
     check_output(settings.audio, settings.output)
     failures = transcribe_files(

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from deepspeech_pt.base.progress import progress
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.cache import stamp_of
 from deepspeech_pt.corpus.manifests import estimate_rows, read_rows
 from deepspeech_pt.corpus.measuring import Measurement
@@ -18,7 +19,6 @@ from deepspeech_pt.corpus.memory import Memory
 from deepspeech_pt.corpus.row import Problem, Row
 from deepspeech_pt.corpus.settings import RowLimits
 from deepspeech_pt.corpus.workers import Workers
-from deepspeech_pt.description.model import ModelDescription
 from deepspeech_pt.text.characters import describe_character
 from deepspeech_pt.text.normaliser import Normaliser
 

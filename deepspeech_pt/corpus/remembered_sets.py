@@ -15,6 +15,7 @@ from typing import BinaryIO
 import google_crc32c
 
 from deepspeech_pt.base.atomic import atomic_path
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.cache import cache_folder, key_of, remove_unused, stamp_of
 from deepspeech_pt.corpus.checking import CheckedRow, check_rows
 from deepspeech_pt.corpus.index import write_index
@@ -22,7 +23,6 @@ from deepspeech_pt.corpus.manifests import audio_files
 from deepspeech_pt.corpus.settings import RowLimits
 from deepspeech_pt.corpus.tally import Tally, describe_problem
 from deepspeech_pt.corpus.writing import problem_list
-from deepspeech_pt.description.model import ModelDescription
 
 UNUSABLE_ROWS = "unusable.csv"
 

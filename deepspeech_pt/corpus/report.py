@@ -7,10 +7,10 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from pathlib import Path
 
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.checking import CheckedRow
 from deepspeech_pt.corpus.repeats import RepeatKind, Repeats
 from deepspeech_pt.corpus.tally import Tally, count_of
-from deepspeech_pt.description.model import ModelDescription
 from deepspeech_pt.text.characters import describe_character
 from deepspeech_pt.text.suggestions import Suggester
 

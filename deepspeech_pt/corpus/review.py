@@ -7,6 +7,8 @@ from pathlib import Path
 from deepspeech_pt.base.atomic import require_writable_file, write_atomically
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
+from deepspeech_pt.config.flags import ModelFlags
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.alphabets import take_census
 from deepspeech_pt.corpus.checking import CheckedRow, check_rows
 from deepspeech_pt.corpus.manifests import read_rows
@@ -14,8 +16,6 @@ from deepspeech_pt.corpus.report import Report
 from deepspeech_pt.corpus.settings import CheckOutputs, RowLimits
 from deepspeech_pt.corpus.tally import count_of
 from deepspeech_pt.corpus.writing import manifest_writer
-from deepspeech_pt.description.flags import ModelFlags
-from deepspeech_pt.description.model import ModelDescription
 from deepspeech_pt.text.alphabet import Alphabet
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from deepspeech_pt.base.atomic import atomic_path
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.manifests import expand_patterns
 from deepspeech_pt.corpus.remembered_sets import UNUSABLE_ROWS, Findings, checked_set
 from deepspeech_pt.corpus.settings import CheckSettings, RowLimits
-from deepspeech_pt.description.model import ModelDescription
 
 
 def load_set(

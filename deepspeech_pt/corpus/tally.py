@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.checking import CheckedRow
 from deepspeech_pt.corpus.row import Row
-from deepspeech_pt.description.model import ModelDescription
 from deepspeech_pt.text.characters import BRACKETED
 from deepspeech_pt.text.normaliser import Normaliser
 

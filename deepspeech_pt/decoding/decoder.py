@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from deepspeech_pt._native import decoder as native
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import core_count
+from deepspeech_pt.checkpoints.exported import DEFAULT_BEAM_WIDTH
 from deepspeech_pt.decoding import language
 from deepspeech_pt.decoding.arguments import as_count, as_frames, as_number, refusing_bad_frames
 from deepspeech_pt.decoding.hot_words import normalised_boosts, spell_phrase
@@ -16,7 +17,6 @@ from deepspeech_pt.decoding.hypothesis import Hypothesis
 from deepspeech_pt.decoding.settings import DEFAULT_CUTOFF_TOP_N
 from deepspeech_pt.decoding.stream import DecoderStream
 from deepspeech_pt.decoding.transcript import Transcript
-from deepspeech_pt.description.exported import DEFAULT_BEAM_WIDTH
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 

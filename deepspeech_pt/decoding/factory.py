@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Protocol
 from numpy.typing import ArrayLike
 
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.checkpoints.exported import DEFAULT_BEAM_WIDTH
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.decoding.decoder import Decoder
 from deepspeech_pt.decoding.greedy import GreedyDecoder
 from deepspeech_pt.decoding.hypothesis import Hypothesis
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.decoding.stream import DecoderStream
-from deepspeech_pt.description.exported import DEFAULT_BEAM_WIDTH
-from deepspeech_pt.description.model import ModelDescription
 from deepspeech_pt.text.alphabet import Alphabet
 
 if TYPE_CHECKING:

@@ -10,12 +10,12 @@ import pyctcdecode
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn
+from deepspeech_pt.checkpoints.exported import DEFAULT_BEAM_WIDTH
 from deepspeech_pt.decoding.hot_words import normalised_boosts
 from deepspeech_pt.decoding.language import choose_weights, open_fitting
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.decoding.stream import DecoderStream, SerialDecoder
 from deepspeech_pt.decoding.transcript import MARK
-from deepspeech_pt.description.exported import DEFAULT_BEAM_WIDTH
 from deepspeech_pt.scorer.kenlm_bridge import open_in_kenlm
 from deepspeech_pt.scorer.reader import Scorer
 from deepspeech_pt.text.alphabet import Alphabet

@@ -7,7 +7,7 @@ from typing import Literal
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import setting
-from deepspeech_pt.description.exported import DEFAULT_BEAM_WIDTH
+from deepspeech_pt.checkpoints.exported import DEFAULT_BEAM_WIDTH
 from deepspeech_pt.scorer.settings import LARGEST_WEIGHT
 
 DEFAULT_CUTOFF_TOP_N = 300

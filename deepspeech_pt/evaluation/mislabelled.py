@@ -10,10 +10,10 @@ from deepspeech_pt.base.arrays import Floats, Ints
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.optional import import_torchaudio
 from deepspeech_pt.base.progress import progress
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.decoding.greedy import greedy_text
-from deepspeech_pt.description.model import ModelDescription
 from deepspeech_pt.evaluation.exported import outputs_of
 from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
 

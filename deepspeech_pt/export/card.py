@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from deepspeech_pt.description.model import ModelDescription
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.export.settings import CardSettings
 
 

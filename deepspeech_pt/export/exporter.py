@@ -16,8 +16,8 @@ from deepspeech_pt.base.atomic import (
 )
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
-from deepspeech_pt.description.exported import ExportInfo
-from deepspeech_pt.description.model import ModelDescription, StoredModel
+from deepspeech_pt.checkpoints.exported import ExportInfo
+from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.export.card import card_fields, card_name, card_text
 from deepspeech_pt.export.settings import ExportSettings, Format
 from deepspeech_pt.models.graphs import check_graph_size, has_direct_graph

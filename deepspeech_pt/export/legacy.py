@@ -10,13 +10,13 @@ from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.atomic import atomic_path
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn
-from deepspeech_pt.description.architectures import DeepSpeech
-from deepspeech_pt.description.model import ModelDescription, StoredModel
-from deepspeech_pt.legacy.exports import read_legacy_export
-from deepspeech_pt.legacy.frozen import freeze
-from deepspeech_pt.legacy.graph_writer import write_pb, write_pbmm
-from deepspeech_pt.legacy.tflite_writer import write_tflite
-from deepspeech_pt.legacy.variables import variable_shapes
+from deepspeech_pt.checkpoints.tensorflow.exports import read_legacy_export
+from deepspeech_pt.checkpoints.tensorflow.frozen import freeze
+from deepspeech_pt.checkpoints.tensorflow.graph_writer import write_pb, write_pbmm
+from deepspeech_pt.checkpoints.tensorflow.tflite_writer import write_tflite
+from deepspeech_pt.checkpoints.tensorflow.variables import variable_shapes
+from deepspeech_pt.config.architectures import DeepSpeech
+from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.models.interface import restore_network
 
 _MOST_BYTES = 2**31 - 2**24  # of one protobuf or flatbuffer, less room for the graph

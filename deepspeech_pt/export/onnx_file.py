@@ -5,8 +5,8 @@ from pathlib import Path
 import onnx
 
 from deepspeech_pt.base.atomic import atomic_path
-from deepspeech_pt.description.exported import ExportInfo
-from deepspeech_pt.description.model import StoredModel
+from deepspeech_pt.checkpoints.exported import ExportInfo
+from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.export.verification import verify_onnx
 from deepspeech_pt.models.graphs import direct_graph, has_direct_graph
 

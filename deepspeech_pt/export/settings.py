@@ -7,7 +7,7 @@ from typing import Literal
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import setting
-from deepspeech_pt.description.exported import DEFAULT_BEAM_WIDTH
+from deepspeech_pt.checkpoints.exported import DEFAULT_BEAM_WIDTH
 
 Format = Literal["onnx", "pb", "pbmm", "tflite", "transformers"]
 

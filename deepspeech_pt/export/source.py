@@ -5,10 +5,10 @@ from pathlib import Path
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
-from deepspeech_pt.description.agreement import agreed_description
-from deepspeech_pt.description.flags import ModelFlags
-from deepspeech_pt.description.model import StoredModel
-from deepspeech_pt.models.stored import Preference, read_stored_model
+from deepspeech_pt.checkpoints.stored import Preference, read_stored_model
+from deepspeech_pt.config.agreement import agreed_description
+from deepspeech_pt.config.flags import ModelFlags
+from deepspeech_pt.config.model import StoredModel
 
 
 def read_source(

@@ -13,7 +13,7 @@ import torch
 from onnx import numpy_helper
 
 from deepspeech_pt.base.arrays import Floats
-from deepspeech_pt.description.model import ModelDescription, StoredModel
+from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.models.graphs import require_one_file
 from deepspeech_pt.models.interface import build_network, restore_network
 from deepspeech_pt.models.onnx_builder import OPSET, GraphBuilder

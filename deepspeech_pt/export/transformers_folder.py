@@ -10,8 +10,8 @@ import torch
 from deepspeech_pt.base.atomic import atomic_path, remove_atomically
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.optional import require_transformers
-from deepspeech_pt.description.architectures import Wav2Vec2
-from deepspeech_pt.description.model import ModelDescription, StoredModel
+from deepspeech_pt.config.architectures import Wav2Vec2
+from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.models.interface import restore_network
 from deepspeech_pt.models.pretrained import quiet_transformers
 

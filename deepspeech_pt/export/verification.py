@@ -6,8 +6,8 @@ import numpy as np
 
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.description.exported import ExportInfo
-from deepspeech_pt.description.model import ModelDescription, StoredModel
+from deepspeech_pt.checkpoints.exported import ExportInfo
+from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.inference.acoustic import AcousticModel, open_onnx
 from deepspeech_pt.inference.runners import TorchRunner
 

@@ -8,11 +8,11 @@ import numpy as np
 from deepspeech_pt.audio.features import FeatureExtractor
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.description.agreement import agreed_description
-from deepspeech_pt.description.checkpoint import holds_checkpoint
-from deepspeech_pt.description.exported import DEFAULT_BEAM_WIDTH, ExportInfo
-from deepspeech_pt.description.flags import ModelFlags
-from deepspeech_pt.description.model import ModelDescription, StoredModel
+from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint
+from deepspeech_pt.checkpoints.exported import DEFAULT_BEAM_WIDTH, ExportInfo
+from deepspeech_pt.config.agreement import agreed_description
+from deepspeech_pt.config.flags import ModelFlags
+from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.inference.frame_stream import FRAMES_PER_CALL, FrameStream
 from deepspeech_pt.inference.runners import OnnxRunner, TorchRunner
 from deepspeech_pt.models.graphs import direct_graph, has_direct_graph
@@ -103,7 +103,7 @@ def open_acoustic_model(
     if graph := _find_onnx(path):
         model = open_onnx(graph, threads)
     else:
-        from deepspeech_pt.models.stored import read_stored_model
+        from deepspeech_pt.checkpoints.stored import read_stored_model
 
         model = acoustic_model_of(read_stored_model(path, flags), threads)
     model.description = agreed_description(model.description, flags, path)
@@ -114,7 +114,7 @@ def read_description(path: Path, flags: ModelFlags) -> ModelDescription:
     """That of the model which `open_acoustic_model` would open, with no need for torch."""
     if not path.exists() or _find_onnx(path):
         return open_acoustic_model(path, flags, threads=1).description
-    from deepspeech_pt.models.stored import read_stored_model
+    from deepspeech_pt.checkpoints.stored import read_stored_model
 
     return agreed_description(read_stored_model(path, flags).description, flags, path)
 

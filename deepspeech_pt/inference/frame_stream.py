@@ -4,7 +4,7 @@ import numpy as np
 
 from deepspeech_pt.audio.features import FeatureExtractor
 from deepspeech_pt.base.arrays import Floats
-from deepspeech_pt.description.model import ModelDescription
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.inference.runners import OnnxRunner, State
 
 FRAMES_PER_CALL = 256  # summed over a batch; more gains no speed and costs memory

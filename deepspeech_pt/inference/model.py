@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.settings import settings_from
+from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.decoding.decoder import Decoder
-from deepspeech_pt.description.flags import ModelFlags
 from deepspeech_pt.inference.acoustic import open_acoustic_model
 from deepspeech_pt.inference.errors import ModelError, as_model_errors, checked_count
 from deepspeech_pt.inference.metadata import CandidateTranscript, Metadata

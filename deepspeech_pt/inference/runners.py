@@ -10,7 +10,7 @@ import onnxruntime
 from deepspeech_pt.base.arrays import Floats, Ints
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import core_count
-from deepspeech_pt.description.model import StoredModel
+from deepspeech_pt.config.model import StoredModel
 
 State = Sequence[Floats]  # each [batch, units]
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import setting, settings_from
-from deepspeech_pt.description.flags import ModelFlags
+from deepspeech_pt.config.flags import ModelFlags
 
 OutputFormat = Literal["text", "json", "srt", "vtt"]
 

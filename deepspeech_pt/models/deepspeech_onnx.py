@@ -3,8 +3,8 @@
 import numpy as np
 import onnx
 
-from deepspeech_pt.description.architectures import DeepSpeech
-from deepspeech_pt.description.model import StoredModel
+from deepspeech_pt.config.architectures import DeepSpeech
+from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.models.onnx_builder import GraphBuilder
 
 _TO_THE_END = np.iinfo(np.int64).max

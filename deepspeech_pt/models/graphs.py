@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.description.architectures import Architecture, DeepSpeech
-from deepspeech_pt.description.model import StoredModel
+from deepspeech_pt.config.architectures import Architecture, DeepSpeech
+from deepspeech_pt.config.model import StoredModel
 
 if TYPE_CHECKING:
     import onnx

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.description.model import ModelDescription, StoredModel
-from deepspeech_pt.description.recipe import Recipe
+from deepspeech_pt.config.model import ModelDescription, StoredModel
+from deepspeech_pt.config.recipe import Recipe
 
 
 class AcousticModel(nn.Module):

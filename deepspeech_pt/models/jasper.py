@@ -7,9 +7,9 @@ batch normalisation never counts any.
 import torch
 from torch import Tensor, nn
 
-from deepspeech_pt.description.architectures import Jasper
-from deepspeech_pt.description.model import ModelDescription
-from deepspeech_pt.description.recipe import Recipe
+from deepspeech_pt.config.architectures import Jasper
+from deepspeech_pt.config.model import ModelDescription
+from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.models.dropout import Dropout
 from deepspeech_pt.models.interface import AcousticModel, within_lengths
 

@@ -11,10 +11,10 @@ import torch
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
-from deepspeech_pt.description.architectures import Architecture, Wav2Vec2
-from deepspeech_pt.description.checkpoint import holds_checkpoint, read_description, read_newest
-from deepspeech_pt.description.model import ModelDescription, StoredModel
-from deepspeech_pt.description.pretrained import pretrained_labels
+from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, read_description, read_newest
+from deepspeech_pt.checkpoints.hugging_face import pretrained_labels
+from deepspeech_pt.config.architectures import Architecture, Wav2Vec2
+from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.models.interface import build_network
 from deepspeech_pt.text.alphabet import Alphabet
 

@@ -14,9 +14,9 @@ from torch.utils.checkpoint import checkpoint
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.optional import require_transformers
-from deepspeech_pt.description.architectures import Wav2Vec2
-from deepspeech_pt.description.model import ModelDescription
-from deepspeech_pt.description.recipe import Recipe
+from deepspeech_pt.config.architectures import Wav2Vec2
+from deepspeech_pt.config.model import ModelDescription
+from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.models.interface import AcousticModel, within_lengths
 
 _LONGEST_SPAN = 10  # frames

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from deepspeech_pt.description.model import ModelDescription
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.models.interface import within_lengths
 from deepspeech_pt.models.wav2vec2 import Wav2Vec2Encoder, masked_spans
 

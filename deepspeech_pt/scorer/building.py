@@ -17,11 +17,11 @@ from deepspeech_pt.scorer.estimation import Estimator
 from deepspeech_pt.scorer.package import write_package
 from deepspeech_pt.scorer.sentences import SentenceSample
 from deepspeech_pt.scorer.settings import BuildSettings
-from deepspeech_pt.scorer.source import Block
 from deepspeech_pt.scorer.trailer import Trailer
 from deepspeech_pt.scorer.units import SPACE_MARKER, spellable, warn_of_unspellable
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
+from deepspeech_pt.text.source import Block
 
 _FIRST_WORD = 3  # in a corpus, after <unk>, <s> and </s>
 

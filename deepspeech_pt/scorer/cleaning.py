@@ -8,11 +8,11 @@ from itertools import chain
 from pathlib import Path
 
 from deepspeech_pt.base.progress import note
-from deepspeech_pt.scorer.source import Block
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.census import Census
 from deepspeech_pt.text.normaliser import Normaliser
 from deepspeech_pt.text.rules import TextRules
+from deepspeech_pt.text.source import Block
 
 _MARKER = re.compile("<(?:/?s|unk|space)>", re.IGNORECASE)
 _TWO_CHARACTERS = re.compile(r"\S\S")

@@ -19,8 +19,8 @@ from deepspeech_pt.scorer.reader import (
     PACKAGE_VERSION,
     open_scorer,
 )
-from deepspeech_pt.scorer.streams import PIECE_BYTES
 from deepspeech_pt.scorer.trailer import Trailer, closing_bytes, trailer_bytes
+from deepspeech_pt.text.streams import PIECE_BYTES
 
 _HAS_WORDS_AT = 100
 

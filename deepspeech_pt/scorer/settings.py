@@ -8,7 +8,7 @@ from typing import Literal
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import memory_bytes
 from deepspeech_pt.base.settings import REQUIRED, setting
-from deepspeech_pt.description.flags import TextFlags
+from deepspeech_pt.config.flags import TextFlags
 
 DEFAULT_ALPHA, DEFAULT_BETA = 0.93, 1.18
 

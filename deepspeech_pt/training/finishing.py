@@ -8,13 +8,13 @@ from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.audio.reading import load
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
+from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.corpus.index import CorpusIndex
+from deepspeech_pt.dataloading.loader import Loader
 from deepspeech_pt.decoding.factory import AnyDecoder
-from deepspeech_pt.description.model import ModelDescription, StoredModel
 from deepspeech_pt.evaluation.report import print_report, write_json
 from deepspeech_pt.evaluation.results import SetResult, score_rows
 from deepspeech_pt.export.settings import Format
-from deepspeech_pt.feeding.loader import Loader
 from deepspeech_pt.models.interface import restore_network
 from deepspeech_pt.training.scoring import Scoring, scoring_budget
 from deepspeech_pt.training.settings import TrainSettings
@@ -56,7 +56,7 @@ def write_report(
     history: Sequence[Mapping[str, float]],
     results: Sequence[SetResult],
 ) -> None:
-    from deepspeech_pt.training.html_report import write_html_report
+    from deepspeech_pt.evaluation.html_report import write_html_report
 
     write_html_report(path, description, history, results)
     note(f"Report: {path}")

@@ -9,12 +9,12 @@ from functools import partial
 import torch
 
 from deepspeech_pt.base.progress import note, warn
+from deepspeech_pt.checkpoints.checkpoint import list_checkpoints, read_newest
+from deepspeech_pt.config.model import ModelDescription
+from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.corpus.index import CorpusIndex
-from deepspeech_pt.description.checkpoint import list_checkpoints, read_newest
-from deepspeech_pt.description.model import ModelDescription
-from deepspeech_pt.description.recipe import Recipe
-from deepspeech_pt.feeding.loader import Loader
-from deepspeech_pt.feeding.planning import Budget, plan_epoch, share_of, split_to_fit
+from deepspeech_pt.dataloading.loader import Loader
+from deepspeech_pt.dataloading.sampler import Budget, plan_epoch, share_of, split_to_fit
 from deepspeech_pt.models.interface import restore_network
 from deepspeech_pt.training import legs
 from deepspeech_pt.training.folder import RunFolder

@@ -18,14 +18,14 @@ from deepspeech_pt.base.atomic import (
 )
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
-from deepspeech_pt.description.checkpoint import (
+from deepspeech_pt.checkpoints.checkpoint import (
     Arrays,
     Kind,
     list_checkpoints,
     newest_state,
     write_checkpoint,
 )
-from deepspeech_pt.description.model import ModelDescription
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.training.settings import CheckpointSettings
 from deepspeech_pt.training.state import RunState
 

@@ -17,7 +17,7 @@ import torch.distributed as dist
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import as_follower
-from deepspeech_pt.feeding.loader import exit_with_parent
+from deepspeech_pt.dataloading.loader import exit_with_parent
 from deepspeech_pt.training.devices import choose_devices, torch_prepared
 from deepspeech_pt.training.settings import DeviceSettings
 from deepspeech_pt.training.team import Team

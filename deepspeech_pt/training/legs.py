@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from deepspeech_pt.base.progress import note
+from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.corpus.index import CorpusIndex
-from deepspeech_pt.description.recipe import Recipe
-from deepspeech_pt.feeding.planning import default_batch_seconds
+from deepspeech_pt.dataloading.sampler import default_batch_seconds
 from deepspeech_pt.training.settings import BatchSettings
 from deepspeech_pt.training.state import RunState
 

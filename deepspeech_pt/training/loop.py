@@ -9,11 +9,11 @@ import numpy as np
 from deepspeech_pt.base.arrays import Ints
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, progress
+from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.corpus.index import CorpusIndex
-from deepspeech_pt.description.recipe import Recipe
-from deepspeech_pt.feeding.batches import Batch, Delivery, Request
-from deepspeech_pt.feeding.loader import Loader
-from deepspeech_pt.feeding.planning import Budget, plan_epoch, share_of, split_to_fit
+from deepspeech_pt.dataloading.batches import Batch, Delivery, Request
+from deepspeech_pt.dataloading.loader import Loader
+from deepspeech_pt.dataloading.sampler import Budget, plan_epoch, share_of, split_to_fit
 from deepspeech_pt.models.interface import AcousticModel
 from deepspeech_pt.training.devices import seed_device
 from deepspeech_pt.training.folder import RunFolder

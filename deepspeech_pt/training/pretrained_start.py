@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
-from deepspeech_pt.description.flags import ModelFlags
-from deepspeech_pt.description.model import ModelDescription, StoredModel
+from deepspeech_pt.config.flags import ModelFlags
+from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.models.pretrained import Pretrained
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules

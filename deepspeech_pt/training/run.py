@@ -7,15 +7,15 @@ from pathlib import Path
 
 from deepspeech_pt.base.atomic import write_atomically
 from deepspeech_pt.base.progress import note
+from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, newest_state
+from deepspeech_pt.checkpoints.stored import read_stored_model
+from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.corpus.alphabets import derive_alphabet
+from deepspeech_pt.dataloading.augmentation.parsing import parse_augmentations
+from deepspeech_pt.dataloading.augmentation.pipeline import Augmenter
+from deepspeech_pt.dataloading.loader import Loader
 from deepspeech_pt.decoding.factory import AnyDecoder, make_decoder
-from deepspeech_pt.description.checkpoint import holds_checkpoint, newest_state
-from deepspeech_pt.description.model import ModelDescription, StoredModel
 from deepspeech_pt.export.exporter import check_export, export_model
-from deepspeech_pt.feeding.augmentation.parsing import parse_augmentations
-from deepspeech_pt.feeding.augmentation.pipeline import Augmenter
-from deepspeech_pt.feeding.loader import Loader
-from deepspeech_pt.models.stored import read_stored_model
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 from deepspeech_pt.training import finishing
@@ -130,7 +130,7 @@ def _derive(settings: TrainSettings, rules: TextRules) -> Alphabet:
 
 
 def _write_augmented(settings: TrainSettings, sets: Sets, augmenter: Augmenter) -> None:
-    from deepspeech_pt.feeding.augmentation.preview import write_samples
+    from deepspeech_pt.dataloading.augmentation.preview import write_samples
 
     assert sets.train and settings.output.write_augmented
     write_samples(sets.train, augmenter, settings.output.write_augmented, _AUGMENTED_CLIPS_WRITTEN)

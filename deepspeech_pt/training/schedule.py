@@ -2,7 +2,7 @@
 
 import math
 
-from deepspeech_pt.description.recipe import Recipe
+from deepspeech_pt.config.recipe import Recipe
 
 
 def rate_factor(recipe: Recipe, progress: float) -> float:

@@ -9,13 +9,13 @@ import torch
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import progress
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.index import CorpusIndex
+from deepspeech_pt.dataloading.batches import Batch, Request
+from deepspeech_pt.dataloading.loader import Loader
+from deepspeech_pt.dataloading.sampler import Budget, share_of, split_to_fit
 from deepspeech_pt.decoding.greedy import greedy_text
-from deepspeech_pt.description.model import ModelDescription
 from deepspeech_pt.evaluation.results import Emission, RowResult
-from deepspeech_pt.feeding.batches import Batch, Request
-from deepspeech_pt.feeding.loader import Loader
-from deepspeech_pt.feeding.planning import Budget, share_of, split_to_fit
 from deepspeech_pt.models.interface import AcousticModel
 from deepspeech_pt.training.interrupts import Interrupts
 from deepspeech_pt.training.team import Team

@@ -7,13 +7,13 @@ from pathlib import Path
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import core_count
 from deepspeech_pt.base.progress import note
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.sets import load_set
-from deepspeech_pt.description.model import ModelDescription
-from deepspeech_pt.feeding.augmentation.pipeline import Augmenter
-from deepspeech_pt.feeding.batches import BatchMaker
-from deepspeech_pt.feeding.cache import FeatureCache
-from deepspeech_pt.feeding.loader import Loader
+from deepspeech_pt.dataloading.augmentation.pipeline import Augmenter
+from deepspeech_pt.dataloading.batches import BatchMaker
+from deepspeech_pt.dataloading.cache import FeatureCache
+from deepspeech_pt.dataloading.loader import Loader
 from deepspeech_pt.training.settings import DataSettings, TrainSettings
 from deepspeech_pt.training.team import Team
 

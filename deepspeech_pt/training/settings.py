@@ -7,11 +7,11 @@ from typing import Literal
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import setting
+from deepspeech_pt.config.architectures import Architecture
+from deepspeech_pt.config.flags import ModelFlags
+from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.corpus.settings import CheckSettings
 from deepspeech_pt.decoding.settings import DecoderSettings
-from deepspeech_pt.description.architectures import Architecture
-from deepspeech_pt.description.flags import ModelFlags
-from deepspeech_pt.description.recipe import Recipe
 from deepspeech_pt.evaluation.report import ReportSettings
 from deepspeech_pt.export.settings import ExportSettings
 from deepspeech_pt.training.legacy_flags import LegacyFlags

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
-from deepspeech_pt.description.checkpoint import Arrays, Checkpoint, list_checkpoints, read_newest
-from deepspeech_pt.description.differences import differences
-from deepspeech_pt.description.flags import ModelFlags
-from deepspeech_pt.description.model import ModelDescription, StoredModel
-from deepspeech_pt.models.stored import holds_model, read_stored_model, require_recogniser
+from deepspeech_pt.checkpoints.checkpoint import Arrays, Checkpoint, list_checkpoints, read_newest
+from deepspeech_pt.checkpoints.stored import holds_model, read_stored_model, require_recogniser
+from deepspeech_pt.config.differences import differences
+from deepspeech_pt.config.flags import ModelFlags
+from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 from deepspeech_pt.training.folder import RunFolder

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepspeech_pt.description.checkpoint import Arrays
-from deepspeech_pt.description.model import ModelDescription
-from deepspeech_pt.feeding.batches import Batch
+from deepspeech_pt.checkpoints.checkpoint import Arrays
+from deepspeech_pt.config.model import ModelDescription
+from deepspeech_pt.dataloading.batches import Batch
 
 
 class BatchTensors(NamedTuple):

@@ -8,8 +8,8 @@ import torch
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
-from deepspeech_pt.description.model import AdamState, StoredModel
-from deepspeech_pt.description.recipe import Recipe
+from deepspeech_pt.config.model import AdamState, StoredModel
+from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.models.interface import AcousticModel, build_network, restore_network
 from deepspeech_pt.training.start import Start
 

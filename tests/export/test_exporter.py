@@ -9,11 +9,11 @@ import pytest
 import yaml
 
 from deepspeech_pt import InputError, Model
+from deepspeech_pt.checkpoints.checkpoint import write_checkpoint
+from deepspeech_pt.checkpoints.stored import read_stored_model
 from deepspeech_pt.cli.export import COMMAND
-from deepspeech_pt.description.checkpoint import write_checkpoint
 from deepspeech_pt.export.exporter import check_export, export_model
 from deepspeech_pt.export.settings import ExportSettings
-from deepspeech_pt.models.stored import read_stored_model
 from deepspeech_pt.text.alphabet import Alphabet
 from tests.inference.support import MODEL, SPEECH, TEXT, write_arpa
 from tests.support import describe, random_checkpoint, run

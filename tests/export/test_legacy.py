@@ -7,14 +7,14 @@ import torch
 
 from deepspeech_pt.audio.feature_settings import FeatureSettings
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.description.model import StoredModel
+from deepspeech_pt.checkpoints.stored import read_stored_model
+from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.export import legacy
 from deepspeech_pt.export.legacy import check_legacy, write_legacy
 from deepspeech_pt.models.interface import build_network
-from deepspeech_pt.models.stored import read_stored_model
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
-from tests.legacy.support import COQUI, SPEECH, probabilities, run_client
+from tests.checkpoints.tensorflow.support import COQUI, SPEECH, probabilities, run_client
 from tests.support import describe, random_checkpoint
 
 FORMATS = ["pb", "pbmm", "tflite"]

@@ -10,13 +10,13 @@ import pytest
 import torch
 
 from deepspeech_pt import InputError, Model, mfcc
-from deepspeech_pt.description.exported import ExportInfo
+from deepspeech_pt.checkpoints.exported import ExportInfo
+from deepspeech_pt.checkpoints.stored import read_stored_model
 from deepspeech_pt.export import onnx_file
 from deepspeech_pt.export.onnx_file import write_onnx
 from deepspeech_pt.models import deepspeech_onnx
 from deepspeech_pt.models.interface import restore_network
 from deepspeech_pt.models.onnx_builder import GraphBuilder
-from deepspeech_pt.models.stored import read_stored_model
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.error_rates import char_distance
 from deepspeech_pt.text.rules import TextRules

@@ -63,9 +63,9 @@ def mutate_checkpoint_index(content, rng):
 
 def mutate_bundle_index(content, rng):
     """Rebuilds the table around one changed entry, or around changed bytes in a block."""
-    from deepspeech_pt.legacy.bundle import _table_records
-    from deepspeech_pt.legacy.messages import BundleEntry, BundleHeader
-    from tests.legacy.support import _checksum, _varint
+    from deepspeech_pt.checkpoints.tensorflow.bundle import _table_records
+    from deepspeech_pt.checkpoints.tensorflow.messages import BundleEntry, BundleHeader
+    from tests.checkpoints.tensorflow.support import _checksum, _varint
 
     def block(records):
         entries = (b"\0" + _varint(len(k)) + _varint(len(v)) + k + v for k, v in records)
@@ -108,8 +108,12 @@ def mutate_pb(content, rng):
 
 
 def mutate_pbmm(content, rng):
-    from deepspeech_pt.legacy.memmapped import GRAPH_REGION, read_regions, write_regions
-    from deepspeech_pt.legacy.messages import RegionDirectory
+    from deepspeech_pt.checkpoints.tensorflow.memmapped import (
+        GRAPH_REGION,
+        read_regions,
+        write_regions,
+    )
+    from deepspeech_pt.checkpoints.tensorflow.messages import RegionDirectory
 
     try:
         regions = {name: bytes(region) for name, region in read_regions(content).items()}

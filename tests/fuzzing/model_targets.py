@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from deepspeech_pt.audio.features import FeatureExtractor
-from deepspeech_pt.description.checkpoint import write_checkpoint
-from deepspeech_pt.legacy.frozen import freeze
-from deepspeech_pt.models.stored import read_stored_model
+from deepspeech_pt.checkpoints.checkpoint import write_checkpoint
+from deepspeech_pt.checkpoints.stored import read_stored_model
+from deepspeech_pt.checkpoints.tensorflow.frozen import freeze
 from deepspeech_pt.text.rules import TextRules
 from tests.fuzzing import formats
 from tests.fuzzing.engine import Sample
@@ -33,7 +33,7 @@ def bundles(folder):
 
 
 def pb_files(folder):
-    from deepspeech_pt.legacy.graph_writer import write_pb
+    from deepspeech_pt.checkpoints.tensorflow.graph_writer import write_pb
 
     shutil.copy(_COQUI / "output_graph.pb", folder)
     write_pb(_frozen(), folder / "ours.pb", 2, 1)
@@ -41,8 +41,8 @@ def pb_files(folder):
 
 
 def pbmm_files(folder):
-    from deepspeech_pt.legacy.graph_reader import read_pb
-    from deepspeech_pt.legacy.graph_writer import write_pbmm
+    from deepspeech_pt.checkpoints.tensorflow.graph_reader import read_pb
+    from deepspeech_pt.checkpoints.tensorflow.graph_writer import write_pbmm
 
     write_pbmm(read_pb((_COQUI / "output_graph.pb").read_bytes()), folder / "unsealed.pbmm", 2, 1)
     write_pbmm(_frozen(), folder / "ours.pbmm", 2, 1)
@@ -50,8 +50,8 @@ def pbmm_files(folder):
 
 
 def tflite_files(folder):
-    from deepspeech_pt.legacy.tflite_reader import read_tflite
-    from deepspeech_pt.legacy.tflite_writer import write_tflite
+    from deepspeech_pt.checkpoints.tensorflow.tflite_reader import read_tflite
+    from deepspeech_pt.checkpoints.tensorflow.tflite_writer import write_tflite
 
     theirs = shutil.copyfile(_COQUI / "output_graph.tflite", folder / "theirs.tflite")
     write_tflite(read_tflite(theirs.read_bytes()), folder / "unsealed.tflite", 2)

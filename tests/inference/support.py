@@ -3,9 +3,9 @@
 import numpy as np
 import soundfile
 
+from deepspeech_pt.checkpoints.stored import read_stored_model
 from deepspeech_pt.export.exporter import export_model
 from deepspeech_pt.export.settings import ExportSettings
-from deepspeech_pt.models.stored import read_stored_model
 from tests.support import FIXTURES
 
 MODEL = FIXTURES / "coqui" / "output_graph.pb"

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 
 from deepspeech_pt import InputError, Model, mfcc
 from deepspeech_pt.audio.feature_settings import FeatureSettings
-from deepspeech_pt.description.architectures import ARCHITECTURES, Architecture
-from deepspeech_pt.description.exported import ExportInfo
-from deepspeech_pt.description.model import ModelDescription
+from deepspeech_pt.checkpoints.exported import ExportInfo
+from deepspeech_pt.checkpoints.stored import read_stored_model
+from deepspeech_pt.config.architectures import ARCHITECTURES, Architecture
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.inference.acoustic import open_acoustic_model
 from deepspeech_pt.models.interface import restore_network
 from deepspeech_pt.models.onnx_builder import GraphBuilder
-from deepspeech_pt.models.stored import read_stored_model
 from tests.inference.support import MODEL, SPEECH, cut, export
 from tests.support import ENGLISH, FIXTURES, describe, random_checkpoint
 

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from deepspeech_pt.base.settings import settings_from
-from deepspeech_pt.description.flags import ModelFlags
+from deepspeech_pt.config.flags import ModelFlags
 
 TINY = {
     "conv_dim": [16] * 7,

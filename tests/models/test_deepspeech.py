@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from deepspeech_pt.description.folding import fold_normalisation
-from deepspeech_pt.description.recipe import Recipe
+from deepspeech_pt.checkpoints.stored import read_stored_model
+from deepspeech_pt.checkpoints.tensorflow.folding import fold_normalisation
+from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.models.interface import build_network, restore_network
-from deepspeech_pt.models.stored import read_stored_model
 from tests.support import describe, random_checkpoint
 
 

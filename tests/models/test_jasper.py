@@ -5,8 +5,8 @@ import torch
 from torch.nn import functional
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.description.architectures import Jasper, QuartzNet
-from deepspeech_pt.description.model import ModelDescription
+from deepspeech_pt.config.architectures import Jasper, QuartzNet
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.models.interface import build_network
 from deepspeech_pt.text.alphabet import Alphabet
 from tests.models.support import flags

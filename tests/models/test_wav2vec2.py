@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.description.architectures import Wav2Vec2
+from deepspeech_pt.config.architectures import Wav2Vec2
 from deepspeech_pt.models.interface import restore_network
 from deepspeech_pt.models.wav2vec2 import masked_spans
 from deepspeech_pt.text.alphabet import Alphabet

@@ -4,8 +4,8 @@ from dataclasses import asdict
 import pytest
 import torch
 
-from deepspeech_pt.description.architectures import Wav2Vec2Pretraining
-from deepspeech_pt.description.model import ModelDescription
+from deepspeech_pt.config.architectures import Wav2Vec2Pretraining
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.models.interface import restore_network
 from deepspeech_pt.models.pretrained import Pretrained
 from deepspeech_pt.models.wav2vec2 import masked_spans

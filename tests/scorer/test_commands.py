@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from deepspeech_pt import Alphabet
-from deepspeech_pt.description.checkpoint import write_checkpoint
+from deepspeech_pt.checkpoints.checkpoint import write_checkpoint
 from deepspeech_pt.scorer.reader import open_scorer
 from deepspeech_pt.text.rules import TextRules
 from tests.scorer.support import (

@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deepspeech_pt import Alphabet
-from deepspeech_pt.scorer import streams
 from deepspeech_pt.scorer.cleaning import Cleaner
 from deepspeech_pt.scorer.reader import open_scorer
-from deepspeech_pt.scorer.source import Block
+from deepspeech_pt.text import streams
 from deepspeech_pt.text.normaliser import Normaliser
 from deepspeech_pt.text.rules import TextRules
+from deepspeech_pt.text.source import Block
 from tests.scorer.support import COMMANDS, build, parse_arpa, vocabulary_of, write_alphabet
 from tests.support import DEMO, ENGLISH
 

@@ -11,7 +11,7 @@ import pytest
 import soundfile
 
 from deepspeech_pt import train
-from deepspeech_pt.description.checkpoint import read_newest
+from deepspeech_pt.checkpoints.checkpoint import read_newest
 from deepspeech_pt.training.learner import Learner
 from tests.support import DEMO, ENGLISH, SCRIPTS
 

@@ -12,7 +12,7 @@ import transformers
 from deepspeech_pt import Model, train
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.cli import export, transcribe
-from deepspeech_pt.description.architectures import ARCHITECTURES
+from deepspeech_pt.config.architectures import ARCHITECTURES
 from deepspeech_pt.inference.acoustic import open_acoustic_model
 from tests.models.support import MMS, saved_model, their_logits, tiny_config
 from tests.support import DEMO, run

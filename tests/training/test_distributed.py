@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from deepspeech_pt import train
-from deepspeech_pt.description.checkpoint import newest_state
+from deepspeech_pt.checkpoints.checkpoint import newest_state
 from tests.support import SCRIPTS, run
 from tests.training.support import (
     assert_same_weights,

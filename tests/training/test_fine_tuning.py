@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from deepspeech_pt import InputError, Model, train
-from deepspeech_pt.models.stored import read_stored_model
+from deepspeech_pt.checkpoints.stored import read_stored_model
 from tests.support import DEMO
 from tests.training.support import (
     assert_same_weights,

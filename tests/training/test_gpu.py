@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from deepspeech_pt import Model, train
-from deepspeech_pt.description.recipe import Recipe
+from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.models.interface import build_network
 from deepspeech_pt.training.learner import Learner
 from deepspeech_pt.training.team import Team

@@ -8,8 +8,8 @@ import time
 import pytest
 
 from deepspeech_pt import InputError, train
-from deepspeech_pt.description.checkpoint import list_checkpoints, newest_state
-from deepspeech_pt.models.stored import read_stored_model
+from deepspeech_pt.checkpoints.checkpoint import list_checkpoints, newest_state
+from deepspeech_pt.checkpoints.stored import read_stored_model
 from deepspeech_pt.training import run as run_module
 from deepspeech_pt.training.scoring import Scoring
 from tests.support import run

@@ -8,7 +8,7 @@ import soundfile
 import torch
 
 from deepspeech_pt import InputError
-from deepspeech_pt.description.recipe import Recipe
+from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.models.interface import build_network
 from deepspeech_pt.training import memory
 from deepspeech_pt.training.learner import Learner

@@ -8,16 +8,16 @@ from pathlib import Path
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
+from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, read_description, read_newest
+from deepspeech_pt.config.architectures import Wav2Vec2, Wav2Vec2Pretraining
+from deepspeech_pt.config.differences import differences
+from deepspeech_pt.config.flags import ModelFlags
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.sets import load_set
-from deepspeech_pt.description.architectures import Wav2Vec2, Wav2Vec2Pretraining
-from deepspeech_pt.description.checkpoint import holds_checkpoint, read_description, read_newest
-from deepspeech_pt.description.differences import differences
-from deepspeech_pt.description.flags import ModelFlags
-from deepspeech_pt.description.model import ModelDescription
+from deepspeech_pt.dataloading.augmentation.parsing import parse_augmentations
+from deepspeech_pt.dataloading.augmentation.pipeline import Augmenter
 from deepspeech_pt.export.transformers_folder import write_transformers
-from deepspeech_pt.feeding.augmentation.parsing import parse_augmentations
-from deepspeech_pt.feeding.augmentation.pipeline import Augmenter
 from deepspeech_pt.models.pretrained import Pretrained
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.training.fitting import fit

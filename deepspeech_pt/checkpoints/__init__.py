@@ -1,0 +1,1 @@
+"""Finds and reads stored models: ours, DeepSpeech's and Hugging Face's."""

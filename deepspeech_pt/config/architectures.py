@@ -1,0 +1,264 @@
+"""Each architecture's sizes and traits, readable without torch."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple
+
+from deepspeech_pt.audio.feature_settings import FeatureSettings, Length
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.config.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A subclass's fields are its sizes: JSON values that a checkpoint stores.
+
+    A field named like a flag of `ModelFlags` is set by that flag.
+    """
+
+    name: ClassVar[str]
+    network: ClassVar[str]  # "module:class" of its AcousticModel in deepspeech_pt.models
+    default_features: ClassVar[FeatureSettings]
+    streams: ClassVar[bool] = False
+    context: ClassVar[int] = 0  # input frames that a streaming step needs on either side
+    has_legacy_formats: ClassVar[bool] = False
+    transcribes: ClassVar[bool] = True
+
+    @property
+    def stride(self) -> int:
+        """Input frames for each output frame."""
+        return 1
+
+    def output_frames(self, input_frames: Length) -> Length:
+        return input_frames
+
+    def fewest_input_frames(self, output_frames: int) -> int:
+        candidates = range((output_frames + 2) * self.stride + 1)
+        return bisect_left(candidates, output_frames, key=self.output_frames)
+
+    def recipe(self) -> Recipe:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class DeepSpeech(Architecture):
+    name = "deepspeech"
+    network = "deepspeech:DeepSpeechNetwork"
+    default_features = FeatureSettings()
+    streams = True
+    context = 9
+    has_legacy_formats = True
+
+    n_hidden: int = 2048
+    layer_norm: bool = False
+    relu_clip: float = 20.0
+
+    def __post_init__(self) -> None:
+        if not (type(self.n_hidden) is int and self.n_hidden > 0 and 0 < self.relu_clip < 1e38):
+            raise InputError("--n_hidden and --relu_clip must be positive, and fit a float32.")
+
+    def recipe(self) -> Recipe:
+        rate = min(0.003 * 256 / self.n_hidden, 0.004)
+        return Recipe(
+            learning_rate=rate,
+            fine_tuning_learning_rate=rate / 4,
+            beta2=0.98,
+            warmup=0.1,
+            lr_decay="linear",
+            clip_gradient_norm=1.0,
+            normalize_features=True,
+            tuned_initialization=True,
+            shuffle_batches=True,
+            weight_decay=0.2,
+            average_weights=True,
+            dropout_rate=0.25,
+            lead_in=160,
+            augment=("speed[factor=1~0.1]",),
+        )
+
+
+class Layout(NamedTuple):
+    """A Jasper or QuartzNet preset. Checkpoints name it, so it must never change."""
+
+    n_hidden: int  # channels of the first layer; other widths are multiples of it
+    first_kernel: int
+    blocks: list[tuple[int, float]]  # kernel and width
+    repeats: int  # convolutions in a block
+    last_kernel: int
+    last_widths: tuple[float, float]  # of the dilated layer, and of the pointwise one after it
+
+
+@dataclass(frozen=True)
+class Jasper(Architecture):
+    name = "jasper"
+    network = "jasper:JasperNetwork"
+    default_features = FeatureSettings("log_mel", win_len=20, win_step=10)
+    separable: ClassVar[bool] = False
+    dense_residuals: ClassVar[bool] = True
+    presets: ClassVar[Mapping[str, Layout]] = {
+        "small": Layout(64, 11, [(5, 1), (7, 1), (9, 1)], 2, 9, (1.5, 2)),
+        "10x5": Layout(
+            256, 11, sorted(2 * [(11, 1), (13, 1.5), (17, 2), (21, 2.5), (25, 3)]), 5, 29, (3.5, 4)
+        ),
+    }
+
+    preset: str = "small"
+    n_hidden: int = 0  # 0: the preset's
+
+    def __post_init__(self) -> None:
+        if self.preset not in self.presets:
+            raise InputError(
+                f"--preset must be {' or '.join(self.presets)} for --model {self.name}, "
+                f"not {self.preset!r}."
+            )
+        object.__setattr__(self, "n_hidden", self.n_hidden or self.layout.n_hidden)
+
+    @property
+    def layout(self) -> Layout:
+        return self.presets[self.preset]
+
+    @property
+    def stride(self) -> int:
+        return 2
+
+    def output_frames(self, input_frames: Length) -> Length:
+        return (input_frames + 1) // 2
+
+    def recipe(self) -> Recipe:
+        rate = 0.005 * min(128 / self.n_hidden, 1) if self.preset == "small" else 0.001
+        return Recipe(
+            learning_rate=rate,
+            fine_tuning_learning_rate=rate / 4,
+            beta2=0.98,
+            weight_decay=0.1,
+            warmup=0.1,
+            lr_decay="linear",
+            clip_gradient_norm=1.0,
+            normalize_features=True,
+            shuffle_batches=True,
+            dropout_rate=0.1,
+        )
+
+
+@dataclass(frozen=True)
+class QuartzNet(Jasper):
+    name = "quartznet"
+    separable = True
+    dense_residuals = False
+    presets: ClassVar[Mapping[str, Layout]] = {
+        "small": Layout(128, 11, [(9, 1), (11, 1), (13, 1)], 2, 13, (1, 2)),
+        "15x5": Layout(
+            256, 33, sorted(3 * [(33, 1), (39, 1), (51, 2), (63, 2), (75, 2)]), 5, 87, (2, 4)
+        ),
+    }
+
+
+@dataclass(frozen=True)
+class Wav2Vec2(Architecture):
+    name = "wav2vec2"
+    network = "wav2vec2:Wav2Vec2Network"
+    default_features = FeatureSettings("waveform")
+    # The keys of transformers' Wav2Vec2Config that shape the network, with their defaults there.
+    base_config: ClassVar[Mapping[str, Any]] = {
+        "conv_dim": [512] * 7,
+        "conv_kernel": [10, 3, 3, 3, 3, 2, 2],
+        "conv_stride": [5, 2, 2, 2, 2, 2, 2],
+        "conv_bias": False,
+        "feat_extract_norm": "group",
+        "feat_extract_activation": "gelu",
+        "hidden_size": 768,
+        "num_hidden_layers": 12,
+        "num_attention_heads": 12,
+        "intermediate_size": 3072,
+        "hidden_act": "gelu",
+        "layer_norm_eps": 1e-5,
+        "do_stable_layer_norm": False,
+        "adapter_attn_dim": None,
+        "num_conv_pos_embeddings": 128,
+        "num_conv_pos_embedding_groups": 16,
+        "num_codevector_groups": 2,
+        "num_codevectors_per_group": 320,
+        "codevector_dim": 256,
+        "proj_codevector_dim": 256,
+        "num_negatives": 100,
+        "contrastive_logits_temperature": 0.1,
+        "diversity_loss_weight": 0.1,
+    }
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "small": {
+            "conv_dim": [64, 64, 128, 128],
+            "conv_kernel": [80, 8, 4, 2],
+            "conv_stride": [20, 4, 2, 2],
+            "hidden_size": 128,
+            "num_hidden_layers": 3,
+            "num_attention_heads": 4,
+            "intermediate_size": 384,
+            "do_stable_layer_norm": True,
+            "num_conv_pos_embeddings": 31,
+            "num_conv_pos_embedding_groups": 8,
+            "num_codevectors_per_group": 64,
+            "codevector_dim": 64,
+            "proj_codevector_dim": 64,
+        },
+        "base": {},
+    }
+
+    pretrained: str | None = None
+    pretrained_language: str | None = None
+    preset: str | None = None
+    normalize_audio: bool = True
+    config: dict[str, Any] = field(default_factory=dict, hash=False)
+
+    @property
+    def stride(self) -> int:
+        return math.prod(self.config["conv_stride"])
+
+    def output_frames(self, input_frames: Length) -> Length:
+        frames = input_frames
+        for kernel, step in zip(
+            self.config["conv_kernel"], self.config["conv_stride"], strict=True
+        ):
+            frames = (frames - kernel) // step + 1
+        return frames * (frames > 0)
+
+    def recipe(self) -> Recipe:
+        rate = 0.002 * min(128 / int(self.config["hidden_size"]), 1)
+        return Recipe(
+            learning_rate=rate,
+            fine_tuning_learning_rate=rate * min(128 / int(self.config["hidden_size"]), 1),
+            beta2=0.98,
+            warmup=0.1,
+            lr_decay="linear",
+            clip_gradient_norm=1.0,
+            shuffle_batches=True,
+            dropout_rate=0.1,
+            freeze_feature_encoder=self.pretrained is not None,
+            gradient_checkpointing=False,
+            masked_share=0.1,
+            layer_drop=0.05 if self.config["num_hidden_layers"] >= 12 else 0.0,
+        )
+
+
+@dataclass(frozen=True)
+class Wav2Vec2Pretraining(Wav2Vec2):
+    """What `ds-pretrain` trains: the same encoder, with a quantiser in place of an output layer."""
+
+    name = "wav2vec2-pretraining"
+    network = "wav2vec2_pretraining:PretrainingNetwork"
+    transcribes = False
+
+    def recipe(self) -> Recipe:
+        return replace(
+            super().recipe(),
+            epsilon=1e-6,
+            weight_decay=0.01,
+            dropout_rate=0.0,
+            freeze_feature_encoder=False,
+            masked_share=0.5,
+        )
+
+
+_ALL: list[type[Architecture]] = [DeepSpeech, Jasper, QuartzNet, Wav2Vec2, Wav2Vec2Pretraining]
+ARCHITECTURES = {traits.name: traits for traits in _ALL}

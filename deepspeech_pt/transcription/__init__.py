@@ -1,0 +1,1 @@
+"""Recordings of any length and live input, to text, JSON and subtitles."""

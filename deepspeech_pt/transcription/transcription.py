@@ -1,0 +1,143 @@
+"""Transcribes many recordings of any length, in batches and in order."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from deepspeech_pt.audio.reading import blocks
+from deepspeech_pt.base.arrays import Floats
+from deepspeech_pt.base.atomic import atomic_path, require_writable_folder
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import Advance, note, progress, warn
+from deepspeech_pt.inference.pauses import Segment, split_at_pauses
+from deepspeech_pt.inference.recogniser import Recogniser
+from deepspeech_pt.inference.settings import OutputSettings, PauseSettings
+from deepspeech_pt.transcription.documents import SUFFIXES, Document, new_document
+from deepspeech_pt.transcription.recordings import (
+    OutputNames,
+    Recording,
+    find_recordings,
+    names_one_recording,
+)
+
+_MOST_SECONDS_PER_BATCH = 120
+
+
+@dataclass
+class _Job:
+    recording: Recording
+    document: Document
+    seconds: float = 0
+
+
+_Step = tuple[_Job, Segment | None] | InputError  # no segment: the recording has ended
+
+
+def check_output(paths: Sequence[Path], output: OutputSettings) -> None:
+    if output.output_dir:
+        require_writable_folder(output.output_dir, "--output_dir")
+    elif output.format in ("srt", "vtt") and not names_one_recording(paths):
+        raise InputError("Subtitles for several recordings need a file each. Give --output_dir.")
+
+
+def transcribe_files(
+    recogniser: Recogniser,
+    paths: Sequence[Path],
+    output: OutputSettings,
+    pauses: PauseSettings,
+    batch_size: int,
+) -> int:
+    """Returns how many recordings failed. Each is reported; if all fail, that is an error."""
+    is_single = names_one_recording(paths)
+    folder = output.output_dir
+    names = OutputNames(folder, SUFFIXES[output.format], paths) if folder else None
+    done = failed = 0
+    with progress("Transcribing", None) as advance:
+        steps = _steps(find_recordings(paths), recogniser.sample_rate, output, pauses)
+        for job in _finished(recogniser, steps, output.n_best, batch_size, advance):
+            if isinstance(job, _Job):
+                _write(job, names, is_single)
+                done += 1
+            elif is_single:
+                raise job
+            else:
+                warn(str(job))
+                failed += 1
+    if not done:
+        raise InputError("No recording could be transcribed. See the warnings above.")
+    if failed or folder:
+        where = f" into {folder}" if folder else ""
+        note(f"Transcribed {done} of {done + failed} recordings{where}.")
+    return failed
+
+
+def _steps(
+    recordings: Iterable[Recording | InputError],
+    rate: int,
+    output: OutputSettings,
+    pauses: PauseSettings,
+) -> Iterator[_Step]:
+    for recording in recordings:
+        if isinstance(recording, InputError):
+            yield recording
+            continue
+        job = _Job(recording, new_document(output))
+        try:
+            for segment in split_at_pauses(_timed_blocks(job, rate), rate, pauses):
+                yield job, segment
+            yield job, None
+        except InputError as error:
+            yield InputError(f"{recording.place}: {error}") if recording.place else error
+
+
+def _timed_blocks(job: _Job, rate: int) -> Iterator[Floats]:
+    for block in blocks(job.recording.clip, rate):
+        job.seconds += len(block) / rate
+        yield block
+
+
+def _finished(
+    recogniser: Recogniser, steps: Iterable[_Step], n_best: int, batch_size: int, advance: Advance
+) -> Iterator[_Job | InputError]:
+    most_samples = _MOST_SECONDS_PER_BATCH * recogniser.sample_rate
+    for batch, segments in _batches(steps, batch_size, most_samples):
+        results = iter(recogniser.recognise(segments, n_best))
+        for step in batch:
+            if isinstance(step, InputError):
+                yield step
+            elif step[1] is None:
+                advance()
+                yield step[0]
+            else:
+                step[0].document.add(next(results))
+                minutes = step[1].start / recogniser.sample_rate / 60
+                advance(0, f"{step[0].recording.clip}, minute {minutes:.0f}")
+
+
+def _batches(
+    steps: Iterable[_Step], most_segments: int, most_samples: int
+) -> Iterator[tuple[list[_Step], list[Segment]]]:
+    batch: list[_Step] = []
+    segments: list[Segment] = []
+    for step in steps:
+        if not isinstance(step, InputError) and step[1] is not None:
+            held = sum(len(segment.samples) for segment in segments)
+            if len(segments) == most_segments or held >= most_samples:
+                yield batch, segments
+                batch, segments = [], []
+            segments.append(step[1])
+        batch.append(step)
+    yield batch, segments
+
+
+def _write(job: _Job, names: OutputNames | None, is_single: bool) -> None:
+    if not names:
+        job.document.write(sys.stdout, job.seconds, None if is_single else str(job.recording.clip))
+        sys.stdout.flush()
+        return
+    with (
+        atomic_path(names.path_for(job.recording)) as partial,
+        partial.open("w", encoding="utf-8", newline="\n") as file,
+    ):
+        job.document.write(file, job.seconds)

@@ -1,1 +1,1 @@
-"""From a checked corpus to batches: planning, augmentation and the feature cache."""
+"""From a checked corpus to batches: the sampler, the loader, augmentation and the feature cache."""

@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from deepspeech_pt.checkpoints.checkpoint import Arrays
 from deepspeech_pt.config.model import AdamState
 from deepspeech_pt.config.recipe import Recipe
-from deepspeech_pt.dataloading.batches import Batch
+from deepspeech_pt.dataloading.loader import Batch
 from deepspeech_pt.models.interface import AcousticModel
 from deepspeech_pt.training.team import Team
 from deepspeech_pt.training.tensors import placeholder_batch, to_arrays, to_device

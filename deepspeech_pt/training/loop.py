@@ -11,8 +11,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, progress
 from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.corpus.index import CorpusIndex
-from deepspeech_pt.dataloading.batches import Batch, Delivery, Request
-from deepspeech_pt.dataloading.loader import Loader
+from deepspeech_pt.dataloading.loader import Batch, Delivery, Loader, Request
 from deepspeech_pt.dataloading.sampler import Budget, plan_epoch, share_of, split_to_fit
 from deepspeech_pt.models.interface import AcousticModel
 from deepspeech_pt.training.devices import seed_device

@@ -11,8 +11,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import progress
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.index import CorpusIndex
-from deepspeech_pt.dataloading.batches import Batch, Request
-from deepspeech_pt.dataloading.loader import Loader
+from deepspeech_pt.dataloading.loader import Batch, Loader, Request
 from deepspeech_pt.dataloading.sampler import Budget, share_of, split_to_fit
 from deepspeech_pt.decoding.greedy import greedy_text
 from deepspeech_pt.evaluation.results import Emission, RowResult

@@ -11,9 +11,8 @@ from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.dataloading.augmentation.pipeline import Augmenter
-from deepspeech_pt.dataloading.batches import BatchMaker
 from deepspeech_pt.dataloading.cache import FeatureCache
-from deepspeech_pt.dataloading.loader import Loader
+from deepspeech_pt.dataloading.loader import BatchMaker, Loader
 from deepspeech_pt.training.settings import DataSettings, TrainSettings
 from deepspeech_pt.training.team import Team
 

@@ -5,8 +5,7 @@ import torch
 
 from deepspeech_pt.base.arrays import Ints
 from deepspeech_pt.corpus.index import CorpusIndex
-from deepspeech_pt.dataloading.batches import Request
-from deepspeech_pt.dataloading.loader import Loader
+from deepspeech_pt.dataloading.loader import Loader, Request
 from deepspeech_pt.models.interface import AcousticModel
 
 _CLIPS_MEASURED = 500

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from deepspeech_pt.checkpoints.checkpoint import Arrays
 from deepspeech_pt.config.model import ModelDescription
-from deepspeech_pt.dataloading.batches import Batch
+from deepspeech_pt.dataloading.loader import Batch
 
 
 class BatchTensors(NamedTuple):

@@ -12,8 +12,7 @@ import soundfile
 from deepspeech_pt.audio.clip import AudioError, Clip
 from deepspeech_pt.audio.reading import load
 from deepspeech_pt.corpus.manifests import read_rows
-from deepspeech_pt.dataloading.augmentation.operations import OPERATIONS
-from deepspeech_pt.dataloading.augmentation.parsing import parse_augmentations
+from deepspeech_pt.dataloading.augmentation.operations import OPERATIONS, parse_augmentations
 from deepspeech_pt.dataloading.augmentation.pipeline import Augmenter
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.normaliser import Normaliser

@@ -11,11 +11,9 @@ from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.optional import import_torchaudio
 from deepspeech_pt.config.model import ModelDescription
-from deepspeech_pt.dataloading.augmentation import array_effects, sample_effects
-from deepspeech_pt.dataloading.augmentation.context import Context
-from deepspeech_pt.dataloading.augmentation.operations import OPERATIONS, Stage
-from deepspeech_pt.dataloading.augmentation.overlay_source import OverlaySource
-from deepspeech_pt.dataloading.augmentation.parsing import Augmentation
+from deepspeech_pt.dataloading.augmentation import effects
+from deepspeech_pt.dataloading.augmentation.effects import Context, OverlaySource
+from deepspeech_pt.dataloading.augmentation.operations import OPERATIONS, Augmentation, Stage
 from deepspeech_pt.dataloading.sampler import shortening
 
 Key = tuple[int, int]  # epoch, row
@@ -109,7 +107,6 @@ def _prepare(augmentation: Augmentation, description: ModelDescription) -> Effec
         raise InputError(f"{flag}: this model reads waveforms, so it has no {stage}. {remedy}")
     if operation.uses_torchaudio:
         import_torchaudio(flag)
-    effects = sample_effects if stage == "sample" else array_effects
     effect: Effect = getattr(effects, augmentation.name)
     if augmentation.source is None:
         return effect

@@ -15,7 +15,7 @@ from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.sets import load_set
-from deepspeech_pt.dataloading.augmentation.parsing import parse_augmentations
+from deepspeech_pt.dataloading.augmentation.operations import parse_augmentations
 from deepspeech_pt.dataloading.augmentation.pipeline import Augmenter
 from deepspeech_pt.export.transformers_folder import write_transformers
 from deepspeech_pt.models.pretrained import Pretrained

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from deepspeech_pt.dataloading.augmentation.parsing import parse_augmentations
+from deepspeech_pt.dataloading.augmentation.operations import parse_augmentations
 from deepspeech_pt.dataloading.augmentation.pipeline import Augmenter
 from tests.support import FIXTURES, describe
 

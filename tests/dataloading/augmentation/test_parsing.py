@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deepspeech_pt import InputError
-from deepspeech_pt.dataloading.augmentation.operations import OPERATIONS
-from deepspeech_pt.dataloading.augmentation.parsing import parse_augmentations
+from deepspeech_pt.dataloading.augmentation.operations import OPERATIONS, parse_augmentations
 from tests.support import ROOT
 
 
@@ -106,7 +105,7 @@ def test_the_manual_lists_every_operation_with_its_defaults():
 
 def test_parsing_imports_nothing_heavy():
     code = (
-        "import sys, deepspeech_pt.dataloading.augmentation.parsing;"
+        "import sys, deepspeech_pt.dataloading.augmentation.operations;"
         "sys.exit(sorted({'numpy', 'torch', 'av'} & set(sys.modules)) or None)"
     )
     subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)

@@ -149,9 +149,9 @@ def test_the_other_operations_load_no_torch():
     specs = [spec_of(name) for name, each in OPERATIONS.items() if not each.uses_torchaudio]
     code = f"""
 import sys, numpy
-from deepspeech_pt.dataloading.augmentation import parsing, pipeline
+from deepspeech_pt.dataloading.augmentation import operations, pipeline
 from tests.support import describe
-augment = pipeline.Augmenter(describe(), parsing.parse_augmentations({specs!r}), 0)
+augment = pipeline.Augmenter(describe(), operations.parse_augmentations({specs!r}), 0)
 augment.from_samples(numpy.ones(4000, "f"), (0, 0), 0, 1)
 sys.exit("torch" in sys.modules)
 """

@@ -1,8 +1,13 @@
-"""The cores and the memory that this process may use."""
+"""What this machine offers: cores, memory, and the libraries that only some features need."""
 
 import os
 from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
+
+from deepspeech_pt.base.errors import InputError
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -22,3 +27,23 @@ def memory_bytes() -> int:
         with suppress(OSError, ValueError):
             sizes.append(int(Path(limit).read_text()))
     return min(sizes)
+
+
+def require_transformers() -> None:
+    if find_spec("transformers") is None:
+        raise InputError(
+            "wav2vec 2.0 needs transformers. Install the extra: "
+            "pip install 'deepspeech_pt[wav2vec2]'. An ONNX export runs without it."
+        )
+
+
+def import_torchaudio(needed_by: str) -> ModuleType:
+    """`needed_by` names the flag or operation, such as "--augment reverb"."""
+    try:
+        return import_module("torchaudio")
+    except (ImportError, OSError, RuntimeError) as error:
+        raise InputError(
+            f"{needed_by} needs torchaudio, which failed to load ({error}). PyPI's torchaudio "
+            "does not load beside a CPU-only torch: install torch and torchaudio from the same "
+            "package index."
+        ) from error

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.optional import require_transformers
+from deepspeech_pt.base.machine import require_transformers
 from deepspeech_pt.base.progress import warn
 from deepspeech_pt.config.architectures import Wav2Vec2
 from deepspeech_pt.text.files import read_text

@@ -4,9 +4,11 @@ from pathlib import Path
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.checkpoints.checkpoint import Kind, holds_checkpoint, read_newest
-from deepspeech_pt.checkpoints.tensorflow.checkpoint import read_legacy_checkpoint
-from deepspeech_pt.checkpoints.tensorflow.checkpoint_files import Preference as Preference
-from deepspeech_pt.checkpoints.tensorflow.checkpoint_files import holds_legacy_checkpoint
+from deepspeech_pt.checkpoints.tensorflow.checkpoint import Preference as Preference
+from deepspeech_pt.checkpoints.tensorflow.checkpoint import (
+    holds_legacy_checkpoint,
+    read_legacy_checkpoint,
+)
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import StoredModel
 

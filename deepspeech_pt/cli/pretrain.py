@@ -4,7 +4,7 @@ import sys
 from functools import partial
 
 from deepspeech_pt.base.atomic import require_writable_folder
-from deepspeech_pt.base.optional import require_transformers
+from deepspeech_pt.base.machine import require_transformers
 from deepspeech_pt.cli.command import Command
 from deepspeech_pt.training.pretraining.settings import PretrainSettings
 

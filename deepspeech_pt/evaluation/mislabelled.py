@@ -8,7 +8,7 @@ import numpy as np
 
 from deepspeech_pt.base.arrays import Floats, Ints
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.optional import import_torchaudio
+from deepspeech_pt.base.machine import import_torchaudio
 from deepspeech_pt.base.progress import progress
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.index import CorpusIndex

@@ -9,7 +9,7 @@ import torch
 
 from deepspeech_pt.base.atomic import atomic_path, remove_atomically
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.optional import require_transformers
+from deepspeech_pt.base.machine import require_transformers
 from deepspeech_pt.config.architectures import Wav2Vec2
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.models.interface import restore_network

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.optional import require_transformers
+from deepspeech_pt.base.machine import require_transformers
 from deepspeech_pt.config.architectures import Wav2Vec2
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.config.recipe import Recipe

@@ -63,8 +63,11 @@ def mutate_checkpoint_index(content, rng):
 
 def mutate_bundle_index(content, rng):
     """Rebuilds the table around one changed entry, or around changed bytes in a block."""
-    from deepspeech_pt.checkpoints.tensorflow.bundle import _table_records
-    from deepspeech_pt.checkpoints.tensorflow.messages import BundleEntry, BundleHeader
+    from deepspeech_pt.checkpoints.tensorflow.containers import (
+        BundleEntry,
+        BundleHeader,
+        _table_records,
+    )
     from tests.checkpoints.tensorflow.support import _checksum, _varint
 
     def block(records):
@@ -108,12 +111,12 @@ def mutate_pb(content, rng):
 
 
 def mutate_pbmm(content, rng):
-    from deepspeech_pt.checkpoints.tensorflow.memmapped import (
+    from deepspeech_pt.checkpoints.tensorflow.containers import (
         GRAPH_REGION,
+        RegionDirectory,
         read_regions,
         write_regions,
     )
-    from deepspeech_pt.checkpoints.tensorflow.messages import RegionDirectory
 
     try:
         regions = {name: bytes(region) for name, region in read_regions(content).items()}

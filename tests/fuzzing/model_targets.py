@@ -41,7 +41,7 @@ def pb_files(folder):
 
 
 def pbmm_files(folder):
-    from deepspeech_pt.checkpoints.tensorflow.graph_reader import read_pb
+    from deepspeech_pt.checkpoints.tensorflow.exports import read_pb
     from deepspeech_pt.checkpoints.tensorflow.graph_writer import write_pbmm
 
     write_pbmm(read_pb((_COQUI / "output_graph.pb").read_bytes()), folder / "unsealed.pbmm", 2, 1)
@@ -50,7 +50,7 @@ def pbmm_files(folder):
 
 
 def tflite_files(folder):
-    from deepspeech_pt.checkpoints.tensorflow.tflite_reader import read_tflite
+    from deepspeech_pt.checkpoints.tensorflow.exports import read_tflite
     from deepspeech_pt.checkpoints.tensorflow.tflite_writer import write_tflite
 
     theirs = shutil.copyfile(_COQUI / "output_graph.tflite", folder / "theirs.tflite")

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from deepspeech_pt.checkpoints.stored import read_stored_model
-from deepspeech_pt.checkpoints.tensorflow.folding import fold_normalisation
+from deepspeech_pt.checkpoints.tensorflow.variables import fold_normalisation
 from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.models.interface import build_network, restore_network
 from tests.support import describe, random_checkpoint

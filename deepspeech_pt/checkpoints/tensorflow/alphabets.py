@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.checkpoints.tensorflow.damage import require
+from deepspeech_pt.checkpoints.tensorflow.containers import require
 from deepspeech_pt.text.alphabet import Alphabet
 
 _PRIVATE_USE = 0xF0000

@@ -17,9 +17,14 @@ from numpy.typing import NDArray
 from deepspeech_pt.audio.feature_settings import FeatureSettings
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.checkpoints.tensorflow.alphabets import deserialise_alphabet, serialise_alphabet
-from deepspeech_pt.checkpoints.tensorflow.damage import require
-from deepspeech_pt.checkpoints.tensorflow.folding import fold_normalisation
-from deepspeech_pt.checkpoints.tensorflow.variables import LSTM, measure, to_variables, to_weights
+from deepspeech_pt.checkpoints.tensorflow.containers import require
+from deepspeech_pt.checkpoints.tensorflow.variables import (
+    LSTM,
+    fold_normalisation,
+    measure,
+    to_variables,
+    to_weights,
+)
 from deepspeech_pt.config.architectures import DeepSpeech
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 

@@ -11,6 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from tensorboard.compat.proto import graph_pb2, types_pb2
 
+from deepspeech_pt.checkpoints.tensorflow.containers import (
+    GRAPH_REGION,
+    REGION_PREFIX,
+    write_regions,
+)
 from deepspeech_pt.checkpoints.tensorflow.frozen import (
     LAYER_NORM_EPSILON,
     LOWEST_FREQUENCY,
@@ -18,11 +23,6 @@ from deepspeech_pt.checkpoints.tensorflow.frozen import (
     METADATA_PREFIX,
     FrontEnd,
     FrozenModel,
-)
-from deepspeech_pt.checkpoints.tensorflow.memmapped import (
-    GRAPH_REGION,
-    REGION_PREFIX,
-    write_regions,
 )
 from deepspeech_pt.checkpoints.tensorflow.variables import (
     COEFFICIENTS,

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from deepspeech_pt.audio.feature_settings import FeatureSettings
 from deepspeech_pt.base.arrays import Floats
-from deepspeech_pt.checkpoints.tensorflow.damage import require
+from deepspeech_pt.checkpoints.tensorflow.containers import require
 from deepspeech_pt.config.architectures import DeepSpeech
 
 LSTM = "cudnn_lstm/rnn/multi_rnn_cell/cell_0/cudnn_compatible_lstm_cell"
@@ -98,6 +98,22 @@ def to_variables(weights: Mapping[str, Floats]) -> dict[str, Floats]:
     return {name: weights[key].T for name, key in _OUR_KEYS.items() if key in weights} | {
         f"{LSTM}/kernel": _swap_gates(kernel).T,
         f"{LSTM}/bias": _swap_gates(weights["lstm.bias_ih_l0"] + weights["lstm.bias_hh_l0"]),
+    }
+
+
+def fold_normalisation(weights: Mapping[str, Floats]) -> dict[str, Floats]:
+    """The same function, with the features' mean and scale moved into the first layer."""
+    mean, scale = weights["feature_mean"], weights["feature_scale"]
+    kernel = weights["layer_1.linear.weight"].astype(np.float64)  # [units, stacked frames * width]
+    stacked_frames = kernel.shape[1] // len(mean)
+    kernel *= np.tile(scale, stacked_frames)
+    bias = weights["layer_1.linear.bias"] - kernel @ np.tile(mean, stacked_frames)
+    return {
+        **weights,
+        "feature_mean": np.zeros_like(mean),
+        "feature_scale": np.ones_like(scale),
+        "layer_1.linear.weight": kernel.astype(np.float32),
+        "layer_1.linear.bias": bias.astype(np.float32),
     }
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from deepspeech_pt.audio.features import FeatureExtractor
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.optional import import_torchaudio
+from deepspeech_pt.base.machine import import_torchaudio
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.dataloading.augmentation import effects
 from deepspeech_pt.dataloading.augmentation.effects import Context, OverlaySource

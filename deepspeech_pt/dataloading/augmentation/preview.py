@@ -11,7 +11,7 @@ from deepspeech_pt.audio.feature_settings import FeatureSettings
 from deepspeech_pt.audio.reading import load
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.atomic import write_atomically
-from deepspeech_pt.base.optional import import_torchaudio
+from deepspeech_pt.base.machine import import_torchaudio
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.corpus.checking import frames_needed
 from deepspeech_pt.corpus.index import CorpusIndex

@@ -12,7 +12,7 @@ import soundfile
 from tensorboard.compat.proto import tensor_shape_pb2
 
 from deepspeech_pt.audio.features import FeatureExtractor
-from deepspeech_pt.checkpoints.tensorflow.bundle import read_bundle
+from deepspeech_pt.checkpoints.tensorflow.containers import read_bundle
 from tests.support import FIXTURES, peer
 
 COQUI = FIXTURES / "coqui"

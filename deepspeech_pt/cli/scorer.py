@@ -7,7 +7,7 @@ from typing import Any
 
 from deepspeech_pt.cli.command import Command, run_subcommand
 from deepspeech_pt.config.flags import ModelFlags
-from deepspeech_pt.evaluation.tuning_settings import TuningSettings
+from deepspeech_pt.evaluation.settings import TuningSettings
 from deepspeech_pt.scorer.settings import BuildSettings, InfoSettings, PackageSettings
 
 
@@ -29,7 +29,7 @@ def _build(settings: BuildSettings) -> None:
 
 
 def _package(settings: PackageSettings) -> None:
-    from deepspeech_pt.scorer.repackaging import package_model
+    from deepspeech_pt.scorer.package import package_model
 
     package_model(settings)
     print(settings.package)
@@ -43,7 +43,7 @@ def _tune(settings: TuningSettings) -> None:
 
 def _info(settings: InfoSettings) -> None:
     from deepspeech_pt.scorer.reader import open_verified
-    from deepspeech_pt.scorer.summary import Summary
+    from deepspeech_pt.scorer.scorer import Summary
 
     summary = Summary.of(open_verified(settings.scorer))
     print(json.dumps(asdict(summary), ensure_ascii=False) if settings.json else summary)

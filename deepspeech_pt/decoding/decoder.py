@@ -1,29 +1,51 @@
-"""CTC prefix beam search, with or without a scorer."""
+"""CTC prefix beam search, with or without a scorer and hot words."""
 
 import math
+import os
+import unicodedata
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from numpy.typing import ArrayLike
 
 from deepspeech_pt._native import decoder as native
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import core_count
+from deepspeech_pt.base.progress import note
 from deepspeech_pt.checkpoints.exported import DEFAULT_BEAM_WIDTH
-from deepspeech_pt.decoding import language
-from deepspeech_pt.decoding.arguments import as_count, as_frames, as_number, refusing_bad_frames
-from deepspeech_pt.decoding.hot_words import normalised_boosts, spell_phrase
-from deepspeech_pt.decoding.hypothesis import Hypothesis
+from deepspeech_pt.decoding.hypothesis import Hypothesis, Transcript
 from deepspeech_pt.decoding.settings import DEFAULT_CUTOFF_TOP_N
-from deepspeech_pt.decoding.stream import DecoderStream
-from deepspeech_pt.decoding.transcript import Transcript
+from deepspeech_pt.decoding.stream import (
+    DecoderStream,
+    as_count,
+    as_frames,
+    as_number,
+    refusing_bad_frames,
+)
+from deepspeech_pt.scorer.reader import Scorer, open_scorer
+from deepspeech_pt.scorer.settings import LARGEST_WEIGHT
+from deepspeech_pt.scorer.vocabulary import scores_characters
 from deepspeech_pt.text.alphabet import Alphabet
+from deepspeech_pt.text.normaliser import Normaliser
 from deepspeech_pt.text.rules import TextRules
 
-if TYPE_CHECKING:
-    from deepspeech_pt.scorer.reader import Scorer
-
+DEFAULT_UNKNOWN_WORD_PENALTY = 3.0
 _SMALLEST = 1e-9  # for values that must be above zero
+_LARGEST_BOOST = 1e9
+_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "KHMER", "LAO", "MYANMAR", "THAI", "TIBETAN")
+
+ScorerSource = str | os.PathLike[str] | Scorer | None
+
+_prepared: WeakKeyDictionary[Scorer, dict[Alphabet, native.Language]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Weights:
+    alpha: float
+    beta: float
+    unknown_word_penalty: float
 
 
 class Decoder:
@@ -37,7 +59,7 @@ class Decoder:
     def __init__(
         self,
         alphabet: Alphabet,
-        scorer: language.ScorerSource = None,
+        scorer: ScorerSource = None,
         beam_width: int = DEFAULT_BEAM_WIDTH,
         alpha: float | None = None,
         beta: float | None = None,
@@ -52,12 +74,12 @@ class Decoder:
         if not isinstance(alphabet, Alphabet):
             raise InputError("alphabet must be an Alphabet, such as Alphabet.from_file(path).")
         self._alphabet = alphabet
-        self._scorer = language.open_fitting(scorer, alphabet)
+        self._scorer = open_fitting(scorer, alphabet)
         self._beam_width = as_count("beam_width", beam_width)
-        self._weights = language.choose_weights(self._scorer, alpha, beta, unknown_word_penalty)
+        self._weights = choose_weights(self._scorer, alpha, beta, unknown_word_penalty)
         boosts = normalised_boosts(hot_words, alphabet, text_rules) if hot_words else {}
         if beam_margin is None:
-            beam_margin = _default_margin(self._beam_width)
+            beam_margin = 5 + math.log(self._beam_width)
         self._fresh_search = native.BeamSearch(
             self._text_model(boosts),
             self._beam_width,
@@ -71,7 +93,7 @@ class Decoder:
         return self._alphabet
 
     @property
-    def scorer(self) -> "Scorer | None":
+    def scorer(self) -> Scorer | None:
         return self._scorer
 
     @property
@@ -79,7 +101,7 @@ class Decoder:
         return self._beam_width
 
     @property
-    def weights(self) -> language.Weights:
+    def weights(self) -> Weights:
         return self._weights
 
     def decode(self, log_probs: ArrayLike, n_best: int = 1) -> list[Hypothesis]:
@@ -103,14 +125,90 @@ class Decoder:
 
     def _text_model(self, boosts: Mapping[str, float]) -> native.TextModel:
         return native.TextModel(
-            language.native_labels(self._alphabet),
-            language.native_language(self._scorer, self._alphabet) if self._scorer else None,
+            native.Labels(self._alphabet.label_bytes, self._alphabet.space),
+            _native_language(self._scorer, self._alphabet) if self._scorer else None,
             self._weights.alpha,
             self._weights.beta,
             self._weights.unknown_word_penalty,
-            [(spell_phrase(phrase, self._alphabet), boost) for phrase, boost in boosts.items()],
+            [(_spell_phrase(phrase, self._alphabet), boost) for phrase, boost in boosts.items()],
         )
 
 
-def _default_margin(beam_width: int) -> float:
-    return 5 + math.log(beam_width)
+def open_fitting(source: ScorerSource, alphabet: Alphabet) -> Scorer | None:
+    if source is None:
+        return None
+    if not isinstance(source, str | os.PathLike | Scorer):
+        raise InputError(f"scorer must be the path of a language model, or None, not {source!r}.")
+    scorer = source if isinstance(source, Scorer) else open_scorer(Path(source))
+    scorer.check_fits(alphabet)
+    return scorer
+
+
+def choose_weights(
+    scorer: Scorer | None, alpha: float | None, beta: float | None, penalty: float | None
+) -> Weights:
+    """Each weight as given, or else as the scorer records it."""
+    if alpha is None:
+        alpha = scorer.alpha if scorer else 0
+    if beta is None:
+        beta = scorer.beta if scorer else 0
+    if penalty is None:
+        recorded = scorer.unknown_word_penalty if scorer else None
+        penalty = DEFAULT_UNKNOWN_WORD_PENALTY if recorded is None else recorded
+    return Weights(
+        as_number("alpha", alpha, 0, LARGEST_WEIGHT),
+        as_number("beta", beta, -LARGEST_WEIGHT, LARGEST_WEIGHT),
+        as_number("unknown_word_penalty", penalty, 0, LARGEST_WEIGHT),
+    )
+
+
+def normalised_boosts(
+    hot_words: Mapping[str, float], alphabet: Alphabet, rules: TextRules | None
+) -> dict[str, float]:
+    """Of phrases that normalise alike, the last one's boost holds."""
+    if not isinstance(hot_words, Mapping):
+        raise InputError("hot_words must map each phrase to its boost, as in {'paris': 7.5}.")
+    normalise = Normaliser(alphabet, rules)
+    boosts = {}
+    for given, boost in hot_words.items():
+        phrase = normalise(given).strip() if isinstance(given, str) else ""
+        if not phrase:
+            raise InputError(f"The hot word {given!r} has no letters. Remove it.")
+        try:
+            alphabet.encode(phrase)
+        except InputError as error:
+            raise InputError(
+                f"The model cannot write the hot word {given!r}. {error} Spell it as it is spoken."
+            ) from None
+        name = f"The boost of {given!r}"
+        boosts[phrase] = as_number(name, boost, -_LARGEST_BOOST, _LARGEST_BOOST)
+    return boosts
+
+
+def _native_language(scorer: Scorer, alphabet: Alphabet) -> native.Language:
+    """Indexes the vocabulary on first use, and keeps it for as long as the scorer is open."""
+    prepared = _prepared.setdefault(scorer, {})
+    if alphabet not in prepared:
+        if not (acceptor := scorer.acceptor(alphabet)):
+            note(f"{scorer.path} has no word list, so it is used with an open vocabulary.")
+        try:
+            prepared[alphabet] = native.Language(
+                scorer.model_bytes,
+                (acceptor.start, acceptor.states, acceptor.arcs) if acceptor else None,
+                native.Labels(alphabet.label_bytes, alphabet.space),
+                scores_characters(alphabet),
+                scorer.closed_vocabulary,
+            )
+        except native.FormatError as error:
+            raise InputError(f"{scorer.path}: {error}. Copy or build it again.") from None
+    return prepared[alphabet]
+
+
+def _spell_phrase(phrase: str, alphabet: Alphabet) -> list[int]:
+    """Its labels, with a space at each end that must meet a word boundary."""
+
+    def boundary(character: str) -> list[int]:
+        is_unspaced = unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)
+        return [] if alphabet.space is None or is_unspaced else [alphabet.space]
+
+    return [*boundary(phrase[0]), *alphabet.encode(phrase), *boundary(phrase[-1])]

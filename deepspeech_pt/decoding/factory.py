@@ -1,7 +1,8 @@
 """Makes the decoder that the flags ask for."""
 
+import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from numpy.typing import ArrayLike
 
@@ -13,10 +14,10 @@ from deepspeech_pt.decoding.greedy import GreedyDecoder
 from deepspeech_pt.decoding.hypothesis import Hypothesis
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.decoding.stream import DecoderStream
+from deepspeech_pt.scorer.reader import Scorer
 from deepspeech_pt.text.alphabet import Alphabet
 
-if TYPE_CHECKING:
-    from deepspeech_pt.scorer.reader import Scorer
+_KENLM = "kenlm" if sys.version_info < (3, 13) else "ufal-kenlm"
 
 
 class AnyDecoder(Protocol):
@@ -24,7 +25,7 @@ class AnyDecoder(Protocol):
     def alphabet(self) -> Alphabet: ...
 
     @property
-    def scorer(self) -> "Scorer | None": ...
+    def scorer(self) -> Scorer | None: ...
 
     def decode(self, log_probs: ArrayLike, n_best: int = 1) -> list[Hypothesis]: ...
 
@@ -47,7 +48,7 @@ def make_decoder(description: ModelDescription, settings: DecoderSettings) -> An
         except ModuleNotFoundError as error:
             raise InputError(
                 f"--decoder pyctcdecode needs the package {error.name}. To install it without a "
-                "pin on NumPy 1: pip install pygtrie && pip install --no-deps pyctcdecode"
+                f"pin on NumPy 1: pip install {_KENLM} pygtrie && pip install --no-deps pyctcdecode"
             ) from None
         return PyctcDecoder(description.alphabet, settings, description.text_rules)
     return Decoder(

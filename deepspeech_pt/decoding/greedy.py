@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from deepspeech_pt.base.arrays import Floats
+from deepspeech_pt.decoding.hypothesis import MARK
 from deepspeech_pt.decoding.stream import DecoderStream, SerialDecoder
-from deepspeech_pt.decoding.transcript import MARK
 from deepspeech_pt.text.alphabet import Alphabet
 
 

@@ -1,9 +1,12 @@
 """The same scorer and interface, searched by pyctcdecode."""
 
 import copy
+import tempfile
 import weakref
+from pathlib import Path
 from typing import Any, Self
 
+import kenlm
 import numpy as np
 import pyctcdecode
 
@@ -11,13 +14,11 @@ from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn
 from deepspeech_pt.checkpoints.exported import DEFAULT_BEAM_WIDTH
-from deepspeech_pt.decoding.hot_words import normalised_boosts
-from deepspeech_pt.decoding.language import choose_weights, open_fitting
+from deepspeech_pt.decoding.decoder import choose_weights, normalised_boosts, open_fitting
+from deepspeech_pt.decoding.hypothesis import MARK
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.decoding.stream import DecoderStream, SerialDecoder
-from deepspeech_pt.decoding.transcript import MARK
-from deepspeech_pt.scorer.kenlm_bridge import open_in_kenlm
-from deepspeech_pt.scorer.reader import Scorer
+from deepspeech_pt.scorer.reader import Scorer, verify
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 
@@ -113,7 +114,7 @@ def _language_model(
     weights = choose_weights(scorer, settings.lm_alpha, settings.lm_beta, None)
     closing = {"unk_score_offset": _FORBIDDING_OFFSET} if scorer.closed_vocabulary else {}
     return _LanguageModel(
-        open_in_kenlm(scorer), scorer.words(alphabet), weights.alpha, weights.beta, **closing
+        _open_in_kenlm(scorer), scorer.words(alphabet), weights.alpha, weights.beta, **closing
     )
 
 
@@ -127,3 +128,17 @@ def _marks(words: list[tuple[str, tuple[int, int]]], probs: Floats, alphabet: Al
         marks += [*zip(labels, edges, edges[1:], peaks, strict=False)]
         marks.append((alphabet.space, end, end, 1))
     return np.array(marks, MARK).tobytes()
+
+
+def _open_in_kenlm(scorer: Scorer) -> Any:
+    """kenlm trusts whatever file it is given, so every entry is checked first."""
+    verify(scorer)
+    config = kenlm.Config()
+    config.show_progress = False
+    if not scorer.is_arpa:
+        return kenlm.Model(str(scorer.path), config)
+    config.load_method = kenlm.LoadMethod.READ
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        binary = Path(folder) / "lm.binary"
+        binary.write_bytes(scorer.model_bytes.data)
+        return kenlm.Model(str(binary), config)

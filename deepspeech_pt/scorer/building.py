@@ -1,8 +1,14 @@
-"""From text to a scorer."""
+"""From text to a scorer: normalise, count, estimate and write."""
 
 import gzip
+import re
+import shutil
+import string
+import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -11,19 +17,24 @@ from deepspeech_pt._native import ngram
 from deepspeech_pt.base.atomic import atomic_path, require_writable_file, write_atomically
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, progress
-from deepspeech_pt.scorer.acceptor import Acceptor
-from deepspeech_pt.scorer.cleaning import Cleaner, final_alphabet, provisional_alphabet
-from deepspeech_pt.scorer.estimation import Estimator
 from deepspeech_pt.scorer.package import write_package
-from deepspeech_pt.scorer.sentences import SentenceSample
-from deepspeech_pt.scorer.settings import BuildSettings
-from deepspeech_pt.scorer.trailer import Trailer
-from deepspeech_pt.scorer.units import SPACE_MARKER, spellable, warn_of_unspellable
+from deepspeech_pt.scorer.reader import read_arpa
+from deepspeech_pt.scorer.settings import BuildSettings, EstimationSettings
+from deepspeech_pt.scorer.trailer import SentenceSample, Trailer
+from deepspeech_pt.scorer.vocabulary import SPACE_MARKER, Acceptor, spellable, warn_of_unspellable
 from deepspeech_pt.text.alphabet import Alphabet
+from deepspeech_pt.text.census import Census
+from deepspeech_pt.text.normaliser import Normaliser
 from deepspeech_pt.text.rules import TextRules
 from deepspeech_pt.text.source import Block
 
 _FIRST_WORD = 3  # in a corpus, after <unk>, <s> and </s>
+_MOST_TOKENS = 2**32 - 2
+_BYTES_PER_WORD = 200  # a distinct word's text, count, rank and slot, natively and in Python
+_PROJECTION_MARGIN = 1.25  # the start of the input may be denser than the rest
+_MARKER = re.compile("<(?:/?s|unk|space)>", re.IGNORECASE)
+_TWO_CHARACTERS = re.compile(r"\S\S")
+_SAMPLED_CHARACTERS = 500_000
 
 
 def build_scorer(
@@ -33,14 +44,14 @@ def build_scorer(
     outputs = _checked_outputs(settings)
     any_alphabet = alphabet is None
     if alphabet is None:
-        alphabet, blocks = provisional_alphabet(iter(blocks), rules)
+        alphabet, blocks = _provisional_alphabet(iter(blocks), rules)
     beside = outputs[0].parent if settings.estimation.kenlm_bins else None
     with tempfile.TemporaryDirectory(prefix=".ds-scorer-", dir=beside) as scratch:
-        estimator = Estimator(_units(alphabet), settings.estimation, Path(scratch))
+        estimator = _Estimator(_units(alphabet), settings.estimation, Path(scratch))
         _count(iter(blocks), Cleaner(alphabet, rules), estimator)
         corpus = estimator.corpus
         if any_alphabet:
-            alphabet = final_alphabet(alphabet, corpus.words()[_FIRST_WORD:])
+            alphabet = _final_alphabet(alphabet, corpus.words()[_FIRST_WORD:])
         vocabulary = _choose_vocabulary(corpus, alphabet, settings)
         table = estimator.estimate(list(vocabulary.values()))
     _note_changed_order(table, settings.estimation.arpa_order)
@@ -66,6 +77,131 @@ def build_scorer(
     counts = ngram.Model(trie).counts
     note(f"The model has {', '.join(f'{c:,} {n}-grams' for n, c in enumerate(counts, 1))}.")
     return outputs
+
+
+class Cleaner:
+    """Normalises the text as transcripts are normalised, a block at a time."""
+
+    def __init__(self, alphabet: Alphabet, rules: TextRules) -> None:
+        self._normalise = Normaliser(alphabet, rules)
+        self._bytes_mode = alphabet.bytes_mode
+        self._is_spaced_out: dict[Path, bool] = {}
+        self._lines = self._changed_lines = self._markers = 0
+        labels = string.printable if alphabet.bytes_mode else alphabet.labels
+        settled = "".join(label for label in labels if self._normalise(label) == label)
+        self._unsettled = re.compile("." if rules.replacements else f"[^\n {re.escape(settled)}]")
+
+    def __call__(self, block: Block) -> str:
+        """Runs of white space may remain."""
+        text, markers = _MARKER.subn(" ", block.text)
+        self._markers += markers
+        self._lines += text.count("\n")
+        if self._unsettled.search(text) or not unicodedata.is_normalized("NFC", text):
+            text = "\n".join(map(self._clean_line, text.split("\n")))
+        if self._bytes_mode and not block.is_transcript and self._spaces_characters(block, text):
+            text = text.replace(" ", "")
+        return text
+
+    def report(self) -> None:
+        if self._changed_lines:
+            note(f"Normalising changed {self._changed_lines:,} of {self._lines:,} lines.")
+        if self._markers:
+            note(f"Removed {self._markers:,} markers such as <s>, </s> and <unk> from the text.")
+
+    def _clean_line(self, line: str) -> str:
+        cleaned = self._normalise(line)
+        self._changed_lines += cleaned != line and cleaned.split() != line.split()
+        return cleaned
+
+    def _spaces_characters(self, block: Block, text: str) -> bool:
+        """DeepSpeech's bytes mode needed a space between characters. Those are not to be learnt."""
+        if block.source not in self._is_spaced_out:
+            is_spaced_out = " " in text.strip() and not _TWO_CHARACTERS.search(text)
+            self._is_spaced_out[block.source] = is_spaced_out
+            if is_spaced_out:
+                note(f"{block.source} has a space between all characters. Those are left out.")
+        return self._is_spaced_out[block.source]
+
+
+class _Estimator:
+    """Estimates in memory if the text fits, and else with lmplz, whose files go to `scratch`."""
+
+    def __init__(self, units: ngram.Units, settings: EstimationSettings, scratch: Path) -> None:
+        self.corpus = ngram.Corpus(units)
+        self._settings, self._scratch = settings, scratch
+        self._limit = settings.memory_limit()
+        self._lmplz: str | None = None  # set when the text is found not to fit
+        self._spilled = scratch / "text.txt"
+
+    def add(self, text: str, done: float) -> None:
+        """`done` is the share of the input read so far, by which a refusal comes early; or 0."""
+        self.corpus.add(text)
+        if not self._lmplz:
+            growth = max(1 / (done * _PROJECTION_MARGIN), 1) if done else 1
+            tokens = self.corpus.token_count * growth
+            self._check_room(tokens * ngram.BYTES_PER_TOKEN, tokens)
+        if self._lmplz:
+            self._spill()
+
+    def estimate(self, vocabulary: Sequence[int]) -> ngram.Table:
+        """`vocabulary` numbers the words of the corpus that the model is to keep."""
+        if not self._lmplz and (table := self._estimate_in_memory(vocabulary)):
+            return table
+        self._spill()
+        words = self.corpus.words()
+        return read_arpa(self._run_lmplz(), {words[number] for number in vocabulary})
+
+    def _estimate_in_memory(self, vocabulary: Sequence[int]) -> ngram.Table | None:
+        counted = ngram.KneserNey(self.corpus, self._settings.thresholds(), vocabulary)
+        self._check_room(counted.peak_bytes, self.corpus.token_count)
+        if self._lmplz:
+            return None
+        if orders := counted.fallback_orders:
+            note(
+                f"The text is too small or too regular to give discounts for order "
+                f"{', '.join(map(str, orders))}: using the fallback of 0.5, 1 and 1.5."
+            )
+        return counted.estimate()
+
+    def _check_room(self, needed: float, tokens: float) -> None:
+        needed += self.corpus.word_count * _BYTES_PER_WORD
+        if needed <= self._limit and tokens <= _MOST_TOKENS:
+            return
+        reason = (
+            f"This text needs at least {_size(needed)} of memory, and --max_arpa_memory allows "
+            f"{_size(self._limit)}"
+            if needed > self._limit
+            else f"This text has over {_MOST_TOKENS:,} words, too many to count in memory"
+        )
+        if not (folder := self._settings.kenlm_bins):
+            raise InputError(
+                f"{reason}. Allow more, use less text, lower --arpa_order, prune with "
+                "--arpa_prune, or give --kenlm_bins so that KenLM's lmplz counts on disk."
+            )
+        self._lmplz = shutil.which("lmplz", path=folder)
+        if not self._lmplz:
+            raise InputError(f"{reason}, but --kenlm_bins {folder} holds no lmplz. Check the path.")
+        note(f"{reason}, so {self._lmplz} will estimate the model.")
+
+    def _spill(self) -> None:
+        with self._spilled.open("ab") as file:
+            self.corpus.drain(file.write)
+
+    def _run_lmplz(self) -> Path:
+        arpa, thresholds = self._scratch / "lm.arpa", self._settings.thresholds()
+        command = [
+            *(self._lmplz, "--order", len(thresholds), "--memory", f"{self._limit // 1024}K"),
+            *("--temp_prefix", self._scratch / "lmplz", "--text", self._spilled, "--arpa", arpa),
+            *("--discount_fallback", "--prune", *thresholds),
+        ]
+        result = subprocess.run(list(map(str, command)), stdout=subprocess.DEVNULL)
+        if result.returncode or not arpa.is_file():
+            raise InputError(
+                f"{self._lmplz} failed with status {result.returncode}: see its message above. It "
+                f"may need a larger --max_arpa_memory, or more space in {self._scratch.parent}."
+            )
+        self._spilled.unlink()
+        return arpa
 
 
 def _checked_outputs(settings: BuildSettings) -> list[Path]:
@@ -98,7 +234,7 @@ def _units(alphabet: Alphabet) -> ngram.Units:
     return ngram.Units.CHARACTERS if alphabet.space is None else ngram.Units.WORDS
 
 
-def _count(blocks: Iterator[Block], cleaner: Cleaner, estimator: Estimator) -> None:
+def _count(blocks: Iterator[Block], cleaner: Cleaner, estimator: _Estimator) -> None:
     with progress("Reading the text", 100) as advance:
         shown = 0.0
         for block in blocks:
@@ -154,3 +290,33 @@ def _write_arpa(table: ngram.Table, target: Path) -> None:
             return table.write_arpa(file.write)
         with gzip.GzipFile("", "wb", compresslevel=4, fileobj=file, mtime=0) as packed:
             return table.write_arpa(packed.write)
+
+
+def _provisional_alphabet(
+    blocks: Iterator[Block], rules: TextRules
+) -> tuple[Alphabet, Iterator[Block]]:
+    """What training would derive from the start of this text, plus a space; and the text again."""
+    census, sample = Census(rules), []
+    for block in blocks:
+        sample.append(block)
+        for line in _MARKER.sub(" ", block.text).split("\n"):
+            if line:
+                census.add(line)
+        if sum(len(taken.text) for taken in sample) >= _SAMPLED_CHARACTERS:
+            break
+    labels = census.alphabet().labels if census.has_labels() else string.ascii_lowercase
+    return Alphabet(tuple(sorted({" ", *labels}))), chain(sample, blocks)
+
+
+def _final_alphabet(provisional: Alphabet, words: list[str]) -> Alphabet:
+    """With the letters that came later. English gets the order of DeepSpeech's own models."""
+    characters = set("".join(words))
+    letters = {c for c in characters if unicodedata.category(c)[0] in "LM"}
+    labels = {" "} | letters | (characters & set(provisional.labels))
+    english = f" {string.ascii_lowercase}'"
+    return Alphabet(tuple(english if labels.issubset(english) else sorted(labels)))
+
+
+def _size(size: float) -> str:
+    unit, scale = ("GB", 2**30) if size >= 2**30 else ("MB", 2**20)
+    return f"{size / scale:,.{1 if size >= scale else 3}f} {unit}"

@@ -15,10 +15,9 @@ from numpy.typing import NDArray
 
 from deepspeech_pt._native import ngram
 from deepspeech_pt.base.errors import InputError, explain_os_error
-from deepspeech_pt.scorer.acceptor import read_acceptor
 from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.scorer.trailer import CLOSING_SIZE, NewerVersionError, read_trailer
-from deepspeech_pt.scorer.units import MARKERS
+from deepspeech_pt.scorer.vocabulary import MARKERS, read_acceptor
 from deepspeech_pt.text.streams import PIECE_BYTES, read_pieces
 
 __all__ = ["Scorer", "open_scorer", "open_verified", "read_arpa", "verify"]

@@ -9,10 +9,15 @@ from numpy.typing import NDArray
 
 from deepspeech_pt._native import ngram
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.scorer.acceptor import Acceptor
 from deepspeech_pt.scorer.settings import DEFAULT_ALPHA, DEFAULT_BETA
 from deepspeech_pt.scorer.trailer import Trailer
-from deepspeech_pt.scorer.units import scores_characters, spellable, spelling, warn_of_unspellable
+from deepspeech_pt.scorer.vocabulary import (
+    Acceptor,
+    scores_characters,
+    spellable,
+    spelling,
+    warn_of_unspellable,
+)
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 
@@ -152,6 +157,68 @@ class Scorer:
         raise InputError(f"{self.path} was built for another alphabet: {cause}. {_REBUILD}")
 
 
+@dataclass(frozen=True)
+class Summary:
+    """What `ds-scorer info` tells. None stands for what the file does not record."""
+
+    kind: str
+    order: int
+    ngrams: list[int]
+    layout: str
+    quantization_bits: int
+    words: int | None
+    closed_vocabulary: bool
+    bytes_mode: bool
+    alphabet: list[str] | None
+    alpha: float | None
+    beta: float | None
+    unknown_word_penalty: float | None
+    normalize_text: bool | None
+    text_replacements: dict[str, str] | None
+
+    @classmethod
+    def of(cls, scorer: Scorer) -> "Summary":
+        acceptor, rules, alphabet = scorer.stored_acceptor, scorer.text_rules, scorer.alphabet
+        listed = None if scorer.word_list is None else len(scorer.word_list)
+        return cls(
+            kind="scorer" if acceptor else "ARPA file" if scorer.is_arpa else "KenLM binary",
+            order=scorer.order,
+            ngrams=scorer.model.counts,
+            layout="text" if scorer.is_arpa else "trie" if scorer.model.is_trie else "probing",
+            quantization_bits=scorer.model.quantise_bits,
+            words=acceptor.word_count if acceptor else listed,
+            closed_vocabulary=scorer.closed_vocabulary,
+            bytes_mode=scorer.bytes_mode,
+            alphabet=list(alphabet.labels) if alphabet and not alphabet.bytes_mode else None,
+            alpha=scorer.alpha if acceptor else None,
+            beta=scorer.beta if acceptor else None,
+            unknown_word_penalty=scorer.unknown_word_penalty,
+            normalize_text=rules.normalize if rules else None,
+            text_replacements=dict(rules.replacements) if rules else None,
+        )
+
+    def __str__(self) -> str:
+        precision = f"{self.quantization_bits}-bit" if self.quantization_bits else "exact"
+        words = "not listed" if self.words is None else f"{self.words:,}"
+        labels = repr("".join(self.alphabet)) if self.alphabet else "not recorded"
+        rules = f"{'normalised' if self.normalize_text else 'as typed'}"
+        rules += f", {len(self.text_replacements or ())} replacements"
+        rows = {
+            "Kind": self.kind,
+            "Order": self.order,
+            "N-grams": " + ".join(f"{count:,}" for count in self.ngrams),
+            "Layout": f"{self.layout}, {precision} probabilities",
+            "Words": words,
+            "Vocabulary": "closed" if self.closed_vocabulary else "open",
+            "Alphabet": "bytes mode" if self.bytes_mode else labels,
+            "Text": "not recorded" if self.normalize_text is None else rules,
+            "Alpha": _weight(self.alpha),
+            "Beta": _weight(self.beta),
+            "Unknown-word penalty": _weight(self.unknown_word_penalty),
+        }
+        return "\n".join(f"{name + ':':22}{value}" for name, value in rows.items())
+
+
 def _is_misspelt(words: list[str], unknown: list[str]) -> bool:
     """A model may lack some of its vocabulary, but not most, nor all words with some letter."""
     if 2 * len(unknown) > len(words):
@@ -181,3 +248,7 @@ def _difference(stored: Alphabet, given: Alphabet) -> str:
         for owner, labels in (("scorer", only_stored), ("model", only_given))
         if labels
     )
+
+
+def _weight(value: float | None) -> str:
+    return "the decoder's default" if value is None else f"{value:g}"

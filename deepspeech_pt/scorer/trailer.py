@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepspeech_pt._native import ngram
-from deepspeech_pt.scorer.sentences import SentenceSample
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 
@@ -19,10 +18,39 @@ _VERSION = 1
 _OPENING = struct.Struct("<8sIII")  # magic, version, fingerprints, bytes of JSON
 _CLOSING = struct.Struct("<I8s")  # CRC-32C of all the file before it, magic
 CLOSING_SIZE = _CLOSING.size
+_SAMPLE_SHARE_OF_FILE = 0.006
+_FEWEST_SAMPLED, _MOST_SAMPLED = 600, 1_000_000
 
 
 class NewerVersionError(ValueError):
     pass
+
+
+@dataclass(frozen=True, eq=False)
+class SentenceSample:
+    """Every sentence whose 64-bit hash is below `bound`, each by the low half of that hash.
+
+    By these, tuning and testing notice their own sentences in a scorer's text.
+    """
+
+    bound: int = 0
+    fingerprints: NDArray[np.uint32] = field(default_factory=lambda: np.empty(0, np.uint32))
+
+    @classmethod
+    def of(cls, corpus: ngram.Corpus, file_bytes: int) -> "SentenceSample":
+        room = min(max(int(file_bytes * _SAMPLE_SHARE_OF_FILE / 4), _FEWEST_SAMPLED), _MOST_SAMPLED)
+        hashes = corpus.lowest_sentence_hashes(room + 1)
+        bound = int(hashes[room]) if len(hashes) > room else 2**64
+        return cls(bound, np.sort(hashes[:room].astype(np.uint32)))
+
+    def holds(self, units: list[str]) -> bool | None:
+        """None for a sentence that the sample would not hold in any case."""
+        full_hash = ngram.hash_sentence(units)
+        if full_hash >= self.bound:
+            return None
+        fingerprint = np.uint32(full_hash & 0xFFFF_FFFF)
+        place = np.searchsorted(self.fingerprints, fingerprint)
+        return fingerprint in self.fingerprints[place : place + 1]
 
 
 @dataclass(frozen=True)

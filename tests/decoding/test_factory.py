@@ -8,8 +8,8 @@ import pytest
 
 from deepspeech_pt import Alphabet, InputError
 from deepspeech_pt.base.settings import settings_from
+from deepspeech_pt.decoding.decoder import Weights
 from deepspeech_pt.decoding.factory import make_decoder
-from deepspeech_pt.decoding.language import Weights
 from deepspeech_pt.decoding.settings import DecoderSettings
 from tests.decoding.cases import (
     BYTES,
@@ -109,8 +109,9 @@ def test_pyctcdecode_warns_of_flags_that_it_ignores(capsys):
     assert "--cutoff_top_n has no effect" in capsys.readouterr().err
 
 
-def test_a_missing_pyctcdecode_gets_the_command_that_installs_it(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pyctcdecode", None)
+@pytest.mark.parametrize("package", ["kenlm", "pyctcdecode"])
+def test_a_missing_package_gets_the_command_that_installs_it(monkeypatch, package):
+    monkeypatch.setitem(sys.modules, package, None)
     monkeypatch.delitem(sys.modules, "deepspeech_pt.decoding.pyctcdecode_backend", raising=False)
-    with pytest.raises(InputError, match="pip install --no-deps pyctcdecode"):
+    with pytest.raises(InputError, match=f"package {package}.*kenlm.*--no-deps pyctcdecode"):
         pyctcdecode()

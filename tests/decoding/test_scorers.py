@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from deepspeech_pt import Alphabet, Decoder, InputError
-from deepspeech_pt.decoding.language import DEFAULT_UNKNOWN_WORD_PENALTY
+from deepspeech_pt.decoding.decoder import DEFAULT_UNKNOWN_WORD_PENALTY
 from deepspeech_pt.scorer.reader import open_scorer
 from tests.decoding.cases import (
     BYTES,

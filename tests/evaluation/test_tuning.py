@@ -8,8 +8,8 @@ import pytest
 
 from deepspeech_pt import Decoder
 from deepspeech_pt.cli.scorer import main
-from deepspeech_pt.decoding.language import Weights
-from deepspeech_pt.evaluation.tuning_trials import Sample, Trials
+from deepspeech_pt.decoding.decoder import Weights
+from deepspeech_pt.evaluation.tuning import Sample, Trials
 from deepspeech_pt.inference.acoustic import AcousticModel
 from deepspeech_pt.scorer.reader import open_scorer
 from tests.decoding.cases import BYTES, LETTERS, SENTENCES, build_scorer, mumble, speak

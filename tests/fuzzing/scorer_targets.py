@@ -10,11 +10,9 @@ import numpy as np
 from deepspeech_pt import Alphabet, Decoder
 from deepspeech_pt._native import ngram
 from deepspeech_pt.scorer import reader
-from deepspeech_pt.scorer.acceptor import Acceptor
 from deepspeech_pt.scorer.package import write_package
-from deepspeech_pt.scorer.sentences import SentenceSample
-from deepspeech_pt.scorer.trailer import Trailer
-from deepspeech_pt.scorer.units import MARKERS
+from deepspeech_pt.scorer.trailer import SentenceSample, Trailer
+from deepspeech_pt.scorer.vocabulary import MARKERS, Acceptor
 from deepspeech_pt.text.rules import TextRules
 from tests.fuzzing.engine import Sample
 from tests.fuzzing.formats import mutate_arpa, mutate_scorer, sometimes_compressed

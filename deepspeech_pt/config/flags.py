@@ -15,8 +15,7 @@ from deepspeech_pt.config.architectures import (
     Wav2Vec2,
 )
 from deepspeech_pt.text.alphabet import Alphabet
-from deepspeech_pt.text.replacements import read_replacements
-from deepspeech_pt.text.rules import TextRules
+from deepspeech_pt.text.rules import TextRules, read_replacements
 
 _MODELS = [name for name, traits in ARCHITECTURES.items() if traits.transcribes]
 

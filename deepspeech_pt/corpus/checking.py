@@ -19,7 +19,7 @@ from deepspeech_pt.corpus.memory import Memory
 from deepspeech_pt.corpus.row import Problem, Row
 from deepspeech_pt.corpus.settings import RowLimits
 from deepspeech_pt.corpus.workers import Workers
-from deepspeech_pt.text.characters import describe_character
+from deepspeech_pt.text.alphabet import describe_character
 from deepspeech_pt.text.normaliser import Normaliser
 
 _BATCH_ROWS = 64

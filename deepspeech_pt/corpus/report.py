@@ -11,8 +11,8 @@ from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.checking import CheckedRow
 from deepspeech_pt.corpus.repeats import RepeatKind, Repeats
 from deepspeech_pt.corpus.tally import Tally, count_of
-from deepspeech_pt.text.characters import describe_character
-from deepspeech_pt.text.suggestions import Suggester
+from deepspeech_pt.text.alphabet import describe_character
+from deepspeech_pt.text.census import Suggester
 
 _EDGES = (0, 1, 2, 4, 6, 8, 10, 15, 20, 30, 60)  # seconds
 _BAR_WIDTH = 40

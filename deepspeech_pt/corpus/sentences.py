@@ -11,10 +11,8 @@ from deepspeech_pt.corpus.manifests import read_rows
 from deepspeech_pt.corpus.manifests.columns import find_columns
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.text.alphabet import Alphabet
-from deepspeech_pt.text.files import unicode_encoding
+from deepspeech_pt.text.files import Block, read_pieces, read_text_blocks, unicode_encoding
 from deepspeech_pt.text.rules import TextRules
-from deepspeech_pt.text.source import Block, read_text_blocks
-from deepspeech_pt.text.streams import read_pieces
 
 _MANIFEST_NAME = re.compile(r"(?i)\.(csv|tsv|jsonl?|tar|tgz|parquet|sdb)(\.(gz|bz2|xz))?$")
 _JSON_OBJECT = re.compile(r'[\s\ufeff\[]*\{\s*"')

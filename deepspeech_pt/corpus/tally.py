@@ -6,8 +6,7 @@ from collections import Counter
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.checking import CheckedRow
 from deepspeech_pt.corpus.row import Row
-from deepspeech_pt.text.characters import BRACKETED
-from deepspeech_pt.text.normaliser import Normaliser
+from deepspeech_pt.text.normaliser import BRACKETED, Normaliser
 
 _EXAMPLES = 3
 _SPACED_OUT = re.compile(r"\S(?: \S){3,}")

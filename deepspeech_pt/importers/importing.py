@@ -18,9 +18,8 @@ from deepspeech_pt.corpus.writing import manifest_writer, write_problems
 from deepspeech_pt.importers.entries import Entry
 from deepspeech_pt.importers.splitting import SET_NAMES, Sets, complete_sets, with_speaker_from_path
 from deepspeech_pt.text.alphabet import Alphabet
-from deepspeech_pt.text.census import Census
+from deepspeech_pt.text.census import Census, Suggester
 from deepspeech_pt.text.rules import TextRules
-from deepspeech_pt.text.suggestions import Suggester
 
 _ALPHABET, _DRAFT, _LEFT_OUT = "alphabet.txt", "replacements.txt", "left_out.csv"
 _MANIFESTS = [f"{name}{suffix}" for name in SET_NAMES for suffix in (".csv", ".tar")]

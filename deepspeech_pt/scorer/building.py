@@ -24,9 +24,9 @@ from deepspeech_pt.scorer.trailer import SentenceSample, Trailer
 from deepspeech_pt.scorer.vocabulary import SPACE_MARKER, Acceptor, spellable, warn_of_unspellable
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.census import Census
+from deepspeech_pt.text.files import Block
 from deepspeech_pt.text.normaliser import Normaliser
 from deepspeech_pt.text.rules import TextRules
-from deepspeech_pt.text.source import Block
 
 _FIRST_WORD = 3  # in a corpus, after <unk>, <s> and </s>
 _MOST_TOKENS = 2**32 - 2

@@ -25,8 +25,7 @@ from deepspeech_pt.scorer.settings import PackageSettings
 from deepspeech_pt.scorer.trailer import Trailer, closing_bytes, trailer_bytes
 from deepspeech_pt.scorer.vocabulary import MARKERS, SPACE_MARKER, Acceptor, acceptor_pieces
 from deepspeech_pt.text.alphabet import Alphabet
-from deepspeech_pt.text.files import read_text
-from deepspeech_pt.text.streams import PIECE_BYTES
+from deepspeech_pt.text.files import PIECE_BYTES, read_text
 
 _HAS_WORDS_AT = 100
 

@@ -18,7 +18,7 @@ from deepspeech_pt.base.errors import InputError, explain_os_error
 from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.scorer.trailer import CLOSING_SIZE, NewerVersionError, read_trailer
 from deepspeech_pt.scorer.vocabulary import MARKERS, read_acceptor
-from deepspeech_pt.text.streams import PIECE_BYTES, read_pieces
+from deepspeech_pt.text.files import PIECE_BYTES, read_pieces
 
 __all__ = ["Scorer", "open_scorer", "open_verified", "read_arpa", "verify"]
 

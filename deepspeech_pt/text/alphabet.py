@@ -9,10 +9,12 @@ from functools import cached_property
 from pathlib import Path
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.text.characters import BYTE_ORDER_AND_DIRECTION_MARKS, describe_character
 from deepspeech_pt.text.files import read_text
 
 MAX_LABELS = 65_535  # what DeepSpeech's exported alphabet can count
+BYTE_ORDER_AND_DIRECTION_MARKS = (
+    "\ufeff\u200e\u200f\u061c\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
+)
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,11 @@ class Alphabet:
         if self.bytes_mode:
             return re.compile("[\0\ud800-\udfff]")
         return re.compile(f"[^{re.escape(''.join(self.labels))}]")
+
+
+def describe_character(character: str) -> str:
+    """Such as: 'é' U+00E9 LATIN SMALL LETTER E WITH ACUTE."""
+    return f"{character!r} U+{ord(character):04X} {unicodedata.name(character, '')}".rstrip()
 
 
 def _read_label(line: str, place: str) -> str:

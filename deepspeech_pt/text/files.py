@@ -1,39 +1,35 @@
-"""Reads the small text files that people type: alphabets, replacements, flag files."""
+"""Reads users' text files: small typed ones whole, and large ones in blocks of lines."""
 
 import codecs
+import io
+import re
+from collections.abc import Collection, Iterator
+from itertools import chain, filterfalse, islice
 from pathlib import Path
+from typing import NamedTuple
 
 from deepspeech_pt.base.errors import InputError, explain_os_error
+from deepspeech_pt.base.progress import warn
 
 MAX_TYPED_BYTES = 256 << 20
+PIECE_BYTES = 1 << 20
+
+_UTF_16 = ["utf_16_le", "utf_16_be"]
+_CODE_PAGES = [f"cp{page}" for page in (*range(1250, 1259), 874, 932, 936, 949, 950)]
+_UNDECODED = "\ufffd"
+_CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
+_MOST_UNDECODED_SHARE = 0.1
 
 
-def unicode_encoding(head: bytes) -> str:
-    """Which form of Unicode a file that starts with these bytes is in. Keeps a byte-order mark."""
-    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8"):
-        if head.startswith("\ufeff".encode(encoding)):
-            return encoding
-    # Without a mark, UTF-16 shows in its ASCII characters: a zero byte, always on the same side.
-    even, odd = head[0:256:2].count(0), head[1:256:2].count(0)
-    if abs(even - odd) > len(head[:256]) / 16 and b"\0\0\0" not in head[:256]:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
-
-
-def decode_text(content: bytes, source: object) -> str:
-    """Text from any form of Unicode, with every line end as a newline."""
-    encoding = unicode_encoding(content)
-    try:
-        text = codecs.decode(content, encoding)
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{source}, line {line}: not {encoding[:6].upper()}. Save the file as UTF-8."
-        ) from None
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+class Block(NamedTuple):
+    text: str  # one sentence a line
+    source: Path
+    done: float = 0  # the share of all the input that ends with it; 0 where that is not known
+    is_transcript: bool = False
 
 
 def read_text(path: Path) -> str:
+    """A typed file, such as an alphabet, with every line end as a newline."""
     try:
         with path.open("rb") as file:
             content = file.read(1 << 16)
@@ -42,4 +38,114 @@ def read_text(path: Path) -> str:
         raise InputError(explain_os_error(error)) from error
     if len(content) > MAX_TYPED_BYTES:
         raise InputError(f"{path} is over {MAX_TYPED_BYTES >> 20} MB. Is it the right file?")
-    return decode_text(content, path)
+    encoding = unicode_encoding(content)
+    try:
+        return io.TextIOWrapper(io.BytesIO(content), encoding).read().removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}, line {line}: not {encoding[:6].upper()}. Save the file as UTF-8."
+        ) from None
+
+
+def read_text_blocks(path: Path) -> Iterator[Block]:
+    """A file or pipe of any size, plain or compressed. `done` is of this file alone."""
+    size = path.stat().st_size
+    lines = lost = first_lost = 0
+    for text, position in _whole_lines(path):
+        if _UNDECODED in text:
+            first_lost = first_lost or lines + text.count("\n", 0, text.index(_UNDECODED)) + 1
+            split = text.split("\n")
+            lost += sum(_UNDECODED in line for line in split)
+            text = "\n".join("" if _UNDECODED in line else line for line in split)
+        lines += text.count("\n")
+        yield Block(text, path, position / size if size else 0)
+    if lost > _MOST_UNDECODED_SHARE * lines:
+        raise InputError(
+            f"{path}, line {first_lost}: not UTF-8, like {lost:,} of its {lines:,} lines. Save "
+            "the file as UTF-8."
+        )
+    if lost:
+        warn(
+            f"{path}: left out {lost:,} of {lines:,} lines that are not UTF-8. The first is line "
+            f"{first_lost}."
+        )
+
+
+def read_pieces(path: Path) -> Iterator[tuple[bytes, int]]:
+    """The uncompressed content, with how far into the file each piece ends (0 in a pipe)."""
+    from xopen import xopen
+
+    # Without its name, so that the content decides: browsers unpack a download and keep the .gz.
+    with path.open("rb") as named, open(named.fileno(), "rb", closefd=False) as file:
+        try:
+            with xopen(file, "rb", threads=0) as content:
+                while piece := content.read(PIECE_BYTES):
+                    yield piece, file.tell() if file.seekable() else 0
+        except Exception as error:  # each decompressor has errors of its own
+            if getattr(error, "errno", None):
+                raise
+            raise InputError(f"{path} is cut off or damaged ({error}). Copy it again.") from error
+
+
+def unicode_encoding(head: bytes) -> str:
+    """Which form of Unicode a file that starts with these bytes is in. Keeps a byte-order mark."""
+    head = head[:256]
+    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8"):
+        if head.startswith("\ufeff".encode(encoding)):
+            return encoding
+    if head.count(0) <= len(head) / 16:
+        return "utf-8"
+    found = _readings(head, _UTF_16) or _readings(head[:-2], _UTF_16)  # half a character
+    return codecs.lookup(found[0]).name if found else "utf-8"
+
+
+def encoding_of(path: Path, labels: Collection[str] = ()) -> str:
+    """A manifest's: Unicode, or a Windows code page in which most letters are among `labels`."""
+    with path.open("rb") as file:
+        if (encoding := unicode_encoding(file.read(256))) != "utf-8" or not labels:
+            return encoding
+        file.seek(0)
+        lines = iter(lambda: file.readline(PIECE_BYTES), b"")
+        sample = b"".join(islice(filterfalse(bytes.isascii, lines), 1000))
+    beyond_ascii = "".join(filterfalse(str.isascii, sample.decode(errors="replace")))
+    if 3 * beyond_ascii.count(_UNDECODED) < max(len(beyond_ascii), 1):  # at most a damaged row
+        return encoding
+    known = "".join(filterfalse(str.isascii, labels)).lower()
+    pages = [page for page in _CODE_PAGES if page == "cp1252" or known.encode(page, "ignore")]
+
+    def fit(page: str) -> int:
+        text = filterfalse(str.isascii, sample.decode(page).lower())
+        return sum(1 if letter in known else -1 for letter in text if letter.isalpha())
+
+    best = max(_readings(sample, pages), key=fit, default=None)
+    return best if best and fit(best) >= 0 else encoding
+
+
+def _readings(content: bytes, encodings: list[str]) -> list[str]:
+    """Those of the encodings that decode the content, the likeliest first."""
+    from charset_normalizer import from_bytes
+
+    found = from_bytes(content, cp_isolation=encodings, threshold=10, preemptive_behaviour=False)
+    return [match.encoding for match in found]
+
+
+def _whole_lines(path: Path) -> Iterator[tuple[str, int]]:
+    pieces = read_pieces(path)
+    head, position = next(pieces, (b"", 0))
+    encoding = unicode_encoding(head)
+    start = head[:1024].decode(encoding, "replace")
+    if len(_CONTROL.findall(start)) > max(len(start) / 50, 2):
+        raise InputError(
+            f"{path} is not text. Give UTF-8 text, plain or compressed with gzip, bzip2 or xz."
+        )
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), True)
+    unfinished: list[str] = []
+    for piece, position in chain([(head, position)], pieces):  # noqa: B020
+        finished, newline, rest = decoder.decode(piece).replace("\ufeff", "").rpartition("\n")
+        if newline:
+            yield "".join([*unfinished, finished, newline]), position
+            unfinished.clear()
+        unfinished.append(rest)
+    if last := "".join([*unfinished, decoder.decode(b"", final=True)]):
+        yield last.removesuffix("\n") + "\n", position

@@ -1,22 +1,26 @@
 """The one normaliser for transcripts, scorer text and hot words."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from typing import Literal
 from unicodedata import normalize
 
-from deepspeech_pt.text.alphabet import Alphabet
-from deepspeech_pt.text.characters import (
-    APOSTROPHES,
-    BYTE_ORDER_AND_DIRECTION_MARKS,
-    HYPHENS,
-    LINE_BREAK_HINTS,
-    is_sentence_punctuation,
-    separates_words,
-)
-from deepspeech_pt.text.replacements import Replacer
-from deepspeech_pt.text.rules import TextRules
+from deepspeech_pt.text.alphabet import BYTE_ORDER_AND_DIRECTION_MARKS, Alphabet
+from deepspeech_pt.text.rules import Replacer, TextRules
 
+# Soft hyphen, zero-width space, word joiner. The zero-width joiners are spelling, so not these.
+LINE_BREAK_HINTS = "\u00ad\u200b\u2060"
+
+APOSTROPHES = "'’ʼ‘‛`´＇"  # in the order in which one stands in for the others
+HYPHENS = "-‐‑"
+BRACKETED = re.compile(r"\[[^][]{1,80}\]|<[^<>]{1,80}>|\([^()]{1,80}\)")
+
+# Unicode files these under punctuation, but they are read aloud or are part of a word's spelling.
+_NOT_SENTENCE_PUNCTUATION = frozenset("%&@#/\\*§¶‰‱′″‴٪؉؊٫٬％＆＠＃／＼＊﹪﹠﹫﹟⁊〃〽་༌׳")
+
+# These part two words even when no space is typed beside them.
+_SEPARATORS = frozenset(",;:!?…()[]{}¿¡،؛؟۔।॥፡።፣፤")
 _MARKS = re.compile(f"[{BYTE_ORDER_AND_DIRECTION_MARKS}]")
 _SINGLE_QUOTED = re.compile(r"(?<!\w)‘([^‘]*?)’(?!\w)")
 # "wait...what", "end.Next" and "3.5", but not "U.S.A."
@@ -99,8 +103,17 @@ class _Fitter:
             if outsider in family and (known := [kin for kin in family if kin in self._labels]):
                 return known[0]
         if is_sentence_punctuation(outsider):
-            return " " if separates_words(outsider) else ""
+            return " " if _separates_words(outsider) else ""
         return "" if outsider in LINE_BREAK_HINTS else outsider
+
+
+def is_sentence_punctuation(character: str) -> bool:
+    category = unicodedata.category(character)
+    return category[0] == "P" and category != "Pc" and character not in _NOT_SENTENCE_PUNCTUATION
+
+
+def _separates_words(punctuation: str) -> bool:
+    return punctuation in _SEPARATORS or unicodedata.category(punctuation) == "Pd"
 
 
 def _only_case(labels: Collection[str]) -> Literal["lower", "upper", None]:

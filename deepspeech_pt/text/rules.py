@@ -1,9 +1,22 @@
-"""The user's choices about text, which are saved with a model."""
+"""The user's choices about text, which are saved with a model, and the file of replacements."""
 
+import re
+import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.text.replacements import WORD_EDGE
+from deepspeech_pt.text.files import read_text
+
+WORD_EDGE = "\\b"
+
+_SIDE = r'"[^"]*"|.*?'
+_RULES = [
+    re.compile(rf"({_SIDE})\s*(?:->|=>|→)\s*({_SIDE})"),
+    re.compile(r"([^\t]*?) *\t+ *([^\t]*?)\t*"),
+]
+_CODE_POINT = re.compile(r"U\+([0-9A-Fa-f]{4,5})")
 
 
 @dataclass(frozen=True)
@@ -15,3 +28,81 @@ class TextRules:
         for old, new in self.replacements:
             if not ("".join((old, new)).encode() and old.replace(WORD_EDGE, "")):
                 raise InputError("A replacement needs some text to replace.")
+
+
+def read_replacements(path: Path) -> tuple[tuple[str, str], ...]:
+    """The pairs in a file of `old -> new` or `old<TAB>new` lines."""
+    pairs: dict[str, str] = {}
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        line = line.lstrip("\ufeff").strip(" ")
+        if not line.strip() or line.startswith("#"):
+            continue
+        match = _RULES[0].fullmatch(line.strip()) or _RULES[1].fullmatch(line)
+        old, new = map(_read_side, match.groups()) if match else ("", "")
+        if not old.replace(WORD_EDGE, ""):
+            raise InputError(
+                f"{path}, line {number}: {line[:60]!r} is no replacement. Write `old -> new`, or "
+                "put a tab between the two. Start a comment with #."
+            )
+        if pairs.setdefault(old, new) != new:
+            raise InputError(
+                f"{path}, line {number}: {old!r} is already replaced by {pairs[old]!r}. "
+                "Keep one of the two lines."
+            )
+    return tuple(pairs.items())
+
+
+def spell_for_replacements(text: str) -> str:
+    """How to write `text` as one side of a rule."""
+    if not text.isprintable() or unicodedata.category(text[0])[0] == "M":
+        return "".join(f"U+{ord(character):04X}" for character in text)
+    return f'"{text}"' if text.startswith("#") or text != text.strip() else text
+
+
+class Replacer:
+    """Replaces in one pass, the longest match first, so that no rule sees another's output."""
+
+    def __init__(self, pairs: Iterable[tuple[str, str]]) -> None:
+        self._rules_by_initial: dict[str, list[tuple[str, str, str]]] = {}
+        rules = [
+            (old.removeprefix(WORD_EDGE).removesuffix(WORD_EDGE), old, new) for old, new in pairs
+        ]
+        for rule in sorted(rules, key=lambda rule: (-len(rule[0]), -len(rule[1]))):
+            self._rules_by_initial.setdefault(rule[0][0], []).append(rule)
+        self._initial = re.compile(f"[{re.escape(''.join(self._rules_by_initial))}]")
+
+    def __call__(self, text: str) -> str:
+        pieces, copied = [], 0
+        for initial in self._initial.finditer(text):
+            start = initial.start()
+            if start < copied:
+                continue
+            for literal, old, new in self._rules_by_initial[initial[0]]:
+                end = start + len(literal)
+                if text.startswith(literal, start) and _stands_apart(old, new, text, start, end):
+                    pieces += [text[copied:start], new]
+                    copied = end
+                    break
+        return "".join(pieces) + text[copied:]
+
+
+def _stands_apart(old: str, new: str, text: str, start: int, end: int) -> bool:
+    """A rule for 1 must not turn 15 into "one5", nor one for a whole word match inside another."""
+    before, after = text[max(start - 1, 0) : start], text[end : end + 1]
+    if (old[0].isdecimal() and before.isdecimal()) or (old[-1].isdecimal() and after.isdecimal()):
+        return len(old) == len(new) == 1 and new.isdecimal()  # one script's digit for another's
+    return not (
+        (old.startswith(WORD_EDGE) and _is_in_word(before))
+        or (old.endswith(WORD_EDGE) and _is_in_word(after))
+    )
+
+
+def _is_in_word(character: str) -> bool:
+    return bool(character) and unicodedata.category(character)[0] in "LMN"
+
+
+def _read_side(side: str) -> str:
+    if len(side) > 1 and side[0] == side[-1] == '"':
+        side = side[1:-1]
+    side = _CODE_POINT.sub(lambda match: chr(int(match[1], 16)), side.replace("\\#", "#"))
+    return unicodedata.normalize("NFC", side)

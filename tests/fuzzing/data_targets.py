@@ -16,8 +16,7 @@ from deepspeech_pt.dataloading.augmentation.operations import OPERATIONS, parse_
 from deepspeech_pt.dataloading.augmentation.pipeline import Augmenter
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.normaliser import Normaliser
-from deepspeech_pt.text.replacements import read_replacements
-from deepspeech_pt.text.rules import TextRules
+from deepspeech_pt.text.rules import TextRules, read_replacements
 from tests.fuzzing.engine import Sample
 from tests.fuzzing.formats import mutate_tar, mutate_typed_file, sometimes_compressed
 from tests.fuzzing.mutations import mutate_bytes, mutate_text

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from deepspeech_pt import Alphabet
 from deepspeech_pt.scorer.building import Cleaner
 from deepspeech_pt.scorer.reader import open_scorer
-from deepspeech_pt.text import streams
+from deepspeech_pt.text import files
+from deepspeech_pt.text.files import Block
 from deepspeech_pt.text.normaliser import Normaliser
 from deepspeech_pt.text.rules import TextRules
-from deepspeech_pt.text.source import Block
 from tests.scorer.support import COMMANDS, build, parse_arpa, vocabulary_of, write_alphabet
 from tests.support import DEMO, ENGLISH
 
@@ -65,7 +65,7 @@ def test_several_files_and_a_pattern(tmp_path, plain):
 def test_pieces_may_end_within_a_line_or_a_character(tmp_path, monkeypatch, size):
     text = "добрый вечер\r\nдоброе утро\r\n早上好\r\n" * 3
     whole = build(tmp_path, text, "--bytes_output_mode").read_bytes()
-    monkeypatch.setattr(streams, "PIECE_BYTES", size)
+    monkeypatch.setattr(files, "PIECE_BYTES", size)
     assert build(tmp_path, text, "--bytes_output_mode").read_bytes() == whole
 
 

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from deepspeech_pt import Alphabet, InputError
 from deepspeech_pt.text.normaliser import Normaliser
-from deepspeech_pt.text.replacements import read_replacements
-from deepspeech_pt.text.rules import TextRules
+from deepspeech_pt.text.rules import TextRules, read_replacements
 
 LOWER = " abcdefghijklmnopqrstuvwxyz'"
 

@@ -13,7 +13,7 @@ from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.corpus.settings import CheckOutputs, RowLimits
 
 if TYPE_CHECKING:
-    from deepspeech_pt.corpus.checking import CheckedRow
+    from deepspeech_pt.corpus.check import CheckedRow
     from deepspeech_pt.evaluation.mislabelled import Suspect
     from deepspeech_pt.inference.acoustic import AcousticModel
 
@@ -46,8 +46,12 @@ class CheckCommandSettings:
 
 def _check(settings: CheckCommandSettings) -> int:
     from deepspeech_pt.corpus.manifests import expand_patterns
-    from deepspeech_pt.corpus.report import row_as_json
-    from deepspeech_pt.corpus.review import describe_new_model, require_sound_paths, review
+    from deepspeech_pt.corpus.report import (
+        describe_new_model,
+        require_sound_paths,
+        review,
+        row_as_json,
+    )
 
     manifests, text = expand_patterns(settings.manifest), settings.model.text
     inputs = [*manifests, text.alphabet_config_path, text.text_replacements]

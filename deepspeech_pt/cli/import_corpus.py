@@ -1,24 +1,23 @@
 """ds-import"""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.base.settings import REQUIRED, setting
 from deepspeech_pt.cli.command import Command, run_subcommand
 from deepspeech_pt.config.flags import TextFlags
+from deepspeech_pt.corpus.manifests import expand_patterns, read_rows
 from deepspeech_pt.corpus.settings import SplitSettings
-from deepspeech_pt.importers import IMPORTERS
-
-if TYPE_CHECKING:
-    from deepspeech_pt.importers.entries import Entry
-    from deepspeech_pt.importers.importing import Imported
+from deepspeech_pt.importers.archives import pack, unpack_if_archive
+from deepspeech_pt.importers.corpora import IMPORTERS
+from deepspeech_pt.importers.entries import Entry
+from deepspeech_pt.importers.importing import Imported, import_corpus, prepare_folder
 
 
 @dataclass(frozen=True)
@@ -68,54 +67,39 @@ class PackSettings:
 
 
 def _import(kind: str, settings: ImportSettings) -> None:
-    from deepspeech_pt.importers.archives import unpack_if_archive
-
     if not settings.source.exists():
         raise InputError(f"{settings.source} does not exist. Check the path.")
-    _prepare(settings, [settings.source])
+    prepare_folder(settings.output.output_dir, [settings.source], settings.output.overwrite)
     source = unpack_if_archive(settings.source, settings.output.output_dir).resolve()
     options = [settings.tier] if isinstance(settings, SegmentsSettings) else []
-    importer = import_module(f"deepspeech_pt.importers.{kind}")
-    _write(importer.read(source, *options), settings.source, settings)
+    read, _ = IMPORTERS[kind]
+    _write(read(source, *options), settings.source, settings)
 
 
 def _split(settings: SplitCommandSettings) -> None:
-    from deepspeech_pt.corpus.manifests import expand_patterns, read_rows
-
     manifests = expand_patterns(settings.manifest)
-    _prepare(settings, manifests)
+    prepare_folder(settings.output.output_dir, manifests, settings.output.overwrite)
     alphabet, rules = settings.text.alphabet(), settings.text.rules()
     rows = (row for path in manifests for row in read_rows(path, alphabet, rules, labelled=True))
     _write(((None, row) for row in rows), manifests[0], settings)
 
 
 def _pack(settings: PackSettings) -> None:
-    from deepspeech_pt.corpus.manifests import expand_patterns
-    from deepspeech_pt.importers.packing import pack
-
     manifests, output = expand_patterns(settings.manifest), settings.output
     lines = pack(manifests, output.output_dir, settings.shard_megabytes * 1e6, output.overwrite)
     print("\n".join(lines))
 
 
-def _prepare(settings: ImportSettings | SplitCommandSettings, inputs: Sequence[Path]) -> None:
-    from deepspeech_pt.importers.importing import prepare_folder
-
-    prepare_folder(settings.output.output_dir, inputs, settings.output.overwrite)
-
-
 def _write(
-    entries: Iterable["Entry"], source: Path, settings: ImportSettings | SplitCommandSettings
+    entries: Iterable[Entry], source: Path, settings: ImportSettings | SplitCommandSettings
 ) -> None:
-    from deepspeech_pt.importers.importing import import_corpus
-
     folder = settings.output.output_dir
     imported = import_corpus(entries, source, folder, settings.split, settings.text)
     print("\n".join(imported.summaries), flush=True)
     note(_next_steps(imported, settings.text, folder))
 
 
-def _next_steps(imported: "Imported", text: TextFlags, folder: Path) -> str:
+def _next_steps(imported: Imported, text: TextFlags, folder: Path) -> str:
     alphabet = imported.alphabet
     flags = ["--alphabet_config_path", alphabet] if alphabet else ["--bytes_output_mode"]
     flags += ["--text_replacements", text.text_replacements] if text.text_replacements else []
@@ -145,7 +129,7 @@ COMMANDS: dict[str, Command[Any]] = {
         partial(_import, kind),
         positional="source",
     )
-    for kind, summary in IMPORTERS.items()
+    for kind, (_, summary) in IMPORTERS.items()
 } | {
     "split": Command(
         "ds-import split",

@@ -13,7 +13,7 @@ from deepspeech_pt.scorer.settings import BuildSettings, InfoSettings, PackageSe
 
 def _build(settings: BuildSettings) -> None:
     from deepspeech_pt.corpus.manifests import expand_patterns
-    from deepspeech_pt.corpus.sentences import read_sentences
+    from deepspeech_pt.corpus.transcripts import read_sentences
     from deepspeech_pt.scorer.building import build_scorer
 
     settings = replace(settings, input_txt=tuple(expand_patterns(settings.input_txt)))

@@ -1,1 +1,1 @@
-"""Manifest readers, the data check, the index and the importers."""
+"""From manifests to a checked index of rows."""

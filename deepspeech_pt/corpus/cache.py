@@ -1,23 +1,39 @@
-"""The folder in which checks are remembered. All of it can be made again from the corpus."""
+"""What is remembered between runs. All of it can be made again from the corpus."""
 
 import atexit
 import hashlib
 import os
 import shutil
-import sys
+import sqlite3
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
+from platformdirs import user_cache_path
+
+from deepspeech_pt.audio.clip import Clip
+from deepspeech_pt.base.atomic import atomic_path
+from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn
+from deepspeech_pt.corpus.row import Measurement
+from deepspeech_pt.text.files import read_pieces
 
+_MAX_EXPANSION = 1000  # audio and text shrink far less
 _SECONDS_KEPT_UNUSED = 30 * 86400
+_SECONDS_BETWEEN_WRITES = 2
+_SCHEMA = """CREATE TABLE IF NOT EXISTS clips (
+    key BLOB PRIMARY KEY, stamp INTEGER, samples INTEGER, rate INTEGER, channels INTEGER,
+    format TEXT, digest INTEGER
+) WITHOUT ROWID"""
 
 
 def cache_folder(name: str) -> Path:
-    root = _configured_root()
+    usual = user_cache_path("deepspeech_pt", appauthor=False, opinion=False)
+    root = Path(os.environ.get("DEEPSPEECH_PT_CACHE") or usual).absolute()
     try:
         (root / name).mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=root / name).close()
@@ -53,20 +69,115 @@ def remove_unused(folder: Path) -> None:
                 shutil.rmtree(entry)
 
 
+def unpacked_copy(source: Path, write: Callable[[BinaryIO], None]) -> Path:
+    """The file that `write` makes from `source`: made once, and again when `source` changes."""
+    root = cache_folder("unpacked")
+    folder = root / key_of(str(source.resolve()))
+    copy = folder / key_of(stamp_of(source))
+    if not copy.is_file():
+        remove_unused(root)
+        for stale in folder.glob("[!.]*"):
+            if stale != copy:
+                stale.unlink(missing_ok=True)
+        with atomic_path(copy) as partial, partial.open("wb") as file:
+            write(file)
+    mark_used(folder)
+    return copy
+
+
+def decompress(source: Path) -> Path:
+    def write(target: BinaryIO) -> None:
+        limit = unpacking_limit(source, Path(target.name).parent)
+        for piece, _ in read_pieces(source):
+            if target.tell() > limit:
+                raise InputError(
+                    f"{source} unpacks to more than {limit >> 20:,} MB. Unpack it yourself, "
+                    "on a disk with room, and give the result."
+                )
+            target.write(piece)
+
+    return unpacked_copy(source, write)
+
+
+def unpacking_limit(source: Path, target: Path) -> int:
+    """The most bytes that `source` may unpack to."""
+    plausible = max(_MAX_EXPANSION * source.stat().st_size, 64 << 20)
+    return min(plausible, shutil.disk_usage(target).free)
+
+
+class MeasurementCache:
+    """Holds only good clips: a fault may lie with the disk or the network, and pass."""
+
+    def __init__(self) -> None:
+        self._path = cache_folder("clips") / "measurements.sqlite"
+        self._version = int(key_of()[:15], 16)
+        self._unwritten: list[tuple[object, ...]] = []
+        self._last_write = time.monotonic()
+        self._database: sqlite3.Connection | None = None
+        with self._forgetting_on_error():
+            self._database = sqlite3.connect(self._path, timeout=30)
+            self._database.execute("PRAGMA synchronous = OFF")
+            self._database.execute(_SCHEMA)
+
+    def get(self, clips: Sequence[Clip], stamps: Sequence[int]) -> list[Measurement | None]:
+        keys = [_clip_key(clip) for clip in clips]
+        found = {}
+        with self._forgetting_on_error():
+            if self._database:
+                query = f"SELECT * FROM clips WHERE key IN ({','.join('?' * len(keys))})"
+                found = {
+                    (key, stamp ^ self._version): Measurement(*values)
+                    for key, stamp, *values in self._database.execute(query, keys)
+                }
+        return [found.get(entry) for entry in zip(keys, stamps, strict=True)]
+
+    def put(self, entries: Iterable[tuple[Clip, int, Measurement]]) -> None:
+        self._unwritten += [
+            (_clip_key(clip), stamp ^ self._version, *measurement[:5])
+            for clip, stamp, measurement in entries
+            if not measurement.problem
+        ]
+        if time.monotonic() - self._last_write > _SECONDS_BETWEEN_WRITES:
+            self._write()
+
+    def close(self) -> None:
+        self._write()
+        if self._database:
+            self._database.close()
+
+    def _write(self) -> None:
+        with self._forgetting_on_error():
+            if self._database and self._unwritten:
+                with self._database:
+                    statement = "REPLACE INTO clips VALUES (?, ?, ?, ?, ?, ?, ?)"
+                    self._database.executemany(statement, self._unwritten)
+        self._unwritten, self._last_write = [], time.monotonic()
+
+    @contextmanager
+    def _forgetting_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            warn(f"This check will not be remembered: {self._path}: {error}.")
+            if self._database:
+                self._database.close()
+            self._database = None
+            if not isinstance(error, sqlite3.OperationalError):  # damaged, not locked or full
+                with suppress(OSError):
+                    self._path.unlink()
+
+
+def _clip_key(clip: Clip) -> bytes:
+    name = ascii(clip) if clip.member or clip.is_segment else os.fspath(clip.file)
+    return hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=16).digest()
+
+
 @cache
 def _code_stamp() -> int:
     """An upgrade may read a file differently, so it must not trust what came before."""
     package = Path(__file__).parent.parent
     sources = (package / name for name in ("audio", "corpus", "text"))
     return hash(tuple(sorted(file.stat().st_size for top in sources for file in top.rglob("*.py"))))
-
-
-def _configured_root() -> Path:
-    if chosen := os.environ.get("DEEPSPEECH_PT_CACHE"):
-        return Path(chosen).absolute()
-    usual = {"win32": "~/AppData/Local", "darwin": "~/Library/Caches"}.get(sys.platform, "~/.cache")
-    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(usual)  # noqa: PTH111
-    return Path(base, "deepspeech_pt").absolute()
 
 
 @cache

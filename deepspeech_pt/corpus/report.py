@@ -1,29 +1,122 @@
-"""What `ds-check` prints about a corpus."""
+"""What the check found, in counts and in words, and the files that `ds-check` writes."""
 
 import json
 import re
 import textwrap
+from array import array
 from bisect import bisect_right
 from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
+
+from deepspeech_pt.base.atomic import require_writable_file, write_atomically
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import note
+from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import ModelDescription
-from deepspeech_pt.corpus.checking import CheckedRow
-from deepspeech_pt.corpus.repeats import RepeatKind, Repeats
-from deepspeech_pt.corpus.tally import Tally, count_of
-from deepspeech_pt.text.alphabet import describe_character
+from deepspeech_pt.corpus.check import CheckedRow, check_rows
+from deepspeech_pt.corpus.manifests import read_rows
+from deepspeech_pt.corpus.row import Row
+from deepspeech_pt.corpus.settings import CheckOutputs, RowLimits
+from deepspeech_pt.corpus.transcripts import take_census
+from deepspeech_pt.corpus.writing import manifest_writer
+from deepspeech_pt.text.alphabet import Alphabet, describe_character
 from deepspeech_pt.text.census import Suggester
+from deepspeech_pt.text.normaliser import BRACKETED, Normaliser
 
 _EDGES = (0, 1, 2, 4, 6, 8, 10, 15, 20, 30, 60)  # seconds
 _BAR_WIDTH = 40
 _EXAMPLES = 3
 _SUGGESTIONS = 5
+_SPACED_OUT = re.compile(r"\S(?: \S){3,}")
 _UNICODE_LINE_ENDS = re.compile("[\x85\u2028\u2029]")
-_REPEATS: dict[RepeatKind, str] = {
+_REPEATS = {
     "duplicate": "Duplicates, with the audio and transcript of an earlier row",
     "conflict": "The same audio with different transcripts",
     "shared": "Audio shared between manifests, which flatters a test",
 }
+
+
+class SetSummary:
+    """The counts for one set of rows, and what looks odd in it."""
+
+    def __init__(self, description: ModelDescription) -> None:
+        self._lacks_space = description.alphabet.space is None
+        self._replace = Normaliser(None, description.text_rules)
+        self.rows = self.usable = self.changed = 0
+        self.seconds = 0.0
+        self.problems: Counter[str] = Counter()
+        self.examples: dict[str, list[Row]] = {}
+        self._oddities: Counter[str] = Counter()
+        self._first: dict[str, str] = {}
+
+    def add(self, checked: CheckedRow) -> None:
+        row, typed, audio, _ = checked
+        self.rows += 1
+        if self._lacks_space and typed and len(typed.split(maxsplit=1)) > 1:
+            self._count("spaces", row)
+        if row.problem:
+            self.problems[row.problem] += 1
+            if self.problems[row.problem] <= _EXAMPLES:
+                self.examples.setdefault(row.problem, []).append(row)
+            return
+        self.usable += 1
+        self.seconds += audio.seconds
+        if not audio.digest:
+            self._count("silent", row)
+        if typed and (text := row.transcript):
+            if text != typed:
+                self.changed += 1
+                match = BRACKETED.search(typed) and BRACKETED.search(self._replace(typed))
+                if match and match[0][0] not in text:
+                    self._count("bracketed", row)
+            if _SPACED_OUT.fullmatch(text):
+                self._count("spaced out", row)
+
+    def headline(self) -> str:
+        counts = ", ".join(f"{count:,} {name}" for name, count in self.problems.most_common())
+        rows, changed = count_of(self.rows, "row"), count_of(self.changed, "transcript")
+        return (
+            f"{self.usable:,} of {rows} usable, {spell_duration(self.seconds)}."
+            + (f" Unusable: {counts}." if counts else "")
+            + (f" Normalising changed {changed}." if self.changed else "")
+        )
+
+    def warnings(self) -> list[str]:
+        """What is allowed, but probably not meant."""
+        messages = {
+            "spaces": "The alphabet has no space label, but there are spaces in {rows}. The model "
+            "will run words together. To keep them apart, add a line that holds one space.",
+            "silent": "The audio is pure silence in {rows}.",
+        }
+        return self._spell(messages)
+
+    def notes(self) -> list[str]:
+        messages = {
+            "bracketed": "There is text in brackets in {rows}. The brackets are dropped and the "
+            "words kept. Remove those that are not spoken, by hand or with --text_replacements."
+        }
+        if self._oddities["spaced out"] > self.usable / 2:
+            messages["spaced out"] = (
+                "There is a space between all characters in {rows}. WER and a word scorer will "
+                "count characters, and CER the spaces too: go by the CER without spaces."
+            )
+        return self._spell(messages)
+
+    def _count(self, oddity: str, row: Row) -> None:
+        self._oddities[oddity] += 1
+        if oddity not in self._first:
+            self._first[oddity] = row.place
+
+    def _spell(self, messages: dict[str, str]) -> list[str]:
+        return [
+            message.format(rows=f"{count_of(count, 'row')} (first: {self._first[oddity]})")
+            for oddity, message in messages.items()
+            if (count := self._oddities[oddity])
+        ]
 
 
 class Report:
@@ -31,20 +124,21 @@ class Report:
 
     def __init__(self, description: ModelDescription) -> None:
         self._description = description
-        self.total = Tally(description)
+        self.total = SetSummary(description)
         self.suggester = Suggester(description.alphabet, description.text_rules)
-        self._tallies: dict[Path, Tally] = defaultdict(lambda: Tally(description))
+        self._summaries: dict[Path, SetSummary] = defaultdict(lambda: SetSummary(description))
         self._durations: Counter[int] = Counter()
         self._formats: Counter[tuple[str, int, int]] = Counter()
         self._outsiders: Counter[str] = Counter()
         self._first_outsider: dict[str, str] = {}
         self._manifests_of_speaker: dict[str, set[Path]] = defaultdict(set)
-        self._repeats = Repeats()
+        self._numbers: dict[Path, int] = {}
+        self._digests = array("q")  # 32 bytes a row: audio, manifest, line and transcript
 
     def add(self, checked: CheckedRow) -> None:
         row, typed, audio, _ = checked
         self.total.add(checked)
-        self._tallies[row.manifest].add(checked)
+        self._summaries[row.manifest].add(checked)
         if audio.format:
             self._formats[audio.format, audio.rate, audio.channels] += 1
         if row.problem in ("encoding", "malformed"):
@@ -56,20 +150,22 @@ class Report:
                 self._first_outsider.setdefault(outsider, row.place)
             return
         self._durations[bisect_right(_EDGES, audio.seconds) - 1] += 1
-        self._repeats.add(row, audio.digest)
+        if audio.digest:
+            manifest = self._numbers.setdefault(row.manifest, len(self._numbers))
+            self._digests.extend((audio.digest, manifest, row.line, hash(row.transcript)))
         if row.speaker:
             self._manifests_of_speaker[row.speaker].add(row.manifest)
 
     def text(self) -> str:
         sections = [
             "\n".join(self._headlines()),
-            section("Durations of the usable rows", self._histogram()),
-            section("Formats", self._format_lines()),
+            _section("Durations of the usable rows", self._histogram()),
+            _section("Formats", self._format_lines()),
             *self._problem_sections(),
-            section("Characters outside the alphabet", self._outsider_lines()),
+            _section("Characters outside the alphabet", self._outsider_lines()),
             *self._repeat_sections(),
-            section("Worth a look", self._remarks()),
-            section(
+            _section("Worth a look", self._remarks()),
+            _section(
                 "For a replacements file (--write_replacements FILE drafts it in full; complete "
                 "and uncomment the rules, then give --text_replacements FILE)",
                 self.suggester.draft(_SUGGESTIONS).splitlines(),
@@ -78,7 +174,9 @@ class Report:
         return "\n\n".join(filter(None, sections))
 
     def _headlines(self) -> list[str]:
-        lines = [f"{manifest}: {tally.headline()}" for manifest, tally in self._tallies.items()]
+        lines = [
+            f"{manifest}: {summary.headline()}" for manifest, summary in self._summaries.items()
+        ]
         return lines + ([f"In all: {self.total.headline()}"] if len(lines) > 1 else [])
 
     def _histogram(self) -> list[str]:
@@ -105,7 +203,7 @@ class Report:
             ]
             if count > len(lines):
                 lines.append(f"... and {count - len(lines):,} more; --json lists them all.")
-            sections.append(section(f"Problem {problem}, in {count_of(count, 'row')}", lines))
+            sections.append(_section(f"Problem {problem}, in {count_of(count, 'row')}", lines))
         return sections
 
     def _outsider_lines(self) -> list[str]:
@@ -116,14 +214,22 @@ class Report:
         ]
 
     def _repeat_sections(self) -> list[str]:
-        counts: Counter[RepeatKind] = Counter()
+        """Rows whose audio is that of an earlier one, sample for sample, under whatever name."""
+        records, names = np.array(self._digests, np.int64).reshape(-1, 4), list(self._numbers)
+        order = np.argsort(records[:, 0], kind="stable")
+        repeated = np.flatnonzero(records[order[1:], 0] == records[order[:-1], 0])
+        counts: Counter[str] = Counter()
         examples = defaultdict(list)
-        for kind, place, earlier in self._repeats:
+        for position in repeated[np.argsort(order[repeated + 1])]:
+            earlier, later = records[order[position : position + 2]].tolist()
+            kind = "duplicate" if earlier[3] == later[3] else "conflict"
+            kind = kind if earlier[1] == later[1] else "shared"
             counts[kind] += 1
             if counts[kind] <= _EXAMPLES:
-                examples[kind].append(f"{place} repeats {earlier}")
+                places = (f"{names[record[1]]}, line {record[2]}" for record in (later, earlier))
+                examples[kind].append(" repeats ".join(places))
         return [
-            section(f"{title}, in {count_of(counts[kind], 'row')}", examples[kind])
+            _section(f"{title}, in {count_of(counts[kind], 'row')}", examples[kind])
             for kind, title in _REPEATS.items()
         ]
 
@@ -144,9 +250,63 @@ class Report:
         return remarks
 
 
-def section(title: str, lines: list[str]) -> str:
-    """Nothing, if there are no lines."""
-    return f"{title}:\n" + textwrap.indent("\n".join(lines), "  ").rstrip() if lines else ""
+def describe_new_model(manifests: Sequence[Path], flags: ModelFlags) -> ModelDescription:
+    """What `ds-train` would start with, given these manifests and flags."""
+    architecture, rules = flags.architecture(), flags.text.rules()
+    features = flags.features(architecture.default_features)
+    if not (alphabet := flags.text.alphabet()):
+        census = take_census(manifests, rules)
+        alphabet = census.alphabet() if census.has_labels() else Alphabet((" ",))
+        note(
+            f"No alphabet was given, so {count_of(len(alphabet), 'label')} were derived from the "
+            "transcripts. --write_alphabet saves them."
+        )
+        for remark in census.remarks():
+            note(remark)
+    return ModelDescription(architecture, alphabet, features, rules)
+
+
+def require_sound_paths(inputs: Sequence[Path | None], outputs: CheckOutputs) -> None:
+    """No output may replace an input, another output, or rules that someone has typed."""
+    taken = {path.resolve() for path in inputs if path}
+    for name, path in vars(outputs).items():
+        if path:
+            if path.resolve() in taken or (name == "write_replacements" and path.is_file()):
+                raise InputError(f"--{name} would overwrite {path}. Choose another name.")
+            require_writable_file(path, f"--{name}")
+            taken.add(path.resolve())
+
+
+def review(
+    manifests: Sequence[Path],
+    description: ModelDescription,
+    limits: RowLimits,
+    outputs: CheckOutputs,
+    on_row: Callable[[CheckedRow], None] | None = None,
+) -> Report:
+    if outputs.write_alphabet and description.alphabet.bytes_mode:
+        raise InputError("Bytes mode has no alphabet file. Remove --write_alphabet.")
+    for manifest in manifests[1:]:  # a mistake in the last must not wait for the first's audio
+        next(read_rows(manifest, labelled=True))
+    report = Report(description)
+    with ExitStack() as stack:
+        cleaned = outputs.write_manifest
+        keep = stack.enter_context(manifest_writer(cleaned)) if cleaned else None
+        for checked in check_rows(manifests, description, limits):
+            report.add(checked)
+            if on_row:
+                on_row(checked)
+            if keep and not checked.row.problem:
+                keep(checked.row)
+    if cleaned:
+        note(f"Wrote {count_of(report.total.usable, 'usable row')} to {cleaned}.")
+    if path := outputs.write_alphabet:
+        write_atomically(path, description.alphabet.to_text())
+        note(f"Wrote {count_of(len(description.alphabet), 'label')} to {path}.")
+    if path := outputs.write_replacements:
+        write_atomically(path, report.suggester.file_text())
+        note(f"Wrote a draft to {path}. Complete it, then give --text_replacements {path}.")
+    return report
 
 
 def row_as_json(checked: CheckedRow, **extras: object) -> str:
@@ -162,3 +322,17 @@ def row_as_json(checked: CheckedRow, **extras: object) -> str:
     }
     text = json.dumps(record | extras, ensure_ascii=False)
     return _UNICODE_LINE_ENDS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def spell_duration(seconds: float) -> str:
+    small = f"{seconds:.1f} s" if seconds < 60 else f"{seconds / 60:.1f} minutes"
+    return f"{seconds / 3600:,.2f} hours" + (f" ({small})" if seconds < 3600 else "")
+
+
+def _section(title: str, lines: list[str]) -> str:
+    """Nothing, if there are no lines."""
+    return f"{title}:\n" + textwrap.indent("\n".join(lines), "  ").rstrip() if lines else ""

@@ -1,9 +1,10 @@
-"""One example in a manifest, and what can be wrong with it."""
+"""One example in a manifest, what its audio measures, and what can be wrong with it."""
 
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from deepspeech_pt.audio.clip import AudioProblem, Clip
+from deepspeech_pt.audio.resampling import resampled_length
 
 Problem = (
     AudioProblem
@@ -25,6 +26,31 @@ class Row(NamedTuple):
         return f"{self.manifest}, line {self.line}"
 
 
+class Measurement(NamedTuple):
+    """The same for every model, so that it can be remembered with the file."""
+
+    samples: int = 0  # at the clip's own rate; of a too_long clip, as many as were decoded
+    rate: int = 0
+    channels: int = 0
+    format: str = ""
+    digest: int = 0  # of the samples, so equal for lossless copies; 0 for pure silence
+    problem: Problem | None = None
+    detail: str = ""
+    may_pass: bool = False  # the fault lies with the disk or the machine, not with the file
+
+    @property
+    def seconds(self) -> float:
+        return self.samples / self.rate if self.rate else 0.0
+
+    def samples_at(self, rate: int) -> int:
+        return resampled_length(self.samples, self.rate, rate) if self.rate else 0
+
+
 def bad_row(manifest: Path, line: int, detail: str, problem: Problem = "malformed") -> Row:
     """A row from which not even the audio's name could be read."""
     return Row(manifest, line, Clip(""), None, None, problem, detail)
+
+
+def describe_problem(row: Row) -> str:
+    audio = f" {row.clip}:" if row.clip.file else ""
+    return f"{row.place}: {row.problem}:{audio} {row.detail}"

@@ -1,18 +1,50 @@
-"""From manifests to the index of a set that is fit to train or test on."""
+"""From manifests to the index of a set that is fit to train or test on.
 
+A checked set is cached with the files on which it depends. Opening it again costs a `stat` for each
+of those, and no parsing or decoding.
+"""
+
+import json
+import os
 import re
+import secrets
 import shutil
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import BinaryIO
+
+import google_crc32c
 
 from deepspeech_pt.base.atomic import atomic_path
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.config.model import ModelDescription
-from deepspeech_pt.corpus.index import CorpusIndex
-from deepspeech_pt.corpus.manifests import expand_patterns
-from deepspeech_pt.corpus.remembered_sets import UNUSABLE_ROWS, Findings, checked_set
+from deepspeech_pt.corpus.cache import cache_folder, key_of, remove_unused, stamp_of
+from deepspeech_pt.corpus.check import CheckedRow, check_rows
+from deepspeech_pt.corpus.index import CorpusIndex, write_index
+from deepspeech_pt.corpus.manifests import audio_files, expand_patterns
+from deepspeech_pt.corpus.report import SetSummary
+from deepspeech_pt.corpus.row import describe_problem
 from deepspeech_pt.corpus.settings import CheckSettings, RowLimits
+from deepspeech_pt.corpus.writing import problem_list
+
+_UNUSABLE_ROWS = "unusable.csv"
+
+_FINDINGS, _WATCHED, _STAMPS = "findings.json", "watched", "stamps.int64"
+_BLOCK = 1 << 20
+
+
+@dataclass(frozen=True)
+class _Findings:
+    rows: int
+    usable: int
+    fingerprint: str
+    headline: str
+    examples: list[str]
+    notes: list[str]
+    warnings: list[str]
 
 
 def load_set(
@@ -31,7 +63,7 @@ def load_set(
     `limit` keeps that many of the shortest, or with `reverse` of the longest, as DeepSpeech did.
     """
     paths = expand_patterns(manifests)
-    folder, findings = checked_set(paths, description, settings, labelled, f"Checking {name}")
+    folder, findings = _checked_set(paths, description, settings, labelled, f"Checking {name}")
     left_out = findings.rows - findings.usable
     listed_in = _list_unusable(folder, list_folder, name, left_out) if list_folder else None
     where = f"All are listed in {listed_in}." if listed_in else "ds-check --json lists them all."
@@ -53,7 +85,7 @@ def usable_rows(
     manifests: Sequence[Path], description: ModelDescription, limits: RowLimits
 ) -> CorpusIndex | None:
     """However few they are, and without a word about the others."""
-    folder, findings = checked_set(manifests, description, limits, True, "Checking")
+    folder, findings = _checked_set(manifests, description, limits, True, "Checking")
     left_out = findings.rows - findings.usable
     if not findings.usable:
         return None
@@ -68,13 +100,13 @@ def _list_unusable(folder: Path, list_folder: Path, name: str, count: int) -> Pa
             target.unlink(missing_ok=True)
             return None
         with atomic_path(target) as partial:
-            shutil.copyfile(folder / UNUSABLE_ROWS, partial)
+            shutil.copyfile(folder / _UNUSABLE_ROWS, partial)
     except OSError:  # a model in a read-only folder can still be tested
-        return folder / UNUSABLE_ROWS
+        return folder / _UNUSABLE_ROWS
     return target
 
 
-def _too_many_unusable(name: str, findings: Findings, allowed: float) -> str:
+def _too_many_unusable(name: str, findings: _Findings, allowed: float) -> str:
     remedy = "Mend the rows"
     if findings.usable:
         share = 1 - findings.usable / findings.rows
@@ -83,3 +115,121 @@ def _too_many_unusable(name: str, findings: Findings, allowed: float) -> str:
             "Mend the rows, or raise that flag to go on without them"
         )
     return f"{name}: {findings.headline} {remedy}; ds-check gives the full report."
+
+
+def _checked_set(
+    manifests: Sequence[Path],
+    description: ModelDescription,
+    limits: RowLimits,
+    labelled: bool,
+    title: str,
+) -> tuple[Path, _Findings]:
+    """The set's folder in the cache, from an earlier check if nothing has changed since."""
+    sources = [
+        (str(path), str(path.absolute()), audio_files(path) if path.is_dir() else stamp_of(path))
+        for path in manifests
+    ]
+    key = key_of(sources, description.to_json(), limits.max_clip_seconds, labelled)
+    root = cache_folder("sets")
+    for folder in sorted(root.glob(f"{key}-*"), key=os.path.getmtime, reverse=True)[:2]:
+        if findings := _findings_if_current(folder):
+            return folder, findings
+
+    remove_unused(root)
+    folder = root / f"{key}-{secrets.token_hex(4)}"  # another run may be reading the last one
+    with atomic_path(folder) as partial:
+        partial.mkdir()
+        rows = check_rows(manifests, description, limits, labelled, title)
+        findings = _write_set(partial, rows, description)
+        document = {"findings": asdict(findings), "checksum": _checksum(partial)}
+        (partial / _FINDINGS).write_text(json.dumps(document))
+    return folder, findings
+
+
+def _write_set(
+    folder: Path, rows: Iterable[CheckedRow], description: ModelDescription
+) -> _Findings:
+    summary, rate = SetSummary(description), description.features.sample_rate
+    with (
+        write_index(folder) as index,
+        (folder / _WATCHED).open("wb") as watched,
+        problem_list(folder / _UNUSABLE_ROWS) as list_unusable,
+    ):
+        watch = _WatchList(watched)
+        for checked in rows:
+            row = checked.row
+            summary.add(checked)
+            watch.add(checked)
+            if row.problem:
+                list_unusable(row)
+            else:
+                index.add(row, checked.audio.samples_at(rate))
+    (folder / _STAMPS).write_bytes(watch.stamps)
+    examples = [describe_problem(row) for rows in summary.examples.values() for row in rows]
+    return _Findings(
+        summary.rows,
+        summary.usable,
+        index.fingerprint,
+        summary.headline(),
+        examples,
+        summary.notes(),
+        summary.warnings(),
+    )
+
+
+class _WatchList:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.stamps = array("q")
+        self._last: object = None
+
+    def add(self, checked: CheckedRow) -> None:
+        clip = checked.row.clip
+        if not clip.file or clip.file == self._last:
+            return
+        self._last = clip.file
+        self._add(clip.file, checked.stamp)
+        if clip.member and clip.member.unpacked:
+            self._add(clip.member.unpacked, stamp_of(clip.member.unpacked))
+        if not checked.stamp:  # it may turn up under another spelling of its name
+            self._add(clip.path.parent, stamp_of(clip.path.parent))
+        if checked.audio.may_pass:
+            self._add(clip.file, ~checked.stamp)  # never matches, so the next start tries again
+
+    def _add(self, path: str | os.PathLike[str], stamp: int) -> None:
+        try:
+            name = os.fsencode(path)
+        except UnicodeError:
+            return
+        if b"\0" not in name:
+            self._file.write(name + b"\0")
+            self.stamps.append(stamp)
+
+
+def _findings_if_current(folder: Path) -> _Findings | None:
+    try:
+        document = json.loads((folder / _FINDINGS).read_bytes())
+        is_current = document["checksum"] == _checksum(folder) and _files_are_unchanged(folder)
+        return _Findings(**document["findings"]) if is_current else None
+    except (OSError, EOFError, ValueError, KeyError, TypeError):
+        return None
+
+
+def _files_are_unchanged(folder: Path) -> bool:
+    with (folder / _WATCHED).open("rb") as watched, (folder / _STAMPS).open("rb") as stamps:
+        unfinished = b""
+        while block := watched.read(_BLOCK):
+            *names, unfinished = (unfinished + block).split(b"\0")
+            if array("q", map(stamp_of, names)).tobytes() != stamps.read(8 * len(names)):
+                return False
+    return True
+
+
+def _checksum(folder: Path) -> int:
+    checksum = 0
+    for path in sorted(folder.iterdir()):
+        if path.name != _FINDINGS:
+            with path.open("rb") as file:
+                while block := file.read(_BLOCK):
+                    checksum = google_crc32c.extend(checksum, block)
+    return checksum

@@ -6,7 +6,7 @@ import json
 import os
 import tarfile
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -33,12 +33,6 @@ def manifest_writer(path: Path) -> Iterator[AddRow]:
     else:
         with _table_writer(path) as add_line:
             yield add_line
-
-
-def write_problems(path: Path, rows: Iterable[Row]) -> None:
-    with atomic_path(path) as partial, problem_list(partial) as add:
-        for row in rows:
-            add(row)
 
 
 @contextmanager

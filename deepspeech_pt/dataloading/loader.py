@@ -25,7 +25,7 @@ from deepspeech_pt.base.arrays import Floats, Ints
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn_from_any_rank
 from deepspeech_pt.config.model import ModelDescription
-from deepspeech_pt.corpus.checking import frames_needed
+from deepspeech_pt.corpus.check import frames_needed
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.dataloading.augmentation.pipeline import Augmenter

@@ -9,7 +9,7 @@ from deepspeech_pt.base.progress import progress
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.decoding.factory import AnyDecoder
-from deepspeech_pt.scorer.reader import Scorer
+from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.error_rates import char_distance, word_distance
 

@@ -21,7 +21,8 @@ from deepspeech_pt.evaluation.results import FEWEST_WORDS_IN_A_LEAK
 from deepspeech_pt.evaluation.settings import TuningSettings
 from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
 from deepspeech_pt.scorer.package import write_weights
-from deepspeech_pt.scorer.reader import Scorer, open_scorer
+from deepspeech_pt.scorer.reader import open_scorer
+from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.scorer.vocabulary import scores_characters
 from deepspeech_pt.text.error_rates import char_distance, word_distance
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
-from deepspeech_pt.checkpoints.stored import Preference, read_stored_model
+from deepspeech_pt.checkpoints.stored import read_stored_model
+from deepspeech_pt.checkpoints.tensorflow.checkpoint import Preference
 from deepspeech_pt.config.agreement import agreed_description
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import StoredModel

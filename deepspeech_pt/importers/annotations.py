@@ -22,7 +22,7 @@ _PRAAT_VALUE = re.compile(
 )
 
 
-class Segment(NamedTuple):
+class Annotation(NamedTuple):
     line: int  # in ELAN, the annotation's number
     start: float  # seconds; NaN if unknown
     end: float
@@ -31,21 +31,19 @@ class Segment(NamedTuple):
     speaker: str | None = None
 
 
-class Annotations(NamedTuple):
-    segments: list[Segment]
-    media: tuple[
-        tuple[str, float], ...
-    ] = ()  # the files it names, and the second at which it starts
+class AnnotationFile(NamedTuple):
+    segments: list[Annotation]
+    media: tuple[tuple[str, float], ...] = ()  # each file, and the second at which it starts
 
 
-def read_annotations(path: Path) -> Annotations:
+def read_annotations(path: Path) -> AnnotationFile:
     if path.suffix.lower() == ".eaf":
         return _read_elan(path)
     read = _textgrid_segments if path.suffix.lower() == ".textgrid" else _subtitle_segments
-    return Annotations(list(read(path)))
+    return AnnotationFile(list(read(path)))
 
 
-def _subtitle_segments(path: Path) -> Iterator[Segment]:
+def _subtitle_segments(path: Path) -> Iterator[Annotation]:
     lines = list(numbered_lines(path))
     starts = [n for n, (_, line) in enumerate(lines) if "-->" in line or _CUE_TIMES.match(line)]
     if not starts:
@@ -59,18 +57,18 @@ def _subtitle_segments(path: Path) -> Iterator[Segment]:
             body = [entry for offset, entry in enumerate(body, 1) if entry[0] == number + offset]
         text = html.unescape(_MARKUP.sub("", " ".join(line for _, line in body)))
         if match := _CUE_TIMES.match(times):
-            yield Segment(
+            yield Annotation(
                 number, _seconds(*match.groups()[:4]), _seconds(*match.groups()[4:]), text
             )
         else:
-            yield Segment(number, math.nan, math.nan, text)
+            yield Annotation(number, math.nan, math.nan, text)
 
 
 def _seconds(hours: str | None, minutes: str, seconds: str, fraction: str | None) -> float:
     return 3600 * int(hours or 0) + 60 * int(minutes) + float(f"{seconds}.{fraction or 0}")
 
 
-def _textgrid_segments(path: Path) -> Iterator[Segment]:
+def _textgrid_segments(path: Path) -> Iterator[Annotation]:
     values, line = _praat_values(read_text(path)), 1
 
     def take(is_text: bool) -> str:
@@ -90,7 +88,7 @@ def _textgrid_segments(path: Path) -> Iterator[Segment]:
             for _ in range(int(count)):
                 times = [float(take(False)) for _ in range(2 if kind == "IntervalTier" else 1)]
                 if (text := take(True)) and kind == "IntervalTier":
-                    yield Segment(line, times[0], times[1], text.replace('""', '"'), tier)
+                    yield Annotation(line, times[0], times[1], text.replace('""', '"'), tier)
         if next(values, None):  # a count was too low
             raise ValueError
     except ValueError:
@@ -108,7 +106,7 @@ def _praat_values(text: str) -> Iterator[tuple[int, str | None, str | None]]:
             yield line, match[1], match[2]
 
 
-def _read_elan(path: Path) -> Annotations:
+def _read_elan(path: Path) -> AnnotationFile:
     try:
         document = ElementTree.parse(path).getroot()
         media = tuple(
@@ -117,12 +115,12 @@ def _read_elan(path: Path) -> Annotations:
             for key in ("RELATIVE_MEDIA_URL", "MEDIA_URL")
             if (url := descriptor.get(key))
         )
-        return Annotations(list(_elan_segments(document)), media)
+        return AnnotationFile(list(_elan_segments(document)), media)
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise InputError(f"{path} is no whole ELAN file ({error}). Save it again.") from None
 
 
-def _elan_segments(document: ElementTree.Element) -> Iterator[Segment]:
+def _elan_segments(document: ElementTree.Element) -> Iterator[Annotation]:
     """An annotation that refers to another has its times. Several that share one are joined."""
     slots = {
         slot.get("TIME_SLOT_ID"): float(slot.get("TIME_VALUE", "nan")) / 1000
@@ -143,4 +141,4 @@ def _elan_segments(document: ElementTree.Element) -> Iterator[Segment]:
             start, end = (slots.get(aligned.get(f"TIME_SLOT_REF{n}"), math.nan) for n in (1, 2))
             text = " ".join(item.findtext("ANNOTATION_VALUE", "") for item in items)
             name, speaker = tier.get("TIER_ID", ""), tier.get("PARTICIPANT") or None
-            yield Segment(numbers.get(items[0], 0), start, end, text, name, speaker)
+            yield Annotation(numbers.get(items[0], 0), start, end, text, name, speaker)

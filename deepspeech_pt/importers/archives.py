@@ -1,21 +1,34 @@
-"""Unpacks a downloaded corpus. Only plain files are made, and only inside the target folder."""
+"""Unpacks a downloaded corpus, and packs manifests into WebDataset shards.
+
+Unpacking makes only plain files, and only inside the target folder.
+"""
 
 import lzma
+import re
 import shutil
 import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
-from deepspeech_pt.base.atomic import remove_atomically
+from deepspeech_pt.audio.clip import AudioError
+from deepspeech_pt.base.atomic import remove_atomically, require_writable_folder
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, progress, warn
-from deepspeech_pt.corpus.manifests.unpacking import unpacking_limit
+from deepspeech_pt.corpus.cache import unpacking_limit
+from deepspeech_pt.corpus.manifests import estimate_rows, read_rows
+from deepspeech_pt.corpus.report import count_of
+from deepspeech_pt.corpus.row import Row, describe_problem
+from deepspeech_pt.corpus.writing import PackedAudio, packed_audio, shard_writer
+from deepspeech_pt.importers.importing import report_left_out
 
 _SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+
+
 _DAMAGE = (
     *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
     *(EOFError, ValueError, OverflowError, RuntimeError),  # the last: a password or unknown method
@@ -47,6 +60,27 @@ def unpack_if_archive(source: Path, output: Path) -> Path:
     finally:
         shutil.rmtree(partial, ignore_errors=True)
     return target
+
+
+def pack(manifests: Sequence[Path], folder: Path, shard_bytes: float, overwrite: bool) -> list[str]:
+    """NAME.csv becomes NAME-000000.tar and so on. Returns a line about each manifest."""
+    earlier = _earlier_shards(manifests, folder)
+    if earlier and not overwrite:
+        raise InputError(f"{earlier[0]} exists. Choose another --output_dir, or add --overwrite.")
+    require_writable_folder(folder, "--output_dir")
+    left_out: list[Row] = []
+    written: set[Path] = set()
+    lines = []
+    for manifest in manifests:
+        shards, rows = _pack_one(manifest, folder, shard_bytes, left_out)
+        written.update(shards)
+        pattern = folder / f"{manifest.stem}-{{000000..{len(shards) - 1:06}}}.tar"
+        lines.append(f"{pattern if shards[1:] else shards[0]}: {count_of(rows, 'row')}")
+    for stale in set(earlier) - written:
+        stale.unlink()
+    if left_out:
+        report_left_out(left_out, folder)
+    return lines
 
 
 def _unpack(source: Path, files: Iterator[_File], folder: Path) -> None:
@@ -102,3 +136,48 @@ def _tar_files(source: Path) -> Iterator[_File]:
         stream.read(1 << 24)
     if links:
         warn(f"{source}: {links:,} links and devices were not unpacked.")
+
+
+def _earlier_shards(manifests: Sequence[Path], folder: Path) -> list[Path]:
+    stems = [manifest.stem for manifest in manifests]
+    if twice := [stem for stem in stems if stems.count(stem) > 1]:
+        raise InputError(f"Two manifests are named {twice[0]}. Pack them into different folders.")
+    shards = sorted(
+        path
+        for path in folder.glob("*.tar")
+        if (match := re.fullmatch(r"(.*)-\d{6}", path.stem)) and match[1] in stems
+    )
+    if both := {shard.resolve() for shard in shards} & {path.resolve() for path in manifests}:
+        raise InputError(f"Packing would overwrite its input {min(both)}. Choose another folder.")
+    return shards
+
+
+def _pack_one(
+    manifest: Path, folder: Path, shard_bytes: float, left_out: list[Row]
+) -> tuple[list[Path], int]:
+    shards: list[Path] = []
+    count, size = 0, shard_bytes
+    with ExitStack() as open_shard:
+        for row, audio in _with_audio(manifest, left_out):
+            if size >= shard_bytes:
+                open_shard.close()
+                shards.append(folder / f"{manifest.stem}-{len(shards):06}.tar")
+                add = open_shard.enter_context(shard_writer(shards[-1]))
+            size = add(row, audio)
+            count += 1
+    if not shards:
+        raise InputError(f"{manifest} has no row to pack.\n  {describe_problem(left_out[-1])}")
+    return shards, count
+
+
+def _with_audio(manifest: Path, left_out: list[Row]) -> Iterator[tuple[Row, PackedAudio]]:
+    with progress(f"Packing {manifest}", estimate_rows(manifest)) as advance:
+        for row in read_rows(manifest):
+            advance()
+            if row.problem:
+                left_out.append(row)
+                continue
+            try:
+                yield row, packed_audio(row.clip)
+            except AudioError as error:
+                left_out.append(row._replace(problem=error.problem, detail=error.detail))

@@ -10,8 +10,7 @@ from pathlib import Path
 from deepspeech_pt.audio.clip import AUDIO_SUFFIXES, Clip
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.corpus.manifests import audio_files, files_below
-from deepspeech_pt.corpus.manifests.columns import note_undecoded
-from deepspeech_pt.corpus.manifests.lines import MAX_LINE, read_lines
+from deepspeech_pt.corpus.manifests.columns import MAX_LINE, note_undecoded, read_lines
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.text.files import unicode_encoding
 

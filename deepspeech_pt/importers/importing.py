@@ -1,4 +1,4 @@
-"""From an importer's rows to manifests, an alphabet and a list of what was left out."""
+"""From a reader's rows to manifests, an alphabet and a list of what was left out."""
 
 import os
 from collections import Counter, defaultdict
@@ -6,15 +6,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock
+
 from deepspeech_pt.audio.clip import AudioError
-from deepspeech_pt.base.atomic import require_writable_folder, write_atomically
+from deepspeech_pt.base.atomic import atomic_path, require_writable_folder, write_atomically
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, progress, warn
 from deepspeech_pt.config.flags import TextFlags
-from deepspeech_pt.corpus.row import Row
+from deepspeech_pt.corpus.cache import cache_folder, key_of, stamp_of
+from deepspeech_pt.corpus.manifests import read_rows
+from deepspeech_pt.corpus.report import count_of
+from deepspeech_pt.corpus.row import Row, describe_problem
 from deepspeech_pt.corpus.settings import SplitSettings
-from deepspeech_pt.corpus.tally import count_of, describe_problem
-from deepspeech_pt.corpus.writing import manifest_writer, write_problems
+from deepspeech_pt.corpus.writing import manifest_writer, problem_list
 from deepspeech_pt.importers.entries import Entry
 from deepspeech_pt.importers.splitting import SET_NAMES, Sets, complete_sets, with_speaker_from_path
 from deepspeech_pt.text.alphabet import Alphabet
@@ -22,6 +26,8 @@ from deepspeech_pt.text.census import Census, Suggester
 from deepspeech_pt.text.rules import TextRules
 
 _ALPHABET, _DRAFT, _LEFT_OUT = "alphabet.txt", "replacements.txt", "left_out.csv"
+
+
 _MANIFESTS = [f"{name}{suffix}" for name in SET_NAMES for suffix in (".csv", ".tar")]
 
 
@@ -53,11 +59,11 @@ def import_corpus(
 ) -> Imported:
     """Transcripts are written as they were typed, so that they suit any alphabet."""
     alphabet, rules = text.alphabet(), text.rules()
-    given, left_out = gather(((name, _examine(row)) for name, row in entries), split, source)
+    given, left_out = _gather(((name, _examine(row)) for name, row in entries), split, source)
     sets = complete_sets(given, split)
     rows = [row for rows in sets.values() for row in rows]
     alphabet = alphabet or _derive_alphabet(rows, rules, source)
-    manifests = write_sets(sets, folder)
+    manifests = _write_sets(sets, folder)
     report_left_out(left_out, folder)
     summaries = [_summarise(manifests[name], sets[name], len(rows)) for name in sets]
     alphabet_path = None if alphabet.bytes_mode else folder / _ALPHABET
@@ -69,7 +75,41 @@ def import_corpus(
     return Imported(manifests, summaries, alphabet_path, draft)
 
 
-def gather(
+def split_for_training(source: Path, text: TextFlags) -> list[Path]:
+    """The three sets of `--auto_input_dataset`, from a manifest or a folder with one CSV."""
+    if not source.exists():
+        raise InputError(f"--auto_input_dataset: {source} does not exist. Check the path.")
+    home = source if source.is_dir() else source.parent
+    beside = [home / f"{name}.csv" for name in SET_NAMES]
+    if source not in beside and all(map(Path.is_file, beside)):  # as Coqui STT leaves them
+        note(f"Using the train.csv, dev.csv and test.csv that lie in {home}, not a new split.")
+        return beside
+    manifest = _only_table(source) if source.is_dir() else source
+    folder = _folder_for(manifest)
+    with FileLock(folder / ".lock"):  # every rank of a run comes here
+        paths = _current_sets(manifest, folder, text)
+    note(f"{manifest} is split 80/10/10 in {folder}.")
+    return paths
+
+
+def report_left_out(rows: Sequence[Row], folder: Path) -> None:
+    path = folder / _LEFT_OUT
+    if not rows:
+        path.unlink(missing_ok=True)
+        return
+    with atomic_path(path) as partial, problem_list(partial) as add:
+        for row in rows:
+            add(row)
+    counts = Counter(row.problem for row in rows)
+    firsts = {row.problem: row for row in reversed(rows)}
+    warn(
+        f"Left out {count_of(len(rows), 'row')}, listed in {path}: "
+        + ", ".join(f"{count:,} {problem}" for problem, count in counts.most_common())
+        + "".join(f"\n  {describe_problem(firsts[problem])}" for problem in counts)
+    )
+
+
+def _gather(
     entries: Iterable[Entry], split: SplitSettings, source: Path
 ) -> tuple[dict[str | None, list[Row]], list[Row]]:
     """The rows by the set that the corpus gives them, and those that have a problem."""
@@ -91,7 +131,7 @@ def gather(
     return given, left_out
 
 
-def write_sets(sets: Sets, folder: Path) -> dict[str, Path]:
+def _write_sets(sets: Sets, folder: Path) -> dict[str, Path]:
     """As CSV files; or as shards, if the audio lies inside archives."""
     is_packed = any(row.clip.member for rows in sets.values() for row in rows)
     paths = {name: folder / f"{name}.{'tar' if is_packed else 'csv'}" for name in sets}
@@ -105,21 +145,6 @@ def write_sets(sets: Sets, folder: Path) -> dict[str, Path]:
     for stale in {folder / name for name in _MANIFESTS} - set(paths.values()):
         stale.unlink(missing_ok=True)  # its rows are now in other sets
     return paths
-
-
-def report_left_out(rows: Sequence[Row], folder: Path) -> None:
-    path = folder / _LEFT_OUT
-    if not rows:
-        path.unlink(missing_ok=True)
-        return
-    write_problems(path, rows)
-    counts = Counter(row.problem for row in rows)
-    firsts = {row.problem: row for row in reversed(rows)}
-    warn(
-        f"Left out {count_of(len(rows), 'row')}, listed in {path}: "
-        + ", ".join(f"{count:,} {problem}" for problem, count in counts.most_common())
-        + "".join(f"\n  {describe_problem(firsts[problem])}" for problem in counts)
-    )
 
 
 def _examine(row: Row) -> Row:
@@ -161,3 +186,40 @@ def _summarise(path: Path, rows: Sequence[Row], total: int) -> str:
     speakers = len({row.speaker for row in rows if row.speaker})
     voices = f", {count_of(speakers, 'speaker')}" if speakers else ""
     return f"{path}: {count_of(len(rows), 'row')} ({len(rows) / total:.0%}){voices}"
+
+
+def _only_table(folder: Path) -> Path:
+    found = sorted(folder.glob("[!.]*.csv"))
+    if len(found) != 1:
+        raise InputError(
+            f"--auto_input_dataset: {folder} holds {len(found)} CSV files. Name the manifest."
+        )
+    return found[0]
+
+
+def _folder_for(manifest: Path) -> Path:
+    folder = manifest.with_name(f"{manifest.name}.split")
+    try:
+        require_writable_folder(folder, "--auto_input_dataset")
+    except InputError:
+        folder = cache_folder("splits") / key_of(str(manifest.resolve()))
+        folder.mkdir(exist_ok=True)
+    return folder
+
+
+def _current_sets(manifest: Path, folder: Path, text: TextFlags) -> list[Path]:
+    """Made again only when the manifest changes, so that their check stays remembered."""
+    alphabet, rules = text.alphabet(), text.rules()
+    receipt = folder / ".source"
+    state = key_of(str(manifest.resolve()), stamp_of(manifest), alphabet)
+    made_from, *names = receipt.read_text().split() if receipt.is_file() else [""]
+    paths = [folder / name for name in names]
+    if made_from == state and all(map(Path.is_file, paths)):
+        return paths
+    rows = read_rows(manifest, alphabet, rules, labelled=True)
+    # Rows without audio or text stay in, so that they count against --max_unusable.
+    given, left_out = _gather(((None, row) for row in rows), SplitSettings(), manifest)
+    paths = list(_write_sets(complete_sets(given, SplitSettings()), folder).values())
+    report_left_out(left_out, folder)
+    write_atomically(receipt, " ".join([state, *(path.name for path in paths)]))
+    return paths

@@ -33,7 +33,7 @@ _SEGMENT = re.compile(r"(\S+)\s+(\d*\.?\d+)\.?\s+(-1(?:\.0*)?|\d*\.?\d+)\.?")
 _JOB_FOLDER = re.compile(r"split\d+\w*")  # where Kaldi copies a folder's rows for parallel jobs
 
 
-def read(source: Path) -> Iterator[Entry]:
+def read_kaldi(source: Path) -> Iterator[Entry]:
     listings = [
         listing
         for listing in find(source, "wav.scp")

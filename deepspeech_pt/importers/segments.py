@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.corpus.row import bad_row
-from deepspeech_pt.importers.annotations import Annotations, Segment, read_annotations
+from deepspeech_pt.importers.annotations import Annotation, AnnotationFile, read_annotations
 from deepspeech_pt.importers.entries import (
     Entry,
     audio_by_stem,
@@ -19,7 +19,7 @@ from deepspeech_pt.importers.entries import (
 )
 
 
-def read(source: Path, tiers: Sequence[str] = ()) -> Iterator[Entry]:
+def read_segments(source: Path, tiers: Sequence[str] = ()) -> Iterator[Entry]:
     folder = source if source.is_dir() else source.parent
     recordings = audio_by_stem(folder)
     described_by: dict[Path, Path] = {}
@@ -46,7 +46,7 @@ def read(source: Path, tiers: Sequence[str] = ()) -> Iterator[Entry]:
             yield set_of(listing, folder), row
 
 
-def _choose(listing: Path, segments: list[Segment], tiers: Sequence[str]) -> list[Segment]:
+def _choose(listing: Path, segments: list[Annotation], tiers: Sequence[str]) -> list[Annotation]:
     """One tier may hold the speech and the next its translation, so there is no guessing."""
     if not tiers and len({segment.tier for segment in segments}) > 1:
         raise InputError(
@@ -61,12 +61,12 @@ def _choose(listing: Path, segments: list[Segment], tiers: Sequence[str]) -> lis
     ]
 
 
-def _tier_names(segments: list[Segment]) -> str:
+def _tier_names(segments: list[Annotation]) -> str:
     return ", ".join(map(repr, dict.fromkeys(segment.tier for segment in segments))) or "none"
 
 
 def _find_audio(
-    listing: Path, annotations: Annotations, recordings: dict[str, Path]
+    listing: Path, annotations: AnnotationFile, recordings: dict[str, Path]
 ) -> tuple[Path, float]:
     """The recording, and the second in it from which the annotation's times count."""
     for url, origin in annotations.media:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from deepspeech_pt.base.errors import InputError
@@ -37,9 +38,7 @@ def with_speaker_from_path(row: Row, pattern: str) -> Row:
 
 def _hold_out(rows: Sequence[Row], shares: Mapping[str, float], settings: SplitSettings) -> Sets:
     keys = _group_keys(rows, len(shares) + 1, settings.speakers_apart)
-    sizes: dict[str, int] = {}
-    for key in keys:
-        sizes[key] = sizes.get(key, 0) + 1
+    sizes = Counter(keys)
     if len(sizes) <= len(shares):
         raise InputError(
             f"{len(sizes)} different clips are too few to make {len(shares) + 1} sets. "

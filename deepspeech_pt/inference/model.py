@@ -23,7 +23,7 @@ from deepspeech_pt.inference.stream import Stream
 from deepspeech_pt.text.alphabet import Alphabet
 
 if TYPE_CHECKING:
-    from deepspeech_pt.scorer.reader import Scorer
+    from deepspeech_pt.scorer.scorer import Scorer
 
 _OK, _SCORER_NOT_ENABLED = 0, 0x2004  # the `deepspeech` package's status codes
 _CLIPS_READ_TOGETHER = 64

@@ -39,7 +39,7 @@ def check_command(settings: TrainSettings) -> None:
 def with_automatic_split(settings: TrainSettings) -> TrainSettings:
     if not (manifest := settings.data.auto_input_dataset):
         return settings
-    from deepspeech_pt.importers.auto_split import split_for_training
+    from deepspeech_pt.importers.importing import split_for_training
 
     train, dev, test = split_for_training(manifest, settings.model.text)
     files = replace(settings.data, train_files=(train,), dev_files=(dev,), test_files=(test,))

@@ -10,7 +10,7 @@ from deepspeech_pt.base.progress import note
 from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, newest_state
 from deepspeech_pt.checkpoints.stored import read_stored_model
 from deepspeech_pt.config.model import ModelDescription, StoredModel
-from deepspeech_pt.corpus.alphabets import derive_alphabet
+from deepspeech_pt.corpus.transcripts import derive_alphabet
 from deepspeech_pt.dataloading.augmentation.operations import parse_augmentations
 from deepspeech_pt.dataloading.augmentation.pipeline import Augmenter
 from deepspeech_pt.dataloading.loader import Loader

@@ -6,7 +6,7 @@ import pytest
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.cli.check import COMMAND
-from deepspeech_pt.corpus.review import describe_new_model
+from deepspeech_pt.corpus.report import describe_new_model
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.settings import CheckSettings
 from tests.corpus.support import INPUTS, read_csv

@@ -8,20 +8,21 @@ from pathlib import Path
 
 from deepspeech_pt.audio.clip import AUDIO_SUFFIXES, Clip
 from deepspeech_pt.base.errors import InputError, explain_os_error
-from deepspeech_pt.corpus.manifests.code_pages import read_in_fitting_encoding
+from deepspeech_pt.base.progress import note
+from deepspeech_pt.corpus.cache import decompress
 from deepspeech_pt.corpus.manifests.json_lines import read_json_lines
 from deepspeech_pt.corpus.manifests.parquet import read_parquet
-from deepspeech_pt.corpus.manifests.sample_database import read_sample_database
-from deepspeech_pt.corpus.manifests.shards import read_shard
+from deepspeech_pt.corpus.manifests.shards import read_sample_database, read_shard
 from deepspeech_pt.corpus.manifests.tables import read_table
-from deepspeech_pt.corpus.manifests.unpacking import decompress, is_compressed
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.text.alphabet import Alphabet
-from deepspeech_pt.text.files import unicode_encoding
+from deepspeech_pt.text.files import encoding_of, unicode_encoding
+from deepspeech_pt.text.normaliser import Normaliser as Normaliser
 from deepspeech_pt.text.rules import TextRules
 
 _HEAD_BYTES = 4096
 _SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".tar", ".tgz", ".parquet", ".sdb"}
+_COMPRESSED = re.compile(rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ\0")
 _JSON_OBJECT = re.compile(r'^[\s\ufeff\[]*\{\s*["\']', re.MULTILINE)
 _NUMBER_RANGE = re.compile(r"\{(\d{1,6})\.\.(\d{1,6})\}")
 
@@ -63,9 +64,8 @@ def is_manifest(path: Path) -> bool:
     if suffix in _SUFFIXES:
         return True
     head = _head(path)
-    return (
-        is_compressed(head) or _is_tar(head) or bool(re.match(r"[^\0\ufffd]{32}", _as_text(head)))
-    )
+    is_text = re.match(r"[^\0\ufffd]{32}", _as_text(head))
+    return bool(is_text or _COMPRESSED.match(head) or _is_tar(head))
 
 
 def expand_patterns(manifests: Iterable[Path]) -> list[Path]:
@@ -126,7 +126,7 @@ def _read(
 ) -> Iterator[Row]:
     if manifest.exists() and not manifest.is_file():
         raise InputError(f"{manifest} is a pipe or device. Save the manifest as a file.")
-    content = decompress(manifest) if is_compressed(_head(manifest)) else manifest
+    content = decompress(manifest) if _COMPRESSED.match(_head(manifest)) else manifest
     head = _head(content)
     if _is_tar(head):
         return read_shard(manifest, content, labelled)
@@ -147,9 +147,11 @@ def _read(
             "that lists audio with its transcripts."
         )
     reader = read_json_lines if _JSON_OBJECT.search(text) else read_table
-    return read_in_fitting_encoding(
-        content, lambda encoding: reader(manifest, content, encoding, labelled), alphabet, rules
-    )
+    replaced = "".join(old for old, _ in rules.replacements) if rules else ""
+    labels = [*alphabet.labels, *replaced] if alphabet and not alphabet.bytes_mode else []
+    if not (encoding := encoding_of(content, labels)).startswith("utf"):
+        note(f"{manifest} is not UTF-8. Read as {encoding}, it fits the alphabet.")
+    return reader(manifest, content, encoding, labelled)
 
 
 def _head(path: Path) -> bytes:

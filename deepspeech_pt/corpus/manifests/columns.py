@@ -1,10 +1,10 @@
-"""Which column or key holds what, and how its values become a row."""
+"""What the readers share: which column or key holds what, and how cells become a row."""
 
 import math
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +19,9 @@ _AUDIO = (
 )  # fmt: skip
 _TRANSCRIPT = ("transcript", "sentence", "transcription", "text", "normalized_text")
 _SPEAKER = ("speaker", "speaker_id", "client_id")
+MAX_LINE = 100_000  # characters in a table's row; ten minutes of speech have about 10,000
+MAX_JSON_LINE = 10_000_000  # JSON rows may carry word times and the like
+
 
 _NOT_IN_NAME = re.compile(r"[\W_]+")
 _UNDECODED = re.compile("[\ud800-\udfff\ufffd]")
@@ -143,3 +146,20 @@ def _seconds(text: str) -> float | None:
     except ValueError:
         return None
     return seconds if math.isfinite(seconds) and 0 <= seconds < 1e7 else None
+
+
+def read_lines(path: Path, encoding: str, limit: int) -> Iterator[str]:
+    """Without their ends. A line of more than `limit` characters is cut soon after that.
+
+    Undecodable bytes become lone surrogates, or U+FFFD.
+    """
+    errors = "replace" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
+    with path.open(encoding=encoding, errors=errors) as file:
+        unfinished = ""
+        while block := file.read(1 << 16):
+            lines = block.split("\n")
+            lines[0] = unfinished + lines[0] if len(unfinished) <= limit else unfinished
+            unfinished = lines.pop()
+            yield from lines
+        if unfinished:
+            yield unfinished

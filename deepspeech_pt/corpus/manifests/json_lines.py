@@ -6,8 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.corpus.manifests.columns import RowMaker, find_columns, wanted_columns
-from deepspeech_pt.corpus.manifests.lines import MAX_JSON_LINE, MAX_LINE, read_lines
+from deepspeech_pt.corpus.manifests.columns import (
+    MAX_JSON_LINE,
+    MAX_LINE,
+    RowMaker,
+    find_columns,
+    read_lines,
+    wanted_columns,
+)
 from deepspeech_pt.corpus.row import Row, bad_row
 
 # Numbers stay text, so that the transcript 1.50 is not read as 1.5.

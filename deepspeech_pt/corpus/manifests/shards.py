@@ -1,6 +1,6 @@
-"""WebDataset shards: tar files in which NAME.wav goes with NAME.txt or NAME.json.
+"""Archives of audio and text: WebDataset's tar shards and DeepSpeech's sample databases (.sdb).
 
-Nothing is extracted. A row points at its audio's bytes inside the shard.
+Nothing is extracted. A row points at its audio's bytes inside the archive.
 """
 
 import json
@@ -11,12 +11,21 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from deepspeech_pt.audio.clip import AUDIO_SUFFIXES, Clip, Member
-from deepspeech_pt.corpus.manifests.columns import find_columns, note_undecoded
-from deepspeech_pt.corpus.manifests.lines import MAX_JSON_LINE, MAX_LINE
+from deepspeech_pt.audio.formats.source import Span
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.corpus.manifests.columns import (
+    MAX_JSON_LINE,
+    MAX_LINE,
+    find_columns,
+    note_undecoded,
+)
 from deepspeech_pt.corpus.row import Row, bad_row
 from deepspeech_pt.text.files import unicode_encoding
 
 _TEXT_SUFFIXES = {".txt", ".text", ".transcript", ".lab", ".wrd"}
+_RAW_OPUS = "application/vnd.mozilla.opus"
+
+
 _BLOCK = tarfile.BLOCKSIZE
 
 
@@ -28,6 +37,7 @@ class _Example:
 
 
 def read_shard(manifest: Path, content: Path, labelled: bool) -> Iterator[Row]:
+    """NAME.wav goes with NAME.txt or NAME.json."""
     with content.open("rb") as file:
         members, breaks = _list_members(file, None if content == manifest else str(content))
         number, archive = 0, str(manifest.absolute())
@@ -39,6 +49,39 @@ def read_shard(manifest: Path, content: Path, labelled: bool) -> Iterator[Row]:
     for number, position in enumerate(breaks, number + 1):  # noqa: B020
         detail = f"the archive is cut off or damaged at byte {position:,}. Copy it again."
         yield bad_row(manifest, number, detail, "truncated")
+
+
+def read_sample_database(manifest: Path, content: Path, labelled: bool) -> Iterator[Row]:
+    """Walks the samples rather than the index at the end, which a cut-off file lacks."""
+    archive, unpacked = str(manifest.absolute()), None if content == manifest else str(content)
+    with content.open("rb") as file:
+        span = Span(file, 0, content.stat().st_size)
+        schema_size = int.from_bytes(span.at(8, 8))
+        contents, is_opus = _read_schema(manifest, span.at(16, min(schema_size, 1 << 16)), labelled)
+        count = int.from_bytes(span.at(24 + schema_size, 8))
+        position = 32 + schema_size
+        if not count and span.size > position + 16:
+            raise InputError(
+                f"{manifest} was never finished by the tool that wrote it. Make it again."
+            )
+        for number in range(1, count + 1):
+            end = position + 4 + int.from_bytes(span.at(position, 4))
+            cells = _read_cells(span, position + 4, contents)
+            if end > span.size or sum(4 + size for _, size in cells.values()) != end - position - 4:
+                detail = (
+                    f"the file is cut off or damaged: samples {number:,} to {count:,} are lost."
+                )
+                yield bad_row(
+                    manifest, number, detail, "truncated" if end > span.size else "malformed"
+                )
+                return
+            start, size = cells.get("transcript", (0, 0))
+            text = span.at(start, min(size, 4 * MAX_LINE)).decode(errors="surrogateescape")
+            member = Member(str(number), *cells["speech"], unpacked, is_opus)
+            yield note_undecoded(
+                Row(manifest, number, Clip(archive, member), text if start else None)
+            )
+            position = end
 
 
 def _list_members(file: BinaryIO, unpacked: str | None) -> tuple[list[Member], list[int]]:
@@ -86,17 +129,13 @@ def _group(members: list[Member]) -> list[_Example]:
     for path, member in files:
         if role := _role(path.suffix.lower()):
             example = latest.get(key := key_of(path))
-            if example is None or (getattr(example, role) and _repeats(example, role, member)):
+            earlier = getattr(example, role, None)
+            if example is None or (earlier and earlier.name == member.name):  # shards were joined
                 example = latest[key] = _Example()
                 examples.append(example)
             if not getattr(example, role):
                 setattr(example, role, member)
     return examples
-
-
-def _repeats(example: _Example, role: str, member: Member) -> bool:
-    """The same name again starts a new example, as when shards were joined."""
-    return bool(getattr(example, role).name == member.name)
 
 
 def _key(path: PurePosixPath) -> str:
@@ -148,3 +187,29 @@ def _read_text(file: BinaryIO, member: Member, limit: int) -> str:
     if len(content := file.read(member.size)) < member.size:
         raise EOFError(member.name)
     return content.decode(unicode_encoding(content), "replace").removeprefix("\ufeff").strip()
+
+
+def _read_schema(manifest: Path, text: bytes, labelled: bool) -> tuple[list[str], bool]:
+    """What each column holds, and whether the audio is bare Opus packets."""
+    try:
+        schema = json.loads(text)["schema"]
+        contents = [str(column["content"]) for column in schema]
+        is_opus = schema[contents.index("speech")]["mime-type"] == _RAW_OPUS
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(
+            f"{manifest} is damaged: its schema cannot be read. Copy it again."
+        ) from error
+    if labelled and "transcript" not in contents:
+        raise InputError(f"{manifest} holds no transcripts. Give a labelled sample database.")
+    unique = [
+        name if contents.index(name) == i else f"{name} {i}" for i, name in enumerate(contents)
+    ]
+    return unique, is_opus
+
+
+def _read_cells(span: Span, position: int, contents: list[str]) -> dict[str, tuple[int, int]]:
+    cells = {}
+    for name in contents:
+        cells[name] = position + 4, int.from_bytes(span.at(position, 4))
+        position = sum(cells[name])
+    return cells

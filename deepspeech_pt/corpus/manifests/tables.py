@@ -11,12 +11,13 @@ from pathlib import Path
 
 from deepspeech_pt.audio.clip import AUDIO_SUFFIXES
 from deepspeech_pt.corpus.manifests.columns import (
+    MAX_LINE,
     RowMaker,
     find_columns,
     plain_name,
+    read_lines,
     require_columns,
 )
-from deepspeech_pt.corpus.manifests.lines import MAX_LINE, read_lines
 from deepspeech_pt.corpus.row import Row, bad_row
 
 _SEPARATORS = ",\t;|"

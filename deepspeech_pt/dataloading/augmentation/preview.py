@@ -13,7 +13,7 @@ from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.atomic import write_atomically
 from deepspeech_pt.base.machine import import_torchaudio
 from deepspeech_pt.base.progress import note
-from deepspeech_pt.corpus.checking import frames_needed
+from deepspeech_pt.corpus.check import frames_needed
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.dataloading.augmentation.operations import Stage

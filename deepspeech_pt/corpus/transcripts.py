@@ -1,4 +1,4 @@
-"""The sentences in text files and in the transcripts of manifests, for a language model."""
+"""The text of manifests: for an alphabet, and with that of text files for a language model."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,13 +6,40 @@ from itertools import islice
 from pathlib import Path
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.progress import warn
-from deepspeech_pt.corpus.manifests import read_rows
+from deepspeech_pt.base.progress import note, warn
+from deepspeech_pt.corpus.manifests import expand_patterns, read_rows
 from deepspeech_pt.corpus.manifests.columns import find_columns
-from deepspeech_pt.corpus.row import Row
+from deepspeech_pt.corpus.row import Row, describe_problem
 from deepspeech_pt.text.alphabet import Alphabet
+from deepspeech_pt.text.census import Census
 from deepspeech_pt.text.files import Block, read_pieces, read_text_blocks, unicode_encoding
 from deepspeech_pt.text.rules import TextRules
+
+
+def derive_alphabet(manifests: Sequence[Path], rules: TextRules) -> Alphabet:
+    """The labels that the transcripts need, with notes on those that look like mistakes."""
+    census = take_census(manifests, rules)
+    if not census.has_labels():
+        rows = read_rows(expand_patterns(manifests)[0], labelled=True)
+        first_bad = next((row for row in rows if row.problem), None)
+        raise InputError(
+            f"{', '.join(map(str, manifests))}: there is no text from which to derive an alphabet. "
+            "Add transcripts, or give --alphabet_config_path."
+            + (f"\n  {describe_problem(first_bad)}" if first_bad else "")
+        )
+    for remark in census.remarks():
+        note(remark)
+    return census.alphabet()
+
+
+def take_census(manifests: Sequence[Path], rules: TextRules) -> Census:
+    census = Census(rules)
+    for manifest in expand_patterns(manifests):
+        for row in read_rows(manifest, labelled=True):
+            if row.transcript and not row.problem:
+                census.add(row.transcript)
+    return census
+
 
 _MANIFEST_NAME = re.compile(r"(?i)\.(csv|tsv|jsonl?|tar|tgz|parquet|sdb)(\.(gz|bz2|xz))?$")
 _JSON_OBJECT = re.compile(r'[\s\ufeff\[]*\{\s*"')

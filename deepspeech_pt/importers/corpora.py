@@ -1,0 +1,160 @@
+"""The kinds of corpus that `ds-import` knows, and a reader for each simple layout."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from deepspeech_pt.base.progress import note
+from deepspeech_pt.corpus.manifests import read_rows
+from deepspeech_pt.corpus.row import bad_row
+from deepspeech_pt.importers.entries import (
+    Entry,
+    audio_by_stem,
+    find,
+    first_word,
+    make_row,
+    numbered_lines,
+    only_folder,
+    set_of,
+    stem_key,
+    whole_text,
+)
+from deepspeech_pt.importers.kaldi import read_kaldi
+from deepspeech_pt.importers.segments import read_segments
+
+_DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+
+
+def _folder(source: Path) -> Iterator[Entry]:
+    """NAME.wav beside NAME.txt. Subfolders named train, dev and test become those sets."""
+    texts = {stem_key(file): file for file in find(source, "*.txt", "*.lab")}
+    recordings = audio_by_stem(source)
+    elsewhere = defaultdict(list)  # as in wav/a.wav and txt/a.txt
+    for stem, file in texts.items():
+        if stem not in recordings:
+            elsewhere[Path(stem).name].append(file)
+    lacking = [Path(stem).name for stem in recordings if stem not in texts]
+    unique = {
+        name for name, count in Counter(lacking).items() if count == len(elsewhere[name]) == 1
+    }
+
+    unused = set(texts.values())
+    for stem, audio in sorted(recordings.items()):
+        name = Path(stem).name
+        text = texts.get(stem) or texts.get(stem + audio.suffix)
+        text = text or (elsewhere[name][0] if name in unique else None)
+        unused.discard(text)
+        yield (
+            set_of(audio, source),
+            make_row(text or audio, 1, audio, whole_text(text) if text else ""),
+        )
+    for text in sorted(unused):
+        row = make_row(text, 1, text.with_suffix(".wav"), "")
+        yield None, row._replace(problem="missing", detail="no audio file has this text's name.")
+
+
+def _common_voice(source: Path) -> Iterator[Entry]:
+    """train.tsv, dev.tsv and test.tsv beside clips/; or validated.tsv, where those are empty."""
+    folder = only_folder(find(source, "train.tsv", "validated.tsv"))
+    tables: dict[str | None, Path] = {
+        name: table
+        for name in ("train", "dev", "test")
+        if _has_rows(table := folder / f"{name}.tsv")
+    }
+    if "train" not in tables:
+        note("The release has no training set, so validated.tsv is divided.")
+        tables = {None: folder / "validated.tsv"}
+    for name, table in tables.items():
+        for row in read_rows(table, labelled=True):
+            yield name, row
+
+
+def _has_rows(table: Path) -> bool:
+    return table.is_file() and any(number > 1 for number, _ in numbered_lines(table))
+
+
+def _librispeech(source: Path) -> Iterator[Entry]:
+    """PART/SPEAKER/CHAPTER/SPEAKER-CHAPTER.trans.txt, with lines `ID TEXT`, beside ID.flac."""
+    for listing in find(source, "*.trans.txt"):
+        part = set_of(listing, source)
+        for number, line in numbered_lines(listing):
+            name, text = first_word(line)
+            audio = listing.parent / f"{name}.flac"
+            yield part, make_row(listing, number, audio, text, name.partition("-")[0])
+
+
+def _mls(source: Path) -> Iterator[Entry]:
+    """SET/transcripts.txt, with lines `SPEAKER_BOOK_N<TAB>TEXT`, and SET/audio/SPEAKER/BOOK/."""
+    listings = find(source, "transcripts.txt")
+    only_folder(listing.parent for listing in listings)
+    for listing in listings:
+        part = set_of(listing, source)
+        suffix = ".opus" if any(listing.parent.glob("audio/*/*/*.opus")) else ".flac"
+        for number, line in numbered_lines(listing):
+            name, text = first_word(line)
+            speaker, *book = name.split("_")[:2]
+            audio = listing.parent.joinpath("audio", speaker, *book, name + suffix)
+            yield part, make_row(listing, number, audio, text, speaker)
+
+
+def _timit(source: Path) -> Iterator[Entry]:
+    """SET/REGION/SPEAKER/SX1.TXT, which holds `FIRST_SAMPLE LAST_SAMPLE TEXT`, and SX1.WAV."""
+    # SA1 and SA2 are read by every speaker, so a test that held them would be no test.
+    listings = find(source, "si[0-9]*.txt", "sx[0-9]*.txt")
+    recordings = audio_by_stem(source)
+    for listing in listings:
+        audio = recordings.get(stem_key(listing), listing.with_suffix(".WAV"))
+        text = re.sub(r"^\d+\s+\d+\s*", "", whole_text(listing))
+        yield set_of(listing, source), make_row(listing, 1, audio, text, listing.parent.name)
+
+
+def _vctk(source: Path) -> Iterator[Entry]:
+    """txt/p225/p225_001.txt, with p225_001.wav or p225_001_mic1.flac in another folder."""
+    name = "[ps][0-9]*_[0-9][0-9][0-9]"
+    texts = {file.stem: file for file in find(source, f"{name}.txt")}
+    # The second microphone recorded the same speech.
+    files = find(source, f"{name}.wav", f"{name}_mic1.flac", f"{name}_mic1.wav")
+    recordings = {file.stem.removesuffix("_mic1"): file for file in files}
+    for stem in sorted(texts | recordings):
+        text = texts.get(stem)
+        audio = recordings.get(stem) or texts[stem].with_suffix(".wav")
+        transcript = whole_text(text) if text else ""
+        yield None, make_row(text or audio, 1, audio, transcript, stem.partition("_")[0])
+
+
+def _ljspeech(source: Path) -> Iterator[Entry]:
+    """metadata.csv, with lines `ID|TEXT|TEXT WITH NUMBERS SPELT OUT`, and wavs/ID.wav."""
+    listings = find(source, "metadata.csv")
+    folder = only_folder(listings)
+    for number, line in numbered_lines(listings[0]):
+        name, *texts = line.split("|")  # quotes belong to the text
+        if len(texts) in (1, 2):
+            audio = folder / "wavs" / f"{name.strip().removesuffix('.wav')}.wav"
+            yield None, make_row(listings[0], number, audio, texts[-1].strip() or texts[0])
+        else:
+            yield None, bad_row(listings[0], number, "the line is not `ID|TEXT|SPELT TEXT`.")
+
+
+def _fsdd(source: Path) -> Iterator[Entry]:
+    """DIGIT_SPEAKER_TAKE.wav. Takes 0 to 4 are the official test set; 5 to 9 become dev."""
+    for audio in find(source, "[0-9]_*_*.wav"):
+        if match := re.fullmatch(r"(\d)_(.+)_(\d+)", audio.stem):
+            part = {0: "test", 1: "dev"}.get(int(match[3]) // 5, "train")
+            yield part, make_row(audio, 1, audio, _DIGITS[int(match[1])], match[2])
+        else:
+            yield None, bad_row(audio, 1, "the name is not DIGIT_SPEAKER_TAKE.wav.")
+
+
+IMPORTERS: dict[str, tuple[Callable[..., Iterator[Entry]], str]] = {
+    "folder": (_folder, "Audio files, each with a .txt or .lab file of the same name."),
+    "segments": (read_segments, "Long recordings with ELAN, Praat TextGrid, SRT or WebVTT files."),
+    "kaldi": (read_kaldi, "A Kaldi data folder, or a folder of them."),
+    "common_voice": (_common_voice, "One language of Mozilla Common Voice."),
+    "librispeech": (_librispeech, "LibriSpeech, or some of its parts."),
+    "mls": (_mls, "One language of Multilingual LibriSpeech."),
+    "timit": (_timit, "TIMIT, without the two sentences that every speaker reads."),
+    "vctk": (_vctk, "VCTK 0.80 or 0.92."),
+    "ljspeech": (_ljspeech, "LJSpeech, or a corpus laid out like it."),
+    "fsdd": (_fsdd, "The Free Spoken Digit Dataset."),
+}

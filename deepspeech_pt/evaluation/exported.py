@@ -13,7 +13,6 @@ from deepspeech_pt.base.progress import warn
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.settings import CheckSettings
-from deepspeech_pt.evaluation.ctc_loss import ctc_loss
 from deepspeech_pt.evaluation.report import ReportSettings, print_report, write_json
 from deepspeech_pt.evaluation.results import Emission, score_rows
 from deepspeech_pt.inference.acoustic import AcousticModel
@@ -58,3 +57,19 @@ def outputs_of(model: AcousticModel, index: CorpusIndex) -> Iterator[tuple[int, 
             except InputError as error:
                 warn(f"Left out: {error}")
         yield from zip(clips, model.log_probs_batch(list(clips.values())), strict=True)
+
+
+def ctc_loss(log_probs: Floats, labels: Sequence[int]) -> float:
+    """-ln P(labels) by the forward algorithm (Graves et al. 2006, equations 6 to 8)."""
+    blank = log_probs.shape[1] - 1
+    states = np.full(2 * len(labels) + 1, blank)  # the labels, with blanks around each
+    states[1::2] = labels
+    skip_cost = np.full(len(states), -np.inf)  # of passing over the blank before a state
+    skip_cost[3::2] = np.where(np.diff(labels) != 0, 0, -np.inf)
+
+    alpha = np.full(2 + len(states), -np.inf)  # two states that nothing reaches come first
+    alpha[2] = 0
+    for frame in log_probs:
+        stayed_or_moved = np.logaddexp(alpha[2:], alpha[1:-1])
+        alpha[2:] = np.logaddexp(stayed_or_moved, alpha[:-2] + skip_cost) + frame[states]
+    return -float(np.logaddexp(alpha[-1], alpha[-2]))

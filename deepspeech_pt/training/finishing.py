@@ -56,7 +56,7 @@ def write_report(
     history: Sequence[Mapping[str, float]],
     results: Sequence[SetResult],
 ) -> None:
-    from deepspeech_pt.evaluation.html_report.page import write_html_report
+    from deepspeech_pt.evaluation.html_report import write_html_report
 
     write_html_report(path, description, history, results)
     note(f"Report: {path}")

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from deepspeech_pt import Model
 from deepspeech_pt.cli import train, transcribe
 from deepspeech_pt.evaluation import exported
-from deepspeech_pt.evaluation.ctc_loss import ctc_loss
+from deepspeech_pt.evaluation.exported import ctc_loss
 from tests.inference.support import MODEL, RATE, RECORDING, SPEECH, TEXT, export, write_manifest
 from tests.support import shared
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.corpus.row import Row
-from deepspeech_pt.evaluation.html_report.page import write_html_report
+from deepspeech_pt.evaluation.html_report import write_html_report
 from deepspeech_pt.evaluation.results import RowResult, ScorerCoverage, SetResult
 from tests.support import FIXTURES, describe
 

@@ -15,6 +15,7 @@ from deepspeech_pt.text.alphabet import Alphabet
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
+KENLM = FIXTURES / "kenlm"
 ENGLISH = ROOT / "data" / "alphabet.txt"
 DEMO = ROOT / "data" / "demo"
 SCRIPTS = Path(sys.executable).parent

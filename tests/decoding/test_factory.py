@@ -22,7 +22,7 @@ from tests.decoding.cases import (
     speak,
     write_random_arpa,
 )
-from tests.support import describe, shared
+from tests.support import KENLM, describe
 
 
 def decoder_for(alphabet=LETTERS, **flags):
@@ -71,7 +71,7 @@ def test_pyctcdecode_takes_an_arpa_file(tmp_path):
 
 @pytest.mark.parametrize("name", ["digits.scorer", "digits.probing.binary"])
 def test_pyctcdecode_takes_deepspeechs_files(name):
-    decoder = pyctcdecode(scorer=shared(f"reference/lm/{name}"))
+    decoder = pyctcdecode(scorer=KENLM / name)
     assert best_text(decoder, mumble("sevan", "seven")) == "seven"
 
 

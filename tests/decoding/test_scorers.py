@@ -26,7 +26,7 @@ from tests.decoding.cases import (
     speak,
     write_random_arpa,
 )
-from tests.support import shared
+from tests.support import KENLM
 
 WORDS = ["a", "b", "ab", "ba", "aab", "bb"]
 
@@ -102,7 +102,7 @@ def test_a_character_model_equals_exhaustive_search(tmp_path, alphabet):
     ],
 )
 def test_kenlms_own_files_score_as_kenlm_scores_them(name):
-    path = shared(f"reference/lm/{name}")
+    path = KENLM / name
     text = "one two nine" if name.startswith("digits") else "one of the two"
     oracle = path.with_name("order3.trie.binary") if name.endswith(".gz") else path
     log_prob = math.log(10) * kenlm.Model(str(oracle)).score(text, bos=True, eos=False)
@@ -112,14 +112,14 @@ def test_kenlms_own_files_score_as_kenlm_scores_them(name):
 
 
 def test_deepspeechs_scorers_stay_closed():
-    decoder = Decoder(LETTERS, shared("reference/lm/digits.scorer"))
+    decoder = Decoder(LETTERS, KENLM / "digits.scorer")
     assert best_text(decoder, speak("sevan ate nine")).split()[::2] == ["seven", "nine"]
-    digits = shared("reference/lm/digits.txt").read_text().split()
+    digits = (KENLM / "digits.txt").read_text().split()
     assert set(best_text(decoder, noise(0, 300, spread=4)).split()) <= set(digits)
 
 
 def test_deepspeechs_bytes_scorer_decides_between_characters():
-    scorer, heard = shared("reference/lm/bytes.scorer"), mumble("h#d", "had", BYTES)
+    scorer, heard = KENLM / "bytes.scorer", mumble("h#d", "had", BYTES)
     assert best_text(Decoder(BYTES), heard) == "h#d"
     assert best_text(Decoder(BYTES, scorer), heard) == "had"
 

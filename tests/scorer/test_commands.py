@@ -18,7 +18,7 @@ from tests.scorer.support import (
     vocabulary_of,
     write_alphabet,
 )
-from tests.support import DEMO, ENGLISH, FIXTURES, describe, run, shared
+from tests.support import DEMO, ENGLISH, FIXTURES, KENLM, describe, run
 
 ALPHABET = Alphabet.from_file(ENGLISH)
 
@@ -154,7 +154,7 @@ def test_package_an_arpa_file_with_part_of_its_words(tmp_path, capsys):
 
 
 def test_package_strips_a_binarys_word_list(tmp_path):
-    source = shared("reference/lm/order3.with_words.binary")
+    source = KENLM / "order3.with_words.binary"
     scorer = package(tmp_path, source, "--alphabet", ENGLISH)
     assert scorer.words(ALPHABET) == open_scorer(source).words(ALPHABET)
     assert not scorer.model.has_words

@@ -12,7 +12,7 @@ from tests.scorer.support import (
     in_deepspeech,
     random_sentences,
 )
-from tests.support import ENGLISH, shared
+from tests.support import ENGLISH, KENLM
 
 TEXT = random_sentences(3000, words=1000)
 QUERIES = [
@@ -56,39 +56,36 @@ def test_kenlm_scores_our_binary_as_it_does_our_arpa(tmp_path, order, prune, q_b
     ],
 )
 def test_reference_models_score_as_in_kenlm(name):
-    folder = shared("reference/lm")
-    lines = (folder / "corpus.txt").read_text().splitlines()[:300]
+    lines = (KENLM / "corpus.txt").read_text().splitlines()
     lines += [" ".join(line.split()[::-1]) for line in lines] + ["one", "six two", "早 上 好"]
-    expected = kenlm_scores(folder / name, lines)
-    np.testing.assert_allclose(our_scores(folder / name, lines), expected, rtol=0, atol=1e-5)
+    expected = kenlm_scores(KENLM / name, lines)
+    np.testing.assert_allclose(our_scores(KENLM / name, lines), expected, rtol=0, atol=1e-5)
 
 
 def test_reference_scorers_spell_their_words():
-    folder, english = shared("reference/lm"), Alphabet.from_file(ENGLISH)
-    digits = open_verified(folder / "digits.scorer")
-    assert sorted(digits.words(english)) == sorted((folder / "digits.txt").read_text().split())
+    english = Alphabet.from_file(ENGLISH)
+    digits = open_verified(KENLM / "digits.scorer")
+    assert sorted(digits.words(english)) == sorted((KENLM / "digits.txt").read_text().split())
     assert digits.closed_vocabulary and digits.alphabet is None
-    words = set((folder / "corpus.txt").read_text().split())
-    assert set(open_verified(folder / "order5_pruned.scorer").words(english)) == words
-    assert set(open_verified(folder / "order3.with_words.binary").words(english)) == words
-    characters = open_verified(folder / "bytes.scorer").words(Alphabet.of_bytes())
+    words = set((KENLM / "corpus.txt").read_text().split())
+    assert set(open_verified(KENLM / "order5_pruned.scorer").words(english)) == words
+    assert set(open_verified(KENLM / "order3.with_words.binary").words(english)) == words
+    characters = open_verified(KENLM / "bytes.scorer").words(Alphabet.of_bytes())
     assert {len(character) for character in characters} == {1}
 
 
 def test_an_exact_trie_is_the_one_that_build_binary_writes(tmp_path):
-    folder = shared("reference/lm")
-    ours = open_verified(folder / "order3.arpa.gz").model_bytes
-    assert bytes(ours) == (folder / "order3.trie.binary").read_bytes()
+    ours = open_verified(KENLM / "order3.arpa.gz").model_bytes
+    assert bytes(ours) == (KENLM / "order3.trie.binary").read_bytes()
 
 
 def test_quantising_loses_no_more_than_build_binary(tmp_path):
-    folder = shared("reference/lm")
-    lines = (folder / "corpus.txt").read_text().splitlines()[:1000]
-    ours = build(tmp_path, folder / "corpus.txt", "--arpa_prune", "0|0|1")
+    lines = (KENLM / "corpus.txt").read_text().splitlines()
+    ours = build(tmp_path, KENLM / "corpus.txt", "--arpa_prune", "0|0|1")
     exact = kenlm_scores(tmp_path / "lm.arpa", lines)
     our_error = np.square(kenlm_scores(ours, lines) - exact).mean()
     assert (
-        our_error <= np.square(kenlm_scores(folder / "order5_pruned.scorer", lines) - exact).mean()
+        our_error <= np.square(kenlm_scores(KENLM / "order5_pruned.scorer", lines) - exact).mean()
     )
 
 
@@ -132,9 +129,8 @@ def test_deepspeech_decodes_with_our_scorer(tmp_path, alphabet, text, heard, sai
 
 
 def test_our_vocabulary_is_as_small_as_openfsts_and_theirs_is_mapped(tmp_path):
-    folder = shared("reference/lm")
-    ours = open_verified(build(tmp_path, folder / "corpus.txt"))
-    theirs = open_verified(folder / "order5_pruned.scorer")
+    ours = open_verified(build(tmp_path, KENLM / "corpus.txt"))
+    theirs = open_verified(KENLM / "order5_pruned.scorer")
     for part in ("states", "arcs"):
         assert len(getattr(ours.stored_acceptor, part)) == len(
             getattr(theirs.stored_acceptor, part)

@@ -12,7 +12,7 @@ from tests.scorer.support import (
     textbook_model,
     vocabulary_of,
 )
-from tests.support import ROOT, shared
+from tests.support import KENLM, ROOT
 
 # lmplz, which we follow, departs from the textbook for the n-grams that end in the newest word,
 # unless that word occurs once.
@@ -28,9 +28,8 @@ LAST_LINE = "newest"
     ],
 )
 def test_reproduces_lmplz(tmp_path, text, reference, flags):
-    folder = shared("reference/lm")
-    build(tmp_path, folder / text, *flags, alphabet=None)
-    assert_same_model(parse_arpa(tmp_path / "lm.arpa"), parse_arpa(folder / reference))
+    build(tmp_path, KENLM / text, *flags, alphabet=None)
+    assert_same_model(parse_arpa(tmp_path / "lm.arpa"), parse_arpa(KENLM / reference))
 
 
 @pytest.mark.parametrize("count", [8, 700])

@@ -8,13 +8,13 @@ if TYPE_CHECKING:
     from deepspeech_pt.audio.features import mfcc
     from deepspeech_pt.base.errors import InputError
     from deepspeech_pt.decoding.decoder import Decoder
-    from deepspeech_pt.inference.metadata import (
+    from deepspeech_pt.inference.model import Model
+    from deepspeech_pt.inference.recogniser import (
         CandidateTranscript,
         Metadata,
         TokenMetadata,
         WordMetadata,
     )
-    from deepspeech_pt.inference.model import Model
     from deepspeech_pt.inference.stream import Stream
     from deepspeech_pt.text.alphabet import Alphabet
     from deepspeech_pt.training.api import train
@@ -40,14 +40,14 @@ __all__ = [
 # Imported on first use, so that each command loads only what it needs.
 _MODULE_OF = {
     "Alphabet": "text.alphabet",
-    "CandidateTranscript": "inference.metadata",
+    "CandidateTranscript": "inference.recogniser",
     "Decoder": "decoding.decoder",
     "InputError": "base.errors",
-    "Metadata": "inference.metadata",
+    "Metadata": "inference.recogniser",
     "Model": "inference.model",
     "Stream": "inference.stream",
-    "TokenMetadata": "inference.metadata",
-    "WordMetadata": "inference.metadata",
+    "TokenMetadata": "inference.recogniser",
+    "WordMetadata": "inference.recogniser",
     "mfcc": "audio.features",
     "train": "training.api",
 }

@@ -64,7 +64,7 @@ def random_checkpoint(folder, description=None, seed=0):
     """An untrained model in which every weight, bias and statistic matters."""
     import torch
 
-    from deepspeech_pt.models.interface import build_network
+    from deepspeech_pt.models.network import build_network
 
     description = description or describe()
     torch.manual_seed(seed)

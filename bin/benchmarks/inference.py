@@ -26,7 +26,7 @@ from legacy import make_coquis_files
 from processes import SCRIPTS, cost_of
 
 from deepspeech_pt.audio.reading import load
-from deepspeech_pt.checkpoints.stored import read_stored_model
+from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.corpus.manifests import read_rows
 from deepspeech_pt.export.exporter import export_model
@@ -91,7 +91,7 @@ def prepare(work: Path, checkpoints: Path) -> None:
     flags = ["--input_txt", DEMO / "train.csv", "--alphabet_config_path", ALPHABET]
     run(SCRIPTS / "ds-scorer", "build", *flags, "--package", work / "demo.scorer")
 
-    stored = read_stored_model(checkpoints)
+    stored = load_model(checkpoints)
     export_model(stored, ExportSettings(export_dir=work, export_file_name="demo"))
     for name, formats in {"float32": ("onnx",), "int8": ("onnx", "tflite")}.items():
         settings = ExportSettings(

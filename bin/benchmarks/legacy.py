@@ -10,7 +10,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from deepspeech_pt.checkpoints.stored import read_stored_model
+from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.export.legacy import write_legacy
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -61,7 +61,7 @@ def main() -> None:
 
     for name in ("output_graph.pb", "output_graph.tflite", "checkpoint"):
         started = time.perf_counter()
-        stored = read_stored_model(work / name)
+        stored = load_model(work / name)
         print(f"read {name}: {time.perf_counter() - started:.1f} s", flush=True)
     for suffix, client in [("pb", "deepspeech"), ("tflite", "stt")]:
         ours, theirs = work / f"ours.{suffix}", work / f"output_graph.{suffix}"

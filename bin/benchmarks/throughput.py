@@ -21,7 +21,7 @@ import torch
 from torch import nn
 
 from deepspeech_pt import train
-from deepspeech_pt.training.learner import Learner
+from deepspeech_pt.training.optimizer import Optimizer
 
 ROOT = Path(__file__).resolve().parents[2]
 ALPHABET = ROOT / "data/alphabet.txt"
@@ -75,7 +75,7 @@ class BareStep:
 def ours_and_bare(manifest: Path, units: int, device: str) -> tuple[float, float]:
     """They take turns, so that a drifting machine slows both alike."""
     steps, turn = (STEPS[units], 1) if device == "cpu" else (400, 50)
-    bare, update = BareStep(units, device), Learner.update
+    bare, update = BareStep(units, device), Optimizer.update
     frames, seconds, resumed = np.zeros(2), np.zeros(2), 0.0
 
     def now() -> float:
@@ -83,9 +83,9 @@ def ours_and_bare(manifest: Path, units: int, device: str) -> tuple[float, float
             torch.accelerator.synchronize()
         return time.perf_counter()
 
-    def timed_update(learner, pieces, rows, rate, step):
+    def timed_update(optimizer, pieces, rows, rate, step):
         nonlocal resumed
-        outcome = update(learner, pieces, rows, rate, step)
+        outcome = update(optimizer, pieces, rows, rate, step)
         frames[0] += sum(int(piece.lengths.sum()) for piece in pieces)
         if step % turn == 0:
             paused = now()
@@ -98,7 +98,7 @@ def ours_and_bare(manifest: Path, units: int, device: str) -> tuple[float, float
             raise StopIteration
         return outcome
 
-    with patch.object(Learner, "update", timed_update), suppress(StopIteration):
+    with patch.object(Optimizer, "update", timed_update), suppress(StopIteration):
         train(
             train_files=manifest,
             alphabet_config_path=ALPHABET,

@@ -42,8 +42,8 @@ def warn_from_any_rank(message: str) -> None:
 
 
 @contextmanager
-def as_follower() -> Iterator[None]:
-    """Leave to a team's leader the messages that every rank would repeat."""
+def as_other_rank() -> Iterator[None]:
+    """Leave to the main rank the messages that every rank would repeat."""
     own = _logger("any_rank")
     own.setLevel(_logger().level)
     try:

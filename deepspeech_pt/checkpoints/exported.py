@@ -1,17 +1,22 @@
 """What an ONNX export says about itself, as one JSON value in its metadata."""
 
+import io
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.config.model import ModelDescription
+from deepspeech_pt.config.model import ModelDescription, StoredModel
 
 FORMAT_VERSION = 1
 DEFAULT_BEAM_WIDTH = 500
 
+PREVIOUS_STATE, NEW_STATE = "previous_state", "new_state"  # how a streaming graph's names start
+
 _KEY = "deepspeech_pt"
+_METADATA_FIELD = 14  # of ModelProto
 
 
 @dataclass(frozen=True)
@@ -52,3 +57,40 @@ class ExportInfo:
         except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
             raise InputError(f"{source} is damaged ({error!r}). Copy it again.") from error
         raise InputError(f"{source} was written by a newer deepspeech_pt. Upgrade to open it.")
+
+
+def read_onnx(file: Path) -> StoredModel:
+    """Reads the description alone. The `onnx` package would load the weights too."""
+    try:
+        with file.open("rb") as stream:
+            entries = [io.BytesIO(entry) for entry in _fields(stream, _METADATA_FIELD)]
+        pairs = [[text.decode() for text in _fields(entry, 1, 2)] for entry in entries]
+        metadata = {pair[0]: pair[-1] for pair in pairs}
+    except (ValueError, IndexError) as error:
+        raise InputError(f"{file} is cut short or damaged. Copy it again.") from error
+    info = ExportInfo.from_metadata(metadata, file)
+    return StoredModel(info.description, {}, file, beam_width=info.beam_width, is_onnx=True)
+
+
+def _fields(message: BinaryIO, *numbers: int) -> Iterator[bytes]:
+    """Those fields of a protobuf message whose others are integers, or have a length."""
+    end = message.seek(0, io.SEEK_END)
+    message.seek(0)
+    while message.tell() < end:
+        (number, wire_type), value = divmod(_varint(message), 8), _varint(message)
+        if wire_type not in (0, 2) or (wire_type and value > end - message.tell()):
+            raise ValueError(number)
+        if wire_type and number in numbers:
+            yield message.read(value)
+        elif wire_type:
+            message.seek(value, io.SEEK_CUR)
+
+
+def _varint(stream: BinaryIO) -> int:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = stream.read(1)[0]
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            break
+    return value

@@ -13,6 +13,8 @@ from typing import Any
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import require_transformers
 from deepspeech_pt.base.progress import warn
+from deepspeech_pt.checkpoints.checkpoint import read_description
+from deepspeech_pt.checkpoints.stored import locate
 from deepspeech_pt.config.architectures import Wav2Vec2
 from deepspeech_pt.text.files import read_text
 
@@ -20,12 +22,14 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]")
 
 
+def is_own_checkpoint(name: str) -> bool:
+    return locate(Path(name), ()) == ("checkpoint", Path(name))
+
+
 def one_spelling(name: str) -> str:
     """So that `./model/` resumes a run that began with `model`. An --export_dir names its model."""
-    from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint  # --help must not load NumPy
-
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises on "~name")
-    exports = [] if holds_checkpoint(path) else list(path.glob("[!.]*.transformers"))
+    exports = [] if is_own_checkpoint(str(path)) else list(path.glob("[!.]*.transformers"))
     return (exports[0] if len(exports) == 1 else path).as_posix()
 
 
@@ -70,12 +74,7 @@ def pretrained_labels(name: str, language: str | None) -> tuple[dict[str, int], 
 
 
 def _pretrained_sizes(name: str, language: str | None) -> dict[str, Any]:
-    from deepspeech_pt.checkpoints.checkpoint import (
-        holds_checkpoint,
-        read_description,
-    )
-
-    if holds_checkpoint(Path(name)):
+    if is_own_checkpoint(name):
         traits = read_description(Path(name)).architecture
         if not isinstance(traits, Wav2Vec2):
             raise InputError(

@@ -1,35 +1,60 @@
-"""Opens trained weights in any format, without torch."""
+"""The one place that decides which model a path holds, and opens it. Needs no torch."""
 
+from collections.abc import Collection
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.checkpoints.checkpoint import Kind, holds_checkpoint, read_newest
-from deepspeech_pt.checkpoints.tensorflow.checkpoint import Preference as Preference
+from deepspeech_pt.checkpoints.exported import read_onnx
 from deepspeech_pt.checkpoints.tensorflow.checkpoint import (
+    Preference,
     holds_legacy_checkpoint,
     read_legacy_checkpoint,
 )
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import StoredModel
 
+Storage = Literal["checkpoint", "onnx", "tensorflow_checkpoint", "tensorflow_export"]
+
+CHECKPOINTS: tuple[Storage, ...] = ("checkpoint", "tensorflow_checkpoint")
+WITH_WEIGHTS: tuple[Storage, ...] = (*CHECKPOINTS, "tensorflow_export")
+RUNNABLE: tuple[Storage, ...] = (*WITH_WEIGHTS, "onnx")
+
 _KINDS: dict[Preference, tuple[Kind, ...]] = {
     "auto": ("best", "latest"),
     "best": ("best",),
     "last": ("latest",),
 }
-_EXPORT_SUFFIXES = (".pb", ".pbmm", ".tflite")  # the one with exact weights first
+_TENSORFLOW_SUFFIXES = (".pb", ".pbmm", ".tflite")  # the one with exact weights first
 
 
-def holds_model(path: Path) -> bool:
-    """Whether `path` is a model file, or a checkpoint of ours or of DeepSpeech's, whole or not."""
-    return path.is_file() or holds_checkpoint(path) or holds_legacy_checkpoint(path)
+class Location(NamedTuple):
+    storage: Storage
+    path: Path
 
 
-def read_stored_model(
+def locate(path: Path, wanted: Collection[Storage] = RUNNABLE) -> Location | None:
+    """The model at a path, whole or not. Of the exports in a folder, only the `wanted` count."""
+    if holds_checkpoint(path):  # ours outranks DeepSpeech's: it was fine-tuned from it, in place
+        return Location("checkpoint", path)
+    if "onnx" in wanted and (file := _only_model(path, (".onnx",))):
+        return Location("onnx", file)
+    if holds_legacy_checkpoint(path):
+        return Location("tensorflow_checkpoint", path)
+    if path.is_file():
+        return Location("onnx" if _is_onnx(path) else "tensorflow_export", path)
+    if "tensorflow_export" in wanted and (file := _only_model(path, _TENSORFLOW_SUFFIXES)):
+        return Location("tensorflow_export", file)
+    return None
+
+
+def load_model(
     path: Path,
     flags: ModelFlags | None = None,
     prefer: Preference = "auto",
     *,
+    wanted: Collection[Storage] = WITH_WEIGHTS,
     any_alphabet: bool = False,
 ) -> StoredModel:
     """`flags` supply only what a DeepSpeech checkpoint does not record about itself.
@@ -37,17 +62,21 @@ def read_stored_model(
     With `any_alphabet` the output layer is about to be replaced, so the flags may name the new
     alphabet. If the old one cannot be found, its labels are placeholders.
     """
-    if holds_checkpoint(path):  # ours outranks theirs: it was fine-tuned from it, in place
+    found = locate(path, wanted)
+    if not (found or path.exists()):
+        raise InputError(f"The model {path} does not exist. Check the path.")
+    storage, path = found or Location("checkpoint", path)  # whose reader says what is missing
+    if storage == "checkpoint":
         return require_recogniser(read_newest(path, _KINDS[prefer]).model)
-    if holds_legacy_checkpoint(path):
+    if storage == "tensorflow_checkpoint":
         return read_legacy_checkpoint(path, flags or ModelFlags(), prefer, any_alphabet)
-    if file := path if path.is_file() else _only_export(path):
-        from deepspeech_pt.checkpoints.tensorflow.exports import (
-            read_legacy_export,  # slow to import
-        )
+    if storage == "tensorflow_export":
+        from deepspeech_pt.checkpoints.tensorflow.exports import read_legacy_export  # slow
 
-        return read_legacy_export(file)
-    return read_newest(path, _KINDS[prefer]).model
+        return read_legacy_export(path)
+    if storage not in wanted:
+        raise InputError(f"{path} is already an export. Give the checkpoint that it came from.")
+    return read_onnx(path)
 
 
 def require_recogniser(stored: StoredModel) -> StoredModel:
@@ -59,9 +88,15 @@ def require_recogniser(stored: StoredModel) -> StoredModel:
     return stored
 
 
-def _only_export(folder: Path) -> Path | None:
-    """The model in a folder without checkpoints, which may be there in several formats."""
-    files = [file for suffix in _EXPORT_SUFFIXES for file in sorted(folder.glob(f"[!.]*{suffix}"))]
+def _is_onnx(file: Path) -> bool:
+    with file.open("rb") as stream:
+        starts_with_ir_version = stream.read(1) == b"\x08"
+    return starts_with_ir_version or file.suffix.lower() == ".onnx"
+
+
+def _only_model(folder: Path, suffixes: tuple[str, ...]) -> Path | None:
+    """One model may be there in several formats."""
+    files = [file for suffix in suffixes for file in sorted(folder.glob(f"[!.]*{suffix}"))]
     if len({file.stem for file in files}) > 1:
         names = ", ".join(file.name for file in files)
         raise InputError(f"{folder} holds several models: {names}. Give the path of one.")

@@ -83,8 +83,10 @@ def _check(settings: CheckCommandSettings) -> int:
 def _open_trained_model(flags: ModelFlags) -> "AcousticModel | None":
     if not flags.model or flags.model in ARCHITECTURES:
         return None
+    from deepspeech_pt.checkpoints.stored import locate
+
     path = Path(flags.model)
-    if not path.exists() and not Path(f"{path}.index").exists():
+    if not (path.exists() or locate(path)):
         raise InputError(
             f"--model {path} is neither a model's path nor one of {', '.join(ARCHITECTURES)}."
             + suggestion(flags.model, ARCHITECTURES)

@@ -37,8 +37,7 @@ class ExportCommandSettings:
 
 
 def _run(settings: ExportCommandSettings) -> None:
-    from deepspeech_pt.export.exporter import export_model
-    from deepspeech_pt.export.source import read_source
+    from deepspeech_pt.export.exporter import export_model, read_source
 
     stored = read_source(
         settings.checkpoint_dir, settings.model, settings.load_evaluate, settings.scorer

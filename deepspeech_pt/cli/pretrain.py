@@ -6,7 +6,7 @@ from functools import partial
 from deepspeech_pt.base.atomic import require_writable_folder
 from deepspeech_pt.base.machine import require_transformers
 from deepspeech_pt.cli.command import Command
-from deepspeech_pt.training.pretraining.settings import PretrainSettings
+from deepspeech_pt.training.settings import PretrainSettings
 
 
 def _pretrain(settings: PretrainSettings) -> None:
@@ -15,10 +15,10 @@ def _pretrain(settings: PretrainSettings) -> None:
         if folder := getattr(settings, flag):
             require_writable_folder(folder, f"--{flag}")
 
-    from deepspeech_pt.training.launch import run_in_team
-    from deepspeech_pt.training.pretraining.run import pretrain
+    from deepspeech_pt.training.distributed import run_on_every_rank
+    from deepspeech_pt.training.pretraining import pretrain
 
-    print(run_in_team(partial(pretrain, settings), settings.hardware))
+    print(run_on_every_rank(partial(pretrain, settings), settings.hardware))
 
 
 COMMAND = Command(

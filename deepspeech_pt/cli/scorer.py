@@ -19,9 +19,13 @@ def _build(settings: BuildSettings) -> None:
     settings = replace(settings, input_txt=tuple(expand_patterns(settings.input_txt)))
     alphabet, rules = settings.text.alphabet(), settings.text.rules()
     if settings.checkpoint_dir:
-        from deepspeech_pt.inference.acoustic import read_description
+        from deepspeech_pt.checkpoints.agreement import agreed_description
+        from deepspeech_pt.checkpoints.stored import RUNNABLE, load_model
 
-        model = read_description(settings.checkpoint_dir, ModelFlags(text=settings.text))
+        flags = ModelFlags(text=settings.text)
+        model = agreed_description(
+            load_model(settings.checkpoint_dir, flags, wanted=RUNNABLE), flags
+        )
         alphabet, rules = model.alphabet, model.text_rules
     sentences = read_sentences(settings.input_txt, alphabet, rules)
     for file in build_scorer(sentences, alphabet, rules, settings):

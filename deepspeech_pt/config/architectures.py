@@ -11,6 +11,18 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.config.recipe import Recipe
 
 
+class Chunking(NamedTuple):
+    """How a network streams, in input frames.
+
+    A step takes `history`, any whole number of chunks, and `look_ahead`. Beyond a clip's ends the
+    frames are zeros.
+    """
+
+    chunk: int  # a multiple of the stride
+    history: int
+    look_ahead: int
+
+
 @dataclass(frozen=True)
 class Architecture:
     """A subclass's fields are its sizes: JSON values that a checkpoint stores.
@@ -19,12 +31,18 @@ class Architecture:
     """
 
     name: ClassVar[str]
-    network: ClassVar[str]  # "module:class" of its AcousticModel in deepspeech_pt.models
+    network: ClassVar[str]  # "module:class" of its Network in deepspeech_pt.models
     default_features: ClassVar[FeatureSettings]
-    streams: ClassVar[bool] = False
-    context: ClassVar[int] = 0  # input frames that a streaming step needs on either side
-    has_legacy_formats: ClassVar[bool] = False
+    export_formats: ClassVar[tuple[str, ...]] = ("onnx",)
+    # "module:function" that builds its ONNX graph without torch. Otherwise the network is traced.
+    graph_builder: ClassVar[str | None] = None
+    takes_pretrained: ClassVar[bool] = False  # its sizes come from Hugging Face's files
     transcribes: ClassVar[bool] = True
+
+    @property
+    def chunking(self) -> Chunking | None:
+        """None for a network that needs whole clips."""
+        return None
 
     @property
     def stride(self) -> int:
@@ -47,9 +65,9 @@ class DeepSpeech(Architecture):
     name = "deepspeech"
     network = "deepspeech:DeepSpeechNetwork"
     default_features = FeatureSettings()
-    streams = True
-    context = 9
-    has_legacy_formats = True
+    export_formats = ("onnx", "pb", "pbmm", "tflite")
+    graph_builder = "deepspeech_onnx:build_graph"
+    context: ClassVar[int] = 9  # frames on either side
 
     n_hidden: int = 2048
     layer_norm: bool = False
@@ -58,6 +76,10 @@ class DeepSpeech(Architecture):
     def __post_init__(self) -> None:
         if not (type(self.n_hidden) is int and self.n_hidden > 0 and 0 < self.relu_clip < 1e38):
             raise InputError("--n_hidden and --relu_clip must be positive, and fit a float32.")
+
+    @property
+    def chunking(self) -> Chunking:
+        return Chunking(1, self.context, self.context)
 
     def recipe(self) -> Recipe:
         rate = min(0.003 * 256 / self.n_hidden, 0.004)
@@ -160,6 +182,8 @@ class Wav2Vec2(Architecture):
     name = "wav2vec2"
     network = "wav2vec2:Wav2Vec2Network"
     default_features = FeatureSettings("waveform")
+    export_formats = ("onnx", "transformers")
+    takes_pretrained = True
     # The keys of transformers' Wav2Vec2Config that shape the network, with their defaults there.
     base_config: ClassVar[Mapping[str, Any]] = {
         "conv_dim": [512] * 7,

@@ -7,7 +7,6 @@ from typing import Any
 from deepspeech_pt.audio.feature_settings import FeatureSettings
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import setting
-from deepspeech_pt.checkpoints.hugging_face import one_spelling, wav2vec2_sizes
 from deepspeech_pt.config.architectures import (
     ARCHITECTURES,
     Architecture,
@@ -103,21 +102,19 @@ class ModelFlags:
     )
     text: TextFlags = TextFlags()
 
-    def architecture(self, stored: Architecture | None = None) -> Architecture:
-        """The stored architecture, or else a default one, changed by the flags that were given."""
+    def traits(self, stored: Architecture | None = None) -> type[Architecture]:
         if self.model and self.model not in _MODELS:
             raise InputError(f"--model must be one of {', '.join(_MODELS)}, not {self.model!r}.")
-        name = self.model or (stored or (Wav2Vec2 if self.pretrained else DeepSpeech)).name
-        traits = ARCHITECTURES[name]
+        usual = stored or (Wav2Vec2 if self.pretrained else DeepSpeech)
+        return ARCHITECTURES[self.model or usual.name]
+
+    def sizes(self, traits: type[Architecture]) -> dict[str, Any]:
+        """Those that were given."""
         size_names = {size.name for each in ARCHITECTURES.values() for size in fields(each)}
         sizes = _given(**{size: getattr(self, size, None) for size in size_names})
         for size in sorted(sizes.keys() - {size.name for size in fields(traits)}):
-            raise InputError(f"--{size} does not apply to --model {name}. Remove it.")
-        if self.pretrained:
-            sizes["pretrained"] = one_spelling(self.pretrained)
-        if stored and stored.name == name:
-            return replace(stored, **sizes)
-        return traits(**(wav2vec2_sizes(sizes) if traits is Wav2Vec2 else sizes))
+            raise InputError(f"--{size} does not apply to --model {traits.name}. Remove it.")
+        return sizes
 
     def features(self, start: FeatureSettings) -> FeatureSettings:
         features = replace(

@@ -71,3 +71,5 @@ class StoredModel:
     source: Path
     adam: AdamState | None = None  # only from DeepSpeech's own checkpoints
     empty_share: float | None = None  # of its outputs, when training last scored it
+    beam_width: int | None = None  # that an export is used with
+    is_onnx: bool = False  # then `source` is its graph, which keeps the weights to itself

@@ -15,6 +15,7 @@ import numpy as np
 from deepspeech_pt.base.atomic import require_writable_file, write_atomically
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
+from deepspeech_pt.checkpoints.agreement import architecture_from
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.check import CheckedRow, check_rows
@@ -252,7 +253,7 @@ class Report:
 
 def describe_new_model(manifests: Sequence[Path], flags: ModelFlags) -> ModelDescription:
     """What `ds-train` would start with, given these manifests and flags."""
-    architecture, rules = flags.architecture(), flags.text.rules()
+    architecture, rules = architecture_from(flags), flags.text.rules()
     features = flags.features(architecture.default_features)
     if not (alphabet := flags.text.alphabet()):
         census = take_census(manifests, rules)

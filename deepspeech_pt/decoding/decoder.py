@@ -24,7 +24,8 @@ from deepspeech_pt.decoding.stream import (
     as_number,
     refusing_bad_frames,
 )
-from deepspeech_pt.scorer.reader import Scorer, open_scorer
+from deepspeech_pt.scorer.reader import open_scorer
+from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.scorer.settings import LARGEST_WEIGHT
 from deepspeech_pt.scorer.vocabulary import scores_characters
 from deepspeech_pt.text.alphabet import Alphabet

@@ -14,7 +14,7 @@ from deepspeech_pt.decoding.greedy import GreedyDecoder
 from deepspeech_pt.decoding.hypothesis import Hypothesis
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.decoding.stream import DecoderStream
-from deepspeech_pt.scorer.reader import Scorer
+from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.text.alphabet import Alphabet
 
 _KENLM = "kenlm" if sys.version_info < (3, 13) else "ufal-kenlm"

@@ -18,7 +18,8 @@ from deepspeech_pt.decoding.decoder import choose_weights, normalised_boosts, op
 from deepspeech_pt.decoding.hypothesis import MARK
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.decoding.stream import DecoderStream, SerialDecoder
-from deepspeech_pt.scorer.reader import Scorer, verify
+from deepspeech_pt.scorer.reader import verify
+from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 

@@ -1,7 +1,9 @@
-"""Writes a trained model in the formats asked for, with its card and its zip."""
+"""Writes a trained model in the formats asked for, with its zip and its card."""
 
+import json
 import zipfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -16,11 +18,27 @@ from deepspeech_pt.base.atomic import (
 )
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
+from deepspeech_pt.checkpoints.agreement import agreed_description
 from deepspeech_pt.checkpoints.exported import ExportInfo
+from deepspeech_pt.checkpoints.stored import load_model
+from deepspeech_pt.checkpoints.tensorflow.checkpoint import Preference
+from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import ModelDescription, StoredModel
-from deepspeech_pt.export.card import card_fields, card_name, card_text
-from deepspeech_pt.export.settings import ExportSettings, Format
-from deepspeech_pt.models.graphs import check_graph_size, has_direct_graph
+from deepspeech_pt.export.settings import CardSettings, ExportSettings, Format
+
+
+def read_source(
+    path: Path, flags: ModelFlags, prefer: Preference, scorer: Path | None
+) -> StoredModel:
+    """A scorer that would be packed with the model has to fit it."""
+    stored = load_model(path, flags, prefer)
+    description = agreed_description(stored, flags)
+    if scorer:
+        from deepspeech_pt.scorer.reader import open_scorer
+
+        open_scorer(scorer).check_fits(description.alphabet)
+    note(f"Exporting {stored.source}.")
+    return replace(stored, description=description)
 
 
 def check_export(
@@ -38,7 +56,9 @@ def check_export(
 
         check_legacy(description, legacy_format, settings.n_steps, settings.export_batch_size)
     if "onnx" in formats:
-        _check_onnx_size(description, bool(settings.export_quantize))
+        from deepspeech_pt.export.onnx_file import check_onnx_size
+
+        check_onnx_size(description, bool(settings.export_quantize))
     if "transformers" in formats:
         from deepspeech_pt.export.transformers_folder import check_transformers
 
@@ -85,21 +105,14 @@ def export_model(
     return files
 
 
-def _check_onnx_size(description: ModelDescription, quantize: bool) -> None:
-    if has_direct_graph(description.architecture):
-        check_graph_size(description.architecture, quantize)
-    else:
-        from deepspeech_pt.export.traced import check_traced_size
-
-        check_traced_size(description, quantize)
-
-
 def _formats(
     description: ModelDescription, settings: ExportSettings, defaults: Sequence[Format]
 ) -> list[Format]:
     formats = list(settings.export_format or defaults)
     # DeepSpeech's --export_zip implied --export_tflite, and its apps look for that file.
-    zip_implies_tflite = description.architecture.has_legacy_formats and not settings.export_format
+    zip_implies_tflite = (
+        "tflite" in description.architecture.export_formats and not settings.export_format
+    )
     if settings.export_tflite or (settings.export_zip and zip_implies_tflite):
         formats.append("tflite")
     return list(dict.fromkeys(formats))
@@ -186,3 +199,49 @@ def _model_path(settings: ExportSettings, name: Format) -> Path:
 
 def _zip_path(export_dir: Path) -> Path:
     return Path(f"{export_dir.resolve()}.zip")
+
+
+def card_name(card: CardSettings) -> str:
+    return f"{card.export_author_id}_{card.export_model_name}_{card.export_model_version}.md"
+
+
+def card_fields(card: CardSettings) -> dict[str, str]:
+    """What the author gave."""
+    fields = {
+        "author": card.export_author_id,
+        "model_name": card.export_model_name,
+        "model_version": card.export_model_version,
+        "contact_info": card.export_contact_info,
+        "license": card.export_license,
+        "language": card.export_language,
+        "min_ds_version": card.export_min_ds_version,
+        "max_ds_version": card.export_max_ds_version,
+        "description": card.export_description,
+    }
+    return {key: value for key, value in fields.items() if value and not _is_placeholder(value)}
+
+
+def card_text(card: CardSettings, description: ModelDescription, files: Sequence[str]) -> str:
+    """Markdown under a YAML header, with DeepSpeech's keys."""
+    given = card_fields(card)
+    body = given.pop("description", "")
+    alphabet = description.alphabet
+    header = given | {
+        "architecture": description.architecture.name,
+        "sample_rate": description.features.sample_rate,
+        "alphabet": "UTF-8 bytes" if alphabet.bytes_mode else alphabet.labels,
+        "files": files,
+    }
+    lines = [f"{key}: {_yaml_value(value)}" for key, value in header.items()]
+    return "\n".join(["---", *lines, "---", body]).rstrip() + "\n"
+
+
+def _yaml_value(value: object) -> str:
+    """JSON is YAML, once the characters that YAML takes for line ends or forbids are escaped."""
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in text)
+
+
+def _is_placeholder(value: str) -> bool:
+    """DeepSpeech's flag files hold each unset flag's help text in angle brackets."""
+    return value.startswith("<") and value.endswith(">") and " " in value and "</" not in value

@@ -17,7 +17,7 @@ from deepspeech_pt.checkpoints.tensorflow.tflite_writer import write_tflite
 from deepspeech_pt.checkpoints.tensorflow.variables import variable_shapes
 from deepspeech_pt.config.architectures import DeepSpeech
 from deepspeech_pt.config.model import ModelDescription, StoredModel
-from deepspeech_pt.models.interface import restore_network
+from deepspeech_pt.models.network import restore_network
 
 _MOST_BYTES = 2**31 - 2**24  # of one protobuf or flatbuffer, less room for the graph
 _MOST_LABELS = 2**16 - 1

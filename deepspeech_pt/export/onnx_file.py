@@ -1,33 +1,202 @@
-"""Writes one self-describing ONNX file, verified before it replaces an earlier one."""
+"""Writes one self-describing ONNX file, and runs it before it replaces an earlier one.
 
+A graph takes `features` [batch, frames, width] and either `lengths` [batch] or, if it streams,
+its state. It gives `log_probs` and any new state.
+"""
+
+import tempfile
+import warnings
 from pathlib import Path
 
+import numpy as np
 import onnx
+import torch
+from onnx import numpy_helper
 
+from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.atomic import atomic_path
-from deepspeech_pt.checkpoints.exported import ExportInfo
-from deepspeech_pt.config.model import StoredModel
-from deepspeech_pt.export.verification import verify_onnx
-from deepspeech_pt.models.graphs import direct_graph, has_direct_graph
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.checkpoints.exported import NEW_STATE, PREVIOUS_STATE, ExportInfo, read_onnx
+from deepspeech_pt.config.model import ModelDescription, StoredModel
+from deepspeech_pt.inference.acoustic import AcousticModel
+from deepspeech_pt.inference.runtime import TorchRuntime
+from deepspeech_pt.models.network import Network, build_network, restore_network
+from deepspeech_pt.models.onnx_builder import (
+    OPSET,
+    GraphBuilder,
+    direct_graph,
+    require_one_file,
+)
+
+_FEWEST_TO_QUANTISE = 4096  # weights in a tensor; smaller ones would cost accuracy and save nothing
+_PROBE_SECONDS = (1.3, 0.7)  # two lengths, so that the batch holds padding
+_STREAM_PIECES = 3
+
+# The error allowed in the log-probabilities: a share of how much they vary over time, plus a
+# floor for a model whose output hardly varies. Wrong or misplaced weights give a share near 1.
+_FLOAT_TOLERANCE = (0.002, 1e-4)
+_INT8_TOLERANCE = (0.25, 0.03)
+
+
+def check_onnx_size(description: ModelDescription, quantize: bool) -> None:
+    with torch.device("meta"):
+        network = build_network(description)
+    require_one_file(sum(tensor.numel() for tensor in network.state_dict().values()), quantize)
 
 
 def write_onnx(stored: StoredModel, info: ExportInfo, target: Path) -> None:
-    with atomic_path(target) as partial:
-        partial.write_bytes(_serialised(stored, info))
-        verify_onnx(partial, stored, info.quantized)
-
-
-def _serialised(stored: StoredModel, info: ExportInfo) -> bytes:
-    graph = _graph(stored, info.quantized)
+    build = direct_graph if stored.description.architecture.graph_builder else _traced_graph
+    graph = build(stored, info.quantized)
     onnx.helper.set_model_props(graph, info.to_metadata())
-    content: bytes = graph.SerializeToString()
-    return content
+    with atomic_path(target) as partial:
+        partial.write_bytes(graph.SerializeToString())
+        del graph
+        _verify(partial, stored, info.quantized)
 
 
-def _graph(stored: StoredModel, quantize: bool) -> onnx.ModelProto:
-    architecture = stored.description.architecture
-    if has_direct_graph(architecture):
-        return direct_graph(stored, quantize)
-    from deepspeech_pt.export.traced import traced_graph
+class _Step(torch.nn.Module):
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
 
-    return traced_graph(stored, quantize)
+    def forward(self, features: torch.Tensor, *state: torch.Tensor) -> list[torch.Tensor]:
+        log_probs, new_state = self.network.step(features, state)
+        return [log_probs, *new_state]
+
+
+def _traced_graph(stored: StoredModel, quantize: bool) -> onnx.ModelProto:
+    network, features = restore_network(stored).requires_grad_(False), stored.description.features
+    if chunking := stored.description.architecture.chunking:
+        frames = chunking.history + 2 * chunking.chunk + chunking.look_ahead
+        others = network.initial_state(2)
+        inputs = [f"{PREVIOUS_STATE}_{number}" for number in range(len(others))]
+        outputs = [f"{NEW_STATE}_{number}" for number in range(len(others))]
+    else:
+        frames = features.frames_in(features.sample_rate // 2)
+        others, inputs, outputs = [torch.tensor([frames, frames // 2 + 1])], ["lengths"], []
+    free_axes = {name: {0: "batch"} for name in inputs + outputs} | {
+        "features": {0: "batch", 1: "frames"},
+        "log_probs": {0: "batch", 1: "output_frames"},
+    }
+    # Through a file, since a model that only fits as int8 is first written in several.
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the tracer's doubts are settled by the verification
+        file = Path(folder, "traced.onnx")
+        torch.onnx.export(
+            _Step(network).eval() if chunking else network,
+            (torch.ones(2, frames, features.width), *others),
+            str(file),
+            input_names=["features", *inputs],
+            output_names=["log_probs", *outputs],
+            dynamic_axes=free_axes,
+            opset_version=OPSET,
+            dynamo=False,  # the other exporter needs onnxscript
+        )
+        model = onnx.load(file)
+    if quantize:
+        _quantise(model.graph)
+    return model
+
+
+def _quantise(graph: onnx.GraphProto) -> None:
+    """Products run in int8. Convolutions, which would be slower so, only store their weights so.
+
+    Inputs take two passes, because a transformer's few huge activations would flatten the rest.
+    """
+    weights = {t.name: t for t in graph.initializer if np.prod(t.dims) >= _FEWEST_TO_QUANTISE}
+    builder = GraphBuilder("int8")
+    for node in graph.node:
+        weight = weights.get(node.input[1]) if node.op_type in ("MatMul", "Conv") else None
+        if weight and node.op_type == "MatMul":
+            product = builder.int8_product(
+                node.input[0], numpy_helper.to_array(weight).T, signed=True, passes=2
+            )
+            node = onnx.helper.make_node("Identity", [product], list(node.output))
+        elif weight:
+            node.input[1] = _from_int8(builder, numpy_helper.to_array(weight))
+        builder.graph.node.append(node)
+    used = {name for node in builder.graph.node for name in node.input}
+    builder.graph.initializer.extend(t for t in graph.initializer if t.name in used)
+    del graph.node[:], graph.initializer[:]
+    graph.node.extend(builder.graph.node)
+    graph.initializer.extend(builder.graph.initializer)
+
+
+def _from_int8(builder: GraphBuilder, weight: Floats) -> str:
+    """One scale for each output channel. ONNX Runtime multiplies it out when it loads the graph."""
+    peak = np.abs(weight).max(axis=tuple(range(1, weight.ndim)), keepdims=True)
+    scale = np.maximum(peak, 1e-20) / 127
+    levels = builder.constant(np.rint(weight / scale), np.int8)
+    as_floats = builder.op("Cast", levels, to=onnx.TensorProto.FLOAT)
+    return builder.op("Mul", as_floats, builder.constant(scale))
+
+
+def _verify(file: Path, stored: StoredModel, quantized: bool) -> None:
+    """Reload the file as a user would, and run it batched and, if it can, streamed."""
+    exported = AcousticModel(read_onnx(file))
+    reference = AcousticModel(stored, TorchRuntime(stored))
+    rate = stored.description.features.sample_rate
+    clips = [_speech_like(seconds, rate) for seconds in _PROBE_SECONDS]
+    clips.append(clips[0][-_fewest_samples(stored.description) :])
+    expected = [_whole(reference, clip) for clip in clips]
+    found = exported.log_probs_batch(clips)
+    if exported.streams:
+        expected.append(expected[0])
+        found.append(_streamed(exported, clips[0]))
+    if exported.description != stored.description:
+        problem = "it describes another model"
+    else:
+        problem = _difference(
+            found, expected, *(_INT8_TOLERANCE if quantized else _FLOAT_TOLERANCE)
+        )
+    if problem:
+        remedy = "Export it without --export_quantize." if quantized else "Please report this."
+        raise InputError(
+            f"The ONNX export does not match {stored.source}: {problem}. It was not kept. {remedy}"
+        )
+
+
+def _fewest_samples(description: ModelDescription) -> int:
+    """That give one frame of output. A traced graph is likeliest to fail at this length."""
+    features, frames = description.features, description.architecture.fewest_input_frames(1)
+    return features.window_samples + (frames - 1) * features.step_samples
+
+
+def _difference(found: list[Floats], expected: list[Floats], share: float, floor: float) -> str:
+    if [part.shape for part in found] != [part.shape for part in expected]:
+        return "its output has another shape"
+    ours, theirs = np.concatenate(found), np.concatenate(expected)
+    error = np.sqrt(np.mean(np.square(ours - theirs)))
+    allowed = share * np.sqrt(theirs.var(axis=0).mean()) + floor
+    if error <= allowed:  # false for NaN
+        return ""
+    return f"log-probabilities differ by {error:.3g}, where {allowed:.3g} is allowed"
+
+
+def _whole(model: AcousticModel, clip: Floats) -> Floats:
+    """As training sees it, and so never in steps."""
+    features = model.features(clip)
+    return model.runtime.run(features[None], np.array([len(features)]))[0]
+
+
+def _streamed(model: AcousticModel, clip: Floats) -> Floats:
+    stream, parts = model.stream(), []
+    for piece in np.array_split(clip, _STREAM_PIECES):
+        stream.feed(piece)
+        parts.append(stream.take())
+    return np.concatenate([*parts, stream.rest()])
+
+
+def _speech_like(seconds: float, rate: int) -> Floats:
+    """Syllables of a gliding voice with moving formants, between bursts of noise."""
+    time = np.arange(int(seconds * rate)) / rate
+    pitch = 130 + 30 * np.sin(2 * np.pi * time / seconds)
+    harmonics = np.arange(1, 26)[:, None]
+    formants = [550 + 250 * np.sin(9 * time), 1600 + 600 * np.cos(13 * time)]
+    gains = sum(1 / (1 + ((harmonics * pitch - formant) / 120) ** 2) for formant in formants)
+    voice = np.sum(gains * np.sin(2 * np.pi * harmonics * np.cumsum(pitch) / rate), axis=0)
+    syllables = np.sin(2 * np.pi * 3 * time)
+    noise = np.random.default_rng(0).standard_normal(len(time))
+    mixed = 0.1 * voice * syllables.clip(0) + noise * (0.002 - 0.02 * syllables.clip(None, 0))
+    samples: Floats = mixed.astype(np.float32)
+    return samples

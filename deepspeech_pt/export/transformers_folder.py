@@ -12,14 +12,14 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import require_transformers
 from deepspeech_pt.config.architectures import Wav2Vec2
 from deepspeech_pt.config.model import ModelDescription, StoredModel
-from deepspeech_pt.models.interface import restore_network
+from deepspeech_pt.models.network import restore_network
 from deepspeech_pt.models.pretrained import quiet_transformers
 
 _TOLERANCE = 5e-3  # in log-probabilities
 
 
 def check_transformers(description: ModelDescription) -> None:
-    if not isinstance(description.architecture, Wav2Vec2):
+    if "transformers" not in description.architecture.export_formats:
         raise InputError(
             f"--export_format transformers is for wav2vec2: that library has no "
             f"{description.architecture.name} network. Export it as onnx."

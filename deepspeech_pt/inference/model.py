@@ -14,9 +14,8 @@ from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.decoding.decoder import Decoder
 from deepspeech_pt.inference.acoustic import open_acoustic_model
 from deepspeech_pt.inference.errors import ModelError, as_model_errors, checked_count
-from deepspeech_pt.inference.metadata import CandidateTranscript, Metadata
 from deepspeech_pt.inference.pauses import Segment, split_at_pauses
-from deepspeech_pt.inference.recogniser import Recogniser
+from deepspeech_pt.inference.recogniser import CandidateTranscript, Metadata, Recogniser
 from deepspeech_pt.inference.samples import Audio, blocks_of, checked_rate, clip_of
 from deepspeech_pt.inference.settings import PauseSettings
 from deepspeech_pt.inference.stream import Stream

@@ -8,8 +8,7 @@ import numpy as np
 
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.inference.errors import ModelError, checked_count
-from deepspeech_pt.inference.metadata import Metadata
-from deepspeech_pt.inference.recogniser import Recogniser
+from deepspeech_pt.inference.recogniser import Metadata, Recogniser
 from deepspeech_pt.inference.samples import Samples, is_silent, mono_floats
 
 # A call reads every weight however few its frames are, so small pieces wait for more, or for

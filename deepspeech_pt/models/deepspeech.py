@@ -1,13 +1,14 @@
 """Mozilla DeepSpeech's network: three dense layers, a forward LSTM, and two more."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
 from deepspeech_pt.config.architectures import DeepSpeech
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.config.recipe import Recipe
-from deepspeech_pt.models.dropout import Dropout
-from deepspeech_pt.models.interface import AcousticModel, within_lengths
+from deepspeech_pt.models.network import Dropout, Network, within_lengths
 
 _NEVER = -1e4  # as a log-probability
 
@@ -25,7 +26,7 @@ class _Dense(nn.Module):
         return outputs
 
 
-class DeepSpeechNetwork(AcousticModel):
+class DeepSpeechNetwork(Network):
     feature_mean: Tensor
     feature_scale: Tensor
     _lead_in_frames = 0
@@ -47,14 +48,23 @@ class DeepSpeechNetwork(AcousticModel):
         nn.init.zeros_(self.lstm.get_parameter("bias_hh_l0")).requires_grad_(False)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        context = DeepSpeech.context
         # Zeros are padded before normalising, so that the normalisation folds into layer_1.
-        padded = nn.functional.pad(inputs, (0, 0, context, context))
-        normalised = (padded - self.feature_mean) * self.feature_scale
-        stacked = normalised.unfold(1, 2 * context + 1, 1).permute(1, 0, 3, 2).flatten(2)
+        padded = nn.functional.pad(inputs, (0, 0, DeepSpeech.context, DeepSpeech.context))
+        return self.step(padded, self.initial_state(len(inputs)))[0]
+
+    def initial_state(self, batch: int) -> list[Tensor]:
+        """The LSTM's cell, then its output."""
+        return [self.feature_mean.new_zeros(batch, self.lstm.hidden_size) for _ in range(2)]
+
+    def step(self, inputs: Tensor, state: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        normalised = ((inputs - self.feature_mean) * self.feature_scale).transpose(0, 1)
+        span = 2 * DeepSpeech.context
+        stacked = torch.cat([normalised[n : n - span or None] for n in range(span + 1)], 2)
         hidden = self.layer_3(self.layer_2(self.layer_1(stacked)))  # [frames, batch, units]
-        logits: Tensor = self.layer_6(self.layer_5(self.lstm_dropout(self.lstm(hidden)[0])))
-        return logits.float().log_softmax(-1).transpose(0, 1)
+        cell, output = (part[None].to(hidden.dtype) for part in state)
+        hidden, (output, cell) = self.lstm(hidden, (output, cell))
+        logits: Tensor = self.layer_6(self.layer_5(self.lstm_dropout(hidden)))
+        return logits.float().log_softmax(-1).transpose(0, 1), [cell[0], output[0]]
 
     def loss(
         self, log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor

@@ -13,10 +13,10 @@ _ONNX_GATES = [0, 3, 1, 2]  # input, output, forget, cell, from torch's input, f
 
 def build_graph(stored: StoredModel, quantize: bool) -> onnx.ModelProto:
     """docs/export.md describes the inputs and outputs."""
-    return _Network(stored, quantize).model()
+    return _Graph(stored, quantize).model()
 
 
-class _Network(GraphBuilder):
+class _Graph(GraphBuilder):
     def __init__(self, stored: StoredModel, quantize: bool) -> None:
         super().__init__("deepspeech")
         description = stored.description

@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from deepspeech_pt.config.architectures import Jasper
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.config.recipe import Recipe
-from deepspeech_pt.models.dropout import Dropout
-from deepspeech_pt.models.interface import AcousticModel, within_lengths
+from deepspeech_pt.models.network import Dropout, Network, within_lengths
 
 
 class _Clips:
@@ -108,7 +107,7 @@ class _Block(nn.Module):
         return rows
 
 
-class JasperNetwork(AcousticModel):
+class JasperNetwork(Network):
     feature_mean: Tensor
     feature_scale: Tensor
 

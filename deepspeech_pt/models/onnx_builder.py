@@ -1,7 +1,8 @@
 """Writes an ONNX graph node by node, in float32 or int8. Needs no torch."""
 
 from collections.abc import Sequence
-from typing import Any
+from pkgutil import resolve_name
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -9,12 +10,16 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
 from deepspeech_pt.base.arrays import Floats
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.config.model import StoredModel
 
 OPSET = 17
 _IR_VERSION = 8
 
 # Without VNNI, x86 adds two uint8 x int8 products in 16 bits: 2 * 255 * 64 is the most that fits.
 _WEIGHT_LEVELS = 64
+_LARGEST_GRAPH = 2**31 - 2**24  # bytes: protobuf's limit, less room for the nodes
+
 
 Shape = Sequence[int | str]
 
@@ -84,6 +89,28 @@ class GraphBuilder:
         return helper.make_model(
             self.graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="deepspeech_pt"
         )
+
+
+def require_one_file(parameters: int, quantize: bool) -> None:
+    if parameters * (1 if quantize else 4) > _LARGEST_GRAPH:
+        remedy = "" if quantize else ", or export it with --export_quantize"
+        raise InputError(
+            f"A model of {parameters / 1e6:,.0f} million weights does not fit ONNX's limit of "
+            f"2 GB. Choose a smaller model{remedy}."
+        )
+
+
+def direct_graph(stored: StoredModel, quantize: bool = False) -> onnx.ModelProto:
+    """For an architecture with a `graph_builder`."""
+    build = resolve_name(f"{__package__}.{stored.description.architecture.graph_builder}")
+    require_one_file(sum(array.size for array in stored.weights.values()), quantize)
+    try:
+        return cast(onnx.ModelProto, build(stored, quantize))
+    except (KeyError, ValueError) as error:
+        raise InputError(
+            f"{stored.source}: the weights do not fit the model that it describes ({error!r}). "
+            "Copy it again."
+        ) from error
 
 
 def _float_tensor(name: str, shape: Shape) -> onnx.ValueInfoProto:

@@ -11,11 +11,11 @@ import torch
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
-from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, read_description, read_newest
-from deepspeech_pt.checkpoints.hugging_face import pretrained_labels
+from deepspeech_pt.checkpoints.checkpoint import read_description, read_newest
+from deepspeech_pt.checkpoints.hugging_face import is_own_checkpoint, pretrained_labels
 from deepspeech_pt.config.architectures import Architecture, Wav2Vec2
 from deepspeech_pt.config.model import ModelDescription, StoredModel
-from deepspeech_pt.models.interface import build_network
+from deepspeech_pt.models.network import build_network
 from deepspeech_pt.text.alphabet import Alphabet
 
 _OUTPUT_LAYER = ("lm_head.weight", "lm_head.bias")
@@ -28,7 +28,7 @@ class Pretrained:
     def __init__(self, sizes: Architecture) -> None:
         assert isinstance(sizes, Wav2Vec2) and sizes.pretrained
         self.name, self._language = sizes.pretrained, sizes.pretrained_language
-        self._is_ours = holds_checkpoint(Path(self.name))
+        self._is_ours = is_own_checkpoint(self.name)
         self.alphabet: Alphabet | None = None
         self._rows: dict[bytes, int] = {}
         self._blank = 0

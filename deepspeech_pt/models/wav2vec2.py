@@ -17,13 +17,13 @@ from deepspeech_pt.base.machine import require_transformers
 from deepspeech_pt.config.architectures import Wav2Vec2
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.config.recipe import Recipe
-from deepspeech_pt.models.interface import AcousticModel, within_lengths
+from deepspeech_pt.models.network import Network, within_lengths
 
 _LONGEST_SPAN = 10  # frames
 _AUDIO_EPSILON = 1e-7  # as in transformers' feature extractor
 
 
-class Wav2Vec2Encoder(AcousticModel):
+class Wav2Vec2Encoder(Network):
     """What recognition and pretraining share."""
 
     skips_parameters = True

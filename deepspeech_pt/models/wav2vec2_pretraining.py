@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from deepspeech_pt.config.model import ModelDescription
-from deepspeech_pt.models.interface import within_lengths
+from deepspeech_pt.models.network import within_lengths
 from deepspeech_pt.models.wav2vec2 import Wav2Vec2Encoder, masked_spans
 
 _FIRST_TEMPERATURE, _LAST_TEMPERATURE = 2.0, 0.5

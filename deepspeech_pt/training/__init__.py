@@ -1,1 +1,1 @@
-"""The training loop, its resumable state, its schedule and its reports."""
+"""The trainer, its resumable state, and the runs of ds-train and ds-pretrain."""

@@ -1,19 +1,23 @@
-"""Training from Python."""
+"""Training from Python: checks the command before any work is done, then starts every rank."""
 
 import logging
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from deepspeech_pt.base.progress import verbosity
+from deepspeech_pt.base.atomic import require_writable_file, require_writable_folder
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import note, verbosity, warn
 from deepspeech_pt.base.settings import settings_from
-from deepspeech_pt.training.outcome import Outcome
-from deepspeech_pt.training.preflight import check_command, with_automatic_split
 from deepspeech_pt.training.settings import TrainSettings
+
+if TYPE_CHECKING:
+    from deepspeech_pt.training.run import TrainResult
 
 _LOG_LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)
 
 
-def train(**flags: Any) -> Outcome:
+def train(**flags: Any) -> "TrainResult":
     """Train, test and export as `ds-train` does. The arguments are its flags.
 
     A mistake in them, or in the data, raises `InputError`.
@@ -21,14 +25,67 @@ def train(**flags: Any) -> Outcome:
     return train_with(settings_from(TrainSettings, flags))
 
 
-def train_with(settings: TrainSettings) -> Outcome:
+def train_with(settings: TrainSettings) -> "TrainResult":
     with verbosity(_LOG_LEVELS[settings.output.log_level], settings.output.show_progressbar):
-        check_command(settings)
-        settings = with_automatic_split(settings)
+        _check_command(settings)
+        settings = _with_automatic_split(settings)
 
         # These load torch, which takes seconds that a mistake above should not cost.
-        from deepspeech_pt.training.launch import run_in_team
+        from deepspeech_pt.training.distributed import run_on_every_rank
         from deepspeech_pt.training.run import run
 
         alone = not settings.data.train_files
-        return run_in_team(partial(run, settings), settings.hardware, alone)
+        return run_on_every_rank(partial(run, settings), settings.hardware, alone)
+
+
+def _check_command(settings: TrainSettings) -> None:
+    data, output = settings.data, settings.output
+    for line in settings.legacy.notes():
+        note(line)
+    jobs = (data.train_files, data.test_files, settings.export.export_dir, output.one_shot_infer)
+    if not (any(jobs) or data.auto_input_dataset):
+        raise InputError("Nothing to do. Give --train_files, --test_files or --export_dir.")
+    if data.auto_input_dataset and (data.train_files or data.dev_files or data.test_files):
+        raise InputError(
+            "--auto_input_dataset makes the three sets itself. Remove it, or remove "
+            "--train_files, --dev_files and --test_files."
+        )
+    _check_flags_have_their_sets(settings)
+    if output.one_shot_infer and not output.one_shot_infer.is_file():
+        raise InputError(f"--one_shot_infer: {output.one_shot_infer} is no file. Check the path.")
+    folders = {"--summary_dir": output.summary_dir, "--feature_cache": data.feature_cache}
+    for flag, folder in folders.items():
+        if folder:
+            require_writable_folder(folder, flag)
+    files = {
+        "--test_output_file": settings.report.test_output_file,
+        "--html_report": output.html_report,
+    }
+    for flag, file in files.items():
+        if file:
+            require_writable_file(file, flag)
+
+
+def _with_automatic_split(settings: TrainSettings) -> TrainSettings:
+    if not (manifest := settings.data.auto_input_dataset):
+        return settings
+    from deepspeech_pt.importers.importing import split_for_training
+
+    train, dev, test = split_for_training(manifest, settings.model.text)
+    files = replace(settings.data, train_files=(train,), dev_files=(dev,), test_files=(test,))
+    return replace(settings, data=files)
+
+
+def _check_flags_have_their_sets(settings: TrainSettings) -> None:
+    data, stopping = settings.data, settings.stopping
+    if data.auto_input_dataset:
+        return
+    if settings.output.write_augmented and not data.train_files:
+        raise InputError("--write_augmented needs --train_files, the clips to augment.")
+    watches_dev = stopping.early_stop or stopping.uses_old_rule or stopping.reduce_lr_on_plateau
+    if data.train_files and watches_dev and not data.dev_files:
+        warn("Early stopping and plateaus need --dev_files, so every epoch will run at its rate.")
+    if not data.train_files and (data.dev_files or data.metrics_files):
+        warn("--dev_files and --metrics_files are scored only in training. Use --test_files.")
+    if settings.report.test_output_file and not data.test_files:
+        warn("--test_output_file is not written without --test_files.")

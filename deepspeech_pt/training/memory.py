@@ -10,8 +10,8 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import memory_bytes
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.corpus.index import CorpusIndex
-from deepspeech_pt.training.learner import Learner
-from deepspeech_pt.training.tensors import placeholder_batch
+from deepspeech_pt.training.data import placeholder_batch
+from deepspeech_pt.training.optimizer import Optimizer
 
 Fits = Callable[[int, int], bool]  # takes the rows, and the samples in each
 
@@ -21,17 +21,17 @@ _OUTLIER_RATIO, _OUTLIER_SECONDS = 8, 30
 
 
 def fit_to_memory(
-    learner: Learner, index: CorpusIndex, largest: Ints, device: torch.device
+    optimizer: Optimizer, index: CorpusIndex, largest: Ints, device: torch.device
 ) -> int | None:
     """The most padded samples for one pass; None if the `largest` piece fits whole."""
-    rate = learner.network.description.features.sample_rate
+    rate = optimizer.network.description.features.sample_rate
     longest = int(index.samples.max())
     row = index.row(int(index.samples.argmax()))
     outlier = f"{row.clip} ({row.manifest}, line {row.line}) lasts {longest / rate:.0f} s"
     if longest > max(_OUTLIER_RATIO * np.median(index.samples), _OUTLIER_SECONDS * rate):
         warn(f"{outlier}, far longer than most clips. It sets the memory that training needs.")
 
-    fits = _trial(learner, device) if device.type == "cuda" else _estimate(learner)
+    fits = _trial(optimizer, device) if device.type == "cuda" else _estimate(optimizer)
     if not fits(1, longest):
         raise InputError(
             f"{outlier}, too long to train on in the memory of this {device.type} device. "
@@ -46,12 +46,14 @@ def fit_to_memory(
     return rows * length
 
 
-def _trial(learner: Learner, device: torch.device) -> Fits:
+def _trial(optimizer: Optimizer, device: torch.device) -> Fits:
     def fits(rows: int, samples: int) -> bool:
-        batch = placeholder_batch(learner.network.description, rows, int(samples * _HEADROOM))
+        batch = placeholder_batch(optimizer.network.description, rows, int(samples * _HEADROOM))
         try:
-            room_for_adam = torch.empty(learner.unallocated_bytes, dtype=torch.uint8, device=device)
-            learner.rehearse(batch)
+            room_for_adam = torch.empty(
+                optimizer.unallocated_bytes, dtype=torch.uint8, device=device
+            )
+            optimizer.rehearse(batch)
             del room_for_adam
         except torch.OutOfMemoryError:
             return False
@@ -60,16 +62,16 @@ def _trial(learner: Learner, device: torch.device) -> Fits:
     return fits
 
 
-def _estimate(learner: Learner) -> Fits:
+def _estimate(optimizer: Optimizer) -> Fits:
     """Running out of main memory kills the process, so this measures two small passes instead."""
-    rate = learner.network.description.features.sample_rate
-    one, two = (_bytes_saved_for_backward(learner, rows, rate // 2) for rows in (1, 2))
+    rate = optimizer.network.description.features.sample_rate
+    one, two = (_bytes_saved_for_backward(optimizer, rows, rate // 2) for rows in (1, 2))
     bytes_per_sample = max(two - one, 1) / (rate // 2) * _PEAK_PER_SAVED_BYTE * _HEADROOM
-    room = 0.8 * memory_bytes() - 6 * sum(p.nbytes for p in learner.network.parameters())
+    room = 0.8 * memory_bytes() - 6 * sum(p.nbytes for p in optimizer.network.parameters())
     return lambda rows, samples: rows * samples * bytes_per_sample <= room
 
 
-def _bytes_saved_for_backward(learner: Learner, rows: int, samples: int) -> int:
+def _bytes_saved_for_backward(optimizer: Optimizer, rows: int, samples: int) -> int:
     sizes: dict[int, int] = {}
 
     def record(tensor: torch.Tensor) -> torch.Tensor:
@@ -77,5 +79,5 @@ def _bytes_saved_for_backward(learner: Learner, rows: int, samples: int) -> int:
         return tensor.detach()
 
     with torch.autograd.graph.saved_tensors_hooks(record, lambda tensor: tensor):
-        learner.rehearse(placeholder_batch(learner.network.description, rows, samples))
+        optimizer.rehearse(placeholder_batch(optimizer.network.description, rows, samples))
     return sum(sizes.values())

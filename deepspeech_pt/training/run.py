@@ -3,44 +3,70 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from deepspeech_pt.audio.clip import Clip
+from deepspeech_pt.audio.reading import load
 from deepspeech_pt.base.atomic import write_atomically
+from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, newest_state
-from deepspeech_pt.checkpoints.stored import read_stored_model
+from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.config.model import ModelDescription, StoredModel
+from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.transcripts import derive_alphabet
 from deepspeech_pt.dataloading.augmentation.operations import parse_augmentations
 from deepspeech_pt.dataloading.augmentation.pipeline import Augmenter
 from deepspeech_pt.dataloading.loader import Loader
 from deepspeech_pt.decoding.factory import AnyDecoder, make_decoder
+from deepspeech_pt.evaluation.report import print_report, write_json
+from deepspeech_pt.evaluation.results import SetResult, score_rows
 from deepspeech_pt.export.exporter import check_export, export_model
+from deepspeech_pt.export.settings import Format
+from deepspeech_pt.models.network import restore_network
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
-from deepspeech_pt.training import finishing
-from deepspeech_pt.training.fitting import fit
-from deepspeech_pt.training.folder import RunFolder
-from deepspeech_pt.training.outcome import Outcome, TestScores
-from deepspeech_pt.training.sets import Sets, load_sets, open_loader
+from deepspeech_pt.training.checkpointing import RunFolder
+from deepspeech_pt.training.data import Sets, load_sets, open_loader
+from deepspeech_pt.training.distributed import World
+from deepspeech_pt.training.initialization import find_start, find_trained_model
 from deepspeech_pt.training.settings import TrainSettings
-from deepspeech_pt.training.start import find_start, find_trained_model
-from deepspeech_pt.training.team import Team
+from deepspeech_pt.training.trainer import fit
+from deepspeech_pt.training.validation import Evaluator, evaluation_budget
 
 _AUGMENTED_CLIPS_WRITTEN = 20
 
 
-def run(settings: TrainSettings, team: Team) -> Outcome:
+@dataclass(frozen=True)
+class TestScores:
+    manifest: str
+    wer: float
+    cer: float
+    loss: float
+    rows: int
+    left_out: int
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    model: Path | None = None  # the checkpoint that was tested and exported
+    history: tuple[Mapping[str, float], ...] = field(default=(), repr=False)  # one for each epoch
+    tests: tuple[TestScores, ...] = ()
+    exported: tuple[Path, ...] = ()
+
+
+def run(settings: TrainSettings, world: World) -> TrainResult:
     if settings.data.train_files:
-        return _train_and_finish(settings, team)
-    return _only_finish(settings, team) if team.leads else Outcome()
+        return _train_and_finish(settings, world)
+    return _only_finish(settings, world) if world.is_main else TrainResult()
 
 
-def _train_and_finish(settings: TrainSettings, team: Team) -> Outcome:
+def _train_and_finish(settings: TrainSettings, world: World) -> TrainResult:
     folder = RunFolder.of(settings.checkpoints)
     with ExitStack() as stack:
-        team.on_leader(lambda: stack.enter_context(folder.claimed()))
-        start = team.on_leader(
+        world.on_main(lambda: stack.enter_context(folder.claimed()))
+        start = world.on_main(
             lambda: find_start(
                 settings.checkpoints, settings.model, folder, lambda r: _derive(settings, r)
             )
@@ -54,29 +80,29 @@ def _train_and_finish(settings: TrainSettings, team: Team) -> Outcome:
         )
         augmentations = parse_augmentations(recipe.augment)
         augmenter = Augmenter(description, augmentations, settings.recipe.random_seed)
-        decoder = team.leader_first(
-            lambda: _prepare_to_finish(settings, description) if team.leads else None
+        decoder = world.main_first(
+            lambda: _prepare_to_finish(settings, description) if world.is_main else None
         )
-        lists = folder.path if team.leads else None
-        sets = team.leader_first(lambda: load_sets(settings, description, lists))
-        sets.require_same_on_every_rank(team)
+        lists = folder.path if world.is_main else None
+        sets = world.main_first(lambda: load_sets(settings, description, lists))
+        sets.require_same_on_every_rank(world)
         if settings.output.write_augmented:
-            team.on_leader(lambda: _write_augmented(settings, sets, augmenter))
-            return Outcome()
+            world.on_main(lambda: _write_augmented(settings, sets, augmenter))
+            return TrainResult()
 
-        loader = stack.enter_context(open_loader(settings.data, description, team, augmenter))
-        fit(settings, start, recipe, sets, loader, team)
+        loader = stack.enter_context(open_loader(settings.data, description, world, augmenter))
+        fit(settings, start, recipe, sets, loader, world)
         if decoder is None:
-            return Outcome(history=tuple(state.history))
-        stored = read_stored_model(folder.path, prefer=settings.checkpoints.load_evaluate)
+            return TrainResult(history=tuple(state.history))
+        stored = load_model(folder.path, prefer=settings.checkpoints.load_evaluate)
         note(f"The model is {stored.source}.")
         report = settings.output.html_report or folder.path / "report.html"
-        outcome = _finish(settings, stored, state.history, sets, decoder, loader, team, report)
+        outcome = _finish(settings, stored, state.history, sets, decoder, loader, world, report)
         folder.mark_finished(state)
         return outcome
 
 
-def _only_finish(settings: TrainSettings, team: Team) -> Outcome:
+def _only_finish(settings: TrainSettings, world: World) -> TrainResult:
     stored = find_trained_model(settings.checkpoints, settings.model)
     decoder = _prepare_to_finish(settings, stored.description)
     folder = stored.source.parent
@@ -85,14 +111,14 @@ def _only_finish(settings: TrainSettings, team: Team) -> Outcome:
         settings, stored.description, folder if is_ours and os.access(folder, os.W_OK) else None
     )
     history = (newest_state(folder, "latest") or {}).get("history", [])
-    with open_loader(settings.data, stored.description, team, None) as loader:
+    with open_loader(settings.data, stored.description, world, None) as loader:
         report = settings.output.html_report
-        return _finish(settings, stored, history, sets, decoder, loader, team, report)
+        return _finish(settings, stored, history, sets, decoder, loader, world, report)
 
 
 def _prepare_to_finish(settings: TrainSettings, description: ModelDescription) -> AnyDecoder:
     """A bad scorer or export setting is found here, before the training that it would waste."""
-    check_export(description, settings.export, finishing.default_formats(description))
+    check_export(description, settings.export, _default_formats(description))
     return make_decoder(description, settings.decoder)
 
 
@@ -103,22 +129,22 @@ def _finish(
     sets: Sets,
     decoder: AnyDecoder,
     loader: Loader,
-    team: Team,
+    world: World,
     report: Path | None,
-) -> Outcome:
-    results = finishing.run_tests(settings, stored, sets.tests, decoder, loader, team)
+) -> TrainResult:
+    results = _run_tests(settings, stored, sets.tests, decoder, loader, world)
     if report:
-        finishing.write_report(report, stored.description, history, results)
+        _write_report(report, stored.description, history, results)
     exported = []
     if settings.export.export_dir:
-        formats = finishing.default_formats(stored.description)
+        formats = _default_formats(stored.description)
         exported = export_model(stored, settings.export, formats, settings.decoder.scorer)
     if settings.output.one_shot_infer:
-        print(finishing.transcribe_once(stored, settings.output.one_shot_infer, decoder))
+        print(_transcribe_once(stored, settings.output.one_shot_infer, decoder))
     tests = tuple(
         TestScores(r.name, r.wer, r.cer, r.loss, len(r.rows), r.left_out) for r in results
     )
-    return Outcome(stored.source, tuple(history), tests, tuple(exported))
+    return TrainResult(stored.source, tuple(history), tests, tuple(exported))
 
 
 def _derive(settings: TrainSettings, rules: TextRules) -> Alphabet:
@@ -134,3 +160,54 @@ def _write_augmented(settings: TrainSettings, sets: Sets, augmenter: Augmenter) 
 
     assert sets.train and settings.output.write_augmented
     write_samples(sets.train, augmenter, settings.output.write_augmented, _AUGMENTED_CLIPS_WRITTEN)
+
+
+def _default_formats(description: ModelDescription) -> tuple[Format, ...]:
+    return ("onnx", "pb") if "pb" in description.architecture.export_formats else ("onnx",)
+
+
+def _run_tests(
+    settings: TrainSettings,
+    stored: StoredModel,
+    tests: Sequence[CorpusIndex],
+    decoder: AnyDecoder,
+    loader: Loader,
+    world: World,
+) -> list[SetResult]:
+    if not tests:
+        return []
+    network = restore_network(stored).to(world.device)
+    budget = evaluation_budget(stored.description, settings.batches.test_batch_size)
+    evaluator = Evaluator(loader, World(world.device), budget)
+    results = []
+    for file, index in zip(settings.data.test_files, tests, strict=True):
+        result = score_rows(index, evaluator.emissions(network, index), decoder)
+        if not result.rows:
+            raise InputError(f"No row of {file} can be read any more. Is its disk still there?")
+        results.append(replace(result, name=str(file)))
+        print_report(results[-1], settings.report)
+    if settings.report.test_output_file:
+        write_json(results, settings.report.test_output_file)
+    return results
+
+
+def _write_report(
+    path: Path,
+    description: ModelDescription,
+    history: Sequence[Mapping[str, float]],
+    results: Sequence[SetResult],
+) -> None:
+    from deepspeech_pt.evaluation.html_report import write_html_report
+
+    write_html_report(path, description, history, results)
+    note(f"Report: {path}")
+
+
+def _transcribe_once(stored: StoredModel, recording: Path, decoder: AnyDecoder) -> str:
+    from deepspeech_pt.inference.acoustic import AcousticModel
+    from deepspeech_pt.inference.pauses import Segment
+    from deepspeech_pt.inference.recogniser import Recogniser
+
+    samples = load(Clip(recording), stored.description.features.sample_rate)
+    (result,) = Recogniser(AcousticModel(stored), decoder).recognise([Segment(samples)])
+    return result.transcripts[0].text

@@ -1,8 +1,14 @@
 """Everything about a run, besides its tensors, that a resumed run needs to be the same run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
+
+from deepspeech_pt.base.progress import note
+from deepspeech_pt.config.recipe import Recipe
+from deepspeech_pt.corpus.index import CorpusIndex
+from deepspeech_pt.dataloading.sampler import default_batch_seconds
+from deepspeech_pt.training.settings import BatchSettings
 
 
 @dataclass
@@ -13,8 +19,8 @@ class RunState:
     dropped_layers: int = 0
     fine_tuning: bool = False
 
-    # A leg is what one command sets out to do: from first_epoch to end_epoch, on one schedule.
-    leg: int = 0
+    # A stage is what one command sets out to do: from first_epoch to end_epoch, on one schedule.
+    stage: int = 0
     first_epoch: int = 0
     end_epoch: int = 0
     stopped_early: bool = False
@@ -46,16 +52,22 @@ class RunState:
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "RunState":
-        return cls(**{f.name: document[f.name] for f in fields(cls) if f.name in document})
+        known = {f.name: document[f.name] for f in fields(cls) if f.name in document}
+        return cls(**known, stage=document.get("leg", 0))
+
+    def to_json(self) -> dict[str, Any]:
+        document = asdict(self)
+        document["leg"] = document.pop("stage")  # its name in the checkpoint format
+        return document
 
     @property
     def is_trained(self) -> bool:
         return self.stopped_early or self.epoch >= self.end_epoch
 
-    def begin_leg(self, epochs: int) -> None:
+    def begin_stage(self, epochs: int) -> None:
         if self.stopped_early:
             self.epochs_without_improvement = 0
-        self.leg += 1
+        self.stage += 1
         self.first_epoch, self.end_epoch = self.epoch, self.epoch + epochs
         self.stopped_early = False
 
@@ -63,6 +75,75 @@ class RunState:
         self.epoch, self.batch, self.loss_sum, self.loss_rows = epoch, 0, 0.0, 0
 
     def progress_at(self, batch: float, batches: int) -> float:
-        """The share of this leg that is done after `batch` of this epoch's `batches`."""
+        """The share of this stage that is done after `batch` of this epoch's `batches`."""
         done = self.epoch - self.first_epoch + batch / batches
         return done / (self.end_epoch - self.first_epoch)
+
+
+def set_epochs(state: RunState, epochs: int, is_finished: bool) -> None:
+    if not state.stage or is_finished:
+        state.begin_stage(epochs)
+        if state.epoch:
+            note(f"That run had finished, so this one trains {epochs} more epochs.")
+    elif state.first_epoch + epochs != state.end_epoch:
+        note(
+            f"--epochs changes the interrupted run from {state.end_epoch - state.first_epoch} "
+            f"epochs to {epochs}."
+        )
+        state.end_epoch = state.first_epoch + epochs
+
+
+def set_learning_rate(state: RunState, recipe: Recipe, is_explicit: bool, reset: bool) -> Recipe:
+    """A resumed run keeps its rate unless another is given."""
+    is_new = is_explicit and recipe.learning_rate != state.learning_rate
+    if state.learning_rate is None or is_new or reset:
+        state.learning_rate, state.plateau_scale = recipe.learning_rate, 1.0
+    return replace(recipe, learning_rate=state.learning_rate)
+
+
+def set_batches(
+    state: RunState,
+    settings: BatchSettings,
+    index: CorpusIndex,
+    sample_rate: int,
+    ranks: int,
+    seed: int,
+    shuffled: bool,
+) -> None:
+    """The saved budget holds while the flags and rows do, however many ranks there are now."""
+    before = _plan_of(state)
+    flags: list[float | None] = [
+        settings.train_batch_size,
+        settings.batch_seconds,
+        settings.accumulate_steps,
+    ]
+    if flags != state.batch_flags or index.fingerprint != state.train_fingerprint:
+        rows, seconds = settings.train_batch_size, settings.batch_seconds
+        if not (rows or seconds):
+            seconds = default_batch_seconds(int(index.samples.sum()) / sample_rate)
+        steps = settings.accumulate_steps
+        state.batch_rows = rows * ranks * steps if rows else None
+        state.batch_samples = round(seconds * sample_rate) * steps if seconds else None
+    state.batch_flags, state.train_fingerprint = flags, index.fingerprint
+    state.seed, state.shuffled = seed, shuffled
+    if state.batch and _plan_of(state) != before:
+        note(f"The rows or batches have changed, so epoch {state.epoch + 1} starts again.")
+        state.begin_epoch(state.epoch)
+
+
+def set_dev_set(state: RunState, dev: CorpusIndex | None) -> None:
+    """Losses on different dev sets cannot be compared."""
+    fingerprint = dev.fingerprint if dev else None
+    if fingerprint != state.dev_fingerprint:
+        state.dev_fingerprint, state.best_loss = fingerprint, None
+        state.epochs_without_improvement = 0
+
+
+def _plan_of(state: RunState) -> tuple[object, ...]:
+    return (
+        state.train_fingerprint,
+        state.batch_rows,
+        state.batch_samples,
+        state.seed,
+        state.shuffled,
+    )

@@ -8,7 +8,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TextIO
 
-from deepspeech_pt.inference.metadata import Metadata, WordMetadata
+from deepspeech_pt.inference.recogniser import Metadata, WordMetadata
 from deepspeech_pt.inference.settings import OutputSettings
 from deepspeech_pt.transcription.subtitles import Cue, cues_of, srt_text, vtt_text
 

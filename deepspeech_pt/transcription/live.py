@@ -16,9 +16,8 @@ from deepspeech_pt.audio.resampling import Resampler
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
-from deepspeech_pt.inference.metadata import Metadata
 from deepspeech_pt.inference.pauses import ends_in_pause, split_at_pauses
-from deepspeech_pt.inference.recogniser import Recogniser
+from deepspeech_pt.inference.recogniser import Metadata, Recogniser
 from deepspeech_pt.inference.samples import has_file_header
 from deepspeech_pt.inference.settings import OutputSettings, PauseSettings
 from deepspeech_pt.inference.stream import Stream

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from deepspeech_pt.inference.metadata import CandidateTranscript
+from deepspeech_pt.inference.recogniser import CandidateTranscript
 
 _LINE_LENGTH = 42  # characters; a cue has at most two lines
 _LONGEST_CUE = 6.0  # seconds

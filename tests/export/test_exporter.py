@@ -10,13 +10,13 @@ import yaml
 
 from deepspeech_pt import InputError, Model
 from deepspeech_pt.checkpoints.checkpoint import write_checkpoint
-from deepspeech_pt.checkpoints.stored import read_stored_model
+from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.cli.export import COMMAND
 from deepspeech_pt.export.exporter import check_export, export_model
 from deepspeech_pt.export.settings import ExportSettings
 from deepspeech_pt.text.alphabet import Alphabet
 from tests.inference.support import MODEL, SPEECH, TEXT, write_arpa
-from tests.support import describe, random_checkpoint, run
+from tests.support import FIXTURES, describe, random_checkpoint, run
 
 CARD = "author_model_0.0.1.md"
 
@@ -66,7 +66,7 @@ def test_flags_name_the_file_and_set_its_precision_and_beam(export, folder):
 
 def test_the_best_checkpoint_is_exported_unless_the_last_is_asked_for(export, folder, tmp_path):
     best, last = (
-        read_stored_model(random_checkpoint(tmp_path / name, seed=seed))
+        load_model(random_checkpoint(tmp_path / name, seed=seed))
         for seed, name in enumerate(["checkpoints", "other"])
     )
     source = best.source.parent
@@ -133,7 +133,7 @@ def test_earlier_formats_are_pointed_out_and_removed_only_when_asked(export, fol
 def test_a_model_that_writes_little_is_exported_with_a_warning(
     export, folder, tmp_path, share, warned
 ):
-    stored, source = read_stored_model(MODEL), tmp_path / "checkpoints"
+    stored, source = load_model(MODEL), tmp_path / "checkpoints"
     write_checkpoint(source, "best", stored.description, stored.weights, {"empty_share": share})
     assert (
         "Warning: 51% of this model's outputs were empty" in export(source=source).err
@@ -143,7 +143,7 @@ def test_a_model_that_writes_little_is_exported_with_a_warning(
 
 def test_diverged_weights_leave_the_earlier_export(export, folder):
     export()
-    earlier, stored = (folder / "output_graph.onnx").read_bytes(), read_stored_model(MODEL)
+    earlier, stored = (folder / "output_graph.onnx").read_bytes(), load_model(MODEL)
     weights = {**stored.weights, "layer_6.bias": stored.weights["layer_6.bias"] + np.inf}
     with pytest.raises(InputError, match=r"layer_6\.bias holds values that are not finite"):
         export_model(replace(stored, weights=weights), ExportSettings(export_dir=folder))
@@ -170,7 +170,7 @@ def test_a_model_too_large_for_one_file_is_refused_before_training(folder):
         (["--scorer", "missing.scorer", "--export_zip"], "missing.scorer"),
         (["--n_hidden", 99], "--n_hidden"),
         (["--checkpoint_dir", "missing"], "missing"),
-        (["--checkpoint_dir", "model.onnx"], "already an export"),
+        (["--checkpoint_dir", FIXTURES / "released/0.1.0/int8.onnx"], "already an export"),
         (["--export_dir", MODEL], "--export_dir: cannot write"),
     ],
 )

@@ -7,11 +7,11 @@ import torch
 
 from deepspeech_pt.audio.feature_settings import FeatureSettings
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.checkpoints.stored import read_stored_model
+from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.export import legacy
 from deepspeech_pt.export.legacy import check_legacy, write_legacy
-from deepspeech_pt.models.interface import build_network
+from deepspeech_pt.models.network import build_network
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 from tests.checkpoints.tensorflow.support import COQUI, SPEECH, probabilities, run_client
@@ -57,7 +57,7 @@ def assert_the_client_agrees(stored, file, tolerance=2e-3):
 @pytest.mark.parametrize("suffix", FORMATS)
 @pytest.mark.parametrize("model", MODELS)
 def test_the_original_clients_compute_what_we_do(tmp_path, model, suffix):
-    stored = read_stored_model(random_checkpoint(tmp_path, MODELS[model]))
+    stored = load_model(random_checkpoint(tmp_path, MODELS[model]))
     assert_the_client_agrees(stored, export(stored, tmp_path / f"m.{suffix}", beam_width=8000))
 
 
@@ -74,11 +74,11 @@ def test_other_step_counts_and_weights_of_one_and_zero(tmp_path, n_steps, suffix
 
 
 def test_int8_weights_run_in_stt_and_stay_within_half_a_step(tmp_path):
-    stored = read_stored_model(random_checkpoint(tmp_path, describe(TWO_LETTERS, n_hidden=200)))
+    stored = load_model(random_checkpoint(tmp_path, describe(TWO_LETTERS, n_hidden=200)))
     exact = export(stored, tmp_path / "exact.tflite")
     small = export(stored, tmp_path / "small.tflite", quantize=True, beam_width=8000)
     assert small.stat().st_size < 0.45 * exact.stat().st_size
-    expected, found = read_stored_model(exact).weights, read_stored_model(small).weights
+    expected, found = load_model(exact).weights, load_model(small).weights
     for key, array in expected.items():
         np.testing.assert_allclose(found[key], array, rtol=0, atol=np.abs(array).max() / 220)
     assert_the_client_agrees(stored, small, tolerance=0.3)
@@ -86,16 +86,16 @@ def test_int8_weights_run_in_stt_and_stay_within_half_a_step(tmp_path):
 
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_bytes_mode(tmp_path, suffix):
-    stored = read_stored_model(random_checkpoint(tmp_path, describe(Alphabet.of_bytes())))
+    stored = load_model(random_checkpoint(tmp_path, describe(Alphabet.of_bytes())))
     stored.weights["layer_6.bias"][ord("q") - 1] = 30
     file = export(stored, tmp_path / f"m.{suffix}", beam_width=8)
-    assert read_stored_model(file).description.alphabet.bytes_mode
+    assert load_model(file).description.alphabet.bytes_mode
     assert run_client(file, [SPEECH[16000]])[0][0] == "q"
 
 
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_our_export_of_coquis_checkpoint_behaves_as_coquis_own(tmp_path, suffix):
-    stored = read_stored_model(COQUI / "checkpoint")
+    stored = load_model(COQUI / "checkpoint")
     ours = export(stored, tmp_path / f"m.{suffix}", beam_width=64, language="en")
     [(text, score)] = run_client(COQUI / "output_graph.pb", [SPEECH[22050]])
     assert run_client(ours, [SPEECH[22050]]) == [[text, pytest.approx(score, abs=1e-3)]]
@@ -105,14 +105,14 @@ def test_our_export_of_coquis_checkpoint_behaves_as_coquis_own(tmp_path, suffix)
 def test_an_export_carries_the_whole_description(tmp_path, suffix):
     rules = TextRules(normalize=False, replacements=(("ё", "е"),))
     description = replace(describe(relu_clip=1 / 3), text_rules=rules)
-    stored = read_stored_model(random_checkpoint(tmp_path, description))
-    found = read_stored_model(export(stored, tmp_path / f"m.{suffix}", beam_width=77))
+    stored = load_model(random_checkpoint(tmp_path, description))
+    found = load_model(export(stored, tmp_path / f"m.{suffix}", beam_width=77))
     assert (found.description, found.beam_width) == (description, 77)
 
 
 def test_a_wrong_export_never_replaces_an_earlier_one(tmp_path, monkeypatch):
-    stored = read_stored_model(random_checkpoint(tmp_path / "checkpoint"))
-    other = read_stored_model(random_checkpoint(tmp_path / "other", seed=1))
+    stored = load_model(random_checkpoint(tmp_path / "checkpoint"))
+    other = load_model(random_checkpoint(tmp_path / "other", seed=1))
     target = export(stored, tmp_path / "export" / "m.pb")
     before, freeze = target.read_bytes(), legacy.freeze
     monkeypatch.setattr(legacy, "freeze", lambda _, *options: freeze(other, *options))
@@ -122,7 +122,7 @@ def test_a_wrong_export_never_replaces_an_earlier_one(tmp_path, monkeypatch):
 
 
 def test_a_batched_graph_says_that_the_client_cannot_run_it(tmp_path, capsys):
-    export(read_stored_model(COQUI / "checkpoint"), tmp_path / "m.pb", batch_size=3)
+    export(load_model(COQUI / "checkpoint"), tmp_path / "m.pb", batch_size=3)
     assert "batches of 3" in capsys.readouterr().err
 
 

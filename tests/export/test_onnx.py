@@ -11,11 +11,11 @@ import torch
 
 from deepspeech_pt import InputError, Model, mfcc
 from deepspeech_pt.checkpoints.exported import ExportInfo
-from deepspeech_pt.checkpoints.stored import read_stored_model
+from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.export import onnx_file
 from deepspeech_pt.export.onnx_file import write_onnx
 from deepspeech_pt.models import deepspeech_onnx
-from deepspeech_pt.models.interface import restore_network
+from deepspeech_pt.models.network import restore_network
 from deepspeech_pt.models.onnx_builder import GraphBuilder
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.error_rates import char_distance
@@ -28,7 +28,7 @@ both_precisions = pytest.mark.parametrize("quantized", [False, True], ids=["floa
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    return read_stored_model(random_checkpoint(tmp_path_factory.mktemp("checkpoint")))
+    return load_model(random_checkpoint(tmp_path_factory.mktemp("checkpoint")))
 
 
 def write(stored, target, quantized=False):
@@ -39,7 +39,7 @@ def write(stored, target, quantized=False):
 @both_precisions
 def test_any_binding_can_drive_the_graph_as_documented(quantized, tmp_path):
     """Follows docs/export.md, with nothing of ours but the features."""
-    file = write(read_stored_model(MODEL), tmp_path / "model.onnx", quantized)
+    file = write(load_model(MODEL), tmp_path / "model.onnx", quantized)
     onnx.checker.check_model(file, full_check=True)
     assert [(each.domain, each.version) for each in onnx.load(file).opset_import] == [("", 17)]
     session = onnxruntime.InferenceSession(file)
@@ -72,14 +72,14 @@ def test_an_export_carries_its_whole_description(tmp_path):
         describe(Alphabet(tuple('ж "\\#語')), RATE, layer_norm=True, relu_clip=3.5),
         text_rules=TextRules(replacements=(("ё", "е"),)),
     )
-    stored = read_stored_model(random_checkpoint(tmp_path, description))
+    stored = load_model(random_checkpoint(tmp_path, description))
     file = write(stored, tmp_path / "model.onnx")
     metadata = onnxruntime.InferenceSession(file).get_modelmeta().custom_metadata_map
     assert ExportInfo.from_metadata(metadata, file).description == description
 
 
 def test_int8_is_a_quarter_of_the_size_and_close_to_torch(tmp_path):
-    stored = read_stored_model(random_checkpoint(tmp_path, describe(n_hidden=256)))
+    stored = load_model(random_checkpoint(tmp_path, describe(n_hidden=256)))
     full, small = write(stored, tmp_path / "full.onnx"), write(stored, tmp_path / "8.onnx", True)
     assert 0.24 < small.stat().st_size / full.stat().st_size < 0.27
     features = torch.from_numpy(mfcc(SPEECH))[None]

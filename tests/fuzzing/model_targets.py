@@ -7,7 +7,7 @@ import numpy as np
 
 from deepspeech_pt.audio.features import FeatureExtractor
 from deepspeech_pt.checkpoints.checkpoint import write_checkpoint
-from deepspeech_pt.checkpoints.stored import read_stored_model
+from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.checkpoints.tensorflow.frozen import freeze
 from deepspeech_pt.text.rules import TextRules
 from tests.fuzzing import formats
@@ -61,14 +61,14 @@ def tflite_files(folder):
 
 def checkpoints(folder):
     """ONNX exports and sealed DeepSpeech exports carry the same description."""
-    stored = read_stored_model(_COQUI / "checkpoint")
+    stored = load_model(_COQUI / "checkpoint")
     description = replace(stored.description, text_rules=TextRules(replacements=(("2", "two"),)))
     index = write_checkpoint(folder, "best", description, stored.weights) / "checkpoint.json"
     return [Sample(index, index.read_bytes(), formats.mutate_checkpoint_index, _transcribe)]
 
 
 def _frozen(quantize=False):
-    return freeze(read_stored_model(_COQUI / "checkpoint"), 500, quantize, "ru")
+    return freeze(load_model(_COQUI / "checkpoint"), 500, quantize, "ru")
 
 
 def _sample(file, mutate):
@@ -76,7 +76,7 @@ def _sample(file, mutate):
 
 
 def _read(path):
-    stored = read_stored_model(path if path.suffix in (".pb", ".pbmm", ".tflite") else path.parent)
+    stored = load_model(path if path.suffix in (".pb", ".pbmm", ".tflite") else path.parent)
     assert all(np.isfinite(array).all() for array in stored.weights.values())
     assert np.isfinite(FeatureExtractor(stored.description.features)(_NOISE)).all()
     return repr(stored.description)

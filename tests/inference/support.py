@@ -3,7 +3,7 @@
 import numpy as np
 import soundfile
 
-from deepspeech_pt.checkpoints.stored import read_stored_model
+from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.export.exporter import export_model
 from deepspeech_pt.export.settings import ExportSettings
 from tests.support import FIXTURES
@@ -15,7 +15,7 @@ TEXT = "please call office"  # TensorFlow's output for it, decoded
 
 
 def export(source, folder, **settings):
-    return export_model(read_stored_model(source), ExportSettings(export_dir=folder, **settings))[0]
+    return export_model(load_model(source), ExportSettings(export_dir=folder, **settings))[0]
 
 
 def write_arpa(path):

@@ -1,6 +1,5 @@
 import json
 import shutil
-from dataclasses import dataclass
 
 import numpy as np
 import onnx
@@ -10,14 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deepspeech_pt import InputError, Model, mfcc
-from deepspeech_pt.audio.feature_settings import FeatureSettings
-from deepspeech_pt.checkpoints.exported import ExportInfo
-from deepspeech_pt.checkpoints.stored import read_stored_model
-from deepspeech_pt.config.architectures import ARCHITECTURES, Architecture
+from deepspeech_pt.checkpoints.stored import load_model
+from deepspeech_pt.config.architectures import (
+    Chunking,
+    DeepSpeech,
+    QuartzNet,
+)
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.inference.acoustic import open_acoustic_model
-from deepspeech_pt.models.interface import restore_network
-from deepspeech_pt.models.onnx_builder import GraphBuilder
+from deepspeech_pt.models.network import restore_network
 from tests.inference.support import MODEL, SPEECH, cut, export
 from tests.support import ENGLISH, FIXTURES, describe, random_checkpoint
 
@@ -40,7 +40,7 @@ def acoustic(request, checkpoint, tmp_path_factory):
 def test_a_checkpoint_runs_as_it_does_in_torch(checkpoint):
     features = torch.from_numpy(mfcc(LONG))[None]
     with torch.no_grad():
-        network = restore_network(read_stored_model(checkpoint))
+        network = restore_network(load_model(checkpoint))
         expected = network(features, torch.tensor([features.shape[1]]))[0]
     np.testing.assert_allclose(open_acoustic_model(checkpoint).log_probs(LONG), expected, atol=2e-4)
 
@@ -73,43 +73,33 @@ def test_batched_equals_single(acoustic):
         np.testing.assert_allclose(found, acoustic.log_probs(clip), atol=1e-4)
 
 
-@dataclass(frozen=True)
-class Halving(Architecture):
-    name = "halving"
-    stride = 2
-
-    def output_frames(self, input_frames):
-        return (input_frames + 1) // 2
-
-
 @pytest.mark.parametrize("quantized", [False, True])
-def test_a_whole_clip_graph_runs_and_refuses_to_stream(quantized, tmp_path, monkeypatch):
-    monkeypatch.setitem(ARCHITECTURES, Halving.name, Halving)
-    weight = np.random.default_rng(0).standard_normal((29, 26), np.float32) / 10
-    graph = GraphBuilder("halving")
-    features = graph.input("features", ["batch", "frames", 26])
-    kept = graph.op("Slice", features, *map(graph.indices, (0, 2**31, 1, 2)))
-    if quantized:  # as ONNX Runtime's quantiser does, take a scale from the whole batch
-        kept = graph.op(
-            "DequantizeLinear", *graph.op_with_outputs(3, "DynamicQuantizeLinear", kept)
-        )
-    graph.output("log_probs", graph.op("LogSoftmax", graph.product(kept, weight)), ["b", "f", 29])
-    proto = graph.model()
-    description = ModelDescription(Halving(), describe().alphabet, FeatureSettings())
-    onnx.helper.set_model_props(proto, ExportInfo(description, quantized=quantized).to_metadata())
-    onnx.save(proto, tmp_path / "halving.onnx")
-
-    acoustic = open_acoustic_model(tmp_path / "halving.onnx")
+def test_a_whole_clip_export_batches_and_refuses_to_stream(quantized, tmp_path):
+    description = ModelDescription(QuartzNet(), describe().alphabet, QuartzNet.default_features)
+    file = export(random_checkpoint(tmp_path, description), tmp_path, export_quantize=quantized)
+    acoustic = open_acoustic_model(file)
     clips = [LONG[:5000], LONG[-20_000:], LONG[:0]]
     for clip, found in zip(clips, acoustic.log_probs_batch(clips), strict=True):
-        np.testing.assert_allclose(found, acoustic.log_probs(clip), atol=1e-5)
-        expected = torch.from_numpy(mfcc(clip)[::2] @ weight.T).log_softmax(-1)
-        np.testing.assert_allclose(found, expected, atol=1 if quantized else 1e-4)
-    model = Model(tmp_path / "halving.onnx")
-    last = model.sttWithMetadata(LONG).transcripts[0].tokens[-1]
-    assert last.start_time == pytest.approx(0.04 * last.timestep)
-    with pytest.raises(InputError, match="halving model cannot stream"):
-        model.createStream()
+        np.testing.assert_allclose(found, acoustic.log_probs(clip), atol=1e-4)
+    with pytest.raises(InputError, match="quartznet model cannot stream"):
+        Model(file).createStream()
+
+
+@pytest.mark.parametrize("chunk", [1, 7])
+@pytest.mark.parametrize("exported", [False, True], ids=["torch", "traced"])
+def test_a_network_streams_through_its_step_alone(exported, chunk, tmp_path, monkeypatch):
+    path = random_checkpoint(tmp_path / "checkpoint")
+    expected = open_acoustic_model(path).log_probs(LONG)  # by the graph that is built by hand
+    monkeypatch.setattr(DeepSpeech, "graph_builder", None)
+    monkeypatch.setattr(DeepSpeech, "chunking", Chunking(chunk, 9, 9))
+    acoustic = open_acoustic_model(export(path, tmp_path) if exported else path)
+    np.testing.assert_allclose(acoustic.log_probs_batch([LONG[:900], LONG])[1], expected, atol=2e-4)
+    stream, parts = acoustic.stream(), []
+    for piece in cut(LONG, [100, 3000, 7000]):
+        stream.feed(piece)
+        parts.append(stream.take())
+    assert len(parts[-1]) and not any(len(part) % chunk for part in parts)
+    np.testing.assert_allclose(np.concatenate([*parts, stream.rest()]), expected, atol=2e-4)
 
 
 def test_an_export_opens_by_its_folder_or_under_any_name(exported, tmp_path):

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deepspeech_pt import Model
-from deepspeech_pt.inference.runners import OnnxRunner
+from deepspeech_pt.inference.runtime import OnnxRuntime
 from deepspeech_pt.text.alphabet import Alphabet
 from tests.inference.support import RATE, SPEECH, TEXT, cut
 from tests.support import FIXTURES, describe, random_checkpoint
@@ -126,7 +126,7 @@ def test_bytes_mode_holds_an_unfinished_character_back(tmp_path, monkeypatch):
         labels = list(islice(script, features.shape[1] - 18))
         return np.where(np.eye(256)[labels], 0, -30).astype(np.float32)[None], state
 
-    monkeypatch.setattr(OnnxRunner, "step", scripted)
+    monkeypatch.setattr(OnnxRuntime, "step", scripted)
     stream, partials = model.createStream(), []
     stream.feedAudioContent(SPEECH[: 512 + 8 * 320])
     for _ in range(6):  # one frame, and so one byte, each

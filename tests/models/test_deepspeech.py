@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from deepspeech_pt.checkpoints.stored import read_stored_model
+from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.checkpoints.tensorflow.variables import fold_normalisation
 from deepspeech_pt.config.recipe import Recipe
-from deepspeech_pt.models.interface import build_network, restore_network
+from deepspeech_pt.models.network import build_network, restore_network
 from tests.support import describe, random_checkpoint
 
 
@@ -34,7 +34,7 @@ def by_the_book(weights, features, layer_norm):
 @pytest.mark.parametrize("layer_norm", [False, True])
 def test_a_padded_clip_matches_the_written_out_network_with_folded_weights(tmp_path, layer_norm):
     description = describe(layer_norm=layer_norm, relu_clip=3.0)
-    stored = read_stored_model(random_checkpoint(tmp_path, description))
+    stored = load_model(random_checkpoint(tmp_path, description))
     inputs = 8 * torch.randn(2, 40, 26)
     inputs[0, 25:] = 0
     with torch.no_grad():
@@ -44,7 +44,7 @@ def test_a_padded_clip_matches_the_written_out_network_with_folded_weights(tmp_p
 
 
 def test_the_loss_is_a_whole_utterance_with_the_blank_last(tmp_path):
-    network = restore_network(read_stored_model(random_checkpoint(tmp_path)))
+    network = restore_network(load_model(random_checkpoint(tmp_path)))
     log_probs = torch.randn(1, 3, 29).log_softmax(-1)
     p = log_probs[0].exp()
     paths = [(1, 2, 28), (1, 28, 2), (28, 1, 2), (1, 1, 2), (1, 2, 2)]

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from deepspeech_pt.models.dropout import Dropout
+from deepspeech_pt.models.network import Dropout
 
 
 @pytest.mark.parametrize("rate", [0, 0.05, 0.5, 1])

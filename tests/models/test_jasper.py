@@ -5,9 +5,10 @@ import torch
 from torch.nn import functional
 
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.checkpoints.agreement import architecture_from
 from deepspeech_pt.config.architectures import Jasper, QuartzNet
 from deepspeech_pt.config.model import ModelDescription
-from deepspeech_pt.models.interface import build_network
+from deepspeech_pt.models.network import build_network
 from deepspeech_pt.text.alphabet import Alphabet
 from tests.models.support import flags
 from tests.support import ENGLISH
@@ -107,4 +108,4 @@ def test_the_shortest_spoken_words_have_enough_frames(traits):
 )
 def test_flags_of_another_architecture_are_refused(given, message):
     with pytest.raises(InputError, match=message):
-        flags(**given).architecture()
+        architecture_from(flags(**given))

@@ -9,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.checkpoints.agreement import architecture_from
 from deepspeech_pt.config.architectures import Wav2Vec2
-from deepspeech_pt.models.interface import restore_network
+from deepspeech_pt.models.network import restore_network
 from deepspeech_pt.models.wav2vec2 import masked_spans
 from deepspeech_pt.text.alphabet import Alphabet
-from deepspeech_pt.training.pretrained_start import pretrained_as_it_is, pretrained_for_training
+from deepspeech_pt.training.initialization import pretrained_as_it_is, pretrained_for_training
 from tests.models.support import MMS, TOKENS, WELSH_TOKENS, XLS_R, flags, saved_model, their_logits
 from tests.support import ENGLISH
 
@@ -176,10 +177,10 @@ def test_a_model_that_cannot_be_fetched_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     with pytest.raises(InputError, match="nobody/nothing is no folder here, and could not be"):
-        flags(pretrained="nobody/nothing").architecture()
+        architecture_from(flags(pretrained="nobody/nothing"))
 
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr("deepspeech_pt.base.machine.find_spec", lambda _: None)
     with pytest.raises(InputError, match=r"pip install 'deepspeech_pt\[wav2vec2\]'"):
-        flags(model="wav2vec2").architecture()
+        architecture_from(flags(model="wav2vec2"))

@@ -4,20 +4,21 @@ from dataclasses import asdict
 import pytest
 import torch
 
+from deepspeech_pt.checkpoints.agreement import architecture_from
 from deepspeech_pt.config.architectures import Wav2Vec2Pretraining
 from deepspeech_pt.config.model import ModelDescription
-from deepspeech_pt.models.interface import restore_network
+from deepspeech_pt.models.network import restore_network
 from deepspeech_pt.models.pretrained import Pretrained
 from deepspeech_pt.models.wav2vec2 import masked_spans
 from deepspeech_pt.models.wav2vec2_pretraining import Contest
 from deepspeech_pt.text.alphabet import Alphabet
-from deepspeech_pt.training.pretraining.judging import contest_totals
+from deepspeech_pt.training.pretraining import contest_totals
 from tests.models.support import flags, saved_model
 
 
 def both_networks(folder, **config):
     theirs = saved_model(folder, head=False, **config)
-    traits = Wav2Vec2Pretraining(**asdict(flags(pretrained=folder).architecture()))
+    traits = Wav2Vec2Pretraining(**asdict(architecture_from(flags(pretrained=folder))))
     description = ModelDescription(traits, Alphabet(()), traits.default_features)
     return restore_network(Pretrained(traits).as_model(description)), theirs
 

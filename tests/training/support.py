@@ -12,7 +12,7 @@ import soundfile
 
 from deepspeech_pt import train
 from deepspeech_pt.checkpoints.checkpoint import read_newest
-from deepspeech_pt.training.learner import Learner
+from deepspeech_pt.training.optimizer import Optimizer
 from tests.support import DEMO, ENGLISH, SCRIPTS
 
 
@@ -94,14 +94,14 @@ def assert_same_weights(first, second, atol=0.0):
 
 
 def before_each_step(monkeypatch, action):
-    """Call action(learner, pieces, step) before each update."""
-    update = Learner.update
+    """Call action(optimizer, pieces, step) before each update."""
+    update = Optimizer.update
 
     def watched(self, pieces, rows, rate, step):
         action(self, pieces, step)
         return update(self, pieces, rows, rate, step)
 
-    monkeypatch.setattr(Learner, "update", watched)
+    monkeypatch.setattr(Optimizer, "update", watched)
 
 
 def interrupt_at(monkeypatch, tmp_path, at_step, **flags):

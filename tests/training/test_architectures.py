@@ -163,8 +163,8 @@ def test_the_published_english_model_transcribes_as_in_transformers():
     from huggingface_hub import snapshot_download
 
     from deepspeech_pt.decoding.greedy import greedy_text
-    from deepspeech_pt.inference.acoustic import acoustic_model_of
-    from deepspeech_pt.training.pretrained_start import pretrained_as_it_is
+    from deepspeech_pt.inference.acoustic import AcousticModel
+    from deepspeech_pt.training.initialization import pretrained_as_it_is
     from tests.models.support import flags
 
     name = "facebook/wav2vec2-base-960h"
@@ -172,7 +172,7 @@ def test_the_published_english_model_transcribes_as_in_transformers():
         snapshot_download(name, allow_patterns=["*.json", "*.safetensors"])
     except OSError as error:
         pytest.skip(f"needs {name} from Hugging Face: {error}")
-    ours = acoustic_model_of(pretrained_as_it_is(flags(pretrained=name)))
+    ours = AcousticModel(pretrained_as_it_is(flags(pretrained=name)))
     theirs = transformers.Wav2Vec2ForCTC.from_pretrained(name)
     tokenizer = transformers.Wav2Vec2CTCTokenizer.from_pretrained(name)
     clips = [soundfile.read(f, dtype="float32")[0] for f in sorted(DEMO.glob("clips/dev-*"))[:2]]

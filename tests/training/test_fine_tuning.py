@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from deepspeech_pt import InputError, Model, train
-from deepspeech_pt.checkpoints.stored import read_stored_model
+from deepspeech_pt.checkpoints.stored import load_model
 from tests.support import DEMO
 from tests.training.support import (
     assert_same_weights,
@@ -25,7 +25,7 @@ def tuning(trained, tmp_path):
 
 
 def unchanged_layers(source, folder):
-    before, after = read_stored_model(source).weights, saved(folder).model.weights
+    before, after = load_model(source).weights, saved(folder).model.weights
     changed = {key.split(".")[0] for key in before if not np.array_equal(before[key], after[key])}
     return {key.split(".")[0] for key in before} - changed
 
@@ -61,7 +61,7 @@ def test_shared_labels_keep_their_output_weights(tuning, tmp_path, trained):
     (alphabet := tmp_path / "alphabet.txt").write_text("b\né\n \na\n", "utf-8")
     corpus(tmp_path, 2, transcripts=["bé a"])
     train_tiny(tmp_path, **tuning | {"alphabet_config_path": alphabet}, epochs=0)
-    before, after = read_stored_model(trained).weights, saved(tmp_path / "tuned").model.weights
+    before, after = load_model(trained).weights, saved(tmp_path / "tuned").model.weights
     for key in ("layer_6.weight", "layer_6.bias"):
         np.testing.assert_array_equal(after[key][[0, 2, 3, 4]], before[key][[2, 0, 1, 28]])
 

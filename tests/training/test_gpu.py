@@ -4,10 +4,10 @@ import torch
 
 from deepspeech_pt import Model, train
 from deepspeech_pt.config.recipe import Recipe
-from deepspeech_pt.models.interface import build_network
-from deepspeech_pt.training.learner import Learner
-from deepspeech_pt.training.team import Team
-from deepspeech_pt.training.tensors import placeholder_batch
+from deepspeech_pt.models.network import build_network
+from deepspeech_pt.training.data import placeholder_batch
+from deepspeech_pt.training.distributed import World
+from deepspeech_pt.training.optimizer import Optimizer
 from tests.support import DEMO, describe, run
 from tests.training.support import (
     assert_same_weights,
@@ -51,10 +51,10 @@ def test_an_interrupted_gpu_run_matches_the_cpu(tmp_path, monkeypatch):
 
 def test_the_lstm_runs_on_cudnn_and_a_nan_step_is_skipped():
     network = build_network(description := describe())
-    learner = Learner(network, Recipe(), Team(torch.device("cuda", 0)))
+    optimizer = Optimizer(network, Recipe(), World(torch.device("cuda", 0)))
     (batch := placeholder_batch(description, 2, 16000)).inputs[0, 0, 0] = np.nan
     with torch.profiler.profile() as profile:
-        assert not learner.update([batch], 2, 0.01, 0)[1].isfinite()
+        assert not optimizer.update([batch], 2, 0.01, 0)[1].isfinite()
     assert any("cudnn_rnn" in event.key for event in profile.key_averages())
     assert all(parameter.isfinite().all() for parameter in network.parameters())
 

@@ -11,7 +11,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.cli.pretrain import COMMAND
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.settings import CheckSettings
-from deepspeech_pt.training.pretraining.segments import in_segments
+from deepspeech_pt.training.pretraining import in_segments
 from tests.models.support import XLS_R, saved_model, tiny_config
 from tests.support import DEMO, describe, run
 from tests.training.support import (

@@ -9,9 +9,9 @@ import pytest
 
 from deepspeech_pt import InputError, train
 from deepspeech_pt.checkpoints.checkpoint import list_checkpoints, newest_state
-from deepspeech_pt.checkpoints.stored import read_stored_model
+from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.training import run as run_module
-from deepspeech_pt.training.scoring import Scoring
+from deepspeech_pt.training.validation import Evaluator
 from tests.support import run
 from tests.training.support import (
     assert_same_weights,
@@ -36,7 +36,7 @@ def step_of(folder):
 
 def script_dev_losses(monkeypatch, losses):
     remaining = iter(losses)
-    monkeypatch.setattr(Scoring, "scores", lambda *_, **__: {"loss": next(remaining)})
+    monkeypatch.setattr(Evaluator, "scores", lambda *_, **__: {"loss": next(remaining)})
 
 
 def without_times(records):
@@ -195,8 +195,8 @@ def test_a_best_model_from_other_dev_data_competes_again(tmp_path, monkeypatch):
 
 def test_training_on_without_a_dev_set_uses_the_new_weights(tmp_path):
     train_tiny(tmp_path, dev_files=corpus(tmp_path))
-    assert train_tiny(tmp_path).model == read_stored_model(tmp_path / "run").source
-    assert saved(read_stored_model(tmp_path / "run").source).state["epoch"] == 4
+    assert train_tiny(tmp_path).model == load_model(tmp_path / "run").source
+    assert saved(load_model(tmp_path / "run").source).state["epoch"] == 4
 
 
 def test_load_train_init_starts_afresh_and_loses_nothing(tmp_path):

@@ -9,12 +9,11 @@ import torch
 
 from deepspeech_pt import InputError
 from deepspeech_pt.config.recipe import Recipe
-from deepspeech_pt.models.interface import build_network
+from deepspeech_pt.models.network import build_network
 from deepspeech_pt.training import memory
-from deepspeech_pt.training.learner import Learner
-from deepspeech_pt.training.schedule import rate_factor
-from deepspeech_pt.training.team import Team
-from deepspeech_pt.training.tensors import placeholder_batch
+from deepspeech_pt.training.data import placeholder_batch
+from deepspeech_pt.training.distributed import World
+from deepspeech_pt.training.optimizer import Optimizer, rate_factor
 from tests.support import describe
 from tests.training.support import (
     assert_same_weights,
@@ -29,7 +28,7 @@ STEADY = {"dropout_rate": 0, "epsilon": 1e-3}  # so that rounding is the only di
 
 
 def poison(steps):
-    def action(learner, pieces, step):
+    def action(optimizer, pieces, step):
         if step in steps:
             pieces[0].inputs[0, 0, 0] = np.nan
 
@@ -57,9 +56,9 @@ def test_a_tempo_change_never_leaves_too_few_frames(tmp_path, capsys):
 def test_one_nan_gradient_skips_the_step_and_names_its_files(tmp_path, monkeypatch, capsys):
     weights, rows = {}, {}
 
-    def action(learner, pieces, step):
-        poison({1})(learner, pieces, step)
-        weights[step] = torch.nn.utils.parameters_to_vector(learner.network.parameters()).detach()
+    def action(optimizer, pieces, step):
+        poison({1})(optimizer, pieces, step)
+        weights[step] = torch.nn.utils.parameters_to_vector(optimizer.network.parameters()).detach()
         rows[step] = pieces[0].rows
 
     before_each_step(monkeypatch, action)
@@ -80,9 +79,9 @@ def test_persistent_nan_gradients_stop_the_run_with_finite_weights(tmp_path, mon
 
 
 def test_non_finite_weights_are_never_saved(tmp_path, monkeypatch):
-    def ruin(learner, pieces, step):
+    def ruin(optimizer, pieces, step):
         if step == 5:
-            learner.network.layer_6.bias.data[0] = np.inf
+            optimizer.network.layer_6.bias.data[0] = np.inf
 
     before_each_step(monkeypatch, ruin)
     with pytest.raises(InputError, match="diverged"):
@@ -150,11 +149,11 @@ def test_without_a_batch_size_batches_hold_seconds(tmp_path, monkeypatch):
 def test_the_plain_recipe_is_adam_at_a_constant_rate_on_sorted_raw_features(tmp_path, monkeypatch):
     batches, networks = [], []
 
-    def record(learner, pieces, step):
+    def record(optimizer, pieces, step):
         batches.append(pieces[0])
         if not networks:
-            networks.append(build_network(learner.network.description))
-            networks[0].load_state_dict(learner.network.state_dict())
+            networks.append(build_network(optimizer.network.description))
+            networks[0].load_state_dict(optimizer.network.state_dict())
 
     before_each_step(monkeypatch, record)
     train_tiny(tmp_path, recipe="deepspeech", dropout_rate=0, epochs=1)
@@ -211,19 +210,19 @@ def test_the_loss_falls_back_to_the_cpu_on_an_apple_gpu():
 
 def test_mixed_precision_scales_the_loss_and_skips_overflows():
     network = build_network(description := describe())
-    learner = Learner(network, Recipe(), Team(torch.device("cpu")), torch.bfloat16)
+    optimizer = Optimizer(network, Recipe(), World(torch.device("cpu")), torch.bfloat16)
     batch = placeholder_batch(description, 2, 4000)
     with torch.backends.mkldnn.flags(enabled=False):  # its LSTM has no bf16 on older CPUs
-        losses = [learner.update([batch], 2, 0.01, step)[0] for step in range(5)]
-        scale, batch.inputs[0, 0, 0] = learner.scaler.get_scale(), np.nan
-        assert not learner.update([batch], 2, 0.01, 5)[1].isfinite()
-    assert losses[-1] < losses[0] and learner.scaler.get_scale() == scale / 2
+        losses = [optimizer.update([batch], 2, 0.01, step)[0] for step in range(5)]
+        scale, batch.inputs[0, 0, 0] = optimizer.scaler.get_scale(), np.nan
+        assert not optimizer.update([batch], 2, 0.01, 5)[1].isfinite()
+    assert losses[-1] < losses[0] and optimizer.scaler.get_scale() == scale / 2
     assert all(parameter.isfinite().all() for parameter in network.parameters())
 
 
 def test_the_default_size_is_questioned_on_a_small_corpus(tmp_path, monkeypatch, capsys):
     corpus(tmp_path, 1, transcripts=["a"], seconds=0.2)
-    monkeypatch.setattr("deepspeech_pt.training.loop.Loop.run", lambda _: sys.exit())
+    monkeypatch.setattr("deepspeech_pt.training.trainer.Trainer.run", lambda _: sys.exit())
     for n_hidden, is_questioned in [(None, True), (2048, False)]:
         with pytest.raises(SystemExit):
             train_tiny(tmp_path, n_hidden=n_hidden, checkpoint_dir=tmp_path / str(n_hidden))

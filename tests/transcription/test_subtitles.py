@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deepspeech_pt.decoding.hypothesis import Hypothesis, Token, Word
-from deepspeech_pt.inference.metadata import CandidateTranscript, Timeline
+from deepspeech_pt.inference.recogniser import CandidateTranscript, Timeline
 from deepspeech_pt.transcription.subtitles import cues_of, srt_text, vtt_text
 
 

@@ -29,7 +29,6 @@ from deepspeech_pt.checkpoints.tensorflow.frozen import (
     FrontEnd,
     FrozenModel,
     Quantised,
-    StoredExport,
     one_relu_clip,
     thaw,
 )
@@ -37,6 +36,7 @@ from deepspeech_pt.checkpoints.tensorflow.variables import (
     LSTM,
     is_variable,
 )
+from deepspeech_pt.config.model import StoredModel
 
 Regions = Mapping[str, memoryview]
 
@@ -73,7 +73,7 @@ class _Operation:
     options: bytes  # of a custom operation
 
 
-def read_legacy_export(file: Path) -> StoredExport:
+def read_legacy_export(file: Path) -> StoredModel:
     content = file.read_bytes()
     for signature, what in _OTHER_FILES.items():
         if content.startswith(signature) and not is_memmapped(content):  # that starts with weights

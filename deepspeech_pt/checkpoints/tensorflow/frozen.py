@@ -69,11 +69,6 @@ class FrozenModel:
         return (values.steps if isinstance(values, Quantised) else values).size
 
 
-@dataclass(frozen=True)
-class StoredExport(StoredModel):
-    beam_width: int | None = None  # what the clients start with; 0.6 did not record one
-
-
 def freeze(
     stored: StoredModel, beam_width: int, quantize: bool, language: str | None
 ) -> FrozenModel:
@@ -103,7 +98,7 @@ def freeze(
     return FrozenModel(variables, description.architecture.relu_clip, front_end, metadata)
 
 
-def thaw(frozen: FrozenModel, source: Path) -> StoredExport:
+def thaw(frozen: FrozenModel, source: Path) -> StoredModel:
     """Raises Damage."""
     require(_number(frozen, "version") >= _OLDEST_GRAPH_VERSION, "it is older than release 0.6")
     variables = _as_floats(frozen.variables)
@@ -123,7 +118,7 @@ def thaw(frozen: FrozenModel, source: Path) -> StoredExport:
         for name, values in frozen.variables.items():
             require(_is_plausible(values), f"{name} holds values that no training gives")
     beam_width = _number(frozen, "beam_width") if "beam_width" in frozen.metadata else 0
-    return StoredExport(description, weights, source, beam_width=max(beam_width, 0) or None)
+    return StoredModel(description, weights, source, beam_width=max(beam_width, 0) or None)
 
 
 def one_relu_clip(ceilings: list[np.float32]) -> float:

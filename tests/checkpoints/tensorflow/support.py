@@ -95,7 +95,7 @@ def probabilities(stored, recording, padding=0):
     """From the torch network, for a recording at the model's rate."""
     import torch
 
-    from deepspeech_pt.models.interface import restore_network
+    from deepspeech_pt.models.network import restore_network
 
     samples = np.pad(soundfile.read(recording, dtype="float32")[0], (0, padding))
     features = torch.from_numpy(FeatureExtractor(stored.description.features)(samples))

@@ -7,7 +7,7 @@ import pytest
 from deepspeech_pt.audio.feature_settings import FeatureSettings
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import settings_from
-from deepspeech_pt.checkpoints.stored import holds_model, read_stored_model
+from deepspeech_pt.checkpoints.stored import load_model, locate
 from deepspeech_pt.checkpoints.tensorflow.alphabets import placeholder_alphabet
 from deepspeech_pt.checkpoints.tensorflow.variables import LSTM
 from deepspeech_pt.config.architectures import DeepSpeech
@@ -28,7 +28,7 @@ from tests.support import ENGLISH, random_checkpoint
 
 def read(path, prefer="auto", any_alphabet=False, **flags):
     flags = settings_from(ModelFlags, flags)
-    return read_stored_model(path, flags, prefer, any_alphabet=any_alphabet)
+    return load_model(path, flags, prefer, any_alphabet=any_alphabet)
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_gives_tensorflows_probabilities():
 @pytest.mark.parametrize("suffix", ["", ".index", ".data-00000-of-00001"])
 def test_one_checkpoint_can_be_named(suffix):
     path = COQUI / "checkpoint" / f"train-120{suffix}"
-    assert holds_model(path)
+    assert locate(path).storage == "tensorflow_checkpoint"
     assert read(path).source == COQUI / "checkpoint" / "train-120"
 
 
@@ -286,7 +286,7 @@ def test_another_network_or_a_diverged_one_is_refused(tmp_path, change, message)
 @pytest.mark.parametrize("name", ["train-120.index", "train-120.data-00000-of-00001"])
 def test_half_a_checkpoint_names_the_missing_file(folder, name):
     (folder / name).unlink()
-    assert holds_model(folder)
+    assert locate(folder).storage == "tensorflow_checkpoint"
     with pytest.raises(InputError, match=f"{name} is missing"):
         read(folder)
 
@@ -294,6 +294,6 @@ def test_half_a_checkpoint_names_the_missing_file(folder, name):
 def test_a_pointer_without_its_checkpoint_is_not_an_empty_folder(folder):
     for file in folder.glob("train-120.*"):
         file.unlink()
-    assert holds_model(folder)
+    assert locate(folder).storage == "tensorflow_checkpoint"
     with pytest.raises(InputError, match="checkpoint names train-120, but its"):
         read(folder)

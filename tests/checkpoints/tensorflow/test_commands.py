@@ -13,7 +13,7 @@ import soundfile
 from deepspeech_pt import Model, train
 from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.audio.reading import load
-from deepspeech_pt.checkpoints.stored import read_stored_model
+from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.checkpoints.tensorflow.variables import LSTM
 from deepspeech_pt.cli import export as export_command
 from deepspeech_pt.cli import train as train_command
@@ -115,9 +115,9 @@ def test_transfer_to_russian_is_tested_and_exported_in_one_command(tmp_path, old
     )
     assert status == 0 and 'src: "позвоните в офис"' in capsys.readouterr().out
     assert (tmp_path / "export" / "output_graph.onnx").is_file()
-    tuned = read_stored_model(tmp_path / "tuned")
+    tuned = load_model(tmp_path / "tuned")
     for suffix in ("pb", "tflite"):
-        exported = read_stored_model(tmp_path / "export" / f"output_graph.{suffix}")
+        exported = load_model(tmp_path / "export" / f"output_graph.{suffix}")
         assert exported.description.alphabet.labels == tuple(RUSSIAN)
         np.testing.assert_array_equal(
             exported.weights["layer_6.bias"], tuned.weights["layer_6.bias"]
@@ -127,7 +127,7 @@ def test_transfer_to_russian_is_tested_and_exported_in_one_command(tmp_path, old
 
 
 def read_old(source):
-    return read_stored_model(source, any_alphabet=True)
+    return load_model(source, any_alphabet=True)
 
 
 @pytest.mark.parametrize("source", ["checkpoint", "output_graph.pb"])
@@ -176,7 +176,7 @@ def demo(trained, tmp_path_factory):
     assert not export_command.COMMAND.run(
         [f"--checkpoint_dir={trained}", f"--export_dir={folder}", formats]
     )
-    rate = read_stored_model(trained).description.features.sample_rate
+    rate = load_model(trained).description.features.sample_rate
     recordings = {}
     for number, row in enumerate(demo_rows("test.csv")):
         samples = load(Clip(DEMO / row["wav_filename"]), rate)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.checkpoints.stored import read_stored_model
+from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.export.legacy import write_legacy
 from tests.checkpoints.tensorflow.support import COQUI
 
@@ -24,7 +24,7 @@ WITHOUT_CHECKSUMS = ["output_graph.pb", "output_graph.tflite"]
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = shutil.copytree(COQUI, tmp_path_factory.mktemp("damage") / "coqui")
-    stored = read_stored_model(folder / "checkpoint")
+    stored = load_model(folder / "checkpoint")
     for suffix in ("pb", "pbmm", "tflite"):
         write_legacy(stored, suffix, folder / f"ours.{suffix}", 500, n_steps=2, quantize=True)
     return folder
@@ -54,7 +54,7 @@ def models_that_load(file, damage, trials=TRIALS):
         for _ in range(trials):
             file.write_bytes(damage(whole, rng))
             try:
-                yield read_stored_model(file)
+                yield load_model(file)
             except InputError as error:
                 assert file.name in str(error)
     finally:
@@ -62,7 +62,7 @@ def models_that_load(file, damage, trials=TRIALS):
 
 
 def assert_only_right_models_load(file, damage):
-    expected = read_stored_model(file)
+    expected = load_model(file)
     loaded = list(models_that_load(file, DAMAGE[damage]))
     assert len(loaded) < TRIALS
     for model in loaded:
@@ -89,7 +89,7 @@ def test_a_ruined_stretch_in_their_graph(folder, damage):
 @pytest.mark.parametrize("damage", ["byte", "noise", "zeros"])
 @pytest.mark.parametrize("name", WITHOUT_CHECKSUMS)
 def test_what_no_reader_could_notice_still_gives_a_sound_model(folder, name, damage):
-    expected = read_stored_model(folder / name)
+    expected = load_model(folder / name)
     for model in list(models_that_load(folder / name, DAMAGE[damage], trials=25)):
         for key, array in model.weights.items():
             assert array.shape == expected.weights[key].shape and np.isfinite(array).all()

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tensorboard.compat.proto import graph_pb2
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.checkpoints.stored import read_stored_model
+from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.checkpoints.tensorflow.alphabets import deserialise_alphabet, serialise_alphabet
 from deepspeech_pt.checkpoints.tensorflow.variables import transposed
 from deepspeech_pt.text.alphabet import Alphabet
@@ -26,8 +26,8 @@ def edited_graph(folder, edit):
 
 @pytest.mark.parametrize(("suffix", "steps"), [("pb", 0), ("tflite", 0.501)])
 def test_coquis_exports_hold_its_checkpoint(suffix, steps):
-    expected = read_stored_model(COQUI / "checkpoint")
-    found = read_stored_model(COQUI / f"output_graph.{suffix}")
+    expected = load_model(COQUI / "checkpoint")
+    found = load_model(COQUI / f"output_graph.{suffix}")
     assert (found.description, found.beam_width) == (expected.description, 64)
     assert found.weights.keys() == expected.weights.keys()
     int8_step = max(np.abs(array).max() for array in expected.weights.values()) / 127
@@ -41,7 +41,7 @@ def test_an_export_of_0_6_keeps_its_narrower_features(tmp_path):
         nodes["metadata_beam_width"].name = "unused"
         nodes["Mfcc"].attr["upper_frequency_limit"].f = 4000
 
-    stored = read_stored_model(edited_graph(tmp_path, as_0_6))
+    stored = load_model(edited_graph(tmp_path, as_0_6))
     assert (stored.description.features.upper_frequency, stored.beam_width) == (4000, None)
 
 
@@ -52,7 +52,7 @@ def test_a_label_listed_twice_is_written_as_its_last_listing(tmp_path):
         listed = serialise_alphabet(Alphabet(labels))
         nodes["metadata_alphabet"].attr["value"].tensor.string_val[0] = listed
 
-    alphabet = read_stored_model(edited_graph(tmp_path, with_two_as)).description.alphabet
+    alphabet = load_model(edited_graph(tmp_path, with_two_as)).description.alphabet
     assert alphabet.encode("ab") == [27, 2] and len(set(alphabet.labels)) == 28
 
 
@@ -61,7 +61,7 @@ def test_a_forks_extra_layer_is_not_passed_over(tmp_path):
         nodes["Minimum/y"].name = nodes["Minimum"].input[1] = "layer_4/bias"
 
     with pytest.raises(InputError, match=r"edited\.pb.*layer_4/bias is no part"):
-        read_stored_model(edited_graph(tmp_path, with_layer_4))
+        load_model(edited_graph(tmp_path, with_layer_4))
 
 
 def test_contradictory_settings_are_refused(tmp_path):
@@ -69,21 +69,21 @@ def test_contradictory_settings_are_refused(tmp_path):
         nodes["metadata_sample_rate"].attr["value"].tensor.int_val[0] = 44100
 
     with pytest.raises(InputError, match=r"edited\.pb.*contradict"):
-        read_stored_model(edited_graph(tmp_path, other_rate))
+        load_model(edited_graph(tmp_path, other_rate))
 
 
 def test_the_format_is_told_by_content(tmp_path):
     shutil.copy(COQUI / "output_graph.tflite", tmp_path / "model.pb")
-    assert read_stored_model(tmp_path / "model.pb").description.architecture.n_hidden == 16
+    assert load_model(tmp_path / "model.pb").description.architecture.n_hidden == 16
 
 
 def test_a_folder_stands_for_its_one_model(tmp_path):
     for name in ("output_graph.tflite", "output_graph.pb"):
         shutil.copy(COQUI / name, tmp_path)
-    assert read_stored_model(tmp_path).source.name == "output_graph.pb"
+    assert load_model(tmp_path).source.name == "output_graph.pb"
     shutil.copy(COQUI / "output_graph.pb", tmp_path / "other.pb")
     with pytest.raises(InputError, match="several models"):
-        read_stored_model(tmp_path)
+        load_model(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -99,13 +99,13 @@ def test_a_folder_stands_for_its_one_model(tmp_path):
 def test_a_failed_download_or_another_kind_of_file_is_named(tmp_path, content, reason):
     (tmp_path / "model.pbmm").write_bytes(content)
     with pytest.raises(InputError, match=rf"model\.pbmm.*{reason}"):
-        read_stored_model(tmp_path / "model.pbmm")
+        load_model(tmp_path / "model.pbmm")
 
 
 def test_reading_needs_neither_torch_nor_tensorflow():
     code = (
-        "import pathlib, sys; from deepspeech_pt.checkpoints.stored import read_stored_model;"
-        "[read_stored_model(pathlib.Path(path)) for path in sys.argv[1:]];"
+        "import pathlib, sys; from deepspeech_pt.checkpoints.stored import load_model;"
+        "[load_model(pathlib.Path(path)) for path in sys.argv[1:]];"
         "assert not {'torch', 'tensorflow'} & sys.modules.keys()"
     )
     paths = [COQUI / name for name in ("checkpoint", "output_graph.pb", "output_graph.tflite")]

@@ -1,12 +1,15 @@
-"""The folder that a run writes to."""
+"""The folder that a run saves to, and the signals that ask it to save and stop."""
 
 import os
+import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -99,7 +102,7 @@ class RunFolder:
             note(f"Moved the earlier run's checkpoints to {target}.")
 
     def _finished_mark(self, state: RunState) -> Path:
-        return self.path / f".finished-{state.leg}-{state.step}"
+        return self.path / f".finished-{state.stage}-{state.step}"
 
     def _save(
         self,
@@ -116,9 +119,38 @@ class RunFolder:
                 f"Rerun with a lower --learning_rate to resume from {self.path}."
             )
         try:
-            write_checkpoint(self.path, kind, description, weights, asdict(state), trainer, keep)
+            write_checkpoint(self.path, kind, description, weights, state.to_json(), trainer, keep)
         except OSError as error:
             raise InputError(
                 f"Could not save a checkpoint in {self.path}: {error.strerror}. The earlier "
                 "checkpoints are whole. Make room (--max_to_keep helps) and rerun to resume."
             ) from error
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
+class Interrupts:
+    """Turns Ctrl-C and SIGTERM into a request that the trainer answers between steps."""
+
+    def __init__(self) -> None:
+        self.signal_number = 0  # none yet
+        self._earlier_handlers: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._earlier_handlers[number] = signal.signal(number, self._receive)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._earlier_handlers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def _receive(self, number: int, _frame: object) -> None:
+        if number == self.signal_number == signal.SIGINT:
+            raise Interrupted("stopped at once. A rerun resumes from the last checkpoint.", number)
+        self.signal_number = number

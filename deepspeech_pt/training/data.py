@@ -1,20 +1,26 @@
-"""The checked sets of one run, and what feeds them to the network."""
+"""A run's checked sets, their loader, and batches as tensors on a device."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import core_count
 from deepspeech_pt.base.progress import note
+from deepspeech_pt.checkpoints.checkpoint import Arrays
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.dataloading.augmentation.pipeline import Augmenter
 from deepspeech_pt.dataloading.cache import FeatureCache
-from deepspeech_pt.dataloading.loader import BatchMaker, Loader
+from deepspeech_pt.dataloading.loader import Batch, BatchMaker, Loader
+from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.settings import DataSettings, TrainSettings
-from deepspeech_pt.training.team import Team
 
 _MOST_DEFAULT_PROCESSES = 8
 
@@ -26,9 +32,9 @@ class Sets:
     metrics: Sequence[CorpusIndex]
     tests: Sequence[CorpusIndex]
 
-    def require_same_on_every_rank(self, team: Team) -> None:
+    def require_same_on_every_rank(self, world: World) -> None:
         mine = [index.fingerprint for index in (self.train, self.dev, *self.metrics) if index]
-        for rank, theirs in enumerate(everyone := team.gather(mine)):
+        for rank, theirs in enumerate(everyone := world.gather(mine)):
             if theirs != everyone[0]:
                 raise InputError(
                     f"Rank {rank} finds other usable rows than rank 0 does. Give every machine "
@@ -68,7 +74,7 @@ def load_sets(settings: TrainSettings, description: ModelDescription, lists: Pat
 
 
 def open_loader(
-    data: DataSettings, description: ModelDescription, team: Team, augmenter: Augmenter | None
+    data: DataSettings, description: ModelDescription, world: World, augmenter: Augmenter | None
 ) -> Loader:
     cache = FeatureCache(data.feature_cache, description.features) if data.feature_cache else None
     if cache and augmenter and augmenter.changes_audio:
@@ -78,11 +84,43 @@ def open_loader(
         )
     processes = data.loader_processes
     if processes is None:
-        spare_cores = core_count() // team.size - 1
-        on_cpu = team.device.type == "cpu"
+        spare_cores = core_count() // world.size - 1
+        on_cpu = world.device.type == "cpu"
         processes = 0 if on_cpu else min(max(spare_cores, 0), _MOST_DEFAULT_PROCESSES)
     return Loader(BatchMaker(description, augmenter, cache), processes)
 
 
 def _numbered(name: str, files: Sequence[Path]) -> list[tuple[str, Path]]:
     return [(f"{name}{n}" if len(files) > 1 else name, file) for n, file in enumerate(files, 1)]
+
+
+class BatchTensors(NamedTuple):
+    inputs: Tensor
+    lengths: Tensor  # on the CPU
+    labels: Tensor
+    label_lengths: Tensor  # on the CPU
+
+
+def to_device(batch: Batch, device: torch.device) -> BatchTensors:
+    inputs, labels = torch.from_numpy(batch.inputs), torch.from_numpy(batch.labels)
+    if device.type == "cuda":
+        inputs, labels = inputs.pin_memory(), labels.pin_memory()
+    return BatchTensors(
+        inputs.to(device, non_blocking=device.type == "cuda"),
+        torch.from_numpy(batch.lengths),
+        labels.to(device, non_blocking=True) if device.type == "cuda" else labels,
+        torch.from_numpy(batch.label_lengths),
+    )
+
+
+def placeholder_batch(description: ModelDescription, rows: int, samples: int) -> Batch:
+    """Noise with one label a row, for trying a size or for a rank that has no rows."""
+    frames = description.features.frames_in(samples)
+    shape = (rows, frames, description.features.width)
+    inputs = np.random.default_rng(0).standard_normal(shape, np.float32)
+    ones = np.ones(rows, np.int64)
+    return Batch(-ones, inputs, frames * ones, 0 * ones, ones)
+
+
+def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
+    return {key: tensor.detach().cpu().contiguous().numpy() for key, tensor in tensors.items()}

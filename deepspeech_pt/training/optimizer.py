@@ -1,7 +1,8 @@
-"""The network with its optimiser: one update at a time, and the tensors that resume it."""
+"""One update of the network at a time, its learning rate, and the tensors that resume it."""
 
 import copy
 import inspect
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -14,30 +15,30 @@ from deepspeech_pt.checkpoints.checkpoint import Arrays
 from deepspeech_pt.config.model import AdamState
 from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.dataloading.loader import Batch
-from deepspeech_pt.models.interface import AcousticModel
-from deepspeech_pt.training.team import Team
-from deepspeech_pt.training.tensors import placeholder_batch, to_arrays, to_device
+from deepspeech_pt.models.network import Network
+from deepspeech_pt.training.data import placeholder_batch, to_arrays, to_device
+from deepspeech_pt.training.distributed import World
 
 _ADAM_FIELDS = ("step", "exp_avg", "exp_avg_sq")
 _AVERAGING_POWER = 16  # the average spans about the last 1/16 of the steps so far
 
 
-class Learner:
+class Optimizer:
     def __init__(
-        self, network: AcousticModel, recipe: Recipe, team: Team, half: torch.dtype | None = None
+        self, network: Network, recipe: Recipe, world: World, half: torch.dtype | None = None
     ) -> None:
         """`half` is the type for mixed precision, if any."""
         network.configure(recipe)
-        self.averaged = copy.deepcopy(network).to(team.device) if recipe.average_weights else None
-        self.network = network.to(team.device)
-        self.scaler = torch.amp.GradScaler(team.device.type, enabled=half is not None)
-        self._recipe, self._team, self._half = recipe, team, half
+        self.averaged = copy.deepcopy(network).to(world.device) if recipe.average_weights else None
+        self.network = network.to(world.device)
+        self.scaler = torch.amp.GradScaler(world.device.type, enabled=half is not None)
+        self._recipe, self._team, self._half = recipe, world, half
         self._trainable = {k: p for k, p in network.named_parameters() if p.requires_grad}
         groups: list[dict[str, Any]] = [
             {"params": [p for p in self._trainable.values() if p.ndim > 1]},
             {"params": [p for p in self._trainable.values() if p.ndim <= 1], "weight_decay": 0},
         ]
-        self._optimiser = torch.optim.AdamW(
+        self._adam = torch.optim.AdamW(
             groups,
             betas=(recipe.beta1, recipe.beta2),
             eps=recipe.epsilon,
@@ -46,19 +47,19 @@ class Learner:
         )
         self._losses = _Losses(network)
         self._shared_losses: DistributedDataParallel | None = None
-        if team.size > 1:
+        if world.size > 1:
             shared = _Losses(network, touch_all=network.skips_parameters)
             self._shared_losses = DistributedDataParallel(shared, **_without_buffer_sync())
 
     @property
-    def result(self) -> AcousticModel:
+    def result(self) -> Network:
         """The network that is scored, saved as the model, and exported."""
         return self.averaged or self.network
 
     @property
     def unallocated_bytes(self) -> int:
         """What Adam's moments will take once the first update has made them."""
-        return sum(2 * p.nbytes for p in self._trainable.values() if p not in self._optimiser.state)
+        return sum(2 * p.nbytes for p in self._trainable.values() if p not in self._adam.state)
 
     def update(self, pieces: Sequence[Batch], rows: int, rate: float, step: int) -> Tensor:
         """Learn from this rank's pieces of a global batch of `rows` clips.
@@ -68,20 +69,20 @@ class Learner:
         """
         self.network.train()
         loss = self._accumulate(pieces, self._team.size / rows)
-        self.scaler.unscale_(self._optimiser)
+        self.scaler.unscale_(self._adam)
         parameters = list(self._trainable.values())
         limit = self._recipe.clip_gradient_norm or torch.finfo(torch.float32).max
         norm = nn.utils.clip_grad_norm_(parameters, limit)
-        for group in self._optimiser.param_groups:
+        for group in self._adam.param_groups:
             group["lr"] = rate
         if self.scaler.is_enabled():
-            self.scaler.step(self._optimiser)
+            self.scaler.step(self._adam)
             self.scaler.update()
         else:
             # As GradScaler does: the fused kernel skips the update on the device.
-            self._optimiser.found_inf = (~norm.isfinite()).float()  # type: ignore[attr-defined]
-            self._optimiser.step()
-        self._optimiser.zero_grad()
+            self._adam.found_inf = (~norm.isfinite()).float()  # type: ignore[attr-defined]
+            self._adam.step()
+        self._adam.zero_grad()
         self._average(step)
         return torch.stack([loss.to(norm.device), norm])
 
@@ -92,16 +93,16 @@ class Learner:
         try:
             self._loss(self._losses, batch).backward()  # type: ignore[no-untyped-call]
         finally:
-            self._optimiser.zero_grad()
+            self._adam.zero_grad()
             for buffer, before in zip(self.network.buffers(), buffers, strict=True):
                 buffer.copy_(before)
 
     def arrays(self) -> Arrays:
         """What resuming needs besides the weights of `result`."""
         tensors = {
-            f"{field}/{key}": self._optimiser.state[parameter][field]
+            f"{field}/{key}": self._adam.state[parameter][field]
             for key, parameter in self._trainable.items()
-            if self._optimiser.state.get(parameter)
+            if self._adam.state.get(parameter)
             for field in _ADAM_FIELDS
         }
         if self.averaged:
@@ -127,7 +128,7 @@ class Learner:
 
     def _set_moments(self, key: str, *values: Any) -> None:
         parameter = self._trainable[key]
-        self._optimiser.state[parameter] = {
+        self._adam.state[parameter] = {
             field: torch.tensor(value, dtype=torch.float32, device=parameter.device).contiguous()
             for field, value in zip(_ADAM_FIELDS, values, strict=True)
         }
@@ -167,10 +168,20 @@ class Learner:
                 averaged.lerp_(live[key], share)
 
 
+def rate_factor(recipe: Recipe, progress: float) -> float:
+    """The share of the peak rate to use, `progress` of the way through the run."""
+    if progress < recipe.warmup:
+        return progress / recipe.warmup
+    decayed = (progress - recipe.warmup) / (1 - recipe.warmup)
+    if recipe.lr_decay == "cosine":
+        return (1 + math.cos(math.pi * decayed)) / 2
+    return 1 - decayed if recipe.lr_decay == "linear" else 1.0
+
+
 class _Losses(nn.Module):
     """Puts the loss inside `forward`, where DistributedDataParallel can see all of it."""
 
-    def __init__(self, network: AcousticModel, touch_all: bool = False) -> None:
+    def __init__(self, network: Network, touch_all: bool = False) -> None:
         """`touch_all` gives skipped weights a zero gradient, so that every rank sends one."""
         super().__init__()
         self.network, self._touch_all = network, touch_all

@@ -1,8 +1,10 @@
 """What the trainer, the exporter and inference need from an architecture."""
 
-from importlib import import_module
+from collections.abc import Sequence
+from pkgutil import resolve_name
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -10,8 +12,10 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.config.recipe import Recipe
 
+_DROPOUT_LEVELS = 1 << 16
 
-class AcousticModel(nn.Module):
+
+class Network(nn.Module):
     """Inputs are [batch, frames, width], zero beyond each clip's length.
 
     A clip's output never depends on its padding or, in eval mode, on its neighbours.
@@ -26,6 +30,14 @@ class AcousticModel(nn.Module):
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         """Float32 log-probabilities [batch, output frames, labels + 1], blank last."""
+        raise NotImplementedError
+
+    def initial_state(self, batch: int) -> list[Tensor]:
+        """For an architecture with a `chunking`: float32 zeros, each with the batch first."""
+        raise NotImplementedError
+
+    def step(self, inputs: Tensor, state: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """What `forward` gives for some chunks, from them with their history and look-ahead."""
         raise NotImplementedError
 
     def layers(self) -> list[nn.Module]:
@@ -72,13 +84,14 @@ def within_lengths(lengths: Tensor, frames: int) -> Tensor:
     return torch.arange(frames, device=lengths.device) < lengths[:, None]
 
 
-def build_network(description: ModelDescription) -> AcousticModel:
-    module, name = description.architecture.network.split(":")
-    network: AcousticModel = getattr(import_module(f"{__package__}.{module}"), name)(description)
+def build_network(description: ModelDescription) -> Network:
+    network: Network = resolve_name(f"{__package__}.{description.architecture.network}")(
+        description
+    )
     return network
 
 
-def restore_network(stored: StoredModel) -> AcousticModel:
+def restore_network(stored: StoredModel) -> Network:
     """The stored model on the CPU, in eval mode."""
     network = build_network(stored.description)
     try:
@@ -89,3 +102,16 @@ def restore_network(stored: StoredModel) -> AcousticModel:
             f"Copy it again. ({' '.join(str(error).split())[:300]})"
         ) from error
     return network.eval()
+
+
+class Dropout(nn.Dropout):
+    """Cheap on a CPU, where torch draws its mask one number at a time."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        threshold = round(self.p * _DROPOUT_LEVELS)
+        if not (self.training and input.is_cpu and 0 < threshold < _DROPOUT_LEVELS):
+            return super().forward(input)
+        count, seed = input.numel(), int(torch.randint(1 << 62, ()))
+        draws = np.random.SFC64(seed).random_raw(-(-count // 4)).view(np.uint16)[:count]
+        mask = (draws >= threshold) * np.float32(_DROPOUT_LEVELS / (_DROPOUT_LEVELS - threshold))
+        return input * torch.from_numpy(mask).view(input.shape).to(input.dtype)

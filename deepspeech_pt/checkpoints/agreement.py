@@ -1,0 +1,83 @@
+"""Combines a command's model flags with a stored model, so that no flag is silently ignored."""
+
+from dataclasses import asdict, replace
+
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.checkpoints.hugging_face import one_spelling, wav2vec2_sizes
+from deepspeech_pt.config.architectures import Architecture
+from deepspeech_pt.config.flags import ModelFlags
+from deepspeech_pt.config.model import ModelDescription, StoredModel
+from deepspeech_pt.text.alphabet import Alphabet
+
+_FEATURE_FLAGS = {
+    "sample_rate": "audio_sample_rate",
+    "win_len": "feature_win_len",
+    "win_step": "feature_win_step",
+    "upper_frequency": "feature_upper_frequency",
+}
+
+
+def architecture_from(flags: ModelFlags, stored: Architecture | None = None) -> Architecture:
+    """The stored architecture, or else a default one, changed by the flags that were given."""
+    traits = flags.traits(stored)
+    sizes = flags.sizes(traits)
+    if flags.pretrained:
+        sizes["pretrained"] = one_spelling(flags.pretrained)
+    if stored and stored.name == traits.name:
+        return replace(stored, **sizes)
+    return traits(**(wav2vec2_sizes(sizes) if traits.takes_pretrained else sizes))
+
+
+def with_flags(stored: ModelDescription, flags: ModelFlags) -> ModelDescription:
+    return ModelDescription(
+        architecture_from(flags, stored.architecture),
+        flags.text.alphabet() or stored.alphabet,
+        flags.features(stored.features),
+        flags.text.rules(stored.text_rules),
+    )
+
+
+def agreed_description(
+    stored: StoredModel,
+    flags: ModelFlags,
+    remedy: str = "It describes itself, so leave those flags out",
+) -> ModelDescription:
+    """Flags may repeat what the model says and change its text rules, but no more."""
+    wanted = with_flags(stored.description, flags)
+    if found := differences(stored.description, wanted):
+        raise InputError(f"{stored.source} is another model: {'; '.join(found)}. {remedy}.")
+    return wanted
+
+
+def differences(stored: ModelDescription, wanted: ModelDescription) -> list[str]:
+    if stored.architecture.name != wanted.architecture.name:
+        return [f"--model is {stored.architecture.name} there and {wanted.architecture.name} here"]
+    before, after = _by_flag(stored), _by_flag(wanted)
+    found = [
+        f"--{flag} is {before[flag]} there and {after[flag]} here"
+        for flag in before
+        if before[flag] != after[flag]
+    ]
+    if stored.alphabet != wanted.alphabet:
+        found.append(_alphabet_difference(stored.alphabet, wanted.alphabet))
+    return found
+
+
+def _by_flag(description: ModelDescription) -> dict[str, object]:
+    features = {flag: getattr(description.features, name) for name, flag in _FEATURE_FLAGS.items()}
+    return asdict(description.architecture) | features
+
+
+def _alphabet_difference(stored: Alphabet, wanted: Alphabet) -> str:
+    if stored.bytes_mode != wanted.bytes_mode:
+        return f"--bytes_output_mode is {'on' if stored.bytes_mode else 'off'} there"
+    only = {
+        "there": [label for label in stored.labels if label not in wanted.labels],
+        "here": [label for label in wanted.labels if label not in stored.labels],
+    }
+    parts = [
+        f"{', '.join(map(repr, labels[:8]))}{' and more' if labels[8:] else ''} only {side}"
+        for side, labels in only.items()
+        if labels
+    ]
+    return f"the alphabet has {' and '.join(parts) or 'the same labels in another order'}"

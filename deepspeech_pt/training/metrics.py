@@ -1,0 +1,130 @@
+"""The training loss, and the record of a run: epoch lines, metrics.jsonl and TensorBoard."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+import torch
+
+from deepspeech_pt.base.atomic import write_atomically
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import note, warn
+from deepspeech_pt.corpus.index import CorpusIndex
+from deepspeech_pt.training.distributed import World
+from deepspeech_pt.training.state import RunState
+
+_MOST_SKIPS_IN_A_ROW = 25  # mixed precision skips a dozen while it finds its loss scale
+_STEPS_BETWEEN_READINGS = 20
+
+
+class LossMeter:
+    """Reads the outcomes of steps some steps late, so that a GPU never waits for the trainer."""
+
+    def __init__(
+        self, state: RunState, index: CorpusIndex, world: World, scales_loss: bool
+    ) -> None:
+        self._state, self._index, self._team, self._scales_loss = state, index, world, scales_loss
+        self._outcomes: list[torch.Tensor] = []
+        self._rows: list[Sequence[int]] = []
+
+    def add(self, outcome: torch.Tensor, rows: Sequence[int]) -> None:
+        self._outcomes.append(outcome)
+        self._rows.append(rows)
+        if len(self._outcomes) >= (1 if outcome.is_cpu else _STEPS_BETWEEN_READINGS):
+            self.settle()
+
+    def settle(self) -> None:
+        """Bring the state up to date. Every rank calls this at the same steps."""
+        if not self._outcomes:
+            return
+        mine = list(zip(torch.stack(self._outcomes).tolist(), self._rows, strict=True))
+        self._outcomes, self._rows = [], []
+        for step in zip(*self._team.gather(mine), strict=True):
+            loss = sum(outcome[0] for outcome, _ in step)
+            rows = [row for _, rows_of_rank in step for row in rows_of_rank]
+            if math.isfinite(step[0][0][1]) and math.isfinite(loss):
+                self._state.loss_sum += loss
+                self._state.loss_rows += len(rows)
+                self._state.skipped_in_a_row = 0
+            else:
+                self._count_skip(rows, is_overflow=self._scales_loss and math.isfinite(loss))
+
+    def end_epoch(self) -> float:
+        """The mean loss of the epoch's clips."""
+        self.settle()
+        if not (self._state.loss_rows or self._scales_loss):
+            raise InputError(
+                f"Nothing in {self._index.name} could be learned from in a whole epoch: see the "
+                "warnings above. Mend that, and rerun to resume."
+            )
+        return self._state.loss_sum / max(self._state.loss_rows, 1)
+
+    def _count_skip(self, rows: Sequence[int], is_overflow: bool) -> None:
+        self._state.skipped_in_a_row += 1
+        files = ", ".join(str(self._index.row(row).clip) for row in rows)
+        if self._state.skipped_in_a_row >= _MOST_SKIPS_IN_A_ROW:
+            raise InputError(
+                f"The gradient was not finite {_MOST_SKIPS_IN_A_ROW} steps in a row, last on "
+                f"{files}. Rerun with a lower --learning_rate to resume from the last checkpoint."
+            )
+        if not is_overflow:
+            warn(f"Skipped a step whose gradient was not finite. Its files: {files}")
+
+
+class MetricsLogger:
+    def __init__(self, folder: Path, summary_dir: Path | None, first_step: int) -> None:
+        self._log = folder / "metrics.jsonl"
+        self._explained_empty_outputs = False
+        self._board = None
+        if summary_dir:
+            from torch.utils.tensorboard import SummaryWriter
+
+            self._board = SummaryWriter(str(summary_dir), purge_step=first_step + 1)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._board:
+            self._board.close()
+
+    def plot(self, values: Mapping[str, float], step: int) -> None:
+        if self._board:
+            for name, value in values.items():
+                self._board.add_scalar(name, value, step)
+
+    def record_epoch(self, state: RunState) -> None:
+        record = state.history[-1]
+        # Rewritten whole, so that an epoch which a kill made run twice is listed once.
+        write_atomically(self._log, "".join(json.dumps(entry) + "\n" for entry in state.history))
+        self.plot({key: value for key, value in record.items() if key != "step"}, state.step)
+        note(f"Epoch {record['epoch']} of {state.end_epoch}: {_in_words(record)}")
+        if (state.empty_share or 0) > 0.5 and not self._explained_empty_outputs:
+            self._explained_empty_outputs = True
+            note("Empty outputs are normal at first: a CTC model learns the blank before letters.")
+
+
+def scores_in_words(scores: Mapping[str, float]) -> str:
+    forms = {
+        "loss": "loss {:.3f}",
+        "wer": "WER {:.1%}",
+        "cer": "CER {:.1%}",
+        "empty": "{:.0%} empty",
+    }
+    return ", ".join(
+        forms.get(name, name + " {:.3g}").format(value)
+        for name, value in scores.items()
+        if value or name != "empty"
+    )
+
+
+def _in_words(record: Mapping[str, float]) -> str:
+    sets: dict[str, dict[str, float]] = {}
+    for key, value in record.items():
+        if key not in ("epoch", "step", "seconds", "learning_rate"):
+            name, _, score = key.rpartition("_")
+            sets.setdefault(name, {})[score] = value
+    parts = [f"{name} {scores_in_words(scores)}" for name, scores in sets.items()]
+    return " | ".join([*parts, f"rate {record['learning_rate']:.2g}", f"{record['seconds']:.0f} s"])

@@ -1,10 +1,15 @@
-"""Where a stretch of audio lies, and what can be wrong with it."""
+"""Where a stretch of audio lies, what decoders make of it, and what can be wrong with it."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple
 
 from deepspeech_pt.base.errors import InputError
+
+if TYPE_CHECKING:  # --help imports this module, and has no time for NumPy
+    from deepspeech_pt.base.arrays import Floats
+
 
 AudioProblem = Literal["missing", "unreadable", "truncated", "non_finite"]
 
@@ -14,6 +19,8 @@ _SUFFIXES = """
     .mp4 .oga .ogg .opus .rf64 .sph .w64 .wav .wave .webm .wma .wv
 """
 AUDIO_SUFFIXES = frozenset(_SUFFIXES.split())
+BLOCK_VALUES = 1 << 19  # samples times channels in one decoded block
+PLACEHOLDER_SIZE = 0x7FFF0000  # a recorder that cannot seek back writes this much or more, or 0
 
 
 class Member(NamedTuple):
@@ -65,3 +72,42 @@ def cut_off(evidence: str) -> AudioError:
 
 def damaged(evidence: str) -> AudioError:
     return AudioError("unreadable", f"the file is damaged: {evidence}. Copy or record it again.")
+
+
+class Span:
+    """A range of an open file that reads like a whole file."""
+
+    def __init__(self, file: BinaryIO, start: int, size: int) -> None:
+        self._file, self._start, self.size = file, start, size
+        self._position = 0
+
+    def at(self, position: int, count: int) -> bytes:
+        """Fewer bytes, or none, past the end."""
+        count = min(count, self.size - position)
+        if count <= 0 or position < 0:
+            return b""
+        self._file.seek(self._start + position)
+        return self._file.read(count)
+
+    def after(self, position: int) -> "Span":
+        return Span(self._file, self._start + position, max(self.size - position, 0))
+
+    def read(self, count: int = -1) -> bytes:
+        data = self.at(self._position, self.size if count < 0 else count)
+        self._position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max((0, self._position, self.size)[whence] + offset, 0)
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+
+class Sound(NamedTuple):
+    format: str
+    rate: int
+    channels: int
+    blocks: Iterator["Floats"]  # [samples, channels] from a decoder, [samples] from `open_clip`
+    is_float: bool = True  # so its samples may be anything

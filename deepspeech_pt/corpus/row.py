@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from deepspeech_pt.audio.clip import AudioProblem, Clip
-from deepspeech_pt.audio.resampling import resampled_length
+from deepspeech_pt.audio.reading import resampled_length
 
 Problem = (
     AudioProblem

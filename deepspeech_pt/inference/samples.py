@@ -49,7 +49,7 @@ def clip_of(audio: Audio, sample_rate: int | None, model_rate: int) -> Floats:
     samples, rate = mono_floats(audio), checked_rate(sample_rate, model_rate)
     if rate == model_rate:
         return samples
-    from deepspeech_pt.audio.resampling import resample
+    from deepspeech_pt.audio.reading import resample
 
     return resample(samples, rate, model_rate)
 

@@ -75,7 +75,7 @@ class _Search:
         self._extremes: Floats = np.zeros(0, np.float32)  # the lowest and highest sample so far
         self._resampler = None
         if sample_rate != recogniser.sample_rate:
-            from deepspeech_pt.audio.resampling import Resampler
+            from deepspeech_pt.audio.reading import Resampler
 
             self._resampler = Resampler(sample_rate, recogniser.sample_rate)
 

@@ -107,7 +107,7 @@ def encoding_of(path: Path, labels: Collection[str] = ()) -> str:
             return encoding
         file.seek(0)
         lines = iter(lambda: file.readline(PIECE_BYTES), b"")
-        sample = b"".join(islice(filterfalse(bytes.isascii, lines), 1000))
+        sample = b"".join(islice((line for line in lines if not line.isascii()), 1000))
     beyond_ascii = "".join(filterfalse(str.isascii, sample.decode(errors="replace")))
     if 3 * beyond_ascii.count(_UNDECODED) < max(len(beyond_ascii), 1):  # at most a damaged row
         return encoding

@@ -11,8 +11,8 @@ from io import BufferedReader
 
 import numpy as np
 
-from deepspeech_pt.audio.formats.source import PLACEHOLDER_SIZE
-from deepspeech_pt.audio.resampling import Resampler
+from deepspeech_pt.audio.clip import PLACEHOLDER_SIZE
+from deepspeech_pt.audio.reading import Resampler
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn

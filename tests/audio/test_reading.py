@@ -12,9 +12,9 @@ import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from deepspeech_pt.audio import reading
 from deepspeech_pt.audio.clip import AudioError, Clip
-from deepspeech_pt.audio.reading import blocks, load
-from deepspeech_pt.audio.resampling import Resampler, resample
+from deepspeech_pt.audio.reading import Resampler, blocks, load, resample
 
 SECONDS = 4
 LOSSLESS = [
@@ -154,3 +154,21 @@ def test_a_pipe_is_refused_without_waiting_for_it(tmp_path):
     os.mkfifo(tmp_path / "a.wav")
     with pytest.raises(AudioError, match="pipe or device"):
         load(Clip(tmp_path / "a.wav"), 16000)
+
+
+@pytest.mark.parametrize(
+    "playlist",
+    [
+        "#EXTM3U\n#EXT-X-TARGETDURATION:4\n#EXTINF:4,\nfile:{}\n#EXT-X-ENDLIST\n",
+        "ffconcat version 1.0\nfile a.mp3\n",
+    ],
+)
+def test_a_playlist_is_never_followed(read, tmp_path, monkeypatch, playlist):
+    monkeypatch.chdir(tmp_path)
+    (target := tmp_path / "a.mp3").write_bytes(encoded("mp3 libmp3lame"))
+    content = playlist.format(target).encode()
+    with pytest.raises(AudioError, match="playlist"):
+        read(content)
+    monkeypatch.setattr(reading, "_NOT_AUDIO", {})  # FFmpeg itself may not follow it either
+    with pytest.raises(AudioError, match="no known audio format"):
+        read(content)

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from deepspeech_pt.audio.clip import AUDIO_SUFFIXES, Clip, Member
-from deepspeech_pt.audio.formats.source import Span
+from deepspeech_pt.audio.clip import AUDIO_SUFFIXES, Clip, Member, Span
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.corpus.manifests.columns import (
     MAX_JSON_LINE,

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from deepspeech_pt.audio.feature_settings import FeatureSettings
 from deepspeech_pt.audio.reading import load
-from deepspeech_pt.audio.resampling import resample as convert_rate
+from deepspeech_pt.audio.reading import resample as convert_rate
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.sets import load_set

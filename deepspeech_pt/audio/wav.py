@@ -11,8 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepspeech_pt.audio.clip import AudioError, cut_off, damaged
-from deepspeech_pt.audio.formats.source import BLOCK_VALUES, PLACEHOLDER_SIZE, Sound, Span, to_mono
+from deepspeech_pt.audio.clip import (
+    BLOCK_VALUES,
+    PLACEHOLDER_SIZE,
+    AudioError,
+    Sound,
+    Span,
+    cut_off,
+    damaged,
+)
 from deepspeech_pt.base.arrays import Floats
 
 _PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
@@ -35,6 +42,14 @@ class WavLayout(NamedTuple):
     @property
     def is_linear(self) -> bool:
         return self.width in {_PCM: (1, 2, 3, 4), _FLOAT: (4, 8)}.get(self.codec, ())
+
+    @property
+    def is_mpeg(self) -> bool:
+        return self.codec in (0x50, 0x55)
+
+
+def is_wav(head: bytes) -> bool:
+    return head[8:12] == b"WAVE" and head[:4] in (b"RIFF", b"RIFX", b"RF64", b"BW64")
 
 
 def read_layout(span: Span) -> WavLayout:
@@ -132,7 +147,7 @@ def _linear_blocks(span: Span, layout: WavLayout, first: int) -> Iterator[Floats
         wanted = min(step, end - position)
         if len(data := span.at(position, wanted)) < wanted:
             raise cut_off("it shrank while it was being read")
-        yield to_mono(_to_floats(data, layout).reshape(-1, layout.channels))
+        yield _to_floats(data, layout).reshape(-1, layout.channels)
 
 
 def _to_floats(data: bytes, layout: WavLayout) -> Floats:

@@ -1,8 +1,6 @@
 """The folder that a run saves to, and the signals that ask it to save and stop."""
 
-import os
 import signal
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 from filelock import FileLock, Timeout
+from platformdirs import user_data_path
 
 from deepspeech_pt.base.atomic import (
     remove_partial_writes,
@@ -33,12 +32,6 @@ from deepspeech_pt.training.settings import CheckpointSettings
 from deepspeech_pt.training.state import RunState
 
 
-def default_folder() -> Path:
-    data = os.environ.get("XDG_DATA_HOME") or os.environ.get("LOCALAPPDATA")
-    usual = "Library/Application Support" if sys.platform == "darwin" else ".local/share"
-    return Path(data or Path.home() / usual, "deepspeech_pt", "checkpoints")
-
-
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
@@ -46,7 +39,8 @@ class RunFolder:
 
     @classmethod
     def of(cls, settings: CheckpointSettings) -> "RunFolder":
-        path = settings.save_checkpoint_dir or settings.checkpoint_dir or default_folder()
+        usual = user_data_path("deepspeech_pt", appauthor=False) / "checkpoints"
+        path = settings.save_checkpoint_dir or settings.checkpoint_dir or usual
         return cls(path, settings.max_to_keep)
 
     @contextmanager

@@ -1,7 +1,9 @@
 """The errors that a user can mend."""
 
 import errno
-from collections.abc import Iterable
+import numbers
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -25,3 +27,23 @@ def suggestion(name: str, known: Iterable[str], prefix: str = "") -> str:
     """A sentence, with a space before it, that offers the nearest known name; or nothing."""
     nearest = get_close_matches(name, list(known), n=1)
     return f" Did you mean {prefix}{nearest[0]}?" if nearest else ""
+
+
+class ModelError(InputError, RuntimeError):
+    """The `deepspeech` package raised RuntimeError, which scripts written for it catch."""
+
+
+@contextmanager
+def as_model_errors() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise ModelError(str(error)) from error
+    except OSError as error:
+        raise ModelError(explain_os_error(error)) from error
+
+
+def checked_count(name: str, count: object) -> int:
+    if not isinstance(count, numbers.Integral) or int(count) < 1:
+        raise ModelError(f"{name} must be a whole number of at least 1, not {count!r}.")
+    return int(count)

@@ -176,7 +176,7 @@ def _difference(found: list[Floats], expected: list[Floats], share: float, floor
 def _whole(model: AcousticModel, clip: Floats) -> Floats:
     """As training sees it, and so never in steps."""
     features = model.features(clip)
-    return model.runtime.run(features[None], np.array([len(features)]))[0]
+    return model.runtime.run(features[None], np.array([len(features)])).squeeze(0)
 
 
 def _streamed(model: AcousticModel, clip: Floats) -> Floats:

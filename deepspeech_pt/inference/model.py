@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from deepspeech_pt.base.arrays import Floats
+from deepspeech_pt.base.errors import ModelError, as_model_errors, checked_count
 from deepspeech_pt.base.settings import settings_from
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.decoding.decoder import Decoder
 from deepspeech_pt.inference.acoustic import open_acoustic_model
-from deepspeech_pt.inference.errors import ModelError, as_model_errors, checked_count
 from deepspeech_pt.inference.pauses import Segment, split_at_pauses
 from deepspeech_pt.inference.recogniser import CandidateTranscript, Metadata, Recogniser
 from deepspeech_pt.inference.samples import Audio, blocks_of, checked_rate, clip_of

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from deepspeech_pt.base.arrays import Floats
-from deepspeech_pt.inference.errors import ModelError, checked_count
+from deepspeech_pt.base.errors import ModelError, checked_count
 from deepspeech_pt.inference.recogniser import Metadata, Recogniser
 from deepspeech_pt.inference.samples import Samples, is_silent, mono_floats
 

@@ -1,5 +1,6 @@
 """Decoding by the FFmpeg libraries inside PyAV, for all that libsndfile cannot be trusted with."""
 
+import math
 import re
 import struct
 from collections.abc import Iterable, Iterator
@@ -18,7 +19,7 @@ _BLOCK_SAMPLES = 1 << 16
 _SEEK_LEAD = 1.0  # seconds decoded and dropped after a seek, for the codec to settle
 _STATES_DURATION = {"aiff", "flac", "mov", "nistsphere", "wv"}  # elsewhere it is a guess
 _DURATION_SLACK = 0.15  # seconds; a stated duration may count the encoder's delay and padding
-_MP3_FRAME_COUNT = re.compile(rb"Xing|Info|VBRI")
+_MP3_LENGTH = re.compile(rb"(?s)(?:Xing|Info)\0\0\0[\3\7\x0b\x0f](.{4})(.{4})")  # frames, bytes
 _TAG = re.compile(rb"\0*(ID3|TAG|APETAGEX|LYRICS)")
 _OPUS_RATE = 48000
 
@@ -36,7 +37,7 @@ def open_with_ffmpeg(span: Span, offset: float, cleanup: ExitStack) -> Sound | N
         raise AudioError("unreadable", "the file has no audio track that can be decoded.")
     stream = container.streams.audio[0]
     name = f"{_demuxer(container)} {stream.codec_context.codec.canonical_name}".upper().split()
-    end = _stated_end(container, stream, span.at(0, 64))
+    end = _least_end(container, stream, span.at(0, 64), span.size)
     frames = _decode(container, stream, offset, end)
     first, start = next(frames, None), 0.0
     # Not the stream's start time, which in WebM is shifted by the codec's delay.
@@ -91,13 +92,16 @@ def _demuxer(container: InputContainer) -> str:
     return container.format.name.partition(",")[0]
 
 
-def _stated_end(container: InputContainer, stream: av.AudioStream, head: bytes) -> float:
-    """The seconds that the header announces, or 0."""
+def _least_end(container: InputContainer, stream: av.AudioStream, head: bytes, size: int) -> float:
+    """The time that a whole file reaches, by its header; or 0."""
     demuxer = _demuxer(container)
+    stated = _MP3_LENGTH.search(head)
+    if demuxer == "mp3" and stated and int.from_bytes(stated[2]) > size:
+        return (int.from_bytes(stated[1]) - 0.5) * stream.frame_size / (stream.rate or math.inf)
     if demuxer == "matroska" and stream.duration is None:  # it has one duration for all tracks
-        return (container.duration or 0) / av.time_base
-    if demuxer in _STATES_DURATION or (demuxer == "mp3" and _MP3_FRAME_COUNT.search(head)):
-        return float((stream.duration or 0) * (stream.time_base or 0))
+        return (container.duration or 0) / av.time_base - _DURATION_SLACK
+    if demuxer in _STATES_DURATION:
+        return float((stream.duration or 0) * (stream.time_base or 0)) - _DURATION_SLACK
     return 0
 
 
@@ -138,8 +142,8 @@ def _decode(
         raise damaged("part of it cannot be decoded") from error
     if failed and (not is_bare or failed[0] == 0xFF):  # a frame, not litter after the last one
         raise cut_off("its last frame is incomplete")
-    if (missing := end - reached) > _DURATION_SLACK:
-        raise cut_off(f"it decodes to {missing:.2f} s less than it announces")
+    if (missing := end - reached) > 0:
+        raise cut_off(f"it decodes to over {missing:.2f} s less than it announces")
 
 
 def _to_blocks(frames: Iterable[av.AudioFrame], rate: int) -> Iterator[Floats]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
@@ -14,10 +14,11 @@ from deepspeech_pt.cli.command import Command, run_subcommand
 from deepspeech_pt.config.flags import TextFlags
 from deepspeech_pt.corpus.manifests import expand_patterns, read_rows
 from deepspeech_pt.corpus.settings import SplitSettings
-from deepspeech_pt.importers.archives import pack, unpack_if_archive
 from deepspeech_pt.importers.corpora import IMPORTERS
 from deepspeech_pt.importers.entries import Entry
-from deepspeech_pt.importers.importing import Imported, import_corpus, prepare_folder
+
+if TYPE_CHECKING:
+    from deepspeech_pt.importers.importing import Imported
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,9 @@ class PackSettings:
 
 
 def _import(kind: str, settings: ImportSettings) -> None:
+    from deepspeech_pt.importers.archives import unpack_if_archive
+    from deepspeech_pt.importers.importing import prepare_folder
+
     if not settings.source.exists():
         raise InputError(f"{settings.source} does not exist. Check the path.")
     prepare_folder(settings.output.output_dir, [settings.source], settings.output.overwrite)
@@ -77,6 +81,8 @@ def _import(kind: str, settings: ImportSettings) -> None:
 
 
 def _split(settings: SplitCommandSettings) -> None:
+    from deepspeech_pt.importers.importing import prepare_folder
+
     manifests = expand_patterns(settings.manifest)
     prepare_folder(settings.output.output_dir, manifests, settings.output.overwrite)
     alphabet, rules = settings.text.alphabet(), settings.text.rules()
@@ -85,6 +91,8 @@ def _split(settings: SplitCommandSettings) -> None:
 
 
 def _pack(settings: PackSettings) -> None:
+    from deepspeech_pt.importers.archives import pack
+
     manifests, output = expand_patterns(settings.manifest), settings.output
     lines = pack(manifests, output.output_dir, settings.shard_megabytes * 1e6, output.overwrite)
     print("\n".join(lines))
@@ -93,13 +101,15 @@ def _pack(settings: PackSettings) -> None:
 def _write(
     entries: Iterable[Entry], source: Path, settings: ImportSettings | SplitCommandSettings
 ) -> None:
+    from deepspeech_pt.importers.importing import import_corpus
+
     folder = settings.output.output_dir
     imported = import_corpus(entries, source, folder, settings.split, settings.text)
     print("\n".join(imported.summaries), flush=True)
     note(_next_steps(imported, settings.text, folder))
 
 
-def _next_steps(imported: Imported, text: TextFlags, folder: Path) -> str:
+def _next_steps(imported: "Imported", text: TextFlags, folder: Path) -> str:
     alphabet = imported.alphabet
     flags = ["--alphabet_config_path", alphabet] if alphabet else ["--bytes_output_mode"]
     flags += ["--text_replacements", text.text_replacements] if text.text_replacements else []

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from deepspeech_pt.audio.clip import AudioError, Clip
-from deepspeech_pt.audio.reading import open_clip
+from deepspeech_pt.audio.reading import open_clip, resampled_length
 from deepspeech_pt.base.machine import core_count
 from deepspeech_pt.base.progress import progress
 from deepspeech_pt.config.model import ModelDescription
@@ -123,7 +123,7 @@ class _Verdict:
                 " ..." if unknown[5:] else ""
             )
             return "alphabet", f"the alphabet lacks {listed}."
-        frames = self._output_frames(audio.samples_at(self._rate))
+        frames = self._output_frames(resampled_length(audio.samples, audio.rate, self._rate))
         labels = text.encode() if text and self._alphabet.bytes_mode else text or " "
         if frames < 2 * len(labels) and frames < (needed := frames_needed(labels)):
             needs = f"the transcript needs {needed}" if text else "one is needed"

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from deepspeech_pt.audio.clip import AudioProblem, Clip
-from deepspeech_pt.audio.reading import resampled_length
 
 Problem = (
     AudioProblem
@@ -41,9 +40,6 @@ class Measurement(NamedTuple):
     @property
     def seconds(self) -> float:
         return self.samples / self.rate if self.rate else 0.0
-
-    def samples_at(self, rate: int) -> int:
-        return resampled_length(self.samples, self.rate, rate) if self.rate else 0
 
 
 def bad_row(manifest: Path, line: int, detail: str, problem: Problem = "malformed") -> Row:

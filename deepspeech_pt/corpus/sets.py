@@ -17,6 +17,7 @@ from typing import BinaryIO
 
 import google_crc32c
 
+from deepspeech_pt.audio.reading import resampled_length
 from deepspeech_pt.base.atomic import atomic_path
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
@@ -163,7 +164,7 @@ def _write_set(
             if row.problem:
                 list_unusable(row)
             else:
-                index.add(row, checked.audio.samples_at(rate))
+                index.add(row, resampled_length(checked.audio.samples, checked.audio.rate, rate))
     (folder / _STAMPS).write_bytes(watch.stamps)
     examples = [describe_problem(row) for rows in summary.examples.values() for row in rows]
     return _Findings(

@@ -15,12 +15,16 @@ AudioProblem = Literal["missing", "unreadable", "truncated", "non_finite"]
 
 # Only for finding audio in folders and archives: a file's content decides how it is read.
 _SUFFIXES = """
-    .3gp .aac .aif .aifc .aiff .amr .au .caf .flac .m4a .mka .mp3
-    .mp4 .oga .ogg .opus .rf64 .sph .w64 .wav .wave .webm .wma .wv
+    .3g2 .3ga .3gp .aa3 .aac .ac3 .adts .aif .aifc .aiff .amr .ape .asf .au .avi .awb .bwf .caf
+    .divx .dss .dts .dv .eac3 .ec3 .f4a .f4v .flac .flv .m2t .m2ts .m4a .m4b .m4r .m4v .mka .mkv
+    .mov .mp2 .mp3 .mp4 .mpc .mpeg .mpg .mpga .mts .mxf .nist .nut .oga .ogg .ogv .oma .opus .qcp
+    .qt .ra .rf64 .rm .rmvb .shn .snd .sph .spx .tak .ts .tta .vob .voc .w64 .wav .wave .weba .webm
+    .wma .wmv .wtv .wv
 """
 AUDIO_SUFFIXES = frozenset(_SUFFIXES.split())
 BLOCK_VALUES = 1 << 19  # samples times channels in one decoded block
 PLACEHOLDER_SIZE = 0x7FFF0000  # a recorder that cannot seek back writes this much or more, or 0
+OVERSTATED_SECONDS = 0.15  # a recorder's header may count a last buffer that it never wrote
 
 
 class Member(NamedTuple):
@@ -40,6 +44,7 @@ class Clip(NamedTuple):
     member: Member | None = None
     offset: float = 0.0  # seconds
     duration: float | None = None  # seconds; None is to the end
+    channel: int | None = None  # from 0; None mixes them all
 
     @property
     def path(self) -> Path:
@@ -51,6 +56,8 @@ class Clip(NamedTuple):
 
     def __str__(self) -> str:
         name = os.fspath(self.file) + (f":{self.member.name}" if self.member else "")
+        if self.channel is not None:
+            name += f"[channel {self.channel}]"
         if not self.is_segment:
             return name
         end = "" if self.duration is None else f"{self.offset + self.duration:.3f}"
@@ -105,9 +112,12 @@ class Span:
         return self._position
 
 
-class Sound(NamedTuple):
+class Decoding(NamedTuple):
+    """What a decoder gives. A fault comes among the blocks, at the place where it lies."""
+
     format: str
     rate: int
     channels: int
-    blocks: Iterator["Floats"]  # [samples, channels] from a decoder, [samples] from `open_clip`
+    blocks: Iterator["Floats | AudioError"]  # [samples, channels], from the offset asked for
+    remarks: set[str]  # sentences on what is odd but harmless, which grow as blocks are read
     is_float: bool = True  # so its samples may be anything

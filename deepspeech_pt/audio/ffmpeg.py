@@ -1,60 +1,87 @@
-"""Decoding by the FFmpeg libraries inside PyAV, for all that libsndfile cannot be trusted with."""
+"""Decoding by the FFmpeg libraries inside PyAV, on the clock that a player shows."""
 
-import math
+import io
 import re
 import struct
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import chain
 
 import av
 import numpy as np
 from av.container import InputContainer
 
-from deepspeech_pt.audio.clip import AudioError, Sound, Span, cut_off, damaged
+from deepspeech_pt.audio.clip import (
+    OVERSTATED_SECONDS,
+    AudioError,
+    Decoding,
+    Span,
+    cut_off,
+    damaged,
+)
 from deepspeech_pt.base.arrays import Floats
 
 _ERRORS = (av.FFmpegError, OSError, IndexError, ValueError)
+# With no protocol allowed, a playlist cannot lead to another file or to a URL.
+_OPTIONS = {"protocol_whitelist": "none", "ignore_length": "1"}
 _BLOCK_SAMPLES = 1 << 16
 _SEEK_LEAD = 1.0  # seconds decoded and dropped after a seek, for the codec to settle
+_JITTER = 0.1  # seconds by which a frame's time may be off without meaning a gap
+_LONGEST_GAP = 3600  # seconds; a longer jump is a new clock, as where files were joined
 _STATES_DURATION = {"aiff", "flac", "mov", "nistsphere", "wv"}  # elsewhere it is a guess
-_DURATION_SLACK = 0.15  # seconds; a stated duration may count the encoder's delay and padding
+_BARE_STREAMS = {"aac", "ac3", "eac3", "mp3"}  # only frames, with perhaps tags among them
 _MP3_LENGTH = re.compile(rb"(?s)(?:Xing|Info)\0\0\0[\3\7\x0b\x0f](.{4})(.{4})")  # frames, bytes
 _TAG = re.compile(rb"\0*(ID3|TAG|APETAGEX|LYRICS)")
 _OPUS_RATE = 48000
 
+_Frames = Iterator[av.AudioFrame | AudioError]
+_Blocks = Iterator[Floats | AudioError]
 
-def open_with_ffmpeg(span: Span, offset: float, cleanup: ExitStack) -> Sound | None:
-    """None if FFmpeg cannot open it."""
-    # With no protocol allowed, a playlist cannot lead to another file or to a URL.
-    options = {"protocol_whitelist": "none", "ignore_length": "1"}
+
+def open_with_ffmpeg(
+    source: Span | io.RawIOBase, offset: float, cleanup: ExitStack
+) -> Decoding | None:
+    """None if FFmpeg cannot open it. A source that is no span is a pipe, and is not held up."""
     try:
-        container = av.open(span.after(0), "r", None, options, metadata_errors="ignore")
+        container = av.open(source, "r", None, _OPTIONS, metadata_errors="ignore")
     except _ERRORS:
         return None
     cleanup.enter_context(container)
-    if not container.streams.audio or not container.streams.audio[0].codec_context:
-        raise AudioError("unreadable", "the file has no audio track that can be decoded.")
-    stream = container.streams.audio[0]
-    name = f"{_demuxer(container)} {stream.codec_context.codec.canonical_name}".upper().split()
-    end = _least_end(container, stream, span.at(0, 64), span.size)
-    frames = _decode(container, stream, offset, end)
-    first, start = next(frames, None), 0.0
-    # Not the stream's start time, which in WebM is shifted by the codec's delay.
-    origin = (first.time or 0) if first else 0.0
-    if first and offset > 2 * _SEEK_LEAD and _seek(container, origin + offset - _SEEK_LEAD):
-        frames = _decode(container, stream, offset, end)
-        if first := next(frames, None):
-            start = (first.time or 0) - origin
-    if start > offset:
-        raise damaged(f"its index does not lead to {offset:.2f} s")
+    remarks: set[str] = set()
+    stream = _default_track(container, remarks)
+    stream.codec_context.options = {"err_detect": "crccheck+explode"} if _is_flac(stream) else {}
+    end = _least_end(container, stream, source) if isinstance(source, Span) else 0
+    first, frames = _peek(_decode(container, stream, offset, end))
+    # The first frame's time, not the stream's start, which in WebM is shifted by the codec's delay.
+    start = origin = (first.time or 0.0) if first else 0.0
+    if _JITTER < origin - _start_time(container) < _LONGEST_GAP:  # the picture starts earlier
+        origin = _start_time(container)
+    # A poor index can lead past the place that is wanted. Then the way is from the start.
+    for target in (origin + offset - _SEEK_LEAD, _start_time(container) - _SEEK_LEAD):
+        if not (first and origin + offset > start + 2 * _SEEK_LEAD and _seek(container, target)):
+            break
+        landed, frames = _peek(_decode(container, stream, offset, end))
+        if landed and (landed.time or 0.0) <= origin + offset:
+            break
     rate = first.sample_rate if first else stream.rate or _OPUS_RATE
-    blocks = _to_blocks(chain([first] if first else [], frames), rate)
-    skipped = round(offset * rate) - round(start * rate)
-    return Sound(" ".join(dict.fromkeys(name)), rate, stream.channels, _skip(blocks, skipped))
+    pieces = _on_clock(frames, rate, origin, round(offset * rate), remarks, _is_flac(stream))
+    blocks = _joined(pieces, _BLOCK_SAMPLES if isinstance(source, Span) else rate // 8)
+    names = dict.fromkeys([_demuxer(container), stream.codec_context.codec.canonical_name])
+    channels = first.layout.nb_channels if first else 1
+    return Decoding(" ".join(names).upper(), rate, channels, blocks, remarks)
 
 
-def open_raw_opus(span: Span) -> Sound:
+def is_bare_stream(head: bytes) -> bool:
+    """Whether bytes with no signature are MP3 or the like. Raw samples may only look so."""
+    decoded = 0
+    with suppress(*_ERRORS), av.open(io.BytesIO(head), "r", None, _OPTIONS) as container:
+        for packet in container.demux() if _demuxer(container) in _BARE_STREAMS else ():
+            with suppress(av.InvalidDataError):
+                decoded += packet.size * bool(packet.decode())
+    return decoded > len(head) / 2
+
+
+def open_raw_opus(span: Span) -> Decoding:
     """A sample database's Opus: a header, then packets, each after its length."""
     if span.size < 10:
         raise cut_off("it ends inside its header")
@@ -62,47 +89,166 @@ def open_raw_opus(span: Span) -> Sound:
     if not (rate and width and channels in (1, 2)):
         raise damaged(f"its header says {channels} channels at {rate} Hz")
     length = round(pcm_bytes // (channels * width) * _OPUS_RATE / rate)
-    return Sound("Opus packets", _OPUS_RATE, channels, _raw_opus_blocks(span, channels, length))
+    blocks = _joined(_raw_opus_pieces(span, channels, length), _BLOCK_SAMPLES)
+    return Decoding("Opus packets", _OPUS_RATE, channels, blocks, set())
 
 
-def _raw_opus_blocks(span: Span, channels: int, length: int) -> Iterator[Floats]:
-    for block in _to_blocks(_raw_opus_frames(span, channels), _OPUS_RATE):
-        yield block[: max(length, 0)]
-        length -= len(block)
-    if length > _OPUS_RATE // 100:
-        raise cut_off(f"its last {length / _OPUS_RATE:.2f} s are missing")
-
-
-def _raw_opus_frames(span: Span, channels: int) -> Iterator[av.AudioFrame]:
+def _raw_opus_pieces(span: Span, channels: int, length: int) -> _Blocks:
     decoder = av.AudioCodecContext.create("libopus", "r")
     assert isinstance(decoder, av.AudioCodecContext)
     decoder.layout = "mono" if channels == 1 else "stereo"
     position = 10
-    while size := int.from_bytes(span.at(position, 2)):
-        if len(packet := span.at(position + 2, size)) < size:
-            raise cut_off("it ends inside a packet")
+    while (size := int.from_bytes(span.at(position, 2))) and position + 2 + size <= span.size:
         try:
-            yield from decoder.decode(av.Packet(packet))
-        except av.FFmpegError as error:
-            raise damaged(f"the packet at byte {position:,} cannot be decoded") from error
+            for frame in decoder.decode(av.Packet(span.at(position + 2, size))):
+                yield _to_floats(frame)[: max(length, 0)]
+                length -= frame.samples
+        except av.FFmpegError:
+            yield damaged(f"the packet at byte {position:,} cannot be decoded")
         position += 2 + size
+    if length > _OPUS_RATE // 100:
+        yield cut_off(f"its last {length / _OPUS_RATE:.2f} s are missing")
+
+
+def _default_track(container: InputContainer, remarks: set[str]) -> av.AudioStream:
+    tracks = [track for track in container.streams.audio if track.codec_context]
+    if not tracks:
+        raise AudioError("unreadable", "the file has no audio track that can be decoded.")
+    chosen = max(tracks, key=lambda track: bool(track.disposition & av.stream.Disposition.default))
+    if len(tracks) > 1:
+        remarks.add(
+            f"There are {len(tracks)} audio tracks. Track {tracks.index(chosen) + 1} is read, as a "
+            "player would. To use another, save it as a file of its own."
+        )
+    return chosen
+
+
+def _least_end(container: InputContainer, stream: av.AudioStream, span: Span) -> float:
+    """The time that a whole file reaches, by its header; or 0."""
+    demuxer, stated = _demuxer(container), _MP3_LENGTH.search(span.at(0, 64))
+    if demuxer == "mp3" and stream.rate and stated and int.from_bytes(stated[2]) > span.size:
+        return float((int.from_bytes(stated[1]) - 0.5) * stream.frame_size / stream.rate)
+    seconds = 0.0
+    if demuxer == "matroska" and stream.duration is None:  # it has one duration for all tracks
+        seconds = (container.duration or 0) / av.time_base
+    elif demuxer in _STATES_DURATION:
+        seconds = float((stream.duration or 0) * (stream.time_base or 0))
+    return seconds - OVERSTATED_SECONDS
+
+
+def _decode(
+    container: InputContainer, stream: av.AudioStream, offset: float, end: float
+) -> _Frames:
+    """Damage before `offset` does not count: a seek may land inside a frame."""
+    is_bare, start = _demuxer(container) in _BARE_STREAMS, _start_time(container)
+    reached, is_in_tag, failed, failed_at = 0.0, False, b"", 0.0
+    try:
+        for packet in container.demux() if stream.duration is None else container.demux(stream):
+            if packet.pts is not None and packet.time_base:
+                ticks = packet.pts + (packet.duration or 0)
+                reached = max(reached, float(ticks * packet.time_base))
+            if packet.stream is not stream:
+                continue
+            try:
+                frames = stream.decode(packet)
+            except av.FFmpegError:
+                is_in_tag = is_bare and (is_in_tag or bool(_TAG.match(bytes(packet))))
+                if not (failed or is_in_tag) and reached - start >= offset:
+                    failed, failed_at = bytes(packet), reached - start
+                continue
+            if failed and packet.size:
+                yield damaged(f"a part near {failed_at:.1f} s cannot be decoded")
+                failed = b""
+            is_in_tag = False
+            yield from frames
+    except _ERRORS:
+        yield damaged(f"it cannot be read past {max(reached - start, 0):.1f} s")
+        return
+    if reached < end:
+        yield cut_off(
+            f"it ends at {reached:.2f} s, before the {end:.1f} s or more that it announces"
+        )
+    elif failed and (not is_bare or failed[0] == 0xFF):  # a frame, not litter after the last one
+        yield cut_off("its last frame is incomplete")
+
+
+def _on_clock(
+    frames: _Frames, rate: int, origin: float, wanted: int, remarks: set[str], is_gapless: bool
+) -> _Blocks:
+    """At one rate, from sample `wanted` after the time `origin`, with silence in the gaps."""
+    resamplers: dict[tuple[int, str, str], av.AudioResampler] = {}
+    position = None  # of the next sample
+    for frame in frames:
+        if isinstance(frame, AudioError):
+            yield frame
+            continue
+        due = (position or 0) if frame.time is None else round((frame.time - origin) * rate)
+        if position is None:
+            position = min(due, wanted) if wanted else 0
+        late = (due - position) / rate
+        if not -_SEEK_LEAD < late < _LONGEST_GAP:
+            origin += late
+        elif late > (0.001 if is_gapless else _JITTER):
+            if due > wanted and is_gapless:
+                yield damaged(f"a part near {position / rate:.1f} s is lost")
+            elif due > wanted:
+                remarks.add("The sound starts late or has gaps. Silence keeps its times true.")
+            for at in range(max(position, wanted), due, _BLOCK_SAMPLES):
+                yield np.zeros(
+                    (min(due - at, _BLOCK_SAMPLES), frame.layout.nb_channels), np.float32
+                )
+            position = due
+        parts = [frame]
+        if frame.sample_rate != rate:
+            kind, frame.pts = (frame.sample_rate, frame.format.name, frame.layout.name), None
+            if kind not in resamplers:
+                resamplers[kind] = av.AudioResampler("fltp", rate=rate)
+            parts = resamplers[kind].resample(frame)
+        for part in parts:
+            if position + part.samples > wanted:
+                yield _to_floats(part)[max(wanted - position, 0) :]
+            position += part.samples
+
+
+def _joined(pieces: Iterable[Floats | AudioError], samples: int) -> _Blocks:
+    pending: list[Floats] = []
+    count = 0
+    for piece in pieces:
+        if pending and (isinstance(piece, AudioError) or piece.shape[1] != pending[0].shape[1]):
+            yield np.concatenate(pending)
+            pending, count = [], 0
+        if isinstance(piece, AudioError):
+            yield piece
+            continue
+        pending.append(piece)
+        if (count := count + len(piece)) >= samples:
+            yield np.concatenate(pending)
+            pending, count = [], 0
+    if pending:
+        yield np.concatenate(pending)
+
+
+def _peek(frames: _Frames) -> tuple[av.AudioFrame | None, _Frames]:
+    """The first frame, and all the frames again."""
+    seen = []
+    for frame in frames:
+        seen.append(frame)
+        if not isinstance(frame, AudioError):
+            return frame, chain(seen, frames)
+    return None, iter(seen)
+
+
+def _start_time(container: InputContainer) -> float:
+    return (container.start_time or 0) / av.time_base
+
+
+def _is_flac(stream: av.AudioStream) -> bool:
+    """Its frames have checksums and are numbered without gaps."""
+    return stream.container.format.name == "flac"
 
 
 def _demuxer(container: InputContainer) -> str:
     return container.format.name.partition(",")[0]
-
-
-def _least_end(container: InputContainer, stream: av.AudioStream, head: bytes, size: int) -> float:
-    """The time that a whole file reaches, by its header; or 0."""
-    demuxer = _demuxer(container)
-    stated = _MP3_LENGTH.search(head)
-    if demuxer == "mp3" and stated and int.from_bytes(stated[2]) > size:
-        return (int.from_bytes(stated[1]) - 0.5) * stream.frame_size / (stream.rate or math.inf)
-    if demuxer == "matroska" and stream.duration is None:  # it has one duration for all tracks
-        return (container.duration or 0) / av.time_base - _DURATION_SLACK
-    if demuxer in _STATES_DURATION:
-        return float((stream.duration or 0) * (stream.time_base or 0)) - _DURATION_SLACK
-    return 0
 
 
 def _seek(container: InputContainer, seconds: float) -> bool:
@@ -113,58 +259,6 @@ def _seek(container: InputContainer, seconds: float) -> bool:
     return True
 
 
-def _decode(
-    container: InputContainer, stream: av.AudioStream, start: float, end: float
-) -> Iterator[av.AudioFrame]:
-    is_bare = _demuxer(container) in ("mp3", "aac")  # so tags may lie between and after frames
-    reached, is_in_tag, failed = 0.0, False, b""
-    try:
-        for packet in container.demux() if stream.duration is None else container.demux(stream):
-            if packet.pts is not None:
-                ticks = packet.pts + (packet.duration or 0)
-                reached = max(reached, float(ticks * packet.time_base))
-            if packet.stream is not stream:
-                continue
-            try:
-                frames = stream.decode(packet)
-            except av.InvalidDataError:
-                is_in_tag = is_bare and (is_in_tag or bool(_TAG.match(bytes(packet))))
-                if not is_in_tag and reached - (container.start_time or 0) / av.time_base >= start:
-                    failed = failed or bytes(packet)
-                continue
-            if failed and packet.size:
-                raise damaged("part of it cannot be decoded")
-            is_in_tag = False
-            yield from frames
-    except AudioError:
-        raise
-    except _ERRORS as error:
-        raise damaged("part of it cannot be decoded") from error
-    if failed and (not is_bare or failed[0] == 0xFF):  # a frame, not litter after the last one
-        raise cut_off("its last frame is incomplete")
-    if (missing := end - reached) > 0:
-        raise cut_off(f"it decodes to over {missing:.2f} s less than it announces")
-
-
-def _to_blocks(frames: Iterable[av.AudioFrame], rate: int) -> Iterator[Floats]:
-    pending: list[Floats] = []
-    count = 0
-    for frame in frames:
-        if frame.sample_rate != rate:
-            raise AudioError(
-                "unreadable",
-                f"its sample rate changes from {rate} to {frame.sample_rate} Hz. Split the file.",
-            )
-        values = _to_floats(frame)
-        if pending and (count >= _BLOCK_SAMPLES or values.shape[1] != pending[0].shape[1]):
-            yield np.concatenate(pending)
-            pending, count = [], 0
-        pending.append(values)
-        count += frame.samples
-    if pending:
-        yield np.concatenate(pending)
-
-
 def _to_floats(frame: av.AudioFrame) -> Floats:
     if frame.format.name.startswith("s64"):  # PyAV has no array for these
         (frame,) = av.AudioResampler("dbl").resample(frame)
@@ -173,10 +267,3 @@ def _to_floats(frame: av.AudioFrame) -> Floats:
     if raw.dtype.kind != "f":
         values = values / 2.0 ** (8 * raw.itemsize - 1) - (raw.dtype.kind == "u")
     return values.T if frame.format.is_planar else values.reshape(frame.samples, -1)
-
-
-def _skip(blocks: Iterable[Floats], samples: int) -> Iterator[Floats]:
-    for block in blocks:
-        if samples < len(block):
-            yield block[max(samples, 0) :]
-        samples -= len(block)

@@ -1,48 +1,111 @@
-"""The one audio reader and resampler: any format, to mono float32 in [-1, 1].
-
-Plain WAV is read directly, then libsndfile is asked, then FFmpeg. Each is imported when needed.
-"""
+"""The one audio reader and resampler: any format, to mono float32 in [-1, 1]."""
 
 import os
-import re
 import stat
-import struct
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import soxr
 
-from deepspeech_pt.audio import wav
-from deepspeech_pt.audio.clip import (
-    BLOCK_VALUES,
-    AudioError,
-    Clip,
-    Sound,
-    Span,
-    cut_off,
-    damaged,
-)
+from deepspeech_pt.audio.clip import AudioError, Clip, Decoding, Span, cut_off, damaged
+from deepspeech_pt.audio.decoders import decode
 from deepspeech_pt.base.arrays import Floats
 
 _RATES = range(1000, 768_001)
-_MAX_SAMPLE = 2.0**31  # unscaled integers saved as floats still give finite features
+_MAX_SAMPLE = 2.0**31
 _SEGMENT_SLACK = 0.1  # seconds that a segment may reach past the end, as rounded times do
-_UNKNOWN_LENGTH = 1 << 62
-_SOX_PLACEHOLDER = 0x7F000000  # the size that SoX writes into a pipe
-# libsndfile reads a cut-off file without complaint, but notes the size that it found in its log.
-_LOGGED_SIZE = re.compile(r"(?:SSND|Data Size|riff) *: (\d+) \(should be (\d+)\)")
-# Messengers and browsers leave the last Ogg page unmarked. These writers never do.
-_CAREFUL_OGG_WRITERS = re.compile(rb"Lavf|Xiph|libsndfile|opusenc")
-_OGG_LAST_PAGE = 4
-_NOT_AUDIO = {
-    rb"\s*<": "a web page or XML, as a failed download leaves",
-    rb"version https://git-lfs": "a Git LFS pointer (run `git lfs pull`)",
-    rb"PK\x03\x04|\x1f\x8b": "a compressed archive",
-    rb"\0\x05\x16\x07": "a macOS resource fork",
-    rb"#EXTM3U|ffconcat|\[playlist|\w+://": "a playlist or link, which is never followed",
-}
+_LOUDEST_FLOAT = 256  # 32-bit field recorders go far past 1, but not by 48 dB
+_OPPOSITE = -0.9  # the correlation of channels, below which their average is 13 dB down
+_UNRELATED = 0.2
+_FEWEST_TO_COMPARE = 160  # samples
+
+
+class Sound:
+    """A clip at its own rate, as one channel.
+
+    With `salvage`, a fault is kept in `faults` and the blocks go on with whatever survives.
+    `faults` and `remarks` are complete once the blocks have been read.
+    """
+
+    def __init__(self, decoding: Decoding, clip: Clip, salvage: bool = False) -> None:
+        if decoding.rate not in _RATES:
+            raise damaged(f"its header gives a sample rate of {decoding.rate} Hz")
+        self.format, self.rate, self.channels, pieces, self.remarks, self._is_float = decoding
+        self.faults: list[AudioError] = []
+        self._clip, self._salvages = clip, salvage
+        self._full_scale = 1.0
+        self.blocks = self._mono(self._within_clip(pieces))
+
+    def resampled(self, rate: int) -> Iterator[Floats]:
+        resampler = Resampler(self.rate, rate)
+        yield from filter(len, map(resampler.feed, self.blocks))
+        if len(rest := resampler.finish()):
+            yield rest
+
+    def _note_fault(self, fault: AudioError) -> None:
+        if not self._salvages:
+            raise fault
+        if not self.faults or fault.problem != self.faults[-1].problem:
+            self.faults.append(fault)
+
+    def _within_clip(self, pieces: Iterable[Floats | AudioError]) -> Iterator[Floats]:
+        clip, given = self._clip, 0
+        wanted = None if clip.duration is None else round(clip.duration * self.rate)
+        for piece in pieces:
+            if isinstance(piece, AudioError):
+                self._note_fault(piece)
+                continue
+            if len(piece := piece if wanted is None else piece[: wanted - given]):
+                yield self._scaled(piece) if self._is_float else piece
+            if (given := given + len(piece)) == wanted:
+                return
+        if self.faults and not given:
+            raise self.faults[0]
+        is_short = not given or (wanted or 0) - given > _SEGMENT_SLACK * self.rate
+        if clip.is_segment and is_short and not self.faults:
+            end = f"{'at' if given else 'before'} {clip.offset + given / self.rate:.2f} s"
+            raise AudioError(
+                "truncated", f"the audio ends {end}, so it lacks this segment. Check the times."
+            )
+
+    def _scaled(self, piece: Floats) -> Floats:
+        if not (peak := max(piece.max(), -piece.min())) <= _MAX_SAMPLE:
+            detail = "it holds NaN, infinite or vast samples. Export it again."
+            self._note_fault(AudioError("non_finite", detail))
+            piece = np.where(np.abs(piece) <= _MAX_SAMPLE, piece, np.float32(0))
+            peak = np.abs(piece).max()
+        if peak > 2 * self._full_scale and (peak > _LOUDEST_FLOAT or not (piece % 1).any()):
+            self._full_scale = next(2.0**bits for bits in (15, 23, 31) if peak <= 2.0 ** (bits + 1))
+            self.remarks.add("The samples are integers saved as floats. They are scaled down.")
+        return piece if self._full_scale == 1 else piece / np.float32(self._full_scale)
+
+    def _mono(self, pieces: Iterable[Floats]) -> Iterator[Floats]:
+        channel, total = self._clip.channel, np.zeros((self.channels, self.channels), np.float32)
+        for piece in pieces:
+            if channel is not None and not 0 <= channel < piece.shape[1]:
+                raise AudioError(
+                    "unreadable",
+                    f"it has no channel {channel}: it has {piece.shape[1]}, counted from 0.",
+                )
+            if channel is not None or piece.shape[1] == 1:
+                yield piece[:, channel or 0]
+                continue
+            covariance = _covariance(piece)
+            total += covariance if covariance.shape == total.shape else 0
+            if (signs := _polarities(covariance)).min() < 0:
+                self.remarks.add(
+                    "The channels are of opposite polarity, and would cancel when averaged. One is "
+                    "inverted first."
+                )
+            yield _mixed(piece, signs)
+        powers = total.diagonal()
+        is_heard = powers > powers.max(initial=0) / 100
+        if (np.abs(_correlations(total)[is_heard]) < _UNRELATED).any():
+            self.remarks.add(
+                "The channels hold different sound, as the two sides of a call do, and are mixed. "
+                "To use one alone, give its number (from 0) in a manifest's `channel` column."
+            )
 
 
 def load(clip: Clip, sample_rate: int) -> Floats:
@@ -56,24 +119,21 @@ def load(clip: Clip, sample_rate: int) -> Floats:
 def blocks(source: Clip | str | os.PathLike[str], sample_rate: int) -> Iterator[Floats]:
     """What `load` gives, a few seconds at a time."""
     with open_clip(source if isinstance(source, Clip) else Clip(source)) as sound:
-        resampler = Resampler(sound.rate, sample_rate)
-        for block in sound.blocks:
-            if len(ready := resampler.feed(block)):
-                yield ready
-        if len(rest := resampler.finish()):
-            yield rest
+        yield from sound.resampled(sample_rate)
 
 
 @contextmanager
-def open_clip(clip: Clip) -> Iterator[Sound]:
-    """A clip at its own rate. Its blocks can be read until the `with` block ends."""
+def open_clip(clip: Clip, salvage: bool = False) -> Iterator[Sound]:
+    """Its blocks can be read until the `with` block ends."""
     with _naming_faults(clip), ExitStack() as cleanup:
-        sound = _decode(clip, _open_span(clip, cleanup), cleanup)
-        if sound.rate not in _RATES:
-            raise damaged(f"its header gives a sample rate of {sound.rate} Hz")
-        pieces = _segment(sound.blocks, clip, sound.rate) if clip.is_segment else sound.blocks
-        pieces = map(to_mono, pieces)
-        yield sound._replace(blocks=_finite(pieces) if sound.is_float else pieces)
+        yield Sound(decode(clip, _open_span(clip, cleanup), cleanup), clip, salvage)
+
+
+def to_mono(frames: Floats) -> Floats:
+    """[samples, channels] -> [samples], without letting a channel wired backwards cancel others."""
+    if frames.shape[1] == 1:
+        return frames[:, 0]
+    return _mixed(frames, _polarities(_covariance(frames)))
 
 
 def stored_bytes(clip: Clip) -> bytes:
@@ -118,19 +178,6 @@ class Resampler:
         return rest
 
 
-def to_mono(frames: Floats) -> Floats:
-    """[samples, channels] -> [samples]"""
-    channels = frames.shape[1]
-    if channels == 1:
-        return frames[:, 0]
-    with np.errstate(invalid="ignore", over="ignore"):  # the reader names non-finite samples
-        total: Floats = frames[:, 0] + frames[:, 1]
-        for channel in range(2, channels):
-            total += frames[:, channel]
-        total /= channels
-    return total
-
-
 @contextmanager
 def _naming_faults(clip: Clip) -> Iterator[None]:
     try:
@@ -159,126 +206,29 @@ def _open_span(clip: Clip, cleanup: ExitStack) -> Span:
     return Span(file, member.start, member.size) if member else Span(file, 0, status.st_size)
 
 
-def _decode(clip: Clip, span: Span, cleanup: ExitStack) -> Sound:
-    if not span.size:
-        raise AudioError("unreadable", "the file is empty (0 bytes). Copy or record it again.")
-    while (head := span.at(0, 64)).startswith(b"ID3") and len(head) >= 10:
-        size = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(head[9:5:-1]))
-        span = span.after(size + (20 if head[5] & 0x10 else 10))
-    if not head:
-        raise cut_off("nothing follows its ID3 tag")
-    is_raw_opus = clip.member and clip.member.raw_opus
-    suits_sndfile = not is_raw_opus and head[0] != 0xFF  # it only guesses the length of an MP3
-    if wav.is_wav(head):
-        layout = wav.read_layout(span)
-        if layout.is_linear:
-            return wav.open_linear(span, layout, clip.offset)
-        suits_sndfile = layout.size_is_stated and not layout.is_mpeg
-    elif head.startswith(b"OggS") and not clip.is_segment:  # a segment must not pay for the rest
-        suits_sndfile = _count_ogg_streams(span) == 1  # it would stop after the first
-    elif head.startswith(b"caff"):
-        _check_caf(span)
-    if suits_sndfile and (sound := _open_with_sndfile(span, clip.offset, cleanup)):
-        return sound
-    from deepspeech_pt.audio.ffmpeg import open_raw_opus, open_with_ffmpeg
-
-    if is_raw_opus:
-        return open_raw_opus(span)
-    for signature, content in _NOT_AUDIO.items():
-        if re.match(signature, head):
-            raise AudioError("unreadable", f"this is not audio but {content}.")
-    if sound := open_with_ffmpeg(span, clip.offset, cleanup):
-        return sound
-    if head[4:8] == b"ftyp":
-        raise cut_off("it lacks the index that a recorder writes when it stops")
-    raise AudioError(
-        "unreadable",
-        f"this is no known audio format, or its header is damaged: it starts with {head[:12]!r}. "
-        "Convert it to WAV or FLAC.",
-    )
+def _covariance(frames: Floats) -> Floats:
+    """Of the channels, summed over the samples. Zeros where they are too few to tell."""
+    channels = np.array(frames.T, order="C")
+    channels -= channels.mean(axis=1, keepdims=True)
+    return channels @ channels.T * np.float32(len(frames) >= _FEWEST_TO_COMPARE)
 
 
-def _count_ogg_streams(span: Span) -> int:
-    """Raises if a page is missing, which both decoders pass over."""
-    position = flags = streams = 0
-    next_page: dict[int, int] = {}
-    while (page := span.at(position, 27 + 255)).startswith(b"OggS") and len(page) >= 27:
-        flags, _, serial, number, _, segments = struct.unpack_from("<BqIIIB", page, 5)
-        if number == 0 or serial not in next_page:
-            streams += 1
-        elif number != next_page[serial] and next_page[serial] > 2:  # a capture joins mid-stream
-            raise damaged(f"page {next_page[serial]} is missing")
-        next_page[serial] = number + 1
-        position += 27 + segments + sum(page[27 : 27 + segments])
-    is_open = not flags & _OGG_LAST_PAGE
-    if is_open and len(page) >= 27:
-        raise damaged(f"there is no Ogg page at byte {position:,}")
-    if position > span.size or (
-        is_open and (page or _CAREFUL_OGG_WRITERS.search(span.at(0, 1024)))
-    ):
-        raise cut_off("its last page is missing")
-    return streams
+def _correlations(covariance: Floats) -> Floats:
+    """Of each channel with the loudest."""
+    levels = np.sqrt(covariance.diagonal())
+    loudest = levels.argmax()
+    correlations: Floats = covariance[loudest] / np.maximum(levels * levels[loudest], 1e-30)
+    return correlations
 
 
-def _check_caf(span: Span) -> None:
-    position = 8
-    while len(header := span.at(position, 12)) == 12 and header[4:] != b"\xff" * 8:
-        position += 12 + int.from_bytes(header[4:])
-    if position > span.size:
-        raise cut_off(f"it holds {span.size:,} of the {position:,} bytes that it announces")
+def _polarities(covariance: Floats) -> Floats:
+    signs = np.where(_correlations(covariance) < _OPPOSITE, np.float32(-1), np.float32(1))
+    relative: Floats = signs * signs[0]
+    return relative
 
 
-def _open_with_sndfile(span: Span, offset: float, cleanup: ExitStack) -> Sound | None:
-    """None if libsndfile cannot open it, or cannot be trusted to find its end."""
-    import soundfile
-
-    try:
-        file = cleanup.enter_context(soundfile.SoundFile(span.after(0)))
-    except soundfile.SoundFileError:
-        return None
-    is_unsure = file.format in ("CAF", "MP3", "NIST") or file.subtype == "OPUS"
-    if is_unsure or not 0 < file.frames < _UNKNOWN_LENGTH:
-        return None
-    for stated, found in (map(int, sizes) for sizes in _LOGGED_SIZE.findall(file.extra_info)):
-        if found + 8 < stated < _SOX_PLACEHOLDER:
-            raise cut_off(f"it holds {found:,} of the {stated:,} bytes that it announces")
-    name = file.format if file.format == "FLAC" else f"{file.format} {file.subtype}"
-    return Sound(name, file.samplerate, file.channels, _sndfile_blocks(file, offset))
-
-
-def _sndfile_blocks(file: Any, offset: float) -> Iterator[Floats]:
-    first, position = min(round(offset * file.samplerate), file.frames), 0
-    with suppress(RuntimeError):  # soundfile's errors, which are named below
-        if first and file.seekable():
-            position = file.seek(first)
-        while len(block := file.read(BLOCK_VALUES // file.channels, "float32", always_2d=True)):
-            yield block[max(first - position, 0) :]
-            position += len(block)
-    if position < file.frames:
-        seconds = file.frames / file.samplerate
-        raise cut_off(f"it does not decode to the {seconds:.2f} s that it announces")
-
-
-def _segment(pieces: Iterable[Floats], clip: Clip, rate: int) -> Iterator[Floats]:
-    wanted = None if clip.duration is None else round(clip.duration * rate)
-    given = 0
-    for piece in pieces:
-        if wanted is not None and given + len(piece) >= wanted:
-            yield piece[: wanted - given]
-            return
-        given += len(piece)
-        yield piece
-    if not given or (wanted or 0) - given > _SEGMENT_SLACK * rate:
-        end = f"at {clip.offset + given / rate:.2f} s" if given else f"before {clip.offset:.2f} s"
-        raise AudioError(
-            "truncated", f"the audio ends {end}, so it lacks this segment. Check the times."
-        )
-
-
-def _finite(pieces: Iterable[Floats]) -> Iterator[Floats]:
-    for piece in pieces:
-        if len(piece) and not (piece.min() >= -_MAX_SAMPLE and piece.max() <= _MAX_SAMPLE):
-            raise AudioError(
-                "non_finite", "it holds NaN, infinite or vast samples. Export it again."
-            )
-        yield piece
+def _mixed(frames: Floats, signs: Floats) -> Floats:
+    total: Floats = frames[:, 0].copy()
+    for channel in range(1, len(signs)):
+        total += signs[channel] * frames[:, channel]
+    return total / np.float32(len(signs))

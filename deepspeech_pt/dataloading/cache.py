@@ -14,7 +14,7 @@ from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.audio.feature_settings import FeatureSettings
 from deepspeech_pt.base.arrays import Floats
 
-_VERSION = 1  # raise it when decoding, resampling or features change their results
+_VERSION = 2  # raise it when decoding, resampling or features change their results
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class FeatureCache:
     def _entry(self, clip: Clip) -> Path:
         path = os.path.realpath(clip.path)
         file = Path(path).stat()
-        identity = (path, clip.member, clip.offset, clip.duration)
+        identity = (path, clip.member, clip.offset, clip.duration, clip.channel)
         version = (file.st_size, file.st_mtime_ns, file.st_ctime_ns, self.features, _VERSION)
         name = hashlib.blake2b(ascii((identity, version)).encode(), digest_size=16).hexdigest()
         return self.folder / name[:2] / name[2:]

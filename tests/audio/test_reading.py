@@ -12,7 +12,7 @@ import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from deepspeech_pt.audio import reading
+from deepspeech_pt.audio import decoders
 from deepspeech_pt.audio.clip import AudioError, Clip
 from deepspeech_pt.audio.reading import Resampler, blocks, load, resample
 
@@ -169,6 +169,6 @@ def test_a_playlist_is_never_followed(read, tmp_path, monkeypatch, playlist):
     content = playlist.format(target).encode()
     with pytest.raises(AudioError, match="playlist"):
         read(content)
-    monkeypatch.setattr(reading, "_NOT_AUDIO", {})  # FFmpeg itself may not follow it either
+    monkeypatch.setattr(decoders, "_NOT_AUDIO", {})  # FFmpeg itself may not follow it either
     with pytest.raises(AudioError, match="no known audio format"):
         read(content)

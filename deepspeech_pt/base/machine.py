@@ -23,6 +23,8 @@ def memory_bytes() -> int:
     import psutil
 
     sizes = [int(psutil.virtual_memory().total)]
+    if hasattr(psutil, "RLIMIT_AS") and (cap := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        sizes.append(cap)  # ulimit -v
     for limit in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
             sizes.append(int(Path(limit).read_text()))

@@ -88,8 +88,12 @@ def newest_state(folder: Path, kind: Kind) -> Mapping[str, Any] | None:
     """The trainer's state in the newest checkpoint that has it whole, without reading weights."""
     for path in list_checkpoints(folder, kind):
         with suppress(DamagedCheckpointError):
-            return dict(_read_index(path / _INDEX)["state"])
+            return read_state(path)
     return None
+
+
+def read_state(checkpoint: Path) -> Mapping[str, Any]:
+    return dict(_read_index(checkpoint / _INDEX)["state"])
 
 
 def read_description(folder: Path) -> ModelDescription:

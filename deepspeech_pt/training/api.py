@@ -1,6 +1,7 @@
 """Training from Python: checks the command before any work is done, then starts every rank."""
 
 import logging
+import time
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,7 @@ def train(**flags: Any) -> "TrainResult":
 
 
 def train_with(settings: TrainSettings) -> "TrainResult":
+    started = time.monotonic()
     with verbosity(_LOG_LEVELS[settings.output.log_level], settings.output.show_progressbar):
         _check_command(settings)
         settings = _with_automatic_split(settings)
@@ -35,7 +37,7 @@ def train_with(settings: TrainSettings) -> "TrainResult":
         from deepspeech_pt.training.run import run
 
         alone = not settings.data.train_files
-        return run_on_every_rank(partial(run, settings), settings.hardware, alone)
+        return run_on_every_rank(partial(run, settings, started), settings.hardware, alone)
 
 
 def _check_command(settings: TrainSettings) -> None:
@@ -82,8 +84,7 @@ def _check_flags_have_their_sets(settings: TrainSettings) -> None:
         return
     if settings.output.write_augmented and not data.train_files:
         raise InputError("--write_augmented needs --train_files, the clips to augment.")
-    watches_dev = stopping.early_stop or stopping.uses_old_rule or stopping.reduce_lr_on_plateau
-    if data.train_files and watches_dev and not data.dev_files:
+    if data.train_files and stopping.watches_dev and not data.dev_files:
         warn("Early stopping and plateaus need --dev_files, so every epoch will run at its rate.")
     if not data.train_files and (data.dev_files or data.metrics_files):
         warn("--dev_files and --metrics_files are scored only in training. Use --test_files.")

@@ -9,7 +9,9 @@ from deepspeech_pt.base.arrays import Ints
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import memory_bytes
 from deepspeech_pt.base.progress import note, warn
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.index import CorpusIndex
+from deepspeech_pt.models.network import build_network
 from deepspeech_pt.training.data import placeholder_batch
 from deepspeech_pt.training.optimizer import Optimizer
 
@@ -18,6 +20,20 @@ Fits = Callable[[int, int], bool]  # takes the rows, and the samples in each
 _HEADROOM = 1.25  # augmentation can lengthen clips, and memory fragments
 _PEAK_PER_SAVED_BYTE = 2  # the backward pass needs about as much again as the forward one saved
 _OUTLIER_RATIO, _OUTLIER_SECONDS = 8, 30
+
+
+def require_room_for_weights(description: ModelDescription, device: torch.device) -> None:
+    with torch.device("meta"):
+        weights = list(build_network(description).parameters())
+    # Two moments pass through main memory to be saved. A CPU also holds gradients and an average.
+    copies = 4 if device.type == "cpu" else 2
+    needed = sum(weight.nbytes * (1 + copies * weight.requires_grad) for weight in weights)
+    if needed > (room := memory_bytes()):
+        raise InputError(
+            f"Training {sum(map(torch.numel, weights)) / 1e6:,.0f} million weights needs at least "
+            f"{needed / 1e9:.1f} GB of memory, and this process may use {room / 1e9:.1f}. "
+            "Lower --n_hidden or --preset."
+        )
 
 
 def fit_to_memory(

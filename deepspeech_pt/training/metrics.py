@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +18,9 @@ from deepspeech_pt.training.state import RunState
 
 _MOST_SKIPS_IN_A_ROW = 25  # mixed precision skips a dozen while it finds its loss scale
 _STEPS_BETWEEN_READINGS = 20
+_FEWEST_STEPS_IN_A_STALL = 500  # the blank alone can take a few hundred to leave
+_STALLED_CER = 0.6  # a network that ignores the audio, and writes common letters, gets about 0.65
+_LEAST_GAIN = 0.03  # in CER, from twice the steps
 
 
 class LossMeter:
@@ -76,7 +80,7 @@ class LossMeter:
 class MetricsLogger:
     def __init__(self, folder: Path, summary_dir: Path | None, first_step: int) -> None:
         self._log = folder / "metrics.jsonl"
-        self._explained_empty_outputs = False
+        self._explained_empty_outputs = self._warned_of_stall = False
         self._board = None
         if summary_dir:
             from torch.utils.tensorboard import SummaryWriter
@@ -95,12 +99,20 @@ class MetricsLogger:
             for name, value in values.items():
                 self._board.add_scalar(name, value, step)
 
-    def record_epoch(self, state: RunState) -> None:
+    def record_epoch(self, state: RunState, title: str, seconds_left: float) -> None:
         record = state.history[-1]
         # Rewritten whole, so that an epoch which a kill made run twice is listed once.
         write_atomically(self._log, "".join(json.dumps(entry) + "\n" for entry in state.history))
         self.plot({key: value for key, value in record.items() if key != "step"}, state.step)
-        note(f"Epoch {record['epoch']} of {state.end_epoch}: {_in_words(record)}")
+        left = "" if state.is_trained else f" | {timedelta(seconds=round(seconds_left))} left"
+        note(f"{title}: {_in_words(record)}{left}")
+        if not self._warned_of_stall and (cer := _stalled_error(state)):
+            self._warned_of_stall = True
+            warn(
+                f"This run is not learning to recognise speech: its CER stays near {cer:.0%}. "
+                "Listen to some rows, to be sure that the transcripts belong to their audio. Then "
+                "try --model auto, with --pretrained if you have under an hour of speech."
+            )
         if (state.empty_share or 0) > 0.5 and not self._explained_empty_outputs:
             self._explained_empty_outputs = True
             note("Empty outputs are normal at first: a CTC model learns the blank before letters.")
@@ -109,7 +121,7 @@ class MetricsLogger:
 def scores_in_words(scores: Mapping[str, float]) -> str:
     forms = {
         "loss": "loss {:.3f}",
-        "wer": "WER {:.1%}",
+        "wer": "greedy WER {:.1%}",
         "cer": "CER {:.1%}",
         "empty": "{:.0%} empty",
     }
@@ -118,6 +130,21 @@ def scores_in_words(scores: Mapping[str, float]) -> str:
         for name, value in scores.items()
         if value or name != "empty"
     )
+
+
+def _stalled_error(state: RunState) -> float | None:
+    """The latest error rate, if it is high and the last half of the steps hardly lowered it."""
+    errors = [
+        (record["step"], cer)
+        for record in state.history
+        if (cer := record.get("dev_cer", record.get("train_sample_cer"))) is not None
+    ]
+    if not errors or state.step < _FEWEST_STEPS_IN_A_STALL:
+        return None
+    earlier = [cer for step, cer in errors if step <= state.step / 2]
+    best = min(cer for _, cer in errors)
+    is_stalled = bool(earlier) and best > max(_STALLED_CER, min(earlier) - _LEAST_GAIN)
+    return errors[-1][1] if is_stalled else None
 
 
 def _in_words(record: Mapping[str, float]) -> str:

@@ -1,8 +1,7 @@
-"""One update of the network at a time, its learning rate, and the tensors that resume it."""
+"""One update of the network at a time, and the tensors that resume it."""
 
 import copy
 import inspect
-import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -166,16 +165,6 @@ class Optimizer:
         for key, averaged in self.averaged.state_dict().items():
             if averaged.is_floating_point():
                 averaged.lerp_(live[key], share)
-
-
-def rate_factor(recipe: Recipe, progress: float) -> float:
-    """The share of the peak rate to use, `progress` of the way through the run."""
-    if progress < recipe.warmup:
-        return progress / recipe.warmup
-    decayed = (progress - recipe.warmup) / (1 - recipe.warmup)
-    if recipe.lr_decay == "cosine":
-        return (1 + math.cos(math.pi * decayed)) / 2
-    return 1 - decayed if recipe.lr_decay == "linear" else 1.0
 
 
 class _Losses(nn.Module):

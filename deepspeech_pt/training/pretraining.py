@@ -1,6 +1,7 @@
 """One `ds-pretrain` command on one rank: the same trainer, scored on masked prediction."""
 
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, replace
@@ -31,18 +32,23 @@ from deepspeech_pt.training.checkpointing import Interrupts, RunFolder
 from deepspeech_pt.training.data import Sets, open_loader, to_device
 from deepspeech_pt.training.distributed import World, seed_device
 from deepspeech_pt.training.initialization import Start
+from deepspeech_pt.training.schedule import Deadline
 from deepspeech_pt.training.settings import PretrainSettings
 from deepspeech_pt.training.state import RunState
 from deepspeech_pt.training.trainer import fit
 from deepspeech_pt.training.validation import Evaluator, Scores, Validator
 
 _COLLAPSED_PERPLEXITY = 4
+_SECONDS_TO_FINISH = 30
 _ROWS_WATCHED_WITHOUT_DEV_SET = 64
 
 
 def pretrain(settings: PretrainSettings, world: World) -> Path:
     """Returns what to give as --pretrained."""
-    shared = settings.for_trainer()
+    shared, minutes = settings.for_trainer(), settings.recipe.max_minutes
+    deadline = (
+        Deadline(minutes, time.monotonic(), lambda _: _SECONDS_TO_FINISH) if minutes else None
+    )
     folder = RunFolder.of(shared.checkpoints)
     with ExitStack() as stack:
         world.on_main(lambda: stack.enter_context(folder.claimed()))
@@ -55,7 +61,7 @@ def pretrain(settings: PretrainSettings, world: World) -> Path:
         sets = world.main_first(lambda: _load_sets(settings, description, scratch, world))
         sets.require_same_on_every_rank(world)
         loader = stack.enter_context(open_loader(shared.data, description, world, augmenter))
-        fit(shared, start, recipe, sets, loader, world, _pretraining_validators)
+        fit(shared, start, recipe, sets, loader, world, deadline, _pretraining_validators)
         if not world.is_main:
             return folder.path
         _warn_of_collapse(state.history[-1] if state.history else {})

@@ -1,9 +1,11 @@
 """One `ds-train` command on one rank: train, test and export, as far as it asks."""
 
 import os
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from deepspeech_pt.audio.clip import Clip
@@ -11,7 +13,7 @@ from deepspeech_pt.audio.reading import load
 from deepspeech_pt.base.atomic import write_atomically
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
-from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, newest_state
+from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, newest_state, read_state
 from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.corpus.index import CorpusIndex
@@ -24,18 +26,22 @@ from deepspeech_pt.evaluation.report import print_report, write_json
 from deepspeech_pt.evaluation.results import SetResult, score_rows
 from deepspeech_pt.export.exporter import check_export, export_model
 from deepspeech_pt.export.settings import Format
-from deepspeech_pt.models.network import restore_network
+from deepspeech_pt.models.network import Network, restore_network
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 from deepspeech_pt.training.checkpointing import RunFolder
 from deepspeech_pt.training.data import Sets, load_sets, open_loader
 from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.initialization import find_start, find_trained_model
+from deepspeech_pt.training.schedule import Deadline
 from deepspeech_pt.training.settings import TrainSettings
 from deepspeech_pt.training.trainer import fit
 from deepspeech_pt.training.validation import Evaluator, evaluation_budget
 
 _AUGMENTED_CLIPS_WRITTEN = 20
+_ROWS_TIMED = 8
+_SECONDS_TO_EXPORT = 5  # and a second for each of these many weights, to save and export them:
+_WEIGHTS_A_SECOND = 2e6
 
 
 @dataclass(frozen=True)
@@ -56,13 +62,14 @@ class TrainResult:
     exported: tuple[Path, ...] = ()
 
 
-def run(settings: TrainSettings, world: World) -> TrainResult:
+def run(settings: TrainSettings, started: float, world: World) -> TrainResult:
+    """`started` is when the command did, by `time.monotonic`."""
     if settings.data.train_files:
-        return _train_and_finish(settings, world)
+        return _train_and_finish(settings, started, world)
     return _only_finish(settings, world) if world.is_main else TrainResult()
 
 
-def _train_and_finish(settings: TrainSettings, world: World) -> TrainResult:
+def _train_and_finish(settings: TrainSettings, started: float, world: World) -> TrainResult:
     folder = RunFolder.of(settings.checkpoints)
     with ExitStack() as stack:
         world.on_main(lambda: stack.enter_context(folder.claimed()))
@@ -91,11 +98,15 @@ def _train_and_finish(settings: TrainSettings, world: World) -> TrainResult:
             return TrainResult()
 
         loader = stack.enter_context(open_loader(settings.data, description, world, augmenter))
-        fit(settings, start, recipe, sets, loader, world)
+        minutes = settings.recipe.max_minutes
+        finishing = partial(_finishing_seconds, settings, sets, decoder, loader, world)
+        deadline = Deadline(minutes, started, finishing) if minutes else None
+        fit(settings, start, recipe, sets, loader, world, deadline)
         if decoder is None:
             return TrainResult(history=tuple(state.history))
         stored = load_model(folder.path, prefer=settings.checkpoints.load_evaluate)
-        note(f"The model is {stored.source}.")
+        epoch = read_state(stored.source)["epoch"]
+        note(f"The model is {stored.source}, saved after epoch {epoch}.")
         report = settings.output.html_report or folder.path / "report.html"
         outcome = _finish(settings, stored, state.history, sets, decoder, loader, world, report)
         folder.mark_finished(state)
@@ -120,6 +131,32 @@ def _prepare_to_finish(settings: TrainSettings, description: ModelDescription) -
     """A bad scorer or export setting is found here, before the training that it would waste."""
     check_export(description, settings.export, _default_formats(description))
     return make_decoder(description, settings.decoder)
+
+
+def _finishing_seconds(
+    settings: TrainSettings,
+    sets: Sets,
+    decoder: AnyDecoder | None,
+    loader: Loader,
+    world: World,
+    network: Network,
+) -> float:
+    """How long the last validation and `_finish` will take, from the time that a few rows do."""
+    scored = [index for index in (*sets.tests, sets.dev, *sets.metrics) if index]
+    seconds = sum(parameter.numel() for parameter in network.parameters()) / _WEIGHTS_A_SECOND
+    seconds += _SECONDS_TO_EXPORT * bool(settings.export.export_dir)
+    if not (scored and decoder):
+        return seconds
+    budget = evaluation_budget(network.description, settings.batches.test_batch_size)
+    few = Evaluator(loader, World(world.device), budget, _ROWS_TIMED)
+    began = time.monotonic()
+    emissions = list(few.emissions(network, scored[0]))
+    ran = time.monotonic()
+    decoder.decode_batch([log_probs for _, log_probs, _ in emissions])
+    running, decoding = ran - began, time.monotonic() - ran
+    timed = max(sum(int(scored[0].samples[row]) for row, _, _ in emissions), 1)
+    seconds += running * sum(int(index.samples.sum()) for index in scored) / timed
+    return seconds + decoding * sum(int(index.samples.sum()) for index in sets.tests) / timed
 
 
 def _finish(

@@ -19,6 +19,8 @@ from deepspeech_pt.training.legacy_flags import LegacyFlags
 _LONGEST_RECORDING = 86400  # seconds
 
 
+DEFAULT_EPOCHS = 75
+
 LoadMode = Literal["auto", "last", "best", "init"]
 
 
@@ -76,7 +78,14 @@ class BatchSettings:
 class RecipeFlags:
     """Recipe (the defaults suit the architecture, and are printed at the start)."""
 
-    epochs: int = setting(75, "Passes over the training set.", at_least=0)
+    epochs: int | None = setting(
+        None,
+        f"Passes over the training set. Default: {DEFAULT_EPOCHS}, or until --max_minutes.",
+        at_least=0,
+    )
+    max_minutes: float | None = setting(
+        None, "End within this time, fully trained, tested and exported.", above=0, at_most=1e6
+    )
     recipe: Literal["tuned", "deepspeech"] = setting(
         "tuned", "deepspeech is the original's plain recipe: constant-rate Adam on sorted batches."
     )
@@ -178,6 +187,10 @@ class StoppingSettings:
     reduce_lr_on_plateau: bool = setting(False, "Lower the rate when the dev loss stalls.")
     plateau_epochs: int = setting(10, "Epochs without improvement in a plateau.", at_least=1)
     plateau_reduction: float = setting(0.1, "The rate's factor at a plateau.", above=0, at_most=1)
+
+    @property
+    def watches_dev(self) -> bool:
+        return bool(self.early_stop or self.uses_old_rule or self.reduce_lr_on_plateau)
 
     @property
     def uses_old_rule(self) -> bool:

@@ -8,7 +8,9 @@ from deepspeech_pt.base.progress import note
 from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.dataloading.sampler import default_batch_seconds
-from deepspeech_pt.training.settings import BatchSettings
+from deepspeech_pt.training.settings import DEFAULT_EPOCHS, BatchSettings, RecipeFlags
+
+_UNTIL_TIME_IS_UP = 10**6  # epochs
 
 
 @dataclass
@@ -23,7 +25,8 @@ class RunState:
     stage: int = 0
     first_epoch: int = 0
     end_epoch: int = 0
-    stopped_early: bool = False
+    time_share: float = 0.0  # of the stage's --max_minutes that is used
+    stopped_early: bool = False  # by the dev loss or by the clock
     learning_rate: float | None = None
     plateau_scale: float = 1.0
 
@@ -69,7 +72,7 @@ class RunState:
             self.epochs_without_improvement = 0
         self.stage += 1
         self.first_epoch, self.end_epoch = self.epoch, self.epoch + epochs
-        self.stopped_early = False
+        self.stopped_early, self.time_share = False, 0.0
 
     def begin_epoch(self, epoch: int) -> None:
         self.epoch, self.batch, self.loss_sum, self.loss_rows = epoch, 0, 0.0, 0
@@ -77,19 +80,26 @@ class RunState:
     def progress_at(self, batch: float, batches: int) -> float:
         """The share of this stage that is done after `batch` of this epoch's `batches`."""
         done = self.epoch - self.first_epoch + batch / batches
-        return done / (self.end_epoch - self.first_epoch)
+        return max(done / (self.end_epoch - self.first_epoch), self.time_share)
 
 
-def set_epochs(state: RunState, epochs: int, is_finished: bool) -> None:
+def set_epochs(state: RunState, flags: RecipeFlags, is_finished: bool) -> None:
+    usual = _UNTIL_TIME_IS_UP if flags.max_minutes else DEFAULT_EPOCHS
+    epochs = usual if flags.epochs is None else flags.epochs
+    if not flags.max_minutes:
+        state.time_share = 0.0
     if not state.stage or is_finished:
         state.begin_stage(epochs)
         if state.epoch:
-            note(f"That run had finished, so this one trains {epochs} more epochs.")
+            more = (
+                f"{flags.max_minutes:g} more minutes"
+                if flags.max_minutes
+                else f"{epochs} more epochs"
+            )
+            note(f"That run had finished, so this one trains {more}.")
     elif state.first_epoch + epochs != state.end_epoch:
-        note(
-            f"--epochs changes the interrupted run from {state.end_epoch - state.first_epoch} "
-            f"epochs to {epochs}."
-        )
+        if _UNTIL_TIME_IS_UP not in (epochs, before := state.end_epoch - state.first_epoch):
+            note(f"--epochs changes the interrupted run from {before} epochs to {epochs}.")
         state.end_epoch = state.first_epoch + epochs
 
 

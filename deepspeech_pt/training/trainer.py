@@ -31,9 +31,10 @@ from deepspeech_pt.training.initialization import (
     measure_inputs,
     start_from_label_shares,
 )
-from deepspeech_pt.training.memory import fit_to_memory
+from deepspeech_pt.training.memory import fit_to_memory, require_room_for_weights
 from deepspeech_pt.training.metrics import LossMeter, MetricsLogger, scores_in_words
-from deepspeech_pt.training.optimizer import Optimizer, rate_factor
+from deepspeech_pt.training.optimizer import Optimizer
+from deepspeech_pt.training.schedule import Deadline, rate_factor
 from deepspeech_pt.training.settings import BatchSettings, StoppingSettings, TrainSettings
 from deepspeech_pt.training.state import (
     RunState,
@@ -50,6 +51,7 @@ from deepspeech_pt.training.validation import (
 )
 
 _ROWS_WATCHED_WITHOUT_DEV_SET = 8
+_PARTS = 10**12  # ranks agree on whole numbers
 
 
 def fit(
@@ -59,6 +61,7 @@ def fit(
     sets: Sets,
     loader: Loader,
     world: World,
+    deadline: Deadline | None,
     validators: Callable[[Sets, Evaluator, Interrupts], dict[str, Validator]] | None = None,
 ) -> None:
     """Train until `start.state`, which this updates, has reached the end of its stage."""
@@ -97,6 +100,7 @@ def fit(
             checkpoint_secs=settings.checkpoints.checkpoint_secs,
             logger=logger,
             interrupts=interrupts,
+            deadline=deadline,
         )
         if start.is_new_run:
             world.on_main(folder.set_aside)
@@ -123,6 +127,7 @@ class Trainer:
     checkpoint_secs: float
     logger: MetricsLogger | None  # the main rank's
     interrupts: Interrupts
+    deadline: Deadline | None  # only the main rank's clock counts
     _saved_at: float = field(default_factory=time.monotonic)
     _clocked_at: float = field(default_factory=time.monotonic)
 
@@ -130,10 +135,13 @@ class Trainer:
         meter = LossMeter(
             self.state, self.train_set, self.world, self.optimizer.scaler.is_enabled()
         )
+        if (deadline := self.deadline) and self.state.time_share < 1:
+            self.world.on_main(lambda: deadline.begin(self.state.time_share))
         while not self.state.is_trained:
-            self._train_epoch(meter)
-            self._end_epoch(meter.end_epoch())
-            self.save()
+            began = time.monotonic()
+            if self.state.time_share < 1:
+                self._train_epoch(meter)
+            self._end_epoch(meter.end_epoch(), began)
 
     def save(self) -> None:
         def write() -> None:
@@ -163,8 +171,7 @@ class Trainer:
         samples = self.train_set.samples
         plan = plan_epoch(samples, budget, state.seed, state.epoch, self.recipe.shuffle_batches)
         deliveries = self.loader.deliver(self._requests(plan, state.batch))
-        title = f"Epoch {state.epoch + 1} of {state.end_epoch}"
-        with progress(title, len(plan), state.batch) as advance:
+        with progress(self._epoch_title(), len(plan), state.batch) as advance:
             for batch in plan[state.batch :]:
                 pieces = self._receive(deliveries)
                 self._save_if_due(meter)
@@ -181,6 +188,21 @@ class Trainer:
                 advance(status=f"loss {mean_loss:.2f}")
                 if self.logger and state.step % 100 == 0:
                     self.logger.plot({"running_loss": mean_loss, "step_rate": rate}, state.step)
+                if self._is_time_up():
+                    break
+
+    def _is_time_up(self) -> bool:
+        if self.deadline:
+            state, share = self.state, 0.0
+            if self.world.is_main:
+                share = self.deadline.advance(state.time_share, self.optimizer.result)
+            state.time_share = self.world.maximum(int(share * _PARTS))[0] / _PARTS
+        return self.state.time_share >= 1
+
+    def _epoch_title(self) -> str:
+        return f"Epoch {self.state.epoch + 1}" + (
+            "" if self.deadline else f" of {self.state.end_epoch}"
+        )
 
     def _requests(self, plan: Sequence[Ints], first: int) -> Iterator[Request]:
         samples = self.train_set.samples
@@ -216,11 +238,10 @@ class Trainer:
             message = f"saved at step {self.state.step}. Run the same command to resume."
             raise Interrupted(message, signal_number)
 
-    def _end_epoch(self, train_loss: float) -> None:
-        state = self.state
-        scores = {
-            name: validator(self.optimizer.result) for name, validator in self.validators.items()
-        }
+    def _end_epoch(self, train_loss: float, began: float) -> None:
+        state, title, trained_at = self.state, self._epoch_title(), time.monotonic()
+        validators = self.validators if self._is_validation_due() else {}
+        scores = {name: validate(self.optimizer.result) for name, validate in validators.items()}
         self._save_if_due()  # an interruption leaves the scores partial, so it comes first
         self._clock()
         record = {
@@ -233,12 +254,26 @@ class Trainer:
         for name, values in scores.items():
             record |= {f"{name}_{key}": value for key, value in values.items()}
         state.history.append(record)
-        state.empty_share = next(iter(scores.values())).get("empty")
+        state.empty_share = next(iter(scores.values())).get("empty") if scores else None
         state.begin_epoch(state.epoch + 1)
-        self.world.on_main(lambda: self.logger.record_epoch(state) if self.logger else None)
+        state.stopped_early = state.time_share >= 1
+        left = (time.monotonic() - began) * (state.end_epoch - state.epoch)
+        left = min(left, self.deadline.seconds_left) if self.deadline else left
+        self.world.on_main(lambda: self.logger and self.logger.record_epoch(state, title, left))
         if "dev" in scores:
             track_dev_loss(state, scores["dev"]["loss"], self.stopping)
             self._save_if_best(self.optimizer.result, scores["dev"]["loss"])
+        if scores:
+            self.save()
+            if self.deadline:
+                self.deadline.count_validation(time.monotonic() - trained_at)
+
+    def _is_validation_due(self) -> bool:
+        state, deadline = self.state, self.deadline
+        is_last = state.time_share >= 1 or state.epoch + 1 >= state.end_epoch
+        if is_last or not deadline or self.stopping.watches_dev:
+            return True
+        return self.world.on_main(lambda: deadline.allows_validation)
 
     def _save_if_best(self, network: Network, dev_loss: float) -> None:
         def write() -> None:
@@ -260,7 +295,7 @@ def _apply_command(
     assert sets.train
     state, flags = start.state, settings.recipe
     is_finished = world.on_main(lambda: RunFolder.of(settings.checkpoints).is_finished(state))
-    set_epochs(state, flags.epochs, is_finished)
+    set_epochs(state, flags, is_finished)
     rate = start.description.features.sample_rate
     set_batches(
         state,
@@ -284,6 +319,7 @@ def _make_optimizer(
     loader: Loader,
     world: World,
 ) -> Optimizer:
+    require_room_for_weights(start.description, world.device)
     network = initial_network(start, recipe)
     if not start.source and recipe.normalize_features:
         measure_inputs(network, train_set, loader)

@@ -13,7 +13,10 @@ from deepspeech_pt.models.network import build_network
 from deepspeech_pt.training import memory
 from deepspeech_pt.training.data import placeholder_batch
 from deepspeech_pt.training.distributed import World
-from deepspeech_pt.training.optimizer import Optimizer, rate_factor
+from deepspeech_pt.training.metrics import MetricsLogger
+from deepspeech_pt.training.optimizer import Optimizer
+from deepspeech_pt.training.schedule import rate_factor
+from deepspeech_pt.training.state import RunState
 from tests.support import describe
 from tests.training.support import (
     assert_same_weights,
@@ -227,3 +230,25 @@ def test_the_default_size_is_questioned_on_a_small_corpus(tmp_path, monkeypatch,
         with pytest.raises(SystemExit):
             train_tiny(tmp_path, n_hidden=n_hidden, checkpoint_dir=tmp_path / str(n_hidden))
         assert ("--n_hidden 256 is a better start" in capsys.readouterr().err) == is_questioned
+
+
+def test_a_network_too_large_for_memory_is_refused_before_it_is_built(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "memory_bytes", lambda: 6e9)
+    with pytest.raises(InputError, match=r"1,590 million weights.* 6\.0\. Lower --n_hidden"):
+        train_tiny(tmp_path, n_hidden=12000)
+
+
+@pytest.mark.parametrize(
+    ("errors", "warns"),
+    [([1, 0.68, 0.67, 0.66], True), ([1, 0.9, 0.8, 0.7], False), ([0.4, 0.3, 0.3, 0.3], False)],
+    ids=["stalled", "slow", "converged"],
+)
+def test_a_run_that_is_not_learning_says_so_once(tmp_path, capfd, errors, warns):
+    state, logger = RunState(end_epoch=100), MetricsLogger(tmp_path, None, 0)
+    for cer in [*errors, errors[-1] - 0.1 * (not warns)]:
+        state.step += 200
+        record = {"epoch": 1, "step": state.step, "seconds": 1, "learning_rate": 1, "dev_cer": cer}
+        state.history.append(record)
+        logger.record_epoch(state, "Epoch 1", 90)
+    printed = capfd.readouterr().err
+    assert printed.count("is not learning") == warns and "| 0:01:30 left" in printed

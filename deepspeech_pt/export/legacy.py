@@ -4,27 +4,22 @@ import math
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.atomic import atomic_path
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn
-from deepspeech_pt.checkpoints.tensorflow.exports import read_legacy_export
 from deepspeech_pt.checkpoints.tensorflow.frozen import freeze
 from deepspeech_pt.checkpoints.tensorflow.graph_writer import write_pb, write_pbmm
 from deepspeech_pt.checkpoints.tensorflow.tflite_writer import write_tflite
 from deepspeech_pt.checkpoints.tensorflow.variables import variable_shapes
 from deepspeech_pt.config.architectures import DeepSpeech
 from deepspeech_pt.config.model import ModelDescription, StoredModel
-from deepspeech_pt.models.network import restore_network
+from deepspeech_pt.export.verification import verify_legacy
 
 _MOST_BYTES = 2**31 - 2**24  # of one protobuf or flatbuffer, less room for the graph
 _MOST_LABELS = 2**16 - 1
 _MOST_UNROLLED_STEPS = 1024
-_PROBE_FRAMES = 32
-# Of the mean distance between the checkpoint's and the export's probabilities, from 0 to 1.
-_FLOAT_TOLERANCE, _INT8_WARNING = 1e-3, 0.1
+_INT8_WARNING = 0.1  # mean distance from the checkpoint's probabilities, from 0 to 1
 
 
 def check_legacy(
@@ -77,36 +72,15 @@ def write_legacy(
         else:
             {"pb": write_pb, "pbmm": write_pbmm}[format](frozen, partial, n_steps, batch_size)
         del frozen
-        _verify(read_legacy_export(partial), stored, target, quantize)
+        distance = verify_legacy(partial, stored, n_steps, quantize)
+    if distance > _INT8_WARNING:
+        warn(
+            f"With int8 weights the probabilities of {target} move by {distance:.2f}. Test it, "
+            "or export it with --noexport_quantize."
+        )
     if batch_size != 1:
         warn(f"{target} takes batches of {batch_size}, so the deepspeech client cannot run it.")
 
 
 def _refusal(format: str, reason: str) -> InputError:
     return InputError(f"A .{format} model {reason}. Change that, or use --export_format onnx.")
-
-
-def _verify(written: StoredModel, stored: StoredModel, target: Path, quantize: bool) -> None:
-    """Reading has compared the file's weights with their checksum. This compares the outputs."""
-    mean, scale = stored.weights["feature_mean"], stored.weights["feature_scale"]
-    noise = np.random.default_rng(0).standard_normal((_PROBE_FRAMES, len(mean)), np.float32)
-    expected, found = (_probabilities(model, mean + noise / scale) for model in (stored, written))
-    distance = np.abs(found - expected).sum(axis=-1).mean() / 2
-    if written.description != stored.description or not (quantize or distance <= _FLOAT_TOLERANCE):
-        raise InputError(
-            f"{target} was not written: read back, it differs from {stored.source} "
-            f"(by {distance:.2g} in probability). Export as onnx, and please report this."
-        )
-    if not distance <= _INT8_WARNING:
-        warn(
-            f"With int8 weights the probabilities of {target} move by {distance:.2f}. Test it, "
-            "or export it with --noexport_quantize."
-        )
-
-
-def _probabilities(model: StoredModel, features: Floats) -> Floats:
-    with torch.random.fork_rng(devices=[]), torch.inference_mode():
-        inputs = torch.from_numpy(features)[None]
-        log_probs = restore_network(model)(inputs, torch.tensor([len(features)]))
-    probabilities: Floats = log_probs[0].exp().numpy()
-    return probabilities

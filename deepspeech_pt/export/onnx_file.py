@@ -15,11 +15,9 @@ from onnx import numpy_helper
 
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.atomic import atomic_path
-from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.checkpoints.exported import NEW_STATE, PREVIOUS_STATE, ExportInfo, read_onnx
+from deepspeech_pt.checkpoints.exported import NEW_STATE, PREVIOUS_STATE, ExportInfo
 from deepspeech_pt.config.model import ModelDescription, StoredModel
-from deepspeech_pt.inference.acoustic import AcousticModel
-from deepspeech_pt.inference.runtime import TorchRuntime
+from deepspeech_pt.export.verification import verify_onnx
 from deepspeech_pt.models.network import Network, build_network, restore_network
 from deepspeech_pt.models.onnx_builder import (
     OPSET,
@@ -29,13 +27,6 @@ from deepspeech_pt.models.onnx_builder import (
 )
 
 _FEWEST_TO_QUANTISE = 4096  # weights in a tensor; smaller ones would cost accuracy and save nothing
-_PROBE_SECONDS = (1.3, 0.7)  # two lengths, so that the batch holds padding
-_STREAM_PIECES = 3
-
-# The error allowed in the log-probabilities: a share of how much they vary over time, plus a
-# floor for a model whose output hardly varies. Wrong or misplaced weights give a share near 1.
-_FLOAT_TOLERANCE = (0.002, 1e-4)
-_INT8_TOLERANCE = (0.25, 0.03)
 
 
 def check_onnx_size(description: ModelDescription, quantize: bool) -> None:
@@ -51,7 +42,7 @@ def write_onnx(stored: StoredModel, info: ExportInfo, target: Path) -> None:
     with atomic_path(target) as partial:
         partial.write_bytes(graph.SerializeToString())
         del graph
-        _verify(partial, stored, info.quantized)
+        verify_onnx(partial, stored, info.quantized)
 
 
 class _Step(torch.nn.Module):
@@ -129,74 +120,3 @@ def _from_int8(builder: GraphBuilder, weight: Floats) -> str:
     levels = builder.constant(np.rint(weight / scale), np.int8)
     as_floats = builder.op("Cast", levels, to=onnx.TensorProto.FLOAT)
     return builder.op("Mul", as_floats, builder.constant(scale))
-
-
-def _verify(file: Path, stored: StoredModel, quantized: bool) -> None:
-    """Reload the file as a user would, and run it batched and, if it can, streamed."""
-    exported = AcousticModel(read_onnx(file))
-    reference = AcousticModel(stored, TorchRuntime(stored))
-    rate = stored.description.features.sample_rate
-    clips = [_speech_like(seconds, rate) for seconds in _PROBE_SECONDS]
-    clips.append(clips[0][-_fewest_samples(stored.description) :])
-    expected = [_whole(reference, clip) for clip in clips]
-    found = exported.log_probs_batch(clips)
-    if exported.streams:
-        expected.append(expected[0])
-        found.append(_streamed(exported, clips[0]))
-    if exported.description != stored.description:
-        problem = "it describes another model"
-    else:
-        problem = _difference(
-            found, expected, *(_INT8_TOLERANCE if quantized else _FLOAT_TOLERANCE)
-        )
-    if problem:
-        remedy = "Export it without --export_quantize." if quantized else "Please report this."
-        raise InputError(
-            f"The ONNX export does not match {stored.source}: {problem}. It was not kept. {remedy}"
-        )
-
-
-def _fewest_samples(description: ModelDescription) -> int:
-    """That give one frame of output. A traced graph is likeliest to fail at this length."""
-    features, frames = description.features, description.architecture.fewest_input_frames(1)
-    return features.window_samples + (frames - 1) * features.step_samples
-
-
-def _difference(found: list[Floats], expected: list[Floats], share: float, floor: float) -> str:
-    if [part.shape for part in found] != [part.shape for part in expected]:
-        return "its output has another shape"
-    ours, theirs = np.concatenate(found), np.concatenate(expected)
-    error = np.sqrt(np.mean(np.square(ours - theirs)))
-    allowed = share * np.sqrt(theirs.var(axis=0).mean()) + floor
-    if error <= allowed:  # false for NaN
-        return ""
-    return f"log-probabilities differ by {error:.3g}, where {allowed:.3g} is allowed"
-
-
-def _whole(model: AcousticModel, clip: Floats) -> Floats:
-    """As training sees it, and so never in steps."""
-    features = model.features(clip)
-    return model.runtime.run(features[None], np.array([len(features)])).squeeze(0)
-
-
-def _streamed(model: AcousticModel, clip: Floats) -> Floats:
-    stream, parts = model.stream(), []
-    for piece in np.array_split(clip, _STREAM_PIECES):
-        stream.feed(piece)
-        parts.append(stream.take())
-    return np.concatenate([*parts, stream.rest()])
-
-
-def _speech_like(seconds: float, rate: int) -> Floats:
-    """Syllables of a gliding voice with moving formants, between bursts of noise."""
-    time = np.arange(int(seconds * rate)) / rate
-    pitch = 130 + 30 * np.sin(2 * np.pi * time / seconds)
-    harmonics = np.arange(1, 26)[:, None]
-    formants = [550 + 250 * np.sin(9 * time), 1600 + 600 * np.cos(13 * time)]
-    gains = sum(1 / (1 + ((harmonics * pitch - formant) / 120) ** 2) for formant in formants)
-    voice = np.sum(gains * np.sin(2 * np.pi * harmonics * np.cumsum(pitch) / rate), axis=0)
-    syllables = np.sin(2 * np.pi * 3 * time)
-    noise = np.random.default_rng(0).standard_normal(len(time))
-    mixed = 0.1 * voice * syllables.clip(0) + noise * (0.002 - 0.02 * syllables.clip(None, 0))
-    samples: Floats = mixed.astype(np.float32)
-    return samples

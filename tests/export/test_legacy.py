@@ -8,6 +8,7 @@ import torch
 from deepspeech_pt.audio.feature_settings import FeatureSettings
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.checkpoints.stored import load_model
+from deepspeech_pt.checkpoints.tensorflow import frozen, graph_writer, tflite_writer
 from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.export import legacy
 from deepspeech_pt.export.legacy import check_legacy, write_legacy
@@ -116,9 +117,56 @@ def test_a_wrong_export_never_replaces_an_earlier_one(tmp_path, monkeypatch):
     target = export(stored, tmp_path / "export" / "m.pb")
     before, freeze = target.read_bytes(), legacy.freeze
     monkeypatch.setattr(legacy, "freeze", lambda _, *options: freeze(other, *options))
-    with pytest.raises(InputError, match=r"m\.pb was not written"):
+    with pytest.raises(InputError, match=r"\.pb export does not match"):
         export(stored, target)
     assert [file.read_bytes() for file in target.parent.iterdir()] == [before]
+
+
+def _change(monkeypatch, graph, method, operation, **options):
+    """Makes a writer give one kind of operation other options, or with `becomes` another name."""
+    write, name = getattr(graph, method), options.pop("becomes", operation)
+
+    def changed(self, kind, *inputs, **given):
+        if kind == operation:
+            kind, given = name, given | options
+        return write(self, kind, *inputs, **given)
+
+    monkeypatch.setattr(graph, method, changed)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "quantize", "operation", "options"),
+    [
+        ("pb", False, "BlockLSTM", {"forget_bias": 1.0}),
+        ("pb", False, "Pack", {"axis": 0}),
+        ("pbmm", False, "Sub", {"becomes": "AddV2"}),
+        ("pbmm", False, "AudioSpectrogram", {"magnitude_squared": False}),
+        ("tflite", False, "TANH", {"becomes": "LOGISTIC"}),
+        ("tflite", True, "SOFTMAX", {"Beta": 1.05}),
+        ("tflite", True, "FULLY_CONNECTED", {"FusedActivationFunction": 0}),
+        ("tflite", True, "Mfcc", {"upper_frequency_limit": 4000.0}),
+    ],
+)
+def test_right_weights_in_a_wrong_graph_are_refused(
+    tmp_path, monkeypatch, suffix, quantize, operation, options
+):
+    stored = load_model(random_checkpoint(tmp_path, describe(layer_norm=True)))
+    export(stored, tmp_path / f"right.{suffix}", quantize=quantize)
+    writer = (tflite_writer._Graph, "add") if suffix == "tflite" else (graph_writer._Graph, "node")
+    _change(monkeypatch, *writer, operation, **options)
+    with pytest.raises(InputError, match="does not match"):
+        export(stored, tmp_path / f"wrong.{suffix}", quantize=quantize)
+    assert not list(tmp_path.glob("*wrong*"))
+
+
+def test_badly_rounded_int8_weights_are_refused(tmp_path, monkeypatch):
+    def truncated(values):
+        scale = np.abs(values).max() / 127
+        return frozen.Quantised((values / scale).astype(np.int8), scale)
+
+    monkeypatch.setattr(frozen, "_quantise", truncated)
+    with pytest.raises(InputError, match="half an int8 step"):
+        export(load_model(COQUI / "checkpoint"), tmp_path / "m.tflite", quantize=True)
 
 
 def test_a_batched_graph_says_that_the_client_cannot_run_it(tmp_path, capsys):

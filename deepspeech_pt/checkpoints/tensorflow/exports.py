@@ -71,6 +71,7 @@ class _Operation:
     inputs: list[_Tensor]
     outputs: list[_Tensor]
     options: bytes  # of a custom operation
+    operator: Any  # the flatbuffer's table
 
 
 def read_legacy_export(file: Path) -> StoredModel:
@@ -84,9 +85,13 @@ def read_legacy_export(file: Path) -> StoredModel:
         return thaw(frozen, file)
 
 
+def is_tflite(content: bytes) -> bool:
+    return content[4:8] == b"TFL3"
+
+
 def _read_frozen(content: bytes) -> FrozenModel:
     require(content, "it is empty")
-    if content[4:8] == b"TFL3":
+    if is_tflite(content):
         return read_tflite(content)
     return read_pbmm(content) if is_memmapped(content) else read_pb(content)
 
@@ -109,11 +114,13 @@ def _read_graph(content: bytes, regions: Regions) -> FrozenModel:
     }
     require("version" in metadata, f"it has no {METADATA_PREFIX}version, as those since 0.6 have")
     ceilings = [
-        _floats(nodes[node.input[1]], regions).ravel()[0]
+        node_floats(nodes[node.input[1]], regions).ravel()[0]
         for node in nodes.values()
         if node.op == "Minimum"
     ]
-    variables = {name: _floats(node, regions) for name, node in nodes.items() if is_variable(name)}
+    variables = {
+        name: node_floats(node, regions) for name, node in nodes.items() if is_variable(name)
+    }
     return FrozenModel(variables, one_relu_clip(ceilings), _graph_front_end(nodes), metadata)
 
 
@@ -142,7 +149,7 @@ def _graph_scalar(node: Any) -> int | bytes:
     )
 
 
-def _floats(node: Any, regions: Regions) -> Floats:
+def node_floats(node: Any, regions: Regions) -> Floats:
     if node.op == "ImmutableConst":
         dtype, shape = node.attr["dtype"].type, node.attr["shape"].shape
         content = regions[node.attr["memory_region_name"].s.decode()]
@@ -163,7 +170,7 @@ def _floats(node: Any, regions: Regions) -> Floats:
 
 def read_tflite(content: bytes) -> FrozenModel:
     """The converter renames and merges tensors: each is found by the operation that uses it."""
-    operations = _operations(tflite.Model.GetRootAs(content))
+    operations = lite_operations(content)
     metadata = {
         operation.outputs[0].name.removeprefix(METADATA_PREFIX): _lite_scalar(operation.inputs[0])
         for operation in operations
@@ -181,7 +188,8 @@ def read_tflite(content: bytes) -> FrozenModel:
     )
 
 
-def _operations(model: Any) -> list[_Operation]:
+def lite_operations(content: bytes) -> list[_Operation]:
+    model = tflite.Model.GetRootAs(content)
     graph = model.Subgraphs(0)
     tensors = [_tensor(model, graph.Tensors(index)) for index in range(graph.TensorsLength())]
     operations = []
@@ -194,6 +202,7 @@ def _operations(model: Any) -> list[_Operation]:
                 [tensors[number] for number in _vector(operator.InputsAsNumpy()) if number >= 0],
                 [tensors[number] for number in _vector(operator.OutputsAsNumpy())],
                 _vector(operator.CustomOptionsAsNumpy()).tobytes(),
+                operator,
             )
         )
     return operations

@@ -235,7 +235,7 @@ def _read_layout(span: Span) -> _WavLayout:
     start, stated = chunks[b"data"]
     if stated == 0xFFFFFFFF and len(wide := span.at(chunks.get(b"ds64", (-9, 0))[0] + 8, 8)) == 8:
         stated = int.from_bytes(wide, "little")
-    elif stated >= max(PLACEHOLDER_SIZE, span.size - start + 1):
+    elif stated >= PLACEHOLDER_SIZE and (stated <= 1 << 31 or start + stated > span.size):
         stated = 0
     size = min(stated, span.size - start)
     if start + size < span.size and (not stated or _audio_follows(span, start + stated)):

@@ -1,7 +1,10 @@
 """The one audio reader and resampler: any format, to mono float32 in [-1, 1]."""
 
+import io
 import os
+import shutil
 import stat
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -11,6 +14,7 @@ import soxr
 from deepspeech_pt.audio.clip import AudioError, Clip, Decoding, Span, cut_off, damaged
 from deepspeech_pt.audio.decoders import decode
 from deepspeech_pt.base.arrays import Floats
+from deepspeech_pt.base.progress import warn
 
 _RATES = range(1000, 768_001)
 _MAX_SAMPLE = 2.0**31
@@ -42,6 +46,13 @@ class Sound:
         yield from filter(len, map(resampler.feed, self.blocks))
         if len(rest := resampler.finish()):
             yield rest
+
+    def warn(self) -> None:
+        """Tell the user of the faults and remarks."""
+        for fault in self.faults:
+            warn(f"{self._clip}: {fault.detail} Meanwhile, what could be read is used.")
+        for remark in sorted(self.remarks):
+            warn(f"{self._clip}: {remark}")
 
     def _note_fault(self, fault: AudioError) -> None:
         if not self._salvages:
@@ -127,6 +138,22 @@ def open_clip(clip: Clip, salvage: bool = False) -> Iterator[Sound]:
     """Its blocks can be read until the `with` block ends."""
     with _naming_faults(clip), ExitStack() as cleanup:
         yield Sound(decode(clip, _open_span(clip, cleanup), cleanup), clip, salvage)
+
+
+@contextmanager
+def open_pipe(pipe: io.RawIOBase, clip: Clip, is_live: bool = False) -> Iterator[Sound]:
+    """A file from a pipe, salvaged. Unless it is live it is stored first, to allow seeks."""
+    with _naming_faults(clip), ExitStack() as cleanup:
+        if is_live:
+            from deepspeech_pt.audio.ffmpeg import open_with_ffmpeg
+
+            if not (decoding := open_with_ffmpeg(pipe, 0, cleanup)):
+                raise damaged("its header cannot be read")
+        else:
+            copy = cleanup.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(pipe, copy)
+            decoding = decode(clip, Span(copy, 0, copy.tell()), cleanup)
+        yield Sound(decoding, clip, salvage=True)
 
 
 def to_mono(frames: Floats) -> Floats:

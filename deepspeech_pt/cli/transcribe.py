@@ -26,7 +26,7 @@ class TranscribeSettings:
         REQUIRED, "An export, a checkpoint folder, or DeepSpeech's .pb, .pbmm or .tflite."
     )
     audio: tuple[Path, ...] = setting(
-        (), "Audio files, folders or manifests; or - for 16-bit PCM on standard input."
+        (), "Audio files, folders or manifests; or - for a file or 16-bit PCM on standard input."
     )
     test_files: tuple[Path, ...] = setting(
         (), "Manifests on which to report WER, CER and loss, in place of --audio."

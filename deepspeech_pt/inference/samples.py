@@ -2,6 +2,7 @@
 
 import numbers
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeGuard
@@ -18,15 +19,10 @@ Audio = Samples | os.PathLike[str]  # ArrayLike covers a path given as a str
 _SILENT_PEAK = 1e-4  # three steps of 16-bit audio, which covers dither
 _LOUDEST_FLOAT = 16  # decoders and filters overshoot 1; unscaled int16 goes far beyond this
 _MOST_CHANNELS = 8
-_FILE_SIGNATURES = (
-    b"RIFF",
-    b"RIFX",
-    b"RF64",
-    b"OggS",
-    b"fLaC",
-    b"ID3\3",
-    b"ID3\4",
-    b"\x1aE\xdf\xa3",
+_FILE_SIGNATURE = re.compile(
+    rb"(?s)RIF[FX]|RF64|BW64|riff|OggS|fLaC|ID3[\2-\4]\0|\x1aE\xdf\xa3|....(ftyp|moov|mdat|wide)"
+    rb"|FORM|\.snd|caff|NIST_1A|#!AMR|wvpk|FLV\1|0&\xb2u"
+    rb"|\0\0\1\xba[\x21\x44]|(.{4})?G@[\0\x11](.{185}|.{189})G"  # MPEG-PS and -TS
 )
 
 
@@ -36,7 +32,7 @@ def is_silent(samples: Floats) -> bool:
 
 
 def has_file_header(content: bytes) -> bool:
-    return content.startswith(_FILE_SIGNATURES) or content[4:8] == b"ftyp"
+    return bool(_FILE_SIGNATURE.match(content))
 
 
 def clip_of(audio: Audio, sample_rate: int | None, model_rate: int) -> Floats:
@@ -72,8 +68,11 @@ def checked_rate(sample_rate: int | None, default: int) -> int:
     return int(sample_rate)
 
 
-def mono_floats(audio: Samples) -> Floats:
-    """From 16-bit PCM bytes, or from int16 or floats shaped [n], [n, channels] or [channels, n]."""
+def mono_floats(audio: Samples, channels: int | None = None) -> Floats:
+    """From 16-bit PCM bytes, or from int16 or floats shaped [n], [n, channels] or [channels, n].
+
+    The channels are the shorter side, unless a stream's earlier chunks have shown their number.
+    """
     array = _from_pcm(bytes(audio)) if _is_bytes(audio) else np.asarray(audio)
     if array.dtype.kind == "f":
         _check_floats(array)
@@ -85,7 +84,13 @@ def mono_floats(audio: Samples) -> Floats:
             f"The audio is {array.dtype.name}, whose full scale is unknown. "
             "Give samples as int16, or as floats from -1 to 1."
         )
-    return np.ascontiguousarray(_mixed_down(samples))
+    return np.ascontiguousarray(_mixed_down(samples, channels))
+
+
+def channels_in(audio: Samples) -> int | None:
+    """None unless it is an array with two sides, of which only one can be the channels."""
+    shape = getattr(audio, "shape", ())
+    return int(min(shape)) if len(shape) == 2 and max(shape) > _MOST_CHANNELS else None
 
 
 def _is_bytes(audio: object) -> TypeGuard[bytes]:
@@ -121,15 +126,17 @@ def _check_floats(array: np.ndarray) -> None:
         )
 
 
-def _mixed_down(samples: Floats) -> Floats:
+def _mixed_down(samples: Floats, channels: int | None) -> Floats:
     if samples.ndim == 1:
         return samples
     if samples.ndim != 2 or min(samples.shape) > _MOST_CHANNELS:
         raise InputError(
             f"The audio has the shape {samples.shape}. Give one clip, as [n] or [n, channels]."
         )
-    if not samples.size:
+    if channels not in samples.shape:
+        channels = min(samples.shape)
+    if channels == 1 or not samples.size:
         return samples.reshape(-1)
-    channel_axis = 1 if samples.shape[1] <= _MOST_CHANNELS else 0
-    mono: Floats = samples.mean(axis=channel_axis)
-    return mono
+    from deepspeech_pt.audio.reading import to_mono
+
+    return to_mono(samples if samples.shape[1] == channels else samples.T)

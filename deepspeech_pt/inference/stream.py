@@ -9,7 +9,7 @@ import numpy as np
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import ModelError, checked_count
 from deepspeech_pt.inference.recogniser import Metadata, Recogniser
-from deepspeech_pt.inference.samples import Samples, is_silent, mono_floats
+from deepspeech_pt.inference.samples import Samples, channels_in, is_silent, mono_floats
 
 # A call reads every weight however few its frames are, so small pieces wait for more, or for
 # someone to ask for a result.
@@ -21,12 +21,14 @@ class Stream:
 
     def __init__(self, recogniser: Recogniser, sample_rate: int, start: int = 0) -> None:
         self._lock = threading.Lock()
+        self._channels: int | None = None
         self._search: _Search | None = _Search(recogniser, sample_rate, start)
 
     def feedAudioContent(self, audio_buffer: Samples) -> None:
         """Add int16 or float samples, or 16-bit PCM bytes."""
         with self._open() as search:
-            search.feed(mono_floats(audio_buffer))
+            self._channels = channels_in(audio_buffer) or self._channels
+            search.feed(mono_floats(audio_buffer, self._channels))
 
     def intermediateDecode(self) -> str:
         """The text so far, up to the last frame whose right context has arrived."""

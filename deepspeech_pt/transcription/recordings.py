@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from deepspeech_pt.audio.clip import Clip
+from deepspeech_pt.audio.clip import AudioError, Clip
+from deepspeech_pt.audio.reading import open_clip, open_pipe
+from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.corpus.manifests import audio_files, expand_patterns, is_manifest, read_rows
 
@@ -15,6 +18,19 @@ class Recording:
     clip: Clip
     output: Path  # relative to --output_dir; the format's suffix replaces this one's
     place: str = ""  # the manifest's line that names it
+    faults: list[AudioError] = field(default_factory=list)  # those that `blocks` has met
+
+    def blocks(self, rate: int) -> Iterator[Floats]:
+        """Of a cut-off or damaged file these are what survives, and a warning follows them."""
+        with ExitStack() as stack:
+            if not self.place and self.clip.path.is_fifo():
+                pipe = stack.enter_context(self.clip.path.open("rb", buffering=0))
+                sound = stack.enter_context(open_pipe(pipe, self.clip))
+            else:
+                sound = stack.enter_context(open_clip(self.clip, salvage=True))
+            yield from sound.resampled(rate)
+        sound.warn()
+        self.faults.extend(sound.faults)
 
 
 def find_recordings(paths: Sequence[Path]) -> Iterator[Recording | InputError]:
@@ -81,4 +97,5 @@ def _in_manifest(manifest: Path) -> Iterator[Recording | InputError]:
             continue
         stem = Path(clip.member.name if clip.member else clip.file).stem
         offset = f"-{round(clip.offset * 1000):08}" if clip.is_segment else ""
-        yield Recording(clip, Path(f"{stem}{offset}.wav"), row.place)
+        channel = "" if clip.channel is None else f"-channel{clip.channel}"
+        yield Recording(clip, Path(f"{stem}{channel}{offset}.wav"), row.place)

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from deepspeech_pt.audio.reading import blocks
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.atomic import atomic_path, require_writable_folder
 from deepspeech_pt.base.errors import InputError
@@ -48,17 +47,18 @@ def transcribe_files(
     pauses: PauseSettings,
     batch_size: int,
 ) -> int:
-    """Returns how many recordings failed. Each is reported; if all fail, that is an error."""
+    """Returns how many recordings failed or were damaged. If all fail, that is an error."""
     is_single = names_one_recording(paths)
     folder = output.output_dir
     names = OutputNames(folder, SUFFIXES[output.format], paths) if folder else None
-    done = failed = 0
+    done = failed = damaged = 0
     with progress("Transcribing", None) as advance:
         steps = _steps(find_recordings(paths), recogniser.sample_rate, output, pauses)
         for job in _finished(recogniser, steps, output.n_best, batch_size, advance):
             if isinstance(job, _Job):
                 _write(job, names, is_single)
                 done += 1
+                damaged += bool(job.recording.faults)
             elif is_single:
                 raise job
             else:
@@ -69,7 +69,7 @@ def transcribe_files(
     if failed or folder:
         where = f" into {folder}" if folder else ""
         note(f"Transcribed {done} of {done + failed} recordings{where}.")
-    return failed
+    return failed + damaged
 
 
 def _steps(
@@ -92,7 +92,7 @@ def _steps(
 
 
 def _timed_blocks(job: _Job, rate: int) -> Iterator[Floats]:
-    for block in blocks(job.recording.clip, rate):
+    for block in job.recording.blocks(rate):
         job.seconds += len(block) / rate
         yield block
 

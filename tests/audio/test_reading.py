@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 
 from deepspeech_pt.audio import decoders
 from deepspeech_pt.audio.clip import AudioError, Clip
-from deepspeech_pt.audio.reading import Resampler, blocks, load, resample
+from deepspeech_pt.audio.reading import Resampler, blocks, load, open_clip, resample
+from tests.audio.support import muxed
 
 SECONDS = 4
 LOSSLESS = [
@@ -172,3 +173,137 @@ def test_a_playlist_is_never_followed(read, tmp_path, monkeypatch, playlist):
     monkeypatch.setattr(decoders, "_NOT_AUDIO", {})  # FFmpeg itself may not follow it either
     with pytest.raises(AudioError, match="no known audio format"):
         read(content)
+
+
+def salvaged(folder, content):
+    (path := folder / "a.bin").write_bytes(content)
+    with open_clip(Clip(path), salvage=True) as sound:
+        return np.concatenate(list(sound.resampled(16000))), sound
+
+
+def pitch_at(samples, seconds):
+    """Which second of the sweep is heard there."""
+    part = samples[round((seconds - 0.1) * 16000) :][:3200]
+    return (np.abs(np.fft.rfft(part * np.hanning(3200), 16000)).argmax() - 200) / 160
+
+
+@pytest.mark.parametrize(
+    ("container", "codec", "rate"),
+    [
+        ("avi", "libmp3lame", 16000),
+        ("mpegts", "mp2", 16000),
+        ("mpeg", "mp2", 16000),
+        ("flv", "aac", 16000),
+        ("ac3", "ac3", 48000),
+    ],
+)
+def test_any_container_that_ffmpeg_reads(read, container, codec, rate):
+    content = muxed(container, codec, rate, [(0, sweep(rate))])
+    assert pitch_at(read(content), 3) == pytest.approx(3, abs=0.1)
+    assert pitch_at(read(content, offset=2.5, duration=1.0), 0.5) == pytest.approx(3, abs=0.1)
+
+
+@pytest.mark.parametrize("kind", ["WAV PCM_16", "WAV ULAW", "AIFF PCM_16", "AU PCM_16"])
+def test_a_header_may_overstate_by_a_moment(read, tmp_path, kind):
+    content = encoded(kind)
+    short = content[: -round(0.068 * 16000) * (1 if "ULAW" in kind else 2)]
+    np.testing.assert_array_equal(read(short), read(content)[:-1088])
+    assert "announces" in "".join(salvaged(tmp_path, short)[1].remarks)
+    with pytest.raises(AudioError, match="cut off"):
+        read(wav(sweep(16000)[:2000], size=8000))  # as brief, but half of the clip
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs sparse files")
+@pytest.mark.parametrize("size", [0x7FFFFFFF, 0xFFFFFFFF])
+def test_a_streamed_wav_may_pass_two_gibibytes(tmp_path, size):
+    with (path := tmp_path / "a.wav").open("wb") as file:
+        file.write(wav(sweep(16000), size=size))
+        file.seek(44 + 70_000 * 32000)
+        file.write(wav(sweep(16000))[44:])
+    np.testing.assert_allclose(load(Clip(path, offset=70_000), 16000), sweep(16000), atol=1e-4)
+
+
+# This MP4's index is at its end, and this Vorbis file has one page of sound.
+@pytest.mark.parametrize("kind", sorted({*LOSSLESS, *LOSSY} - {"mp4 aac", "OGG VORBIS"}))
+def test_what_survives_a_cut_can_be_salvaged(tmp_path, kind):
+    content = encoded(kind)
+    samples, sound = salvaged(tmp_path, content[: int(0.85 * len(content))])
+    assert [fault.problem for fault in sound.faults] == ["truncated"]
+    assert pitch_at(samples, 0.7) == pytest.approx(0.7, abs=0.1)
+
+
+@pytest.mark.parametrize("kind", ["FLAC PCM_16", "ogg libopus", "mp3 libmp3lame"])
+def test_damage_in_the_middle_is_named_and_what_follows_keeps_its_time(read, tmp_path, kind):
+    content = bytearray(encoded(kind))
+    content[(at := len(content) * 2 // 5) : at + 512] = bytes(512)
+    with pytest.raises(AudioError, match="damaged"):
+        read(content)
+    samples, sound = salvaged(tmp_path, content)
+    assert sound.faults
+    assert pitch_at(samples, 3.5) == pytest.approx(3.5, abs=0.25 if "mp3" in kind else 0.03)
+
+
+@pytest.mark.parametrize(("container", "codec"), [("matroska", "pcm_s16le"), ("nut", "pcm_s16le")])
+def test_times_follow_the_picture_and_gaps_are_kept(read, container, codec):
+    first, second = np.split(sweep(16000), 2)
+    content = muxed(container, codec, 16000, [(3, first), (9, second)], picture_seconds=13)
+    expected = np.concatenate([np.zeros(48000), first, np.zeros(64000), second])
+    np.testing.assert_allclose(read(content), expected, atol=1e-4)
+    for offset in (1, 4, 7, 9.5):
+        segment = read(content, offset=offset, duration=1.5)
+        errors = (
+            error_between(segment[16:], expected[round(offset * 16000) + shift :][:23000])
+            for shift in range(33)
+        )
+        assert min(errors) < 1e-4  # Matroska's times are whole milliseconds
+
+
+def test_the_default_track_is_read(tmp_path):
+    tracks = [(0, 0 * sweep(16000))], [(0, sweep(16000))]
+    samples, sound = salvaged(tmp_path, muxed("matroska", "flac", 16000, *tracks, default=1))
+    np.testing.assert_allclose(samples, sweep(16000), atol=1e-4)
+    assert "2 audio tracks. Track 2" in "".join(sound.remarks)
+
+
+def test_the_rate_may_change(read):
+    samples = read(encoded("mp3 libmp3lame", 44100) + encoded("mp3 libmp3lame", 32000))
+    assert len(samples) / 16000 == pytest.approx(8, abs=0.2)
+    assert [pitch_at(samples, at) for at in (2, 7)] == pytest.approx([2, 3], abs=0.15)
+
+
+def stored(frames, subtype="FLOAT", format="WAV"):
+    soundfile.write(file := io.BytesIO(), frames, 16000, subtype, format=format)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("format", ["WAV", "AIFF", "CAF"])
+@pytest.mark.parametrize("bits", [15, 23, 31])
+def test_integers_saved_as_floats_are_scaled(read, format, bits):
+    samples = read(stored(sweep(16000) * 2**bits, format=format))
+    np.testing.assert_array_equal(samples, sweep(16000))
+
+
+def test_quiet_integers_are_scaled_but_a_loud_float_recording_is_not(read):
+    quiet = np.round(sweep(16000) * 50)
+    np.testing.assert_array_equal(read(stored(quiet)), quiet / 32768)
+    np.testing.assert_array_equal(read(stored(sweep(16000) * 50)), sweep(16000) * 50)
+
+
+@pytest.mark.parametrize(
+    ("right", "mixed", "remark"),
+    [
+        (-sweep(16000), sweep(16000), "cancel"),
+        (sweep(16000)[::-1], (sweep(16000) + sweep(16000)[::-1]) / 2, "different sound"),
+        (sweep(16000) / 2, sweep(16000) * 0.75, None),
+        (sweep(16000) * 0, sweep(16000) / 2, None),
+    ],
+    ids=["opposite", "two speakers", "quieter", "silent"],
+)
+def test_channels(read, tmp_path, right, mixed, remark):
+    content = stored(np.stack([sweep(16000), right], axis=1))
+    samples, sound = salvaged(tmp_path, content)
+    np.testing.assert_allclose(samples, mixed, atol=1e-6)
+    assert [remark in found for found in sound.remarks] == ([True] if remark else [])
+    np.testing.assert_array_equal(read(content, channel=1), right)
+    with pytest.raises(AudioError, match="no channel 2"):
+        read(content, channel=2)

@@ -153,3 +153,20 @@ def test_memory_stays_flat_in_a_long_stream(model):
         tracemalloc.stop()
     characters = len(stream.finishStream())
     assert last - first < 32 * characters + 20_000  # a minute of features alone is 300,000 bytes
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda piece: piece[None],
+        lambda piece: np.stack([piece, piece]),
+        lambda piece: np.stack([piece, piece], axis=1),
+        lambda piece: np.stack([piece, -piece], axis=1) if len(piece) > 8 else piece,
+    ],
+    ids=["[1, n]", "[2, n]", "[n, 2]", "opposite polarity"],
+)
+def test_a_chunk_of_few_samples_is_not_taken_for_channels(model, arrange):
+    stream = model.createStream()
+    for piece in cut(SPEECH, [5000, 1, 2, 3, 8]):
+        stream.feedAudioContent(arrange(piece))
+    assert summary(stream.finishStreamWithMetadata()) == summary(model.sttWithMetadata(SPEECH))

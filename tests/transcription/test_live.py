@@ -9,6 +9,8 @@ import pytest
 import soundfile
 
 from deepspeech_pt.cli.transcribe import COMMAND
+from deepspeech_pt.inference.recogniser import Recogniser
+from tests.audio.support import muxed
 from tests.inference.support import RATE, SPEECH, TEXT, joined
 from tests.support import FIXTURES, SCRIPTS
 
@@ -64,18 +66,58 @@ def test_a_recorders_wav_header_is_read(pipe, size):
     assert pipe(content).out == TEXT + "\n"
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (as_file(SPEECH, format="FLAC"), "not raw 16-bit PCM"),
-        (as_file(SPEECH, subtype="PCM_U8"), "not of plain 16-bit PCM"),
-        (as_file(SPEECH, subtype="FLOAT"), "not of plain 16-bit PCM"),
-        (as_file(SPEECH)[:30], "not of plain 16-bit PCM"),
-    ],
-    ids=["flac", "8-bit", "float", "cut"],
-)
-def test_other_content_is_refused(pipe, content, message):
-    assert message in pipe(content, status=2).err
+def encoded(container, codec, **options):
+    return muxed(container, codec, RATE, [(0, SPEECH / np.float32(32768))], options=options)
+
+
+FILES = {
+    "flac": lambda: as_file(SPEECH, format="FLAC"),
+    "24-bit": lambda: as_file(SPEECH, subtype="PCM_24"),
+    "aiff": lambda: as_file(SPEECH, format="AIFF"),
+    "m4a, whose index comes last": lambda: encoded("ipod", "alac"),
+    "mp3 without a tag": lambda: encoded("mp3", "libmp3lame", id3v2_version="0"),
+    "aac": lambda: encoded("adts", "aac"),
+    "transport stream": lambda: encoded("mpegts", "mp2"),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_piped_file_is_decoded_as_the_same_file_on_disk(pipe, model, tmp_path, name):
+    (path := tmp_path / "a").write_bytes(FILES[name]())
+    assert model.stt(path).startswith("p")
+    assert pipe(path.read_bytes()).out == model.stt(path) + "\n"
+
+
+def test_samples_that_start_like_an_mp3_frame_stay_samples(pipe, model):
+    content = (
+        b"\xff\xfb\x10\x00"
+        + soundfile.read(FIXTURES / "mfcc" / "speech_48000.wav", dtype="int16")[0].tobytes()
+    )
+    expected = model.stt(content, sample_rate=48000)
+    assert pipe(content, "--input_sample_rate", "48000").out == expected + "\n"
+
+
+def test_a_cut_off_wav_is_named(pipe):
+    assert "header cannot be read" in pipe(as_file(SPEECH)[:30], status=2).err
+    output = pipe(as_file(np.concatenate([SPEECH] * 2))[: 44 + SPEECH.nbytes])
+    assert (output.out, "cut off" in output.err) == (TEXT + "\n", True)
+
+
+def test_a_model_that_cannot_stream_answers_at_each_pause(pipe, monkeypatch):
+    recording, spans = joined([SPEECH] * 3, [0.5, 2, 2], RATE)
+    recognise, calls = Recogniser.recognise, []
+
+    def watched(self, segments, n_best):
+        heard = sys.stdin.buffer.tell() / 2 / RATE
+        calls.append((segments[0].start / self.sample_rate, heard))
+        return recognise(self, segments, n_best)
+
+    monkeypatch.setattr(Recogniser, "recognise", watched)
+    model = FIXTURES / "released" / "0.1.0" / "quartznet"
+    pipe(as_file(recording), "--split_above", "0", "--model", str(model))
+    assert len(calls) == 3
+    for (start, heard), span in zip(calls, spans, strict=True):
+        assert start == pytest.approx(span[0], abs=0.2) and heard < span[1] + 0.7
 
 
 def test_no_input_and_half_a_sample(pipe):

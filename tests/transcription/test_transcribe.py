@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import threading
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import srt
 import webvtt
 
 from deepspeech_pt.cli.transcribe import COMMAND
+from tests.audio.support import muxed
 from tests.inference.support import RATE, RECORDING, SPEECH, TEXT, joined
 from tests.support import run
 
@@ -89,8 +92,8 @@ def test_several_files_give_json_lines(transcribe, model, folder):
 
 
 def test_a_bad_file_is_reported_and_the_rest_go_on(transcribe, talk, tmp_path):
-    cut_off = tmp_path / "cut.flac"  # it fails only after many segments
-    cut_off.write_bytes(talk[0].read_bytes()[:-100_000])
+    cut_off = tmp_path / "cut.flac"
+    cut_off.write_bytes(talk[0].read_bytes()[:20])
     (tmp_path / "empty").mkdir()
     bad = [tmp_path / "missing.wav", cut_off, tmp_path / "empty"]
     output = transcribe("--audio", RECORDING, *bad, RECORDING, status=1)
@@ -99,6 +102,33 @@ def test_a_bad_file_is_reported_and_the_rest_go_on(transcribe, talk, tmp_path):
     assert "2 of 5" in output.err
     assert str(bad[0]) in transcribe("--audio", bad[0], status=2).err
     assert "No recording" in transcribe("--audio", bad[0], bad[2], status=2).err
+
+
+def test_a_cut_off_file_gives_the_words_that_survive(transcribe, tmp_path):
+    soundfile.write(path := tmp_path / "a.wav", joined([SPEECH] * 2, [0, 3], RATE)[0], RATE)
+    content = path.read_bytes()
+    path.write_bytes(content[: len(content) // 2])
+    output = transcribe("--audio", path, "--split_above", 0, status=1)
+    assert output.out.startswith("please call") and output.out.count("please") == 1
+    assert "a.wav: the file is cut off" in output.err
+
+    path.write_bytes(content[:-1000])
+    assert "header announces" in transcribe("--audio", path).err
+
+
+def test_a_folder_includes_its_videos(transcribe, tmp_path):
+    track = [(0, SPEECH / np.float32(32768))]
+    for name, container in {"a.mkv": "matroska", "b.MOV": "mov", "c.avi": "avi"}.items():
+        (tmp_path / name).write_bytes(muxed(container, "pcm_s16le", RATE, track, picture_seconds=1))
+    lines = transcribe("--audio", tmp_path).out.splitlines()
+    assert lines == [f"{tmp_path / name}\t{TEXT}" for name in ("a.mkv", "b.MOV", "c.avi")]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_named_pipe_is_read(transcribe, tmp_path):
+    os.mkfifo(path := tmp_path / "pipe")
+    threading.Thread(target=path.write_bytes, args=[RECORDING.read_bytes()], daemon=True).start()
+    assert transcribe("--audio", path).out == TEXT + "\n"
 
 
 def test_a_manifest_needs_no_transcripts_and_may_name_segments(transcribe, model, folder):

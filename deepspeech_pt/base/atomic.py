@@ -1,29 +1,97 @@
-"""Writes that either happen whole or leave what was there before."""
+"""Writes that lose nothing: whole or not at all, never over an input, and with no leftovers."""
 
 import os
+import re
 import secrets
 import shutil
-import tempfile
+import socket
+import time
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from deepspeech_pt.base.errors import InputError
 
 _PARTIAL_PREFIX = ".partial-"
+_WRITER = re.compile(rf"{re.escape(_PARTIAL_PREFIX)}(\w+)\.(\d{{1,9}})\.")  # machine, process
+_ABANDONED_AFTER = 24 * 3600  # seconds, where the writer cannot be asked
+_DEVICE_FOLDERS = (Path("/dev"), Path("/dev/fd"))
+
+_Claims = dict[tuple[int, int], tuple[Path, str]]  # device and inode: a file and its role
+
+
+@dataclass
+class _Guard:
+    inputs: _Claims = field(default_factory=dict)
+    outputs: _Claims = field(default_factory=dict)  # that exist already
+    cleared: set[Path] = field(default_factory=set)
+
+
+_guard: ContextVar[_Guard | None] = ContextVar("guard", default=None)
+# Each target of the open set, and what will replace it. None removes it.
+_staged: ContextVar[dict[Path, Path | None] | None] = ContextVar("staged", default=None)
+
+
+@contextmanager
+def guarding_files() -> Iterator[None]:
+    """The span of one command: `protect` holds, and folders written to are cleared of leftovers."""
+    token = _guard.set(_guard.get() or _Guard())
+    try:
+        yield
+    finally:
+        _guard.reset(token)
+
+
+def protect(file: Path, role: str) -> None:
+    """Refuse to replace this input, under any of its names. `role` is such as "--test_files"."""
+    if (guard := _guard.get()) and (identity := _identity(file)):
+        guard.inputs[identity] = file, _role(guard.inputs, file) or role
+        if flag := _role(guard.outputs, file):
+            _refuse_input(file, f"{flag}: ")
+
+
+@contextmanager
+def all_or_none() -> Iterator[None]:
+    """The block's atomic writes and removals take effect together, once it has succeeded."""
+    if _staged.get() is not None:
+        yield
+        return
+    staged: dict[Path, Path | None] = {}
+    token = _staged.set(staged)
+    try:
+        yield
+        try:
+            _commit(staged)
+        except KeyboardInterrupt:
+            _commit(staged)
+            raise
+    finally:
+        _staged.reset(token)
+        for partial in filter(None, staged.values()):
+            _remove(partial)
+
+
+def staged_path(target: Path) -> Path:
+    """Where to read a file that was written inside an `all_or_none` which is still open."""
+    return (_staged.get() or {}).get(target) or target
 
 
 @contextmanager
 def atomic_path(target: Path) -> Iterator[Path]:
     """Yield a path at which to make a file or a flat folder; on success it becomes `target`.
 
-    The path keeps the target's suffix. A file replaces an earlier one; a folder must be new.
+    The path keeps the target's suffix. A file replaces an earlier one; a folder must be new, unless
+    `remove_atomically` removes the old one inside the block.
     """
-    if target.exists() and not (target.is_file() or target.is_dir()):
-        yield target  # a device or pipe, such as /dev/stdout, must not be replaced
+    if _is_device(target):
+        yield target
         return
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = _partial_name(target)
+    _refuse_input(target)
+    _prepare(target.parent)
+    partial, staged = _partial_name(target), _staged.get()
     try:
         yield partial
         for file in partial.iterdir() if partial.is_dir() else [partial]:
@@ -31,13 +99,17 @@ def atomic_path(target: Path) -> Iterator[Path]:
                 os.fsync(written.fileno())
         if target.is_file():
             shutil.copymode(target, partial)
-        partial.replace(target)
+        if staged is None:
+            partial.replace(target)
+        else:
+            _stage(staged, target, partial)
     except OSError as error:
-        if error.errno and (not error.filename or str(error.filename).startswith(str(partial))):
+        if error.errno and str(error.filename or partial).startswith(str(partial)):
             raise OSError(error.errno, error.strerror, str(target)) from error
         raise
     finally:
-        _remove(partial)
+        if staged_path(target) != partial:
+            _remove(partial)
 
 
 def write_atomically(target: Path, content: bytes | str) -> None:
@@ -47,11 +119,15 @@ def write_atomically(target: Path, content: bytes | str) -> None:
 
 def remove_atomically(target: Path) -> None:
     """Remove a file or folder so that a kill never leaves half of it under its own name."""
-    _remove(target.replace(_partial_name(target)))
+    _refuse_input(target)
+    if (staged := _staged.get()) is None:
+        _discard(target)
+    else:
+        _stage(staged, target, None)
 
 
 def remove_partial_writes(folder: Path) -> None:
-    """Clear what a killed process left. The caller must be the folder's only writer."""
+    """Clear what any killed process left. The caller must be the folder's only writer."""
     for partial in folder.glob(f"{_PARTIAL_PREFIX}*"):
         _remove(partial)
 
@@ -59,8 +135,10 @@ def remove_partial_writes(folder: Path) -> None:
 def require_writable_folder(folder: Path, flag: str) -> None:
     """Make the folder now, so that a bad path is found before the work and not after it."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        _prepare(folder)
+        # Not tempfile, which on Windows retries a forbidden folder for hours (cpython#66305).
+        (trial := _partial_name(folder / "trial")).touch()
+        trial.unlink(missing_ok=True)
     except OSError as error:
         reason = "it is a file" if folder.is_file() else error.strerror
         raise InputError(
@@ -71,15 +149,94 @@ def require_writable_folder(folder: Path, flag: str) -> None:
 def require_writable_file(file: Path, flag: str) -> None:
     if file.is_dir():
         raise InputError(f"{flag}: {file} is a folder. Give the name of a file.")
-    require_writable_folder(file.parent, flag)
+    if not _is_device(file):
+        _refuse_input(file, f"{flag}: ")
+        require_writable_folder(file.parent, flag)
+        if (guard := _guard.get()) and (identity := _identity(file)):
+            guard.outputs[identity] = file, flag
+
+
+def _refuse_input(target: Path, prefix: str = "") -> None:
+    if (guard := _guard.get()) and (role := _role(guard.inputs, target)):
+        raise InputError(
+            f"{prefix}{target} is also an input ({role}), and writing would overwrite it. "
+            "Choose another path."
+        )
+
+
+def _role(claims: _Claims, file: Path) -> str | None:
+    """A claim lapses when its file is removed, since a new file may take the inode."""
+    if (identity := _identity(file)) and identity in claims:
+        claimed, role = claims[identity]
+        return role if _identity(claimed) == identity else None
+    return None
+
+
+def _identity(file: Path) -> tuple[int, int] | None:
+    if not os.path.isfile(file):  # noqa: PTH113 (Path's raises on a closed folder or a long name)
+        return None
+    status = file.stat()
+    return status.st_dev, status.st_ino or hash(file.resolve())  # some network disks have no inodes
+
+
+def _is_device(target: Path) -> bool:
+    """Such as /dev/stdout, or a named pipe: it is written to, and never replaced."""
+    if not target.exists() or target.is_dir():
+        return False
+    return target.parent in _DEVICE_FOLDERS or not target.is_file()
+
+
+def _prepare(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if (guard := _guard.get()) and folder not in guard.cleared:
+        guard.cleared.add(folder)
+        for partial in folder.glob(f"{_PARTIAL_PREFIX}*"):
+            with suppress(OSError):
+                if _is_abandoned(partial):
+                    _remove(partial)
+
+
+def _is_abandoned(partial: Path) -> bool:
+    import psutil
+
+    writer = _WRITER.match(partial.name)
+    if writer and writer[1] == _machine():
+        return not psutil.pid_exists(int(writer[2]))
+    return time.time() - partial.stat().st_mtime > _ABANDONED_AFTER
+
+
+def _stage(staged: dict[Path, Path | None], target: Path, partial: Path | None) -> None:
+    if earlier := staged.get(target):
+        _remove(earlier)
+    staged[target] = partial
+
+
+def _commit(staged: dict[Path, Path | None]) -> None:
+    """It can be run again from wherever it was interrupted."""
+    for target, partial in staged.items():
+        if partial and not partial.exists():
+            continue
+        if target.exists() and (not partial or partial.is_dir()):
+            _discard(target)
+        if partial:
+            partial.replace(target)
 
 
 def _partial_name(target: Path) -> Path:
-    return target.with_name(f"{_PARTIAL_PREFIX}{secrets.token_hex(4)}-{target.name}")
+    writer = f"{_machine()}.{os.getpid()}.{secrets.token_hex(3)}"
+    return target.with_name(f"{_PARTIAL_PREFIX}{writer}-{target.name}")
+
+
+def _machine() -> str:
+    return f"{zlib.crc32(os.fsencode(socket.gethostname())):x}"
+
+
+def _discard(target: Path) -> None:
+    _remove(target.replace(_partial_name(target)))
 
 
 def _remove(path: Path) -> None:
-    if path.is_dir():
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)

@@ -11,6 +11,12 @@ class InputError(ValueError):
     """A mistake in a file, flag or argument. The message names it and the remedy."""
 
 
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
 def explain_os_error(error: OSError) -> str:
     remedies: dict[int | None, str] = {
         errno.ENOSPC: "Free some space and run the command again.",

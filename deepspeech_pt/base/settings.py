@@ -10,20 +10,24 @@ import numbers
 import os
 import types
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from deepspeech_pt.base.atomic import protect, require_writable_file
 from deepspeech_pt.base.errors import InputError, suggestion
 
 T = TypeVar("T")
+Use = Literal["read", "write", "update"]
 
 REQUIRED: Any = MISSING
 BOOLEAN_WORDS = {
     **dict.fromkeys(["true", "t", "yes", "1"], True),
     **dict.fromkeys(["false", "f", "no", "0"], False),
 }
+# Manifests name more inputs than flags do, and no flag writes these.
+_RECORDING_SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".mp4", ".webm"}
 
 
 def setting(
@@ -36,10 +40,13 @@ def setting(
     at_most: float | None = None,
     hidden: bool = False,
     split_commas: bool = True,
+    use: Use = "read",
 ) -> Any:
     """Declare a flag. Its type is bool, int, float, str, Path, a Literal, or a tuple of one.
 
     By convention `None` means "not given", so that a checkpoint or a recipe can supply the value.
+    A file that a Path flag names is never replaced, unless its `use` is "write", for an output, or
+    "update", for an input that the command is meant to change. Folders need no `use`.
     """
     options = {
         "help": help,
@@ -49,6 +56,7 @@ def setting(
         "at_most": at_most,
         "hidden": hidden,
         "split_commas": split_commas,
+        "use": use,
     }
     return dataclasses.field(default=default, metadata=options, kw_only=True)
 
@@ -67,6 +75,7 @@ class Flag:
     at_most: float | None
     hidden: bool
     split_commas: bool
+    use: Use
 
     @property
     def choices(self) -> tuple[str, ...]:
@@ -162,6 +171,33 @@ def settings_from(settings_type: type[T], given: Mapping[str, object]) -> T:
         if value is REQUIRED:
             raise InputError(f"--{name} is required. {known[name].help}")
     return _assemble(settings_type, values)
+
+
+def check_paths(settings: object) -> None:
+    """Inside `guarding_files`: protect every input, and refuse now an output that cannot be."""
+    paths = list(_paths_in(settings))
+    for flag, use, path in paths:
+        if use == "read":
+            protect(path, flag)
+    written: dict[Path, str] = {}
+    for flag, use, path in paths:
+        if use != "write":
+            continue
+        require_writable_file(path, flag)
+        if path.is_file() and path.suffix.lower() in _RECORDING_SUFFIXES:
+            raise InputError(f"{flag} would overwrite the recording {path}. Choose another path.")
+        if (other := written.setdefault(path.resolve(), flag)) != flag:
+            raise InputError(f"{flag} would overwrite {path}, which {other} writes. Rename one.")
+
+
+def _paths_in(settings: Any) -> Iterator[tuple[str, Use, Path]]:
+    for field in dataclasses.fields(settings):
+        value = getattr(settings, field.name)
+        if _is_group(value):
+            yield from _paths_in(value)
+        for item in value if isinstance(value, tuple) else [value]:
+            if isinstance(item, Path):
+                yield f"--{field.name}", field.metadata["use"], item
 
 
 def _assemble(settings_type: type[T], values: Mapping[str, object]) -> T:

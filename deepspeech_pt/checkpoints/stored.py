@@ -4,6 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from deepspeech_pt.base.atomic import protect
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.checkpoints.checkpoint import Kind, holds_checkpoint, read_newest
 from deepspeech_pt.checkpoints.exported import read_onnx
@@ -27,6 +28,8 @@ _KINDS: dict[Preference, tuple[Kind, ...]] = {
     "last": ("latest",),
 }
 _TENSORFLOW_SUFFIXES = (".pb", ".pbmm", ".tflite")  # the one with exact weights first
+# Of a checkpoint folder, ours or TensorFlow's.
+_PARTS = ("checkpoint.json", "*.safetensors", "*-[0-9]*/*", "*.index", "*.data-*")
 
 
 class Location(NamedTuple):
@@ -66,6 +69,8 @@ def load_model(
     if not (found or path.exists()):
         raise InputError(f"The model {path} does not exist. Check the path.")
     storage, path = found or Location("checkpoint", path)  # whose reader says what is missing
+    for file in [path, *(file for part in _PARTS for file in path.glob(part))]:
+        protect(file, "the model")
     if storage == "checkpoint":
         return require_recogniser(read_newest(path, _KINDS[prefer]).model)
     if storage == "tensorflow_checkpoint":

@@ -6,12 +6,22 @@ import shutil
 import signal
 import sys
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from deepspeech_pt.base.errors import InputError, explain_os_error, suggestion
-from deepspeech_pt.base.settings import REQUIRED, Flag, flags_by_spelling, flags_of, settings_from
+from deepspeech_pt.base.atomic import guarding_files
+from deepspeech_pt.base.errors import InputError, Interrupted, explain_os_error, suggestion
+from deepspeech_pt.base.settings import (
+    REQUIRED,
+    Flag,
+    check_paths,
+    flags_by_spelling,
+    flags_of,
+    settings_from,
+)
 from deepspeech_pt.cli.flags import read_flags
 
 S = TypeVar("S")
@@ -31,12 +41,18 @@ class Command(Generic[S]):
 
     def run(self, arguments: Sequence[str] | None = None) -> int:
         arguments = sys.argv[1:] if arguments is None else arguments
+        return _report_mistakes(self.name, lambda: self._run(arguments))
+
+    def _run(self, arguments: Sequence[str]) -> int | None:
         if _HELP.intersection(arguments) or not arguments:
             print(self._help("--helpfull" in arguments), file=None if arguments else sys.stderr)
             return 0 if arguments else 2
         if "--version" in arguments:
             return _print_version()
-        return _report_mistakes(self.name, lambda: self.action(self._parse(arguments)))
+        with guarding_files(), _stopping_on_sigterm():
+            settings = self._parse(arguments)
+            check_paths(settings)
+            return self.action(settings)
 
     def _parse(self, arguments: Sequence[str]) -> S:
         given = read_flags(arguments, flags_by_spelling(self.settings_type), self.positional)
@@ -67,6 +83,10 @@ def run_subcommand(
     first, *rest = (sys.argv[1:] if arguments is None else arguments) or [""]
     if first in commands:
         return commands[first].run(rest)
+    return _report_mistakes(name, lambda: _print_usage(name, commands, first))
+
+
+def _print_usage(name: str, commands: Mapping[str, Command[Any]], first: str) -> int:
     if first == "--version":
         return _print_version()
     listing = "\n".join(f"  {word:14}{command.summary}" for word, command in commands.items())
@@ -99,6 +119,19 @@ def _print_version() -> int:
 
     print(f"deepspeech_pt {version('deepspeech_pt')}")
     return 0
+
+
+@contextmanager
+def _stopping_on_sigterm() -> Iterator[None]:
+    """As on Ctrl-C, so that unfinished files are removed."""
+
+    def stop(number: int, _frame: object) -> None:
+        raise Interrupted("terminated.", number)
+
+    with ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():
+            undo.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, stop))
+        yield
 
 
 def _report_mistakes(name: str, action: Callable[[], int | None]) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from deepspeech_pt.base.atomic import protect
 from deepspeech_pt.base.errors import InputError, suggestion
 from deepspeech_pt.base.settings import BOOLEAN_WORDS, Flag
 from deepspeech_pt.text.files import read_text
@@ -95,6 +96,7 @@ def _read_flag_file(
 ) -> dict[str, Any]:
     if path.resolve() in open_files:
         raise InputError(f"The flag file {path} includes itself. Remove that --flagfile line.")
+    protect(path, "--flagfile")
     words: list[str] = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         line = line.strip()

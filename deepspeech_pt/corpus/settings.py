@@ -37,11 +37,17 @@ class CheckOutputs:
     """Files to write."""
 
     write_manifest: Path | None = setting(
-        None, "The usable rows with their normalised transcripts: a CSV, or a shard if named .tar."
+        None,
+        "The usable rows with their normalised transcripts: a CSV, or a shard if named .tar.",
+        use="write",
     )
-    write_alphabet: Path | None = setting(None, "The alphabet, derived unless one is given.")
+    write_alphabet: Path | None = setting(
+        None, "The alphabet, derived unless one is given.", use="write"
+    )
     write_replacements: Path | None = setting(
-        None, "A draft for --text_replacements: numbers, symbols and words of another script."
+        None,
+        "A draft for --text_replacements: numbers, symbols and words of another script.",
+        use="write",
     )
 
 

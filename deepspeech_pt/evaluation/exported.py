@@ -7,7 +7,6 @@ import numpy as np
 
 from deepspeech_pt.audio.reading import load
 from deepspeech_pt.base.arrays import Floats
-from deepspeech_pt.base.atomic import require_writable_file
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn
 from deepspeech_pt.corpus.index import CorpusIndex
@@ -25,8 +24,6 @@ def report_on(
     recogniser: Recogniser, manifests: Sequence[Path], check: CheckSettings, report: ReportSettings
 ) -> None:
     """Each manifest is a set of its own, as in DeepSpeech."""
-    if report.test_output_file:
-        require_writable_file(report.test_output_file, "--test_output_file")
     model = recogniser.acoustic
     indexes = [load_set([path], model.description, check, name=str(path)) for path in manifests]
     results = []

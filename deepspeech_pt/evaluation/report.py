@@ -23,7 +23,9 @@ class ReportSettings:
     report_count: int = setting(
         5, "How many of the best, median and worst samples to print.", at_least=0
     )
-    test_output_file: Path | None = setting(None, "Write every test sample's result here as JSON.")
+    test_output_file: Path | None = setting(
+        None, "Write every test sample's result here as JSON.", use="write"
+    )
 
 
 def print_report(result: "SetResult", settings: ReportSettings) -> None:

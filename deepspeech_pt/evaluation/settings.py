@@ -23,6 +23,7 @@ class TuningSettings:
         REQUIRED,
         "The scorer, which receives the best weights.",
         aliases=("scorer_path", "package"),
+        use="update",
     )
     dev_files: tuple[Path, ...] = setting(
         REQUIRED,

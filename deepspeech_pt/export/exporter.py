@@ -10,10 +10,12 @@ from typing import get_args
 import numpy as np
 
 from deepspeech_pt.base.atomic import (
+    all_or_none,
     atomic_path,
     remove_atomically,
     require_writable_file,
     require_writable_folder,
+    staged_path,
     write_atomically,
 )
 from deepspeech_pt.base.errors import InputError
@@ -94,14 +96,17 @@ def export_model(
     formats = _formats(stored.description, settings, default_formats)
     if settings.export_batch_size != 1 and "onnx" in formats:
         note("--export_batch_size does not apply to the ONNX file, which takes any batch size.")
-    files = [_write_model(stored, settings, name) for name in formats]
-    _handle_earlier_exports(settings, kept=[*files, stored.source])
+    with all_or_none():
+        files = [_write_model(stored, settings, name) for name in formats]
+        _handle_earlier_exports(settings, kept=[*files, stored.source])
 
-    card = settings.export_dir / card_name(settings.card)
-    write_atomically(card, card_text(settings.card, stored.description, [f.name for f in files]))
-    files.append(card)
-    if settings.export_zip:
-        files.append(_write_zip(_zip_path(settings.export_dir), files, scorer))
+        card = settings.export_dir / card_name(settings.card)
+        write_atomically(
+            card, card_text(settings.card, stored.description, [f.name for f in files])
+        )
+        files.append(card)
+        if settings.export_zip:
+            files.append(_write_zip(_zip_path(settings.export_dir), files, scorer))
     return files
 
 
@@ -145,7 +150,7 @@ def _write_model(stored: StoredModel, settings: ExportSettings, name: Format) ->
             batch_size=settings.export_batch_size,
             language=card.get("language"),
         )
-    megabytes = sum(file.stat().st_size for file in _files_of(target)) / 1e6
+    megabytes = sum(file.stat().st_size for file in _files_of(target).values()) / 1e6
     note(
         f"Exported and verified {target} ({'int8' if quantize else 'float32'}, {megabytes:.1f} MB)."
     )
@@ -182,14 +187,18 @@ def _write_zip(target: Path, files: list[Path], scorer: Path | None) -> Path:
         zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive,
     ):
         for file in [*files, scorer] if scorer else files:
-            for part in _files_of(file):
-                archive.write(part, part.relative_to(file.parent))
+            for name, part in _files_of(file).items():
+                archive.write(part, name)
     note(f"Packed {target}.")
     return target
 
 
-def _files_of(export: Path) -> list[Path]:
-    return sorted(export.iterdir()) if export.is_dir() else [export]
+def _files_of(export: Path) -> dict[str, Path]:
+    """By the names that they will have."""
+    written = staged_path(export)
+    if not written.is_dir():
+        return {export.name: written}
+    return {f"{export.name}/{file.name}": file for file in sorted(written.iterdir())}
 
 
 def _model_path(settings: ExportSettings, name: Format) -> Path:

@@ -118,8 +118,10 @@ class BuildSettings:
     input_txt: tuple[Path, ...] = setting(
         REQUIRED, "Text with one sentence a line, plain or compressed; or training manifests."
     )
-    package: Path | None = setting(None, "The scorer to write.")
-    arpa: Path | None = setting(None, "Write the model as ARPA text too; NAME.gz compresses it.")
+    package: Path | None = setting(None, "The scorer to write.", use="write")
+    arpa: Path | None = setting(
+        None, "Write the model as ARPA text too; NAME.gz compresses it.", use="write"
+    )
     output_dir: Path | None = setting(
         None, "Write lm.binary and the vocabulary to this folder, as generate_lm.py did."
     )
@@ -139,8 +141,8 @@ class BuildSettings:
 class PackageSettings:
     """Input and output."""
 
-    lm: Path = setting(REQUIRED, "A KenLM binary, an ARPA file or a scorer.")
-    package: Path = setting(REQUIRED, "The scorer to write.")
+    lm: Path = setting(REQUIRED, "A KenLM binary, an ARPA file or a scorer.", use="update")
+    package: Path = setting(REQUIRED, "The scorer to write.", use="write")
     vocab: Path | None = setting(
         None, "The words, separated by white space. Default: those that --lm lists."
     )

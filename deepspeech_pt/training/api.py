@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from deepspeech_pt.base.atomic import require_writable_file, require_writable_folder
+from deepspeech_pt.base.atomic import guarding_files, require_writable_folder
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, verbosity, warn
-from deepspeech_pt.base.settings import settings_from
+from deepspeech_pt.base.settings import check_paths, settings_from
 from deepspeech_pt.training.settings import TrainSettings
 
 if TYPE_CHECKING:
@@ -28,7 +28,9 @@ def train(**flags: Any) -> "TrainResult":
 
 def train_with(settings: TrainSettings) -> "TrainResult":
     started = time.monotonic()
-    with verbosity(_LOG_LEVELS[settings.output.log_level], settings.output.show_progressbar):
+    level = _LOG_LEVELS[settings.output.log_level]
+    with guarding_files(), verbosity(level, settings.output.show_progressbar):
+        check_paths(settings)
         _check_command(settings)
         settings = _with_automatic_split(settings)
 
@@ -59,13 +61,6 @@ def _check_command(settings: TrainSettings) -> None:
     for flag, folder in folders.items():
         if folder:
             require_writable_folder(folder, flag)
-    files = {
-        "--test_output_file": settings.report.test_output_file,
-        "--html_report": output.html_report,
-    }
-    for flag, file in files.items():
-        if file:
-            require_writable_file(file, flag)
 
 
 def _with_automatic_split(settings: TrainSettings) -> TrainSettings:

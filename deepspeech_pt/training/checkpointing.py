@@ -18,7 +18,7 @@ from deepspeech_pt.base.atomic import (
     require_writable_folder,
     write_atomically,
 )
-from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.errors import InputError, Interrupted
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.checkpoints.checkpoint import (
     Arrays,
@@ -119,12 +119,6 @@ class RunFolder:
                 f"Could not save a checkpoint in {self.path}: {error.strerror}. The earlier "
                 "checkpoints are whole. Make room (--max_to_keep helps) and rerun to resume."
             ) from error
-
-
-class Interrupted(KeyboardInterrupt):
-    def __init__(self, message: str, signal_number: int) -> None:
-        super().__init__(message)
-        self.signal_number = signal_number
 
 
 class Interrupts:

@@ -249,7 +249,9 @@ class LoggingSettings:
 
     summary_dir: Path | None = setting(None, "Write TensorBoard summaries here.")
     html_report: Path | None = setting(
-        None, "The HTML report's path. Default: report.html beside the checkpoints, when training."
+        None,
+        "The HTML report's path. Default: report.html beside the checkpoints, when training.",
+        use="write",
     )
     write_augmented: Path | None = setting(
         None, "Write 20 augmented training clips to this folder, to listen to, and stop."

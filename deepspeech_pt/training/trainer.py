@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from deepspeech_pt.base.arrays import Ints
-from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.errors import InputError, Interrupted
 from deepspeech_pt.base.progress import note, progress, warn
 from deepspeech_pt.checkpoints.checkpoint import list_checkpoints, read_newest
 from deepspeech_pt.config.model import ModelDescription
@@ -20,7 +20,7 @@ from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.dataloading.loader import Batch, Delivery, Loader, Request
 from deepspeech_pt.dataloading.sampler import Budget, plan_epoch, share_of, split_to_fit
 from deepspeech_pt.models.network import Network, restore_network
-from deepspeech_pt.training.checkpointing import Interrupted, Interrupts, RunFolder
+from deepspeech_pt.training.checkpointing import Interrupts, RunFolder
 from deepspeech_pt.training.data import Sets, to_arrays
 from deepspeech_pt.training.distributed import World, seed_device
 from deepspeech_pt.training.initialization import (

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from deepspeech_pt.audio.clip import AUDIO_SUFFIXES, Clip
+from deepspeech_pt.base.atomic import protect
 from deepspeech_pt.base.errors import InputError, explain_os_error
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.corpus.cache import decompress
@@ -81,6 +82,8 @@ def expand_patterns(manifests: Iterable[Path]) -> list[Path]:
             found += map(Path, names or [name])
         else:
             found += map(Path, sorted(glob.glob(name)) or [name])  # noqa: PTH207
+    for manifest in found:
+        protect(manifest, "a manifest")
     return found
 
 

@@ -62,8 +62,8 @@ class CorpusIndex:
         stored = int(self._chosen[number]) if self._limit else number
         start, end = self._bounds[stored : stored + 2].tolist()
         record = json.loads(self._read(start, end - start).decode(errors="surrogatepass"))
-        manifest, line, transcript, speaker, file, member, offset, duration = record
-        clip = Clip(file, member and Member(*member), offset, duration)
+        manifest, line, transcript, speaker, file, member, *span = record
+        clip = Clip(file, member and Member(*member), *span)
         return Row(Path(manifest), line, clip, transcript, speaker)
 
     @cached_property

@@ -59,8 +59,8 @@ class ModelFlags:
     )
     preset: str | None = setting(
         None,
-        "The layout: 10x5 for jasper, 15x5 for quartznet, base or a config.json for wav2vec2, or "
-        "small, which suits a CPU. Default: small.",
+        "The layout: medium or large for conformer, 10x5 for jasper, 15x5 for quartznet, base or a "
+        "config.json for wav2vec2, or small, which suits a CPU. Default: small.",
     )
     pretrained: str | None = setting(
         None,
@@ -72,10 +72,16 @@ class ModelFlags:
     )
     n_hidden: int | None = setting(
         None,
-        "Units in each of DeepSpeech's layers; channels in the first layer of jasper or quartznet, "
-        "which scale the others. Default: 2048; the preset's.",
+        "Units in each layer of deepspeech or conformer; channels in the first layer of jasper or "
+        "quartznet, which scale the others. Default: 2048; the preset's.",
         at_least=1,
         at_most=16384,
+    )
+    n_layers: int | None = setting(
+        None, "A conformer's blocks. Default: the preset's.", at_least=1, at_most=100
+    )
+    streaming: bool | None = setting(
+        None, "Train a conformer in chunks of 600 ms, so that it can stream."
     )
     layer_norm: bool | None = setting(None, "Normalise after each hidden dense layer.")
     relu_clip: float | None = setting(None, "The ceiling of each ReLU. Default: 20.", above=0)
@@ -87,13 +93,13 @@ class ModelFlags:
     )
     feature_win_len: float | None = setting(
         None,
-        "The feature window in ms. Default: 32; 20 for jasper and quartznet.",
+        "The feature window in ms. Default: 32; 25 for conformer; 20 for jasper and quartznet.",
         above=0,
         at_most=1000,
     )
     feature_win_step: float | None = setting(
         None,
-        "The feature step in ms. Default: 20; 10 for jasper and quartznet.",
+        "The feature step in ms. Default: 20; 10 for conformer, jasper and quartznet.",
         above=0,
         at_most=1000,
     )

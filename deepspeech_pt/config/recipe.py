@@ -8,6 +8,7 @@ from typing import Literal
 class Recipe:
     """The defaults are DeepSpeech's plain recipe. Each field is overridden by its flag."""
 
+    optimizer: Literal["adamw", "muon"] = "adamw"
     learning_rate: float = 0.001
     fine_tuning_learning_rate: float = 0.0001
     beta1: float = 0.9
@@ -21,6 +22,8 @@ class Recipe:
     normalize_features: bool = False
     tuned_initialization: bool = False
     shuffle_batches: bool = False
+    flat_start: float = 0.0  # a share of the run
+    best_by: Literal["loss", "cer"] = "loss"
     augment: tuple[str, ...] = ()
     dropout_rate: float = 0.05
     dropout_rate2: float = -1  # below zero: as dropout_rate
@@ -34,3 +37,5 @@ class Recipe:
     gradient_checkpointing: bool | None = None
     masked_share: float | None = None
     layer_drop: float | None = None
+    voice_variation: float | None = None
+    splice: float | None = None

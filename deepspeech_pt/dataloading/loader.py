@@ -85,18 +85,16 @@ class BatchMaker:
         labels = self._description.alphabet.encode(row.transcript or "")
         needed = max(frames_needed(labels), 1)
         architecture = self._description.architecture
+        fewest = architecture.fewest_input_frames(needed)
         if self._augmenter is None or request.epoch is None:
             features = self._plain_features(row)
         elif self._augmenter.changes_audio:
             features = self._augmenter.from_samples(
-                self._samples(row),
-                (request.epoch, number),
-                request.progress,
-                architecture.fewest_input_frames(needed),
+                self._samples(row), (request.epoch, number), request.progress, fewest
             )
         else:
             features = self._augmenter.from_features(
-                self._plain_features(row), (request.epoch, number), request.progress
+                self._plain_features(row), (request.epoch, number), request.progress, fewest
             )
         if architecture.output_frames(len(features)) < needed:
             raise InputError(f"{row.clip} has become too short for its transcript.")

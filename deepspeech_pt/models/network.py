@@ -78,6 +78,12 @@ class Network(nn.Module):
             reduction="none",
         )
 
+    def auxiliary_loss(
+        self, inputs: Tensor, lengths: Tensor, log_probs: Tensor, losses: Tensor
+    ) -> Tensor | None:
+        """Anything more that training should minimise, summed over the batch."""
+        return None
+
 
 def within_lengths(lengths: Tensor, frames: int) -> Tensor:
     """[batch, frames], false for padding."""

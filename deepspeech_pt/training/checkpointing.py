@@ -67,12 +67,16 @@ class RunFolder:
         self._save("latest", description, weights, state, trainer, self.keep)
 
     def save_if_best(
-        self, description: ModelDescription, weights: Arrays, state: RunState, dev_loss: float
+        self, description: ModelDescription, weights: Arrays, state: RunState, score: str
     ) -> None:
         """The best on disk has the last word: after a kill it can be newer than the state."""
         on_disk = RunState.from_json(newest_state(self.path, "best") or {})
         is_comparable = on_disk.dev_fingerprint == state.dev_fingerprint
-        if not is_comparable or on_disk.best_loss is None or dev_loss < on_disk.best_loss:
+        old, new = on_disk.best(score), state.best(score)
+        assert new is not None
+        # Error rates tie, at none or all wrong, and then the later model has learnt more.
+        wins_tie = score == "cer" and state.step > on_disk.step
+        if not is_comparable or old is None or new < old or (new == old and wins_tie):
             self._save("best", description, weights, state, {}, keep=2)
 
     def is_finished(self, state: RunState) -> bool:

@@ -1,8 +1,10 @@
 """A run's checked sets, their loader, and batches as tensors on a device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,7 @@ from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.settings import DataSettings, TrainSettings
 
 _MOST_DEFAULT_PROCESSES = 8
+_LARGEST_DEFAULT_CACHE = 10**9  # bytes
 
 
 @dataclass(frozen=True)
@@ -73,11 +76,16 @@ def load_sets(settings: TrainSettings, description: ModelDescription, lists: Pat
     return Sets(train, dev, metrics, tests)
 
 
+@contextmanager
 def open_loader(
-    data: DataSettings, description: ModelDescription, world: World, augmenter: Augmenter | None
-) -> Loader:
-    cache = FeatureCache(data.feature_cache, description.features) if data.feature_cache else None
-    if cache and augmenter and augmenter.changes_audio:
+    data: DataSettings,
+    description: ModelDescription,
+    world: World,
+    augmenter: Augmenter | None,
+    train_set: CorpusIndex | None = None,
+) -> Iterator[Loader]:
+    folder = data.feature_cache
+    if folder and augmenter and augmenter.changes_audio:
         note(
             "Augmentation changes the training audio in each epoch, so --feature_cache serves "
             "only the other sets. With --augment none it serves all."
@@ -87,7 +95,17 @@ def open_loader(
         spare_cores = core_count() // world.size - 1
         on_cpu = world.device.type == "cpu"
         processes = 0 if on_cpu else min(max(spare_cores, 0), _MOST_DEFAULT_PROCESSES)
-    return Loader(BatchMaker(description, augmenter, cache), processes)
+    with ExitStack() as stack:
+        # On a CPU, decoding compressed audio again takes up to half as long as the step.
+        is_reused = augmenter and augmenter.stages == {"features"} and not processes
+        if is_reused and train_set and not folder:
+            values = (
+                description.features.frames_in(train_set.samples).sum() * description.features.width
+            )
+            if 4 * values <= _LARGEST_DEFAULT_CACHE:
+                folder = Path(stack.enter_context(TemporaryDirectory(prefix="ds-features-")))
+        cache = FeatureCache(folder, description.features) if folder else None
+        yield stack.enter_context(Loader(BatchMaker(description, augmenter, cache), processes))
 
 
 def _numbered(name: str, files: Sequence[Path]) -> list[tuple[str, Path]]:

@@ -17,8 +17,11 @@ from deepspeech_pt.dataloading.loader import Batch
 from deepspeech_pt.models.network import Network
 from deepspeech_pt.training.data import placeholder_batch, to_arrays, to_device
 from deepspeech_pt.training.distributed import World
+from deepspeech_pt.training.losses import Losses
 
 _ADAM_FIELDS = ("step", "exp_avg", "exp_avg_sq")
+_MOMENTUM = 0.9
+_MUON_SIZE = 0.45  # an update's root mean square over the rate; AdamW's is about 0.2
 _AVERAGING_POWER = 16  # the average spans about the last 1/16 of the steps so far
 
 
@@ -33,9 +36,14 @@ class Optimizer:
         self.scaler = torch.amp.GradScaler(world.device.type, enabled=half is not None)
         self._recipe, self._team, self._half = recipe, world, half
         self._trainable = {k: p for k, p in network.named_parameters() if p.requires_grad}
+        self._matrices = _hidden_matrices(network) if recipe.optimizer == "muon" else set()
+        self._muon = Muon(
+            [p for p in self._trainable.values() if p in self._matrices], recipe.weight_decay
+        )
+        others = [p for p in self._trainable.values() if p not in self._matrices]
         groups: list[dict[str, Any]] = [
-            {"params": [p for p in self._trainable.values() if p.ndim > 1]},
-            {"params": [p for p in self._trainable.values() if p.ndim <= 1], "weight_decay": 0},
+            {"params": [p for p in others if p.ndim > 1]},
+            {"params": [p for p in others if p.ndim <= 1], "weight_decay": 0},
         ]
         self._adam = torch.optim.AdamW(
             groups,
@@ -44,10 +52,11 @@ class Optimizer:
             weight_decay=recipe.weight_decay,
             fused=True,
         )
-        self._losses = _Losses(network)
+        self._guide = 0.0
+        self._losses = Losses(network)
         self._shared_losses: DistributedDataParallel | None = None
         if world.size > 1:
-            shared = _Losses(network, touch_all=network.skips_parameters)
+            shared = Losses(network, touch_all=network.skips_parameters)
             self._shared_losses = DistributedDataParallel(shared, **_without_buffer_sync())
 
     @property
@@ -57,8 +66,15 @@ class Optimizer:
 
     @property
     def unallocated_bytes(self) -> int:
-        """What Adam's moments will take once the first update has made them."""
-        return sum(2 * p.nbytes for p in self._trainable.values() if p not in self._adam.state)
+        """What the moments will take, at most, once the first update has made them."""
+        made = self._adam.state.keys() | self._muon.state.keys()
+        return sum(2 * p.nbytes for p in self._trainable.values() if p not in made)
+
+    def set_progress(self, progress: float) -> None:
+        """Called before each step, with the share of the run that is done."""
+        self.network.set_progress(progress)
+        flat_start = self._recipe.flat_start
+        self._guide = 1 - progress / flat_start if progress < flat_start else 0.0
 
     def update(self, pieces: Sequence[Batch], rows: int, rate: float, step: int) -> Tensor:
         """Learn from this rank's pieces of a global batch of `rows` clips.
@@ -69,19 +85,18 @@ class Optimizer:
         self.network.train()
         loss = self._accumulate(pieces, self._team.size / rows)
         self.scaler.unscale_(self._adam)
+        self.scaler.unscale_(self._muon)
         parameters = list(self._trainable.values())
         limit = self._recipe.clip_gradient_norm or torch.finfo(torch.float32).max
         norm = nn.utils.clip_grad_norm_(parameters, limit)
         for group in self._adam.param_groups:
             group["lr"] = rate
-        if self.scaler.is_enabled():
-            self.scaler.step(self._adam)
-            self.scaler.update()
-        else:
-            # As GradScaler does: the fused kernel skips the update on the device.
-            self._adam.found_inf = (~norm.isfinite()).float()  # type: ignore[attr-defined]
-            self._adam.step()
-        self._adam.zero_grad()
+        # As GradScaler does: the fused kernel skips the update on the device.
+        self._adam.found_inf = (~norm.isfinite()).float()  # type: ignore[attr-defined]
+        self._adam.step()
+        self._muon.update(rate, norm.isfinite())
+        self.scaler.update()
+        self.network.zero_grad()
         self._average(step)
         return torch.stack([loss.to(norm.device), norm])
 
@@ -92,17 +107,17 @@ class Optimizer:
         try:
             self._loss(self._losses, batch).backward()  # type: ignore[no-untyped-call]
         finally:
-            self._adam.zero_grad()
+            self.network.zero_grad()
             for buffer, before in zip(self.network.buffers(), buffers, strict=True):
                 buffer.copy_(before)
 
     def arrays(self) -> Arrays:
         """What resuming needs besides the weights of `result`."""
         tensors = {
-            f"{field}/{key}": self._adam.state[parameter][field]
+            f"{field}/{key}": value
             for key, parameter in self._trainable.items()
-            if self._adam.state.get(parameter)
-            for field in _ADAM_FIELDS
+            for optimizer in (self._adam, self._muon)
+            for field, value in optimizer.state.get(parameter, {}).items()
         }
         if self.averaged:
             tensors |= {f"live/{key}": value for key, value in self.network.state_dict().items()}
@@ -112,8 +127,11 @@ class Optimizer:
         live = {k.removeprefix("live/"): v for k, v in arrays.items() if k.startswith("live/")}
         if live:
             self.network.load_state_dict({key: torch.tensor(array) for key, array in live.items()})
-        for key in self._trainable:
-            if f"step/{key}" in arrays:
+        for key, parameter in self._trainable.items():
+            if f"momentum/{key}" in arrays and parameter in self._matrices:
+                momentum = torch.tensor(arrays[f"momentum/{key}"], device=parameter.device)
+                self._muon.state[parameter] = {"momentum": momentum}
+            elif f"step/{key}" in arrays:
                 self._set_moments(key, *(arrays[f"{field}/{key}"] for field in _ADAM_FIELDS))
 
     def adopt(self, adam: AdamState) -> None:
@@ -126,7 +144,8 @@ class Optimizer:
             self._set_moments(key, adam.step, first * scale, second * scale**2)
 
     def _set_moments(self, key: str, *values: Any) -> None:
-        parameter = self._trainable[key]
+        if (parameter := self._trainable[key]) in self._matrices:
+            return
         self._adam.state[parameter] = {
             field: torch.tensor(value, dtype=torch.float32, device=parameter.device).contiguous()
             for field, value in zip(_ADAM_FIELDS, values, strict=True)
@@ -153,7 +172,7 @@ class Optimizer:
     def _loss(self, losses: nn.Module, batch: Batch) -> Tensor:
         device = self._team.device
         with torch.autocast(device.type, self._half) if self._half else nullcontext():
-            each: Tensor = losses(*to_device(batch, device))
+            each: Tensor = losses(*to_device(batch, device), self._guide)
         return each.sum()
 
     @torch.no_grad()
@@ -167,21 +186,66 @@ class Optimizer:
                 averaged.lerp_(live[key], share)
 
 
-class _Losses(nn.Module):
-    """Puts the loss inside `forward`, where DistributedDataParallel can see all of it."""
+class Muon(torch.optim.Optimizer):
+    """Momentum, with each matrix's singular values brought near 1 (Jordan et al., 2024).
 
-    def __init__(self, network: Network, touch_all: bool = False) -> None:
-        """`touch_all` gives skipped weights a zero gradient, so that every rank sends one."""
-        super().__init__()
-        self.network, self._touch_all = network, touch_all
+    torch's own works in bfloat16, which most CPUs only emulate, and on one matrix at a time.
+    """
 
-    def forward(
-        self, inputs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor
-    ) -> Tensor:
-        losses = self.network.loss(self.network(inputs, lengths), lengths, labels, label_lengths)
-        if self._touch_all:
-            losses = losses + 0 * sum(p.flatten()[0] for p in self.parameters() if p.requires_grad)
-        return losses
+    def __init__(self, matrices: Sequence[Tensor], weight_decay: float) -> None:
+        by_shape: dict[torch.Size, list[Tensor]] = {}
+        for matrix in matrices:
+            by_shape.setdefault(_wide(matrix).shape, []).append(matrix)
+        groups = [{"params": same} for same in by_shape.values()]
+        super().__init__(groups or [{"params": []}], {"weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def update(self, rate: float, is_finite: Tensor) -> None:
+        """Changes nothing unless `is_finite`, which stays on the device."""
+        taken = is_finite.float()
+        for group in self.param_groups:
+            if not (matrices := [p for p in group["params"] if p.grad is not None]):
+                continue
+            directions = []
+            for matrix in matrices:
+                if not self.state[matrix]:
+                    self.state[matrix]["momentum"] = torch.zeros_like(matrix)
+                gradient, momentum = (
+                    matrix.grad.nan_to_num_(0, 0, 0),
+                    self.state[matrix]["momentum"],
+                )
+                momentum.lerp_(gradient, taken * (1 - _MOMENTUM))
+                directions.append(_wide(gradient.lerp_(momentum, _MOMENTUM)))
+            updates = _orthogonalised(torch.stack(directions))
+            updates *= taken * rate * _MUON_SIZE * updates.shape[2] ** 0.5
+            shrink = 1 - taken * rate * group["weight_decay"]
+            for matrix, update in zip(matrices, updates, strict=True):
+                is_turned = len(update) != len(matrix)
+                matrix.mul_(shrink).sub_((update.T if is_turned else update).reshape(matrix.shape))
+
+
+def _wide(matrix: Tensor) -> Tensor:
+    flat = matrix.flatten(1)
+    return flat.T if len(flat) > flat.shape[1] else flat
+
+
+def _orthogonalised(matrices: Tensor) -> Tensor:
+    """By Newton-Schulz steps on [count, rows, columns]. Three are enough."""
+    matrices = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    for step in range(3):
+        gram = matrices @ matrices.mT
+        if step == 0:  # a tighter bound on the largest singular value, which saves a step
+            bound = gram.norm(dim=(1, 2), keepdim=True) + 1e-12
+            gram, matrices = gram / bound, matrices / bound.sqrt()
+        polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=3.4445)
+    return matrices
+
+
+def _hidden_matrices(network: Network) -> set[nn.Parameter]:
+    """Not the output layer, nor filters of a single channel, whose rows have no common space."""
+    matrices = {p for p in network.parameters() if p.ndim > 1 and min(p.shape[:2]) > 1}
+    return matrices - set(network.layers()[-1].parameters())
 
 
 def _without_buffer_sync() -> dict[str, Any]:

@@ -97,7 +97,9 @@ def _train_and_finish(settings: TrainSettings, started: float, world: World) -> 
             world.on_main(lambda: _write_augmented(settings, sets, augmenter))
             return TrainResult()
 
-        loader = stack.enter_context(open_loader(settings.data, description, world, augmenter))
+        loader = stack.enter_context(
+            open_loader(settings.data, description, world, augmenter, sets.train)
+        )
         minutes = settings.recipe.max_minutes
         finishing = partial(_finishing_seconds, settings, sets, decoder, loader, world)
         deadline = Deadline(minutes, started, finishing) if minutes else None

@@ -89,6 +89,9 @@ class RecipeFlags:
     recipe: Literal["tuned", "deepspeech"] = setting(
         "tuned", "deepspeech is the original's plain recipe: constant-rate Adam on sorted batches."
     )
+    optimizer: Literal["adamw", "muon"] | None = setting(
+        None, "muon updates the hidden layers' matrices with Muon, and the rest with AdamW."
+    )
     learning_rate: float | None = setting(None, "The peak learning rate.", above=0)
     warmup: float | None = setting(
         None, "The share of the run over which the rate rises.", at_least=0, at_most=0.99
@@ -112,6 +115,15 @@ class RecipeFlags:
     )
     shuffle_batches: bool | None = setting(
         None, "Shuffle batches of similar length. Off: shortest first, in every epoch."
+    )
+    flat_start: float | None = setting(
+        None,
+        "The share of the run in which loudness guides where the labels lie; 0 turns that off.",
+        at_least=0,
+        at_most=1,
+    )
+    best_by: Literal["loss", "cer"] | None = setting(
+        None, "The dev score that chooses the best checkpoint."
     )
     augment: tuple[str, ...] | None = setting(
         None,
@@ -139,7 +151,22 @@ class RecipeFlags:
         None, "wav2vec2: save memory by computing each layer again for its gradient."
     )
     masked_share: float | None = setting(
-        None, "wav2vec2: the share of each clip's frames that is hidden.", at_least=0, at_most=0.9
+        None,
+        "conformer, wav2vec2: the share of each clip's frames that is hidden.",
+        at_least=0,
+        at_most=0.9,
+    )
+    voice_variation: float | None = setting(
+        None,
+        "conformer: how far each clip's formants and spectral tilt are moved; 0 turns that off.",
+        at_least=0,
+        at_most=4,
+    )
+    splice: float | None = setting(
+        None,
+        "conformer: the weight of a second pass over each batch, cut up and shuffled; 0 skips it.",
+        at_least=0,
+        at_most=10,
     )
     layer_drop: float | None = setting(
         None, "wav2vec2: the chance that a step skips a layer.", at_least=0, at_most=0.9
@@ -159,7 +186,8 @@ class RecipeFlags:
             recipe = replace(recipe, learning_rate=rate)
         elif fine_tuning:
             # Loaded weights have their own timing, and moving it would undo what they know.
-            recipe = replace(recipe, learning_rate=recipe.fine_tuning_learning_rate, lead_in=None)
+            rate = recipe.fine_tuning_learning_rate
+            recipe = replace(recipe, learning_rate=rate, lead_in=None, flat_start=0.0)
         flags = {field.name: getattr(self, field.name, None) for field in fields(Recipe)}
         for name, value in flags.items():
             if value is not None and getattr(architecture.recipe(), name) is None:

@@ -49,6 +49,7 @@ class RunState:
 
     dev_fingerprint: str | None = None
     best_loss: float | None = None
+    best_cer: float | None = None
     epochs_without_improvement: int = 0
     empty_share: float | None = None  # of the outputs, when these weights were last scored
     history: list[dict[str, float]] = field(default_factory=list)
@@ -66,6 +67,9 @@ class RunState:
     @property
     def is_trained(self) -> bool:
         return self.stopped_early or self.epoch >= self.end_epoch
+
+    def best(self, score: str) -> float | None:
+        return self.best_cer if score == "cer" else self.best_loss
 
     def begin_stage(self, epochs: int) -> None:
         if self.stopped_early:
@@ -145,7 +149,7 @@ def set_dev_set(state: RunState, dev: CorpusIndex | None) -> None:
     """Losses on different dev sets cannot be compared."""
     fingerprint = dev.fingerprint if dev else None
     if fingerprint != state.dev_fingerprint:
-        state.dev_fingerprint, state.best_loss = fingerprint, None
+        state.dev_fingerprint, state.best_loss, state.best_cer = fingerprint, None, None
         state.epochs_without_improvement = 0
 
 

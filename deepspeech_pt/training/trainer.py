@@ -45,6 +45,7 @@ from deepspeech_pt.training.state import (
 )
 from deepspeech_pt.training.validation import (
     Evaluator,
+    Scores,
     Validator,
     evaluation_budget,
     track_dev_loss,
@@ -163,7 +164,7 @@ class Trainer:
         if self.state.best_loss is None or scores["loss"] < self.state.best_loss:
             self.state.best_loss = scores["loss"]
         self.state.empty_share = scores.get("empty")
-        self._save_if_best(network, scores["loss"])
+        self._save_if_best(network, scores)
 
     def _train_epoch(self, meter: LossMeter) -> None:
         state = self.state
@@ -179,7 +180,7 @@ class Trainer:
                 seed_device(self.world.device, int(seeds.generate_state(1)[0]))
                 share_done = state.progress_at(state.batch + 0.5, len(plan))
                 rate = self._rate(share_done)
-                self.optimizer.network.set_progress(share_done)
+                self.optimizer.set_progress(share_done)
                 outcome = self.optimizer.update(pieces, len(batch), rate, state.step)
                 state.batch += 1
                 state.step += 1
@@ -262,7 +263,7 @@ class Trainer:
         self.world.on_main(lambda: self.logger and self.logger.record_epoch(state, title, left))
         if "dev" in scores:
             track_dev_loss(state, scores["dev"]["loss"], self.stopping)
-            self._save_if_best(self.optimizer.result, scores["dev"]["loss"])
+            self._save_if_best(self.optimizer.result, scores["dev"])
         if scores:
             self.save()
             if self.deadline:
@@ -275,12 +276,16 @@ class Trainer:
             return True
         return self.world.on_main(lambda: deadline.allows_validation)
 
-    def _save_if_best(self, network: Network, dev_loss: float) -> None:
+    def _save_if_best(self, network: Network, dev: Scores) -> None:
+        state, by = self.state, self.recipe.best_by
+
         def write() -> None:
             weights = to_arrays(network.state_dict())
-            self.folder.save_if_best(network.description, weights, self.state, dev_loss)
+            self.folder.save_if_best(network.description, weights, state, by)
 
-        if dev_loss == self.state.best_loss:
+        if "cer" in dev and (state.best_cer is None or dev["cer"] < state.best_cer):
+            state.best_cer = dev["cer"]
+        if dev[by] == state.best(by):
             self.world.on_main(write)
 
     def _clock(self) -> None:

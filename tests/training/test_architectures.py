@@ -19,9 +19,13 @@ from tests.support import DEMO, run
 from tests.training.support import assert_same_weights, corpus, interrupt_at, saved, train_tiny
 
 RECOGNISERS = [name for name, traits in ARCHITECTURES.items() if traits.transcribes]
+STREAMING = "streaming conformer"
 
 
 def model_flags(name, folder, **config):
+    if name in ("conformer", STREAMING):
+        sizes = {"n_hidden": 16, "n_layers": 3, "streaming": name == STREAMING}
+        return {"model": "conformer", "splice": 1, **sizes}
     if name != "wav2vec2":
         return {"model": name, "n_hidden": 64 if name == "quartznet" else 16}
     saved_model(folder / "pretrained", **config)
@@ -32,7 +36,7 @@ def clip(folder, number=0):
     return soundfile.read(folder / f"train{number}.wav", dtype="float32")[0]
 
 
-@pytest.mark.parametrize("name", RECOGNISERS)
+@pytest.mark.parametrize("name", [*RECOGNISERS, STREAMING])
 def test_training_under_spawn_resume_export_and_batching(name, tmp_path, monkeypatch, capsys):
     flags = model_flags(name, tmp_path)
     manifest, whole, resumed = corpus(tmp_path), tmp_path / "whole", tmp_path / "run"
@@ -46,7 +50,7 @@ def test_training_under_spawn_resume_export_and_batching(name, tmp_path, monkeyp
         export_format="onnx",
     )
     assert outcome.history[1]["train_loss"] < outcome.history[0]["train_loss"]
-    assert outcome.tests[0].rows == 6 and name in (whole / "report.html").read_text()
+    assert outcome.tests[0].rows == 6 and name.split()[-1] in (whole / "report.html").read_text()
 
     interrupt_at(monkeypatch, tmp_path, 3, **flags)
     if name == "wav2vec2":  # a checkpoint needs nothing of the model that it began with
@@ -71,7 +75,7 @@ def test_training_under_spawn_resume_export_and_batching(name, tmp_path, monkeyp
     arguments = ["--model", files[0], "--audio", tmp_path / "train0.wav", "--beam_width", 4]
     assert transcribe.COMMAND.run(list(map(str, arguments))) == 0
     assert capsys.readouterr().out.endswith("\n")
-    if not ARCHITECTURES[name].streams:
+    if name not in ("deepspeech", STREAMING):
         with pytest.raises((InputError, RuntimeError), match="cannot stream"):
             Model(files[0]).createStream()
 

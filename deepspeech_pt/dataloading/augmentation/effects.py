@@ -161,11 +161,13 @@ def pitch(power: Floats, context: Context, pitch: float) -> Floats:
     return np.pad(stretched, ((0, 0), (0, bins - stretched.shape[1])))
 
 
-def tempo(power: Floats, context: Context, factor: float, max_time: float) -> Floats:
-    frames = int(len(power) / factor)
+def tempo(array: Floats, context: Context, factor: float, max_time: float) -> Floats:
+    steps = int(len(array) / factor)
     if max_time > 0:
-        frames = min(frames, context.steps_in(max_time))
-    return _resize(power, max(frames, context.min_frames))
+        steps = min(steps, context.steps_in(max_time))
+    if context.stage == "signal":
+        return _resize(array[:, None], max(steps, context.min_samples))[:, 0]
+    return _resize(array, max(steps, context.min_frames))
 
 
 def warp(power: Floats, context: Context, nt: int, nf: int, wt: float, wf: float) -> Floats:

@@ -68,6 +68,7 @@ OPERATIONS = {
     "tempo": Operation(
         "spectrogram",
         {"factor": Parameter("1.1", 0.1, 10), "max_time": Parameter("-1", takes_range=False)},
+        takes_domain=True,
     ),
     "warp": Operation(
         "spectrogram",

@@ -19,6 +19,8 @@ from deepspeech_pt.dataloading.sampler import shortening
 Key = tuple[int, int]  # epoch, row
 Effect = Callable[..., Floats]  # of an array, a Context and the drawn values
 
+_PLANNED_FOR = ("speed", "sample"), ("tempo", "features")  # by the sampler, so they add no padding
+
 
 class Draw(NamedTuple):
     """An operation that chance has picked for one clip."""
@@ -43,8 +45,8 @@ class Augmenter:
         self._seed = seed
         self._extract = FeatureExtractor(description.features)
         self._steps = [(each, _prepare(each, description)) for each in augmentations]
-        names = [augmentation.name for augmentation in augmentations]
-        self._first_speed = names.index("speed") if "speed" in names else None
+        planned = [(each.name, each.stage) in _PLANNED_FOR for each in augmentations]
+        self._first_speed = planned.index(True) if any(planned) else None
 
     @property
     def changes_audio(self) -> bool:
@@ -55,11 +57,15 @@ class Augmenter:
         samples = self.waveform(samples, key, progress, min_frames)
         if "spectrogram" in self.stages:
             power = self.spectrogram(samples, key, progress, min_frames)
-            return self.from_features(self._extract.from_spectrogram(power), key, progress)
-        return self.from_features(self._extract(samples), key, progress)
+            features = self._extract.from_spectrogram(power)
+        else:
+            features = self._extract(samples)
+        return self.from_features(features, key, progress, min_frames)
 
-    def from_features(self, features: Floats, key: Key, progress: float) -> Floats:
-        return self._run("features", features, key, progress, len(features))
+    def from_features(
+        self, features: Floats, key: Key, progress: float, min_frames: int = 1
+    ) -> Floats:
+        return self._run("features", features, key, progress, min_frames)
 
     def waveform(self, samples: Floats, key: Key, progress: float, min_frames: int) -> Floats:
         """The samples after the stages "sample" and "signal"."""

@@ -1,0 +1,97 @@
+"""What a training step minimises: the network's own loss, and a guide to where the labels lie."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from deepspeech_pt.models.network import Network, within_lengths
+
+_MOST_RANGE = 10  # from a clip's loudest frame to its silence, in logarithms of power: 43 dB
+_C0_TO_LOG_POWER = 2 / 80**0.5  # the first coefficient sums 40 logarithms of amplitude
+
+
+class Losses(nn.Module):
+    """Puts the loss inside `forward`, where DistributedDataParallel can see all of it.
+
+    The values are the network's own losses. Other terms add only their gradients.
+    """
+
+    def __init__(self, network: Network, touch_all: bool = False) -> None:
+        """`touch_all` gives skipped weights a zero gradient, so that every rank sends one."""
+        super().__init__()
+        self.network, self._touch_all = network, touch_all
+
+    def forward(
+        self, inputs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor, guide: float
+    ) -> Tensor:
+        """`guide`, from 0 to 1, is the strength of the flat start."""
+        network = self.network
+        log_probs = network(inputs, lengths)
+        losses = network.loss(log_probs, lengths, labels, label_lengths)
+        extra: Tensor | None
+        if guide:
+            extra = guide * flat_start(network, inputs, log_probs, lengths, labels, label_lengths)
+        else:
+            extra = network.auxiliary_loss(inputs, lengths, log_probs, losses)
+        if extra is not None:
+            losses = losses + (extra - extra.detach()).to(losses.device) / len(losses)
+        if self._touch_all:
+            losses = losses + 0 * sum(p.flatten()[0] for p in self.parameters() if p.requires_grad)
+        return losses
+
+
+def flat_start(
+    network: Network,
+    inputs: Tensor,
+    log_probs: Tensor,
+    lengths: Tensor,
+    labels: Tensor,
+    label_lengths: Tensor,
+) -> Tensor:
+    """The loud frames' cross-entropy against the labels that an even pace would put there.
+
+    CTC alone can settle on blanks, or on letters at the wrong times, and never leave. This says
+    which label a frame would have, and leaves it to CTC whether the frame has one.
+    """
+    device, frames = log_probs.device, log_probs.shape[1]
+    is_real = within_lengths(network.output_frames(lengths), frames).to(device, non_blocking=True)
+    weights = (_speech(_log_power(network, inputs, frames), is_real) + 0.01) * is_real
+    padded = nn.utils.rnn.pad_sequence(list(torch.split(labels, label_lengths.tolist())), True)
+    found = log_probs[..., :-1].log_softmax(2)
+    found = found.gather(2, padded.to(device)[:, None].expand(-1, frames, -1))
+    shares = _even_pace(weights, label_lengths.to(device, non_blocking=True), padded.shape[1])
+    return -((shares * found).sum(2) * weights).sum()
+
+
+def _even_pace(weights: Tensor, label_lengths: Tensor, most: int) -> Tensor:
+    """Each label's share of each frame [batch, frames, most], if speech advances by `weights`.
+
+    The doubt grows towards the middle of a clip, as that of a random walk with both ends fixed.
+    """
+    count = label_lengths[:, None].to(weights.dtype)
+    share = (weights.cumsum(1) - weights / 2) / weights.sum(1, keepdim=True)
+    deviation = 0.7 + 0.35 * (count * share * (1 - share)).clamp(min=0).sqrt()  # in labels
+    centres = torch.arange(most, device=weights.device) + 0.5
+    distances = ((share * count)[..., None] - centres) / deviation[..., None]
+    is_label = (centres < count)[:, None]
+    return torch.where(is_label, -(distances**2) / 2, -1e30).softmax(2) * is_label
+
+
+def _log_power(network: Network, inputs: Tensor, frames: int) -> Tensor:
+    """[batch, output frames], but for a constant."""
+    kind, stride = network.description.features.kind, network.description.architecture.stride
+    if kind == "waveform":
+        power = functional.avg_pool1d(inputs[..., 0] ** 2, stride, ceil_mode=True)
+        return (power[:, :frames] + 1e-10).log()
+    first_of_each = inputs[:, : frames * stride : stride]
+    return (
+        first_of_each[..., 0] * _C0_TO_LOG_POWER if kind == "mfcc" else first_of_each.logsumexp(2)
+    )
+
+
+def _speech(log_power: Tensor, is_real: Tensor) -> Tensor:
+    """From 0, in a clip's quietest frames, to 1, in the louder half of its range."""
+    loudest = log_power.masked_fill(~is_real, -torch.inf).amax(1, keepdim=True) - 1
+    quietest = log_power.masked_fill(~is_real, torch.inf).amin(1, keepdim=True) + 0.5
+    span = (loudest - quietest).clamp(1e-3, _MOST_RANGE)
+    return ((0.8 + (log_power - loudest) / span) / 0.3).clamp(0, 1)

@@ -25,6 +25,25 @@ def pytest_make_parametrize_id(val, argname):
     return argname if isinstance(val, bytes) else None
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    may_skip = item.get_closest_marker("gpu") or item.get_closest_marker("download")
+    report = yield
+    return report if may_skip else fail_a_skip_in_ci(report)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_a_skip_in_ci((yield))
+
+
+def fail_a_skip_in_ci(report):
+    if report.skipped and os.environ.get("CI") == "true" and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"In CI only tests marked gpu or download may skip. {report.longrepr[2]}"
+    return report
+
+
 @pytest.fixture(autouse=True, scope="session")
 def private_user_folders(tmp_path_factory):
     """Keeps default checkpoints and caches out of the home folder."""

@@ -21,14 +21,6 @@ DEMO = ROOT / "data" / "demo"
 SCRIPTS = Path(sys.executable).parent
 
 
-def shared(relative):
-    """A path in the reference folder beside the checkout. Skips the test where that is absent."""
-    path = ROOT.parent / "shared" / relative
-    if not path.exists():
-        pytest.skip(f"needs ../shared/{relative}, which is not part of the repository")
-    return path
-
-
 def peer(name):
     """One of the original tools: "python", "deepspeech" or "stt". Fails where it is absent."""
     path = ROOT / ".peers" / "bin" / name

@@ -15,7 +15,7 @@ from deepspeech_pt.cli import train, transcribe
 from deepspeech_pt.evaluation import exported
 from deepspeech_pt.evaluation.exported import ctc_loss
 from tests.inference.support import MODEL, RATE, RECORDING, SPEECH, TEXT, export, write_manifest
-from tests.support import shared
+from tests.support import DEMO
 
 CHECKPOINT = MODEL.parent / "checkpoint"
 
@@ -101,16 +101,13 @@ def test_one_shot_inference_prints_the_models_text(capsys):
     assert capsys.readouterr().out == Model(CHECKPOINT).stt(RECORDING) + "\n"
 
 
-def test_on_real_speech_float32_equals_the_checkpoint_and_int8_costs_a_point_at_most(
-    report, tmp_path
-):
-    digits, test_set = shared("reference/digits-model"), ["--test_files", shared("fsdd/test.csv")]
-    stored = export(digits / "output_graph.pb", tmp_path / "float32")
-    small = export(digits / "output_graph.pb", tmp_path / "int8", export_quantize=True)
-    flags = ["--checkpoint_dir", digits / "checkpoint"]
-    flags += ["--alphabet_config_path", shared("reference/alphabet.txt")]
+def test_float32_equals_the_checkpoint_and_int8_costs_a_point_at_most(report, trained, tmp_path):
+    flags = ["--checkpoint_dir", trained]
+    test_set = ["--test_files", DEMO / "test.csv", "--beam_width", 8]
+    stored = export(trained, tmp_path / "float32")
+    small = export(trained, tmp_path / "int8", export_quantize=True)
     expected = report(train, *flags, *test_set)[1]
     found, rounded = (report(transcribe, "--model", m, *test_set)[1] for m in (stored, small))
     assert without_losses(found) == without_losses(expected)
-    errors = [sum(sample["word_distance"] for sample in samples) for samples in (found, rounded)]
-    assert errors[1] - errors[0] <= 0.01 * sum(sample["word_length"] for sample in found)
+    errors = [sum(sample["char_distance"] for sample in samples) for samples in (found, rounded)]
+    assert errors[1] - errors[0] <= 0.01 * sum(sample["char_length"] for sample in found)

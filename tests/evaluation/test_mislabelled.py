@@ -12,7 +12,7 @@ from deepspeech_pt.evaluation.mislabelled import rank_rows
 from deepspeech_pt.inference.acoustic import open_acoustic_model
 from deepspeech_pt.text.alphabet import Alphabet
 from tests.inference.support import MODEL, RATE, RECORDING, SPEECH, write_manifest
-from tests.support import describe, random_checkpoint, shared
+from tests.support import DEMO, describe, random_checkpoint
 
 
 def prepared(model, rows, folder):
@@ -56,15 +56,14 @@ def test_a_clip_that_shrank_after_the_check_is_named(tmp_path, samples):
         rank_rows(acoustic, index)
 
 
-def test_swapped_labels_of_real_speech_come_first(tmp_path):
-    with (manifest := shared("fsdd/test.csv")).open() as file:
+def test_swapped_labels_come_first(trained, tmp_path):
+    with (manifest := DEMO / "test.csv").open() as file:
         rows = [
             [manifest.parent / r["wav_filename"], r["transcript"]] for r in csv.DictReader(file)
         ]
-    rng, digits = np.random.default_rng(0), {text for _, text in rows}
-    swapped = rng.choice(len(rows), 15, replace=False)
+    rng, texts = np.random.default_rng(0), {text for _, text in rows}
+    swapped = rng.choice(len(rows), 5, replace=False)
     for number in swapped:
-        rows[number][1] = rng.choice(sorted(digits - {rows[number][1]}))
-    model = shared("reference/digits-model/output_graph.pb")  # it gets one word in seven wrong
-    first = {suspect.row.line - 2 for suspect in rank_rows(*prepared(model, rows, tmp_path))[:30]}
-    assert len(first.intersection(swapped)) >= 14
+        rows[number][1] = rng.choice(sorted(texts - {rows[number][1]}))
+    first = {suspect.row.line - 2 for suspect in rank_rows(*prepared(trained, rows, tmp_path))[:5]}
+    assert first == set(swapped)

@@ -16,7 +16,7 @@ from deepspeech_pt.scorer.vocabulary import MARKERS, Acceptor
 from deepspeech_pt.text.rules import TextRules
 from tests.fuzzing.engine import Sample
 from tests.fuzzing.formats import mutate_arpa, mutate_scorer, sometimes_compressed
-from tests.support import ENGLISH, FIXTURES, ROOT
+from tests.support import ENGLISH, FIXTURES
 
 _SENTENCES = ["one two three", "two three four five", "one two one two", "four", "three one two"]
 _LARGEST_SAMPLE = 20_000
@@ -26,9 +26,8 @@ _LAYOUTS = [(2, 0, 0, False), (3, 2, 255, False), (4, 0, 255, False), (5, 3, 0, 
 
 def packages(folder):
     files = [_write_package(folder / f"{n}.scorer", *layout) for n, layout in enumerate(_LAYOUTS)]
-    for source in (FIXTURES, ROOT.parent / "shared" / "reference" / "lm"):  # others' writers
-        found = sorted([*source.rglob("*.scorer"), *source.rglob("*.binary")])
-        files += [file for file in found if file.stat().st_size <= _LARGEST_SAMPLE]
+    found = sorted([*FIXTURES.rglob("*.scorer"), *FIXTURES.rglob("*.binary")])  # others' writers
+    files += [file for file in found if file.stat().st_size <= _LARGEST_SAMPLE]
     return [
         Sample(folder / "lm.scorer", file.read_bytes(), mutate_scorer, _reader_like(file))
         for file in files

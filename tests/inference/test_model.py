@@ -12,7 +12,7 @@ from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.audio.reading import load
 from deepspeech_pt.text.alphabet import Alphabet
 from tests.inference.support import MODEL, RATE, RECORDING, SPEECH, TEXT, joined
-from tests.support import FIXTURES, describe, random_checkpoint, shared
+from tests.support import FIXTURES, KENLM, describe, random_checkpoint
 
 FLOATS = SPEECH / 32768
 
@@ -171,10 +171,10 @@ def test_a_refused_change_raises_runtime_error_and_changes_nothing(model, tmp_pa
 
 def test_a_scorer_for_the_other_output_mode_is_refused(model, tmp_path):
     with pytest.raises(RuntimeError, match="bytes"):
-        model.enableExternalScorer(shared("reference/lm/bytes.scorer"))
+        model.enableExternalScorer(KENLM / "bytes.scorer")
     bytes_model = Model(random_checkpoint(tmp_path, describe(Alphabet.of_bytes())))
     with pytest.raises(RuntimeError, match="bytes"):
-        bytes_model.enableExternalScorer(shared("reference/lm/digits.scorer"))
+        bytes_model.enableExternalScorer(KENLM / "digits.scorer")
 
 
 def test_threads_share_a_model(exported):

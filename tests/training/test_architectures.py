@@ -65,11 +65,15 @@ def test_training_under_spawn_resume_export_and_batching(name, tmp_path, monkeyp
 
     clips = [clip(tmp_path), clip(tmp_path, 1)[:7777], clip(tmp_path, 2)[3000:3555]]
     alone = [open_acoustic_model(whole).log_probs(samples) for samples in clips]
-    for path, tolerance in [(whole, 1e-4), (files[0], 1e-3), (files[1], 0.2)]:
+    for path, tolerance in [(whole, 1e-4), (files[0], 1e-3)]:
         batched = open_acoustic_model(path).log_probs_batch(clips)
         for found, expected in zip(batched, alone, strict=True):
             assert len(found) > 0
             np.testing.assert_allclose(found, expected, atol=tolerance)
+    exact = np.concatenate(alone)
+    rounded = np.concatenate(open_acoustic_model(files[1]).log_probs_batch(clips))
+    # A model that ignored its audio would be off by all of the variation.
+    assert np.linalg.norm(rounded - exact) < 0.2 * np.linalg.norm(exact - exact.mean(0))
 
     capsys.readouterr()
     arguments = ["--model", files[0], "--audio", tmp_path / "train0.wav", "--beam_width", 4]
@@ -163,6 +167,7 @@ def test_what_an_architecture_cannot_do_is_refused_first(name, mistake, message,
     assert not list((tmp_path / "run").glob("latest-*"))
 
 
+@pytest.mark.download
 def test_the_published_english_model_transcribes_as_in_transformers():
     from huggingface_hub import snapshot_download
 

@@ -7,8 +7,8 @@ import pytest
 import soundfile
 import soxr
 
-from deepspeech_pt import Alphabet, InputError, Model, train
-from tests.support import DEMO, ENGLISH, run, shared
+from deepspeech_pt import Alphabet, InputError, Model
+from tests.support import DEMO, ENGLISH, run
 from tests.training.support import (
     assert_same_weights,
     corpus,
@@ -168,16 +168,3 @@ def test_limits_and_augmented_previews(tmp_path):
     assert min(peaks) == pytest.approx(10 ** (-33.01 / 20), rel=0.01)
     outcome = train_tiny(tmp_path, limit_train=2, test_files=manifest, limit_test=3, epochs=1)
     assert (outcome.history[-1]["step"], outcome.tests[0].rows) == (1, 3)
-
-
-def test_real_speech_is_learned(tmp_path):
-    digits = shared("fsdd")
-    outcome = train(
-        train_files=digits / "train.csv",
-        test_files=digits / "dev.csv",
-        audio_sample_rate=8000,
-        n_hidden=96,
-        epochs=6,
-        checkpoint_dir=tmp_path,
-    )
-    assert outcome.tests[0].wer < 0.4

@@ -1,3 +1,4 @@
+import json
 from dataclasses import fields
 
 import pytest
@@ -9,7 +10,7 @@ from deepspeech_pt.cli.train import COMMAND
 from deepspeech_pt.dataloading.augmentation.operations import parse_augmentations
 from deepspeech_pt.training.legacy_flags import LegacyFlags
 from deepspeech_pt.training.settings import TrainSettings
-from tests.support import shared
+from tests.support import FIXTURES
 
 # Every flag of DeepSpeech 0.6 to 0.9.3, Mozilla's last commit and Coqui 1.4, with a value that was
 # not its default. A switch has no value.
@@ -78,17 +79,13 @@ def test_every_flag_is_a_setting_or_gets_a_note(entry):
         assert "--augment" in line or "aug" not in name
 
 
-def test_the_list_above_is_whole():
-    text = shared("flags.md").read_text(encoding="utf-8")
-    paragraphs = [part for part in text.split("\n\n") if "_" in part and not set("`#") & set(part)]
-    listed = {word for paragraph in paragraphs for word in paragraph.split()}
-    assert len(listed) > 90
-    assert listed <= set(map(name_of, FLAGS))
+def test_coquis_own_settings_are_all_known():
+    assert json.loads((FIXTURES / "coqui/checkpoint/flags.txt").read_text()).keys() <= KNOWN.keys()
 
 
 def test_deepspeechs_own_flag_file_gets_one_note():
-    settings = parse("--flagfile", str(shared("reference/digits-model/checkpoint/flags.txt")))
-    assert (settings.model.n_hidden, settings.model.audio_sample_rate) == (256, 8000)
+    settings = parse("--flagfile", str(FIXTURES / "deepspeech/english/checkpoint/flags.txt"))
+    assert (settings.model.n_hidden, settings.model.audio_sample_rate) == (32, 16000)
     [line] = settings.legacy.notes()
     assert all(name in line for name in ("train_cudnn", "read_buffer", "verbosity", "n_trials"))
 

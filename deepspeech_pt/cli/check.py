@@ -46,16 +46,9 @@ class CheckCommandSettings:
 
 def _check(settings: CheckCommandSettings) -> int:
     from deepspeech_pt.corpus.manifests import expand_patterns
-    from deepspeech_pt.corpus.report import (
-        describe_new_model,
-        require_sound_paths,
-        review,
-        row_as_json,
-    )
+    from deepspeech_pt.corpus.report import describe_new_model, review, row_as_json
 
-    manifests, text = expand_patterns(settings.manifest), settings.model.text
-    inputs = [*manifests, text.alphabet_config_path, text.text_replacements]
-    require_sound_paths(inputs, settings.outputs)
+    manifests = expand_patterns(settings.manifest)
     model = _open_trained_model(settings.model)
     description = model.description if model else describe_new_model(manifests, settings.model)
     suspects = _rank(model, manifests, settings.limits) if model else []

@@ -15,7 +15,7 @@ from deepspeech_pt.config.flags import TextFlags
 from deepspeech_pt.corpus.manifests import expand_patterns, read_rows
 from deepspeech_pt.corpus.settings import SplitSettings
 from deepspeech_pt.importers.corpora import IMPORTERS
-from deepspeech_pt.importers.entries import Entry
+from deepspeech_pt.importers.entries import SET_NAMES, Entry
 
 if TYPE_CHECKING:
     from deepspeech_pt.importers.importing import Imported
@@ -46,6 +46,10 @@ class SegmentsSettings(ImportSettings):
     tier: tuple[str, ...] = setting(
         (), "The ELAN or TextGrid tiers that hold the transcript. * stands for any text."
     )
+    channel: tuple[str, ...] = setting(
+        (), "The channel of a tier or speaker, from 0, such as agent=0 caller=1. Default: the mix."
+    )
+    speaker_labels: bool = setting(True, "Take a name that starts a subtitle for its speaker.")
 
 
 @dataclass(frozen=True)
@@ -73,9 +77,11 @@ def _import(kind: str, settings: ImportSettings) -> None:
 
     if not settings.source.exists():
         raise InputError(f"{settings.source} does not exist. Check the path.")
-    prepare_folder(settings.output.output_dir, [settings.source], settings.output.overwrite)
+    prepare_folder(settings.output.output_dir, settings.output.overwrite)
     source = unpack_if_archive(settings.source, settings.output.output_dir).resolve()
-    options = [settings.tier] if isinstance(settings, SegmentsSettings) else []
+    options: tuple[object, ...] = ()
+    if isinstance(settings, SegmentsSettings):
+        options = settings.tier, settings.channel, settings.speaker_labels
     read, _ = IMPORTERS[kind]
     _write(read(source, *options), settings.source, settings)
 
@@ -84,7 +90,7 @@ def _split(settings: SplitCommandSettings) -> None:
     from deepspeech_pt.importers.importing import prepare_folder
 
     manifests = expand_patterns(settings.manifest)
-    prepare_folder(settings.output.output_dir, manifests, settings.output.overwrite)
+    prepare_folder(settings.output.output_dir, settings.output.overwrite)
     alphabet, rules = settings.text.alphabet(), settings.text.rules()
     rows = (row for path in manifests for row in read_rows(path, alphabet, rules, labelled=True))
     _write(((None, row) for row in rows), manifests[0], settings)
@@ -114,9 +120,15 @@ def _next_steps(imported: "Imported", text: TextFlags, folder: Path) -> str:
     flags = ["--alphabet_config_path", alphabet] if alphabet else ["--bytes_output_mode"]
     flags += ["--text_replacements", text.text_replacements] if text.text_replacements else []
     flags += ["--nonormalize_text"] if text.normalize_text is False else []
-    sets = [word for name, path in imported.manifests.items() for word in (f"--{name}_files", path)]
+    files = {  # a set in parts is given as those
+        name: [path for part, path in imported.manifests.items() if part.startswith(f"{name}-")]
+        or [imported.manifests[name]]
+        for name in SET_NAMES
+        if name in imported.manifests
+    }
+    sets = [word for name, paths in files.items() for word in (f"--{name}_files", *paths)]
     commands = [
-        ["ds-check", *imported.manifests.values(), *flags],
+        ["ds-check", *(path for paths in files.values() for path in paths), *flags],
         ["ds-train", *sets, *flags, "--checkpoint_dir", folder / "checkpoints"],
     ]
     steps = "".join(f"\n  {shlex.join(map(str, command))}" for command in commands)

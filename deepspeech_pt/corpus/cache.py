@@ -10,24 +10,27 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import BinaryIO
 
 from platformdirs import user_cache_path
 
 from deepspeech_pt.audio.clip import Clip
-from deepspeech_pt.base.atomic import atomic_path
+from deepspeech_pt.base.atomic import atomic_path, require_writable_folder
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn
 from deepspeech_pt.corpus.row import Measurement
 from deepspeech_pt.text.files import read_pieces
 
+_PACKAGE = Path(__file__).parent.parent
+_DECODERS = ("av", "soundfile")
 _MAX_EXPANSION = 1000  # audio and text shrink far less
 _SECONDS_KEPT_UNUSED = 30 * 86400
 _SECONDS_BETWEEN_WRITES = 2
 _SCHEMA = """CREATE TABLE IF NOT EXISTS clips (
     key BLOB PRIMARY KEY, stamp INTEGER, samples INTEGER, rate INTEGER, channels INTEGER,
-    format TEXT, digest INTEGER
+    format TEXT, digest INTEGER, remarks TEXT
 ) WITHOUT ROWID"""
 
 
@@ -35,9 +38,8 @@ def cache_folder(name: str) -> Path:
     usual = user_cache_path("deepspeech_pt", appauthor=False, opinion=False)
     root = Path(os.environ.get("DEEPSPEECH_PT_CACHE") or usual).absolute()
     try:
-        (root / name).mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=root / name).close()
-    except OSError:
+        require_writable_folder(root / name, "DEEPSPEECH_PT_CACHE")
+    except InputError:
         root = _temporary_root(root)
         (root / name).mkdir(exist_ok=True)
     return root / name
@@ -109,7 +111,7 @@ class MeasurementCache:
     """Holds only good clips: a fault may lie with the disk or the network, and pass."""
 
     def __init__(self) -> None:
-        self._path = cache_folder("clips") / "measurements.sqlite"
+        self._path = cache_folder("clips") / "measurements-2.sqlite"
         self._version = int(key_of()[:15], 16)
         self._unwritten: list[tuple[object, ...]] = []
         self._last_write = time.monotonic()
@@ -126,14 +128,14 @@ class MeasurementCache:
             if self._database:
                 query = f"SELECT * FROM clips WHERE key IN ({','.join('?' * len(keys))})"
                 found = {
-                    (key, stamp ^ self._version): Measurement(*values)
-                    for key, stamp, *values in self._database.execute(query, keys)
+                    (key, stamp ^ self._version): Measurement(*values)._replace(remarks=remarks)
+                    for key, stamp, *values, remarks in self._database.execute(query, keys)
                 }
         return [found.get(entry) for entry in zip(keys, stamps, strict=True)]
 
     def put(self, entries: Iterable[tuple[Clip, int, Measurement]]) -> None:
         self._unwritten += [
-            (_clip_key(clip), stamp ^ self._version, *measurement[:5])
+            (_clip_key(clip), stamp ^ self._version, *measurement[:5], measurement.remarks)
             for clip, stamp, measurement in entries
             if not measurement.problem
         ]
@@ -149,7 +151,7 @@ class MeasurementCache:
         with self._forgetting_on_error():
             if self._database and self._unwritten:
                 with self._database:
-                    statement = "REPLACE INTO clips VALUES (?, ?, ?, ?, ?, ?, ?)"
+                    statement = "REPLACE INTO clips VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
                     self._database.executemany(statement, self._unwritten)
         self._unwritten, self._last_write = [], time.monotonic()
 
@@ -168,16 +170,23 @@ class MeasurementCache:
 
 
 def _clip_key(clip: Clip) -> bytes:
-    name = ascii(clip) if clip.member or clip.is_segment else os.fspath(clip.file)
+    is_whole = not (clip.member or clip.is_segment) and clip.channel is None
+    name = os.fspath(clip.file) if is_whole else ascii(clip)
     return hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=16).digest()
 
 
 @cache
-def _code_stamp() -> int:
-    """An upgrade may read a file differently, so it must not trust what came before."""
-    package = Path(__file__).parent.parent
-    sources = (package / name for name in ("audio", "corpus", "text"))
-    return hash(tuple(sorted(file.stat().st_size for top in sources for file in top.rglob("*.py"))))
+def _code_stamp() -> str:
+    """An upgrade, ours or a decoder's, may read a file differently."""
+    digest = hashlib.sha256()
+    for name in ("audio", "config", "corpus", "text"):
+        for source in sorted((_PACKAGE / name).rglob("*.py")):
+            digest.update(source.read_bytes())
+    for library in _DECODERS:  # when it was installed: asking its version costs more than a start
+        origin = (spec := find_spec(library)) and spec.origin
+        with suppress(OSError):
+            digest.update(str(Path(origin or library).stat().st_mtime_ns).encode())
+    return digest.hexdigest()
 
 
 @cache

@@ -29,6 +29,7 @@ from deepspeech_pt.text.alphabet import describe_character
 from deepspeech_pt.text.normaliser import Normaliser
 
 _BATCH_ROWS = 64
+_SILENCE = 1e-4  # -80 dBFS, or 3 in 16-bit samples
 _SECONDS_BEFORE_WORKERS = 1.0  # several times what starting them costs
 _MAX_DEFAULT_WORKERS = 16
 
@@ -82,12 +83,13 @@ def measure(clip: Clip, max_seconds: float) -> Measurement:
                 if samples > max_seconds * sound.rate:
                     return Measurement(samples, sound.rate, problem="too_long")
                 digest.update(np.ascontiguousarray(block).data)
-                is_silent = is_silent and not block.any()
+                is_silent = is_silent and np.abs(block).max(initial=0) <= _SILENCE
     except AudioError as error:
         may_pass = isinstance(error.__cause__, OSError)
         return Measurement(problem=error.problem, detail=error.detail, may_pass=may_pass)
     number = 0 if is_silent else int.from_bytes(digest.digest()[:8], signed=True)
-    return Measurement(samples, sound.rate, sound.channels, sound.format, number)
+    remarks = "\n".join(sorted(sound.remarks))
+    return Measurement(samples, sound.rate, sound.channels, sound.format, number, remarks=remarks)
 
 
 class _Verdict:
@@ -109,7 +111,7 @@ class _Verdict:
     ) -> tuple[Problem, str] | None:
         if audio.seconds > self._max_seconds:
             return "too_long", (
-                f"the audio lasts over {self._max_seconds:g} s. Cut it into segments, or raise "
+                f"the audio lasts over {self._max_seconds:g} s. Cut it up with ds-align, or raise "
                 "--max_clip_seconds."
             )
         if audio.problem:

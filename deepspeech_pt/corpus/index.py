@@ -94,6 +94,7 @@ class IndexWriter:
         self.samples.append(samples)
         name = clip.member.name if clip.member else os.fspath(clip.file).rpartition(os.sep)[2]
         identity = f"{name}\0{clip.offset}\0{samples}\0{row.transcript}\n"
+        identity += "" if clip.channel is None else f"{clip.channel}\n"
         self._digest.update(identity.encode(errors="surrogatepass"))
 
     @property

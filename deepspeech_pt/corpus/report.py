@@ -7,12 +7,12 @@ from array import array
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 
-from deepspeech_pt.base.atomic import require_writable_file, write_atomically
+from deepspeech_pt.base.atomic import all_or_none, write_atomically
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.checkpoints.agreement import architecture_from
@@ -27,6 +27,12 @@ from deepspeech_pt.corpus.writing import manifest_writer
 from deepspeech_pt.text.alphabet import Alphabet, describe_character
 from deepspeech_pt.text.census import Suggester
 from deepspeech_pt.text.normaliser import BRACKETED, Normaliser
+
+LONG_SECONDS = 60
+LONG_ADVICE = (
+    "A model learns little from such long rows, and they take much memory. ds-align cuts a "
+    "recording at the lines of its text."
+)
 
 _EDGES = (0, 1, 2, 4, 6, 8, 10, 15, 20, 30, 60)  # seconds
 _BAR_WIDTH = 40
@@ -53,6 +59,7 @@ class SetSummary:
         self.examples: dict[str, list[Row]] = {}
         self._oddities: Counter[str] = Counter()
         self._first: dict[str, str] = {}
+        self._audio_remarks: dict[str, None] = {}
 
     def add(self, checked: CheckedRow) -> None:
         row, typed, audio, _ = checked
@@ -68,6 +75,11 @@ class SetSummary:
         self.seconds += audio.seconds
         if not audio.digest:
             self._count("silent", row)
+        if audio.seconds > LONG_SECONDS:
+            self._count("long", row)
+        for remark in audio.remarks.splitlines():
+            self._audio_remarks[remark] = None
+            self._count(remark, row)
         if typed and (text := row.transcript):
             if text != typed:
                 self.changed += 1
@@ -91,7 +103,7 @@ class SetSummary:
         messages = {
             "spaces": "The alphabet has no space label, but there are spaces in {rows}. The model "
             "will run words together. To keep them apart, add a line that holds one space.",
-            "silent": "The audio is pure silence in {rows}.",
+            "silent": "The audio is silent in {rows}.",
         }
         return self._spell(messages)
 
@@ -100,6 +112,8 @@ class SetSummary:
             "bracketed": "There is text in brackets in {rows}. The brackets are dropped and the "
             "words kept. Remove those that are not spoken, by hand or with --text_replacements."
         }
+        messages["long"] = f"The audio lasts over {LONG_SECONDS} s in {{rows}}. {LONG_ADVICE}"
+        messages |= {remark: f"In {{rows}}: {remark}" for remark in self._audio_remarks}
         if self._oddities["spaced out"] > self.usable / 2:
             messages["spaced out"] = (
                 "There is a space between all characters in {rows}. WER and a word scorer will "
@@ -114,7 +128,7 @@ class SetSummary:
 
     def _spell(self, messages: dict[str, str]) -> list[str]:
         return [
-            message.format(rows=f"{count_of(count, 'row')} (first: {self._first[oddity]})")
+            message.replace("{rows}", f"{count_of(count, 'row')} (first: {self._first[oddity]})")
             for oddity, message in messages.items()
             if (count := self._oddities[oddity])
         ]
@@ -267,17 +281,6 @@ def describe_new_model(manifests: Sequence[Path], flags: ModelFlags) -> ModelDes
     return ModelDescription(architecture, alphabet, features, rules)
 
 
-def require_sound_paths(inputs: Sequence[Path | None], outputs: CheckOutputs) -> None:
-    """No output may replace an input, another output, or rules that someone has typed."""
-    taken = {path.resolve() for path in inputs if path}
-    for name, path in vars(outputs).items():
-        if path:
-            if path.resolve() in taken or (name == "write_replacements" and path.is_file()):
-                raise InputError(f"--{name} would overwrite {path}. Choose another name.")
-            require_writable_file(path, f"--{name}")
-            taken.add(path.resolve())
-
-
 def review(
     manifests: Sequence[Path],
     description: ModelDescription,
@@ -287,26 +290,29 @@ def review(
 ) -> Report:
     if outputs.write_alphabet and description.alphabet.bytes_mode:
         raise InputError("Bytes mode has no alphabet file. Remove --write_alphabet.")
+    if (draft := outputs.write_replacements) and draft.is_file():  # someone may have completed it
+        raise InputError(f"--write_replacements would overwrite {draft}. Choose another name.")
     for manifest in manifests[1:]:  # a mistake in the last must not wait for the first's audio
         next(read_rows(manifest, labelled=True))
     report = Report(description)
-    with ExitStack() as stack:
-        cleaned = outputs.write_manifest
-        keep = stack.enter_context(manifest_writer(cleaned)) if cleaned else None
+    cleaned, alphabet = outputs.write_manifest, outputs.write_alphabet
+    with all_or_none(), manifest_writer(cleaned) if cleaned else nullcontext() as keep:
         for checked in check_rows(manifests, description, limits):
             report.add(checked)
             if on_row:
                 on_row(checked)
             if keep and not checked.row.problem:
                 keep(checked.row)
+        if alphabet:
+            write_atomically(alphabet, description.alphabet.to_text())
+        if draft:
+            write_atomically(draft, report.suggester.file_text())
     if cleaned:
         note(f"Wrote {count_of(report.total.usable, 'usable row')} to {cleaned}.")
-    if path := outputs.write_alphabet:
-        write_atomically(path, description.alphabet.to_text())
-        note(f"Wrote {count_of(len(description.alphabet), 'label')} to {path}.")
-    if path := outputs.write_replacements:
-        write_atomically(path, report.suggester.file_text())
-        note(f"Wrote a draft to {path}. Complete it, then give --text_replacements {path}.")
+    if alphabet:
+        note(f"Wrote {count_of(len(description.alphabet), 'label')} to {alphabet}.")
+    if draft:
+        note(f"Wrote a draft to {draft}. Complete it, then give --text_replacements {draft}.")
     return report
 
 

@@ -19,6 +19,7 @@ class Row(NamedTuple):
     speaker: str | None = None
     problem: Problem | None = None  # a reader sets it on a row that it cannot make out
     detail: str = ""
+    part: str | None = None  # of its corpus, such as test-clean
 
     @property
     def place(self) -> str:
@@ -32,10 +33,11 @@ class Measurement(NamedTuple):
     rate: int = 0
     channels: int = 0
     format: str = ""
-    digest: int = 0  # of the samples, so equal for lossless copies; 0 for pure silence
+    digest: int = 0  # of the samples, so equal for lossless copies; 0 for silence
     problem: Problem | None = None
     detail: str = ""
     may_pass: bool = False  # the fault lies with the disk or the machine, not with the file
+    remarks: str = ""  # the audio reader's, one a line
 
     @property
     def seconds(self) -> float:

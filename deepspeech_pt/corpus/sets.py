@@ -183,9 +183,14 @@ class _WatchList:
         self._file = file
         self.stamps = array("q")
         self._last: object = None
+        self._manifest: Path | None = None
 
     def add(self, checked: CheckedRow) -> None:
-        clip = checked.row.clip
+        clip, manifest = checked.row.clip, checked.row.manifest
+        if manifest is not self._manifest:  # a shard's text may lie in a file that was not named
+            self._manifest = manifest
+            if manifest.is_file():
+                self._add(manifest.absolute(), stamp_of(manifest))
         if not clip.file or clip.file == self._last:
             return
         self._last = clip.file

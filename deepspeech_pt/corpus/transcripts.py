@@ -1,15 +1,19 @@
 """The text of manifests: for an alphabet, and with that of text files for a language model."""
 
+import csv
+import json
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
+from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.corpus.manifests import expand_patterns, read_rows
 from deepspeech_pt.corpus.manifests.columns import find_columns
-from deepspeech_pt.corpus.row import Row, describe_problem
+from deepspeech_pt.corpus.row import Row, bad_row, describe_problem
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.census import Census
 from deepspeech_pt.text.files import Block, read_pieces, read_text_blocks, unicode_encoding
@@ -56,26 +60,66 @@ def read_sentences(
         raise InputError(f"{folder} is a folder. Name the files, such as {folder / '*.txt'}.")
     before, total = 0, sum(sizes)
     for path, size in zip(paths, sizes, strict=True):
-        is_manifest = _is_manifest(path)
-        for block in _transcripts(path, alphabet, rules) if is_manifest else read_text_blocks(path):
+        rows = _rows(path, alphabet, rules)
+        for block in _transcripts(path, rows) if rows else read_text_blocks(path):
             yield block._replace(done=block.done and (before + block.done * size) / total)
         before += size
 
 
-def _is_manifest(path: Path) -> bool:
+def _rows(path: Path, alphabet: Alphabet | None, rules: TextRules) -> Iterator[Row] | None:
+    """Those of a manifest, or of a table of text without audio. None for plain text."""
     if not path.is_file():  # a pipe can be read only once
-        return False
-    if _MANIFEST_NAME.search(path.name):
-        return True
+        return None
     head = next(read_pieces(path), (b"", 0))[0][:_HEAD_BYTES]
-    text = head.decode(unicode_encoding(head), "replace")
-    first_line = next(iter(text.strip().splitlines()), "")
-    columns = find_columns(re.split("[,\t;|]", first_line))
-    return bool(_JSON_OBJECT.match(text)) or None not in (columns.audio, columns.transcript)
+    text = head.decode(unicode_encoding(head), "replace").lstrip("\ufeff \r\n")
+    is_named, is_json = _MANIFEST_NAME.search(path.name), _JSON_OBJECT.match(text)
+    first_line = next(iter(text.splitlines()), "")
+    separator = max("\t,;|", key=first_line.count)
+    keys = re.findall(r'"([^"]*)"\s*:', first_line)
+    columns = find_columns(keys if is_json else first_line.split(separator))
+    has_text, has_audio = columns.transcript is not None, columns.audio is not None
+    is_table = is_named or is_json or "\t" in first_line
+    is_one_line = not is_json or first_line.rstrip().endswith("}")
+    if has_text and not has_audio and is_table and is_one_line and "\0" not in text:
+        return _text_rows(path, None if is_json else separator)
+    if is_named or is_json or (has_text and has_audio):
+        return read_rows(path, alphabet, rules, labelled=True)
+    return None
 
 
-def _transcripts(path: Path, alphabet: Alphabet | None, rules: TextRules) -> Iterator[Block]:
-    rows = read_rows(path, alphabet, rules, labelled=True)
+def _text_rows(path: Path, separator: str | None) -> Iterator[Row]:
+    """Without a separator, the lines are JSON."""
+    lines = (line for block in read_text_blocks(path) for line in block.text.split("\n")[:-1])
+    names: list[str] = []
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            if not separator:
+                names, cells = map(list, zip(*json.loads(line).items(), strict=True))
+            elif separator == "\t":  # Common Voice's quotes belong to the sentence
+                cells = line.split(separator)
+            else:
+                cells = next(csv.reader([line], delimiter=separator))
+            if not names:
+                names = cells
+                continue
+            cells = [line] if separator and len(names) == 1 and cells[1:] else cells
+            text = dict(enumerate(cells[: len(names)]))[_text_column(tuple(names))]
+            if not isinstance(text, str) or any(cells[len(names) :]):
+                raise ValueError
+            yield Row(path, number, Clip(""), text)
+        except (ValueError, LookupError, AttributeError, RecursionError, csv.Error):
+            yield bad_row(path, number, "it does not have the columns of the first line.")
+
+
+@lru_cache
+def _text_column(names: tuple[str, ...]) -> int:
+    column = find_columns(names).transcript
+    return -1 if column is None else column
+
+
+def _transcripts(path: Path, rows: Iterator[Row]) -> Iterator[Block]:
     first_bad: Row | None = None
     count = bad = 0
     while batch := list(islice(rows, _ROWS_IN_A_BLOCK)):

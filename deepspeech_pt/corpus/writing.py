@@ -16,9 +16,19 @@ from deepspeech_pt.audio.clip import AUDIO_SUFFIXES, Clip
 from deepspeech_pt.audio.reading import open_clip, stored_bytes
 from deepspeech_pt.base.atomic import atomic_path
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import warn
 from deepspeech_pt.corpus.row import Row
 
-_COLUMNS = ("wav_filename", "wav_filesize", "transcript", "speaker", "offset", "duration")
+_COLUMNS = (
+    "wav_filename",
+    "wav_filesize",
+    "transcript",
+    "speaker",
+    "offset",
+    "duration",
+    "channel",
+)
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 AddRow = Callable[[Row], object]
 PackedAudio = tuple[str, bytes]  # a suffix and a file's content
@@ -41,19 +51,28 @@ def problem_list(path: Path) -> Iterator[AddRow]:
         table = csv.writer(file, lineterminator="\n")
         table.writerow(["manifest", "line", "audio", "problem", "detail"])
         yield lambda row: table.writerow(
-            [row.manifest, row.line, row.clip, row.problem, row.detail]
+            map(_as_text, [row.manifest, row.line, row.clip, row.problem, row.detail])
         )
+
+
+def _as_text(value: object) -> str:
+    """For a table that people read in a spreadsheet, which would run =1+1 as a formula."""
+    return f"'{value}" if str(value).startswith(_FORMULA_STARTS) else str(value)
 
 
 @contextmanager
 def _table_writer(path: Path) -> Iterator[AddRow]:
-    """Rows wait in a temporary file until it is known which of the last three columns they use."""
+    """Rows wait in a temporary file until it is known which of the last four columns they use."""
     folder = os.path.join(path.absolute().parent, "")  # noqa: PTH118
     used = {0, 1, 2}
+    formulas: list[str] = []
 
     def add(row: Row) -> None:
         cells = _cells(row, folder, path)
         used.update(((3,) if row.speaker else ()) + ((4, 5) if row.clip.is_segment else ()))
+        used.update(() if row.clip.channel is None else (6,))
+        if not formulas:
+            formulas.extend(c for c in map(str, cells) if c.startswith(_FORMULA_STARTS))
         spool.write(json.dumps(cells) + "\n")
 
     with atomic_path(path) as partial, tempfile.TemporaryFile("w+") as spool:
@@ -64,6 +83,11 @@ def _table_writer(path: Path) -> Iterator[AddRow]:
             table.writerow(_COLUMNS[column] for column in columns)
             for cells in map(json.loads, spool):
                 table.writerow(cells[column] for column in columns)
+    if formulas:  # a manifest must give back the exact text, so it cannot be escaped
+        warn(
+            f"{path.name} has cells such as {formulas[0][:40]!r}, which a spreadsheet would run as "
+            "a formula. To edit it there, import its columns as text."
+        )
 
 
 def _cells(row: Row, folder: str, path: Path) -> list[object]:
@@ -85,6 +109,7 @@ def _cells(row: Row, folder: str, path: Path) -> list[object]:
         row.speaker,
         round(clip.offset, 6) if clip.is_segment else None,
         None if clip.duration is None else round(clip.duration, 6),
+        clip.channel,
     ]
 
 
@@ -112,8 +137,8 @@ def shard_writer(path: Path) -> Iterator[Callable[[Row, PackedAudio], int]]:
 
 
 def packed_audio(clip: Clip) -> PackedAudio:
-    """A whole file is copied as it is. A segment, or bare Opus packets, become FLAC."""
-    if not (clip.is_segment or (clip.member and clip.member.raw_opus)):
+    """A whole file is copied as it is. A segment, a channel or bare Opus packets become FLAC."""
+    if not (clip.is_segment or clip.channel is not None or (clip.member and clip.member.raw_opus)):
         suffix = Path(clip.member.name if clip.member else clip.file).suffix.lower()
         return suffix if suffix in AUDIO_SUFFIXES else ".wav", stored_bytes(clip)
     import soundfile

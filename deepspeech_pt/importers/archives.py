@@ -16,7 +16,12 @@ from pathlib import Path, PureWindowsPath
 from typing import IO
 
 from deepspeech_pt.audio.clip import AudioError
-from deepspeech_pt.base.atomic import remove_atomically, require_writable_folder
+from deepspeech_pt.base.atomic import (
+    all_or_none,
+    remove_atomically,
+    require_writable_file,
+    require_writable_folder,
+)
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, progress, warn
 from deepspeech_pt.corpus.cache import unpacking_limit
@@ -71,15 +76,16 @@ def pack(manifests: Sequence[Path], folder: Path, shard_bytes: float, overwrite:
     left_out: list[Row] = []
     written: set[Path] = set()
     lines = []
-    for manifest in manifests:
-        shards, rows = _pack_one(manifest, folder, shard_bytes, left_out)
-        written.update(shards)
-        pattern = folder / f"{manifest.stem}-{{000000..{len(shards) - 1:06}}}.tar"
-        lines.append(f"{pattern if shards[1:] else shards[0]}: {count_of(rows, 'row')}")
-    for stale in set(earlier) - written:
-        stale.unlink()
-    if left_out:
-        report_left_out(left_out, folder)
+    with all_or_none():
+        for manifest in manifests:
+            shards, rows = _pack_one(manifest, folder, shard_bytes, left_out)
+            written.update(shards)
+            pattern = folder / f"{manifest.stem}-{{000000..{len(shards) - 1:06}}}.tar"
+            lines.append(f"{pattern if shards[1:] else shards[0]}: {count_of(rows, 'row')}")
+        for stale in set(earlier) - written:
+            remove_atomically(stale)
+        if left_out:
+            report_left_out(left_out, folder)
     return lines
 
 
@@ -147,8 +153,8 @@ def _earlier_shards(manifests: Sequence[Path], folder: Path) -> list[Path]:
         for path in folder.glob("*.tar")
         if (match := re.fullmatch(r"(.*)-\d{6}", path.stem)) and match[1] in stems
     )
-    if both := {shard.resolve() for shard in shards} & {path.resolve() for path in manifests}:
-        raise InputError(f"Packing would overwrite its input {min(both)}. Choose another folder.")
+    for shard in shards:
+        require_writable_file(shard, "--output_dir")
     return shards
 
 

@@ -5,10 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from deepspeech_pt.base.progress import note
+from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.corpus.manifests import read_rows
-from deepspeech_pt.corpus.row import bad_row
+from deepspeech_pt.corpus.row import Row, bad_row
 from deepspeech_pt.importers.entries import (
+    SET_NAMES,
     Entry,
     audio_by_stem,
     find,
@@ -16,6 +17,7 @@ from deepspeech_pt.importers.entries import (
     make_row,
     numbered_lines,
     only_folder,
+    segment_row,
     set_of,
     stem_key,
     whole_text,
@@ -23,40 +25,57 @@ from deepspeech_pt.importers.entries import (
 from deepspeech_pt.importers.kaldi import read_kaldi
 from deepspeech_pt.importers.segments import read_segments
 
+_AUDACITY_LABEL = re.compile(r"(\d+\.\d+)\t(\d+\.\d+)(?:\t(.*))?")
+_EVENT_TAG = re.compile(r"\[[^\[\]]*\]|<[a-z_ -]+>")
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 
 def _folder(source: Path) -> Iterator[Entry]:
     """NAME.wav beside NAME.txt. Subfolders named train, dev and test become those sets."""
-    texts = {stem_key(file): file for file in find(source, "*.txt", "*.lab")}
-    recordings = audio_by_stem(source)
+    recordings, texts = audio_by_stem(source), defaultdict(list)
+    for file in find(source, "*.txt", "*.lab"):
+        texts[stem_key(file)].append(file)
     elsewhere = defaultdict(list)  # as in wav/a.wav and txt/a.txt
-    for stem, file in texts.items():
-        if stem not in recordings:
-            elsewhere[Path(stem).name].append(file)
-    lacking = [Path(stem).name for stem in recordings if stem not in texts]
-    unique = {
-        name for name, count in Counter(lacking).items() if count == len(elsewhere[name]) == 1
-    }
+    for stem in texts.keys() - recordings.keys():
+        elsewhere[Path(stem).name].append(stem)
+    lacking = Counter(Path(stem).name for stem in recordings if stem not in texts)
 
-    unused = set(texts.values())
+    disagreements = []
     for stem, audio in sorted(recordings.items()):
         name = Path(stem).name
-        text = texts.get(stem) or texts.get(stem + audio.suffix)
-        text = text or (elsewhere[name][0] if name in unique else None)
-        unused.discard(text)
-        yield (
-            set_of(audio, source),
-            make_row(text or audio, 1, audio, whole_text(text) if text else ""),
+        own = texts.pop(stem + audio.suffix, []) + texts.pop(stem, [])
+        if not own and lacking[name] == len(elsewhere[name]) == 1:
+            own = texts.pop(elsewhere[name][0], [])
+        disagreements += [own] if own[1:] and len(set(map(whole_text, own))) > 1 else []
+        for row in _transcribed(audio, own[-1]) if own else [make_row(audio, 1, audio, "")]:
+            yield set_of(audio, source), row
+    if disagreements:
+        warn(
+            f"{len(disagreements):,} of the recordings have two transcripts that differ. "
+            f"{disagreements[0][-1]} is taken and {disagreements[0][0].name} is not, for example. "
+            "Move away those that are not what is spoken."
         )
-    for text in sorted(unused):
+    for *_, text in texts.values():
         row = make_row(text, 1, text.with_suffix(".wav"), "")
         yield None, row._replace(problem="missing", detail="no audio file has this text's name.")
 
 
+def _transcribed(audio: Path, text: Path) -> list[Row]:
+    """One row, or one for each label in a file that Audacity exported."""
+    lines = list(numbered_lines(text))
+    labels = [(n, label) for n, line in lines if (label := _AUDACITY_LABEL.fullmatch(line))]
+    if not lines or len(labels) < len(lines):
+        return [make_row(text, 1, audio, " ".join(line for _, line in lines))]
+    return [segment_row(text, n, audio, (float(m[1]), float(m[2])), m[3] or "") for n, m in labels]
+
+
 def _common_voice(source: Path) -> Iterator[Entry]:
     """train.tsv, dev.tsv and test.tsv beside clips/; or validated.tsv, where those are empty."""
-    folder = only_folder(find(source, "train.tsv", "validated.tsv"))
+    found = find(source, "train.tsv", "validated.tsv", "ss-corpus-*.tsv")
+    folder = only_folder(found)
+    if found[0].name.lower().startswith("ss-"):
+        yield from _spontaneous_speech(found)
+        return
     tables: dict[str | None, Path] = {
         name: table
         for name in ("train", "dev", "test")
@@ -70,6 +89,26 @@ def _common_voice(source: Path) -> Iterator[Entry]:
             yield name, row
 
 
+def _spontaneous_speech(tables: list[Path]) -> Iterator[Entry]:
+    """Common Voice gives a row its set once the transcript is validated. [noise] is no word."""
+    rows = [row for table in tables for row in read_rows(table, labelled=True)]
+    has_sets = any(row.part == "train" for row in rows)
+    if has_sets and (count := sum(row.part not in SET_NAMES for row in rows)):
+        note(f"Passing over the rows that are not validated, and so in no set: {count:,}.")
+    for row in rows:
+        text = " ".join(_EVENT_TAG.sub(" ", row.transcript or "").split())
+        if row.part in SET_NAMES or row.problem or not has_sets:
+            yield row.part if has_sets else None, row._replace(transcript=text, part=None)
+
+
+def _fleurs(source: Path) -> Iterator[Entry]:
+    """train.tsv, dev.tsv and test.tsv, with audio/SET/ or audio/SET.tar.gz."""
+    tables = find(source, *(f"{name}.tsv" for name in SET_NAMES))
+    only_folder(tables)
+    for table in tables:
+        yield from ((table.stem.lower(), row) for row in read_rows(table, labelled=True))
+
+
 def _has_rows(table: Path) -> bool:
     return table.is_file() and any(number > 1 for number, _ in numbered_lines(table))
 
@@ -81,7 +120,8 @@ def _librispeech(source: Path) -> Iterator[Entry]:
         for number, line in numbered_lines(listing):
             name, text = first_word(line)
             audio = listing.parent / f"{name}.flac"
-            yield part, make_row(listing, number, audio, text, name.partition("-")[0])
+            row = make_row(listing, number, audio, text, name.partition("-")[0])
+            yield part, row._replace(part=listing.parent.parent.parent.name)
 
 
 def _mls(source: Path) -> Iterator[Entry]:
@@ -125,15 +165,42 @@ def _vctk(source: Path) -> Iterator[Entry]:
 
 def _ljspeech(source: Path) -> Iterator[Entry]:
     """metadata.csv, with lines `ID|TEXT|TEXT WITH NUMBERS SPELT OUT`, and wavs/ID.wav."""
-    listings = find(source, "metadata.csv")
+    listing, *_ = listings = find(source, "metadata.csv")
     folder = only_folder(listings)
-    for number, line in numbered_lines(listings[0]):
-        name, *texts = line.split("|")  # quotes belong to the text
+    # Quotes belong to the text.
+    lines = {n: [cell.strip() for cell in line.split("|")] for n, line in numbered_lines(listing)}
+    speaker = _speaker_column(listing, [c[1:] for c in lines.values() if len(c) == 3 and all(c)])
+    for number, (name, *texts) in lines.items():
         if len(texts) in (1, 2):
-            audio = folder / "wavs" / f"{name.strip().removesuffix('.wav')}.wav"
-            yield None, make_row(listings[0], number, audio, texts[-1].strip() or texts[0])
+            who = texts.pop(speaker) if speaker is not None and texts[1:] else None
+            audio = folder / "wavs" / f"{name.removeprefix('wavs/').removesuffix('.wav')}.wav"
+            yield None, make_row(listing, number, audio, texts[-1] or texts[0], who or None)
         else:
-            yield None, bad_row(listings[0], number, "the line is not `ID|TEXT|SPELT TEXT`.")
+            yield None, bad_row(listing, number, "the line is not `ID|TEXT|SPELT TEXT`.")
+
+
+def _speaker_column(listing: Path, pairs: list[list[str]]) -> int | None:
+    """Which of the two cells after the ID is a speaker, as other tools write this layout."""
+    from rapidfuzz.fuzz import ratio
+
+    unlike = [
+        (typed, spelt)
+        for typed, spelt in pairs
+        if ratio(typed.lower(), spelt.lower()) < 50 and not re.search(r"\d", typed)
+    ]
+    for column, name in ((1, "third"), (0, "second")):
+        names, texts = ([pair[side] for pair in pairs] for side in (column, 1 - column))
+        is_short = 2 * len("".join(names)) < len("".join(texts))
+        is_name = all(len(each.split()) < 3 for each in names) and is_short
+        if is_name and (column or 2 * len(set(names)) <= len(names) or unlike):
+            note(f"{listing}: the {name} column, such as {names[0]!r}, is taken as the speaker.")
+            return column
+    if 2 * len(unlike) > len(pairs):
+        warn(
+            f"{listing}: the third column is taken as the transcript, but {unlike[0][1][:40]!r} is "
+            f"not {unlike[0][0][:40]!r} spelt out. If it is not what is spoken, remove that column."
+        )
+    return None
 
 
 def _fsdd(source: Path) -> Iterator[Entry]:
@@ -150,7 +217,8 @@ IMPORTERS: dict[str, tuple[Callable[..., Iterator[Entry]], str]] = {
     "folder": (_folder, "Audio files, each with a .txt or .lab file of the same name."),
     "segments": (read_segments, "Long recordings with ELAN, Praat TextGrid, SRT or WebVTT files."),
     "kaldi": (read_kaldi, "A Kaldi data folder, or a folder of them."),
-    "common_voice": (_common_voice, "One language of Mozilla Common Voice."),
+    "common_voice": (_common_voice, "One language of Common Voice, scripted or spontaneous."),
+    "fleurs": (_fleurs, "One language of FLEURS."),
     "librispeech": (_librispeech, "LibriSpeech, or some of its parts."),
     "mls": (_mls, "One language of Multilingual LibriSpeech."),
     "timit": (_timit, "TIMIT, without the two sentences that every speaker reads."),

@@ -12,10 +12,13 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.corpus.manifests import audio_files, files_below
 from deepspeech_pt.corpus.manifests.columns import MAX_LINE, note_undecoded, read_lines
 from deepspeech_pt.corpus.row import Row
-from deepspeech_pt.text.files import unicode_encoding
+from deepspeech_pt.text.files import encoding_of
+
+SET_NAMES = ("train", "dev", "test")
 
 Entry = tuple[str | None, Row]  # the set that the corpus puts a row in, if it has sets
 
+_BEST_FIRST = ".wav .flac .aif .aiff .sph .wv .aac .amr .au .caf .m4a .mp3 .oga .ogg .opus .wma"
 _SET_IN_NAME = re.compile(
     r"(?i)(?:(train(?:ing)?)|(dev|val(?:id(?:ation)?)?)|(test|eval))(?![a-z])"
 )
@@ -47,17 +50,18 @@ def set_of(path: Path, source: Path) -> str | None:
     """From a folder such as `train-clean-100` between the source and the path."""
     for name in path.relative_to(source).parts[:-1]:
         if match := _SET_IN_NAME.match(name):
-            return ("train", "dev", "test")[(match.lastindex or 1) - 1]
+            return SET_NAMES[(match.lastindex or 1) - 1]
     return None
 
 
+def all_lines(path: Path) -> Iterator[str]:
+    """Bytes that are not text become a row's problem."""
+    return (line.lstrip("\ufeff") for line in read_lines(path, encoding_of(path), MAX_LINE))
+
+
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Those that are not blank, stripped. Bytes that are not text become a row's problem."""
-    with path.open("rb") as file:
-        encoding = unicode_encoding(file.read(256))
-    for number, line in enumerate(read_lines(path, encoding, MAX_LINE), 1):
-        if line := line.lstrip("\ufeff").strip():
-            yield number, line
+    """Those that are not blank, stripped."""
+    return ((n, text) for n, line in enumerate(all_lines(path), 1) if (text := line.strip()))
 
 
 def whole_text(path: Path) -> str:
@@ -76,7 +80,7 @@ def make_row(
     clip = audio if isinstance(audio, Clip) else Clip(str(audio.absolute()))
     row = Row(listing, line, clip, transcript, speaker)
     if len(transcript) > MAX_LINE // 2:
-        detail = f"the transcript has over {MAX_LINE // 2:,} characters. Cut the recording up."
+        detail = f"the transcript has over {MAX_LINE // 2:,} characters. ds-align cuts it up."
         return row._replace(transcript=None, problem="too_long", detail=detail)
     return note_undecoded(row)
 
@@ -106,7 +110,7 @@ def stem_key(path: Path) -> str:
 
 
 def audio_by_stem(folder: Path) -> dict[str, Path]:
-    """Where a recording is there in several formats, a lossless one wins."""
-    order = [".wav", ".flac", *sorted(AUDIO_SUFFIXES)]
+    """Where a recording is there in several formats, lossless sound wins, and video comes last."""
+    order = [*_BEST_FIRST.split(), *sorted(AUDIO_SUFFIXES)]
     files = sorted(audio_files(folder), key=lambda file: -order.index(file.suffix.lower()))
     return {stem_key(file): file for file in files}

@@ -14,10 +14,11 @@ def noise(seconds=1.0, rate=16000, seed=0):
     return np.random.default_rng(seed).uniform(-0.3, 0.3, round(seconds * rate)).astype(np.float32)
 
 
-def write_clip(path, seconds=1.0, rate=16000, **options):
+def write_clip(path, seconds=1.0, rate=16000, channels=1, **options):
     """Each name gets other audio."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    soundfile.write(path, noise(seconds, rate, list(path.name.encode())), rate, **options)
+    samples = noise(seconds * channels, rate, list(path.name.encode()))
+    soundfile.write(path, samples.reshape(-1, channels), rate, **options)
     return path
 
 

@@ -9,13 +9,16 @@ import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
+import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
 from deepspeech_pt.audio.reading import load
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.corpus.manifests import expand_patterns, read_rows
+from deepspeech_pt.corpus.transcripts import read_sentences
 from deepspeech_pt.text.alphabet import Alphabet
+from deepspeech_pt.text.rules import TextRules
 from tests.corpus.support import HEADER, INPUTS, noise, write_clip, write_text
 
 ROWS = [("a.wav", "café, bitte"), ("b c.wav", 'er sagt "null"'), ("d.wav", "007")]
@@ -165,3 +168,80 @@ def test_shard_patterns_are_spelt_out(tmp_path):
     names = [write_text(tmp_path / f"s-{n:03}.tar", "") for n in (9, 10, 11)]
     assert expand_patterns([tmp_path / "s-{009..011}.tar"]) == names
     assert expand_patterns([tmp_path / "s-*.tar"]) == names
+
+
+@pytest.mark.parametrize(
+    ("names", "first", "second"),
+    [
+        ("start,end", "0,1.5", "1.5,4.0"),
+        ("Begin Time - hh:mm:ss.ms,End Time - hh:mm:ss.ms", "0:00:00,0:00:01.5", "00:01.5,00:04"),
+        ("start_ms,end_ms", "0,1500", "1500,4000"),
+        ("start,end", "0,1500", "1500,4000"),
+        ("start,stop", "0,24000", "24000,64000"),
+        ("start_time,duration", "0,1.5", "1.5,2.5"),
+        ("onset,offset", "0,1.5", "1.5,4"),
+        ("offset,end", "0,1.5", "1.5,4"),
+    ],
+)
+def test_start_and_end_columns_select_the_samples(tmp_path, names, first, second):
+    write_clip(tmp_path / "a.wav", 5)
+    text = f"path,text,{names}\na.wav,please call me,{first}\na.wav,good morning,{second}\n"
+    rows = read_rows(write_text(tmp_path / "m.csv", text))
+    assert [(row.clip.offset, row.clip.duration) for row in rows] == [(0, 1.5), (1.5, 2.5)]
+
+
+@pytest.mark.parametrize("times", ["61.5,63.5", "61500,63500", "14:03:10,14:03:12", "May 1,May 2"])
+def test_a_clip_that_is_cut_already_is_read_whole(tmp_path, times):
+    write_clip(tmp_path / "a.wav", 2)
+    (row,) = read_rows(write_text(tmp_path / "m.csv", f"path,text,start,end\na.wav,a,{times}\n"))
+    assert not row.problem and not row.clip.is_segment
+
+
+def test_a_channel_column_picks_the_channel(tmp_path):
+    files = write_clip(tmp_path / "a.wav", channels=2), write_clip(tmp_path / "mono.wav")
+    cases = [(0, 0), (0, [1]), (0, "B"), (0, 2), (0, "Radio 4"), (1, 1)]
+    lines = [json.dumps({"path": files[n].name, "channel": side}) for n, side in cases]
+    rows = list(read_rows(write_text(tmp_path / "m.json", "\n".join(lines))))
+    assert [row.problem or row.clip.channel for row in rows] == [0, 1, 1, "malformed", None, None]
+    np.testing.assert_array_equal(load(rows[1].clip, 16000), soundfile.read(files[0])[0][:, 1])
+
+
+@pytest.mark.parametrize(
+    "given", ["tarred_audio_manifest.json", "sharded_manifests/manifest_1.json", "audio_1.tar"]
+)
+def test_a_nemo_tarred_set_is_read_from_its_text_or_its_shards(tmp_path, given):
+    folder, lines = tmp_path / "set", []
+    for n, names in enumerate([["_d_a.wav"], ["_d_b.wav", "_d_b-sub1.wav"]]):
+        own = [json.dumps({"audio_filepath": name, "text": name, "shard_id": n}) for name in names]
+        write_text(folder / f"sharded_manifests/manifest_{n}.json", "\n".join(own))
+        lines += own
+        with tarfile.open(folder / f"audio_{n}.tar", "w") as archive:
+            archive.add(write_clip(tmp_path / "a.flac", n + 1), names[0].replace("wav", "flac"))
+    write_text(folder / "tarred_audio_manifest.json", "\n".join(lines))
+
+    rows = read_rows(folder / given, labelled=True)
+    found = [(row.transcript, len(load(row.clip, 16000))) for row in rows]
+    expected = [("_d_a.wav", 16000), ("_d_b.wav", 32000), ("_d_b-sub1.wav", 32000)]
+    assert found == expected[not given.startswith("tarred") :]
+
+
+def test_fleurs_is_read_without_unpacking_its_audio(tmp_path):
+    (tmp_path / "audio").mkdir()
+    with tarfile.open(tmp_path / "audio" / "dev.tar.gz", "w:gz") as archive:
+        archive.add(write_clip(tmp_path / "a.wav"), "dev/12.wav")
+    (row,) = read_rows(write_text(tmp_path / "dev.tsv", "7\t12.wav\tHi!\thi\th i |\t16000\tMALE\n"))
+    assert (row.line, row.transcript, len(load(row.clip, 16000))) == (1, "hi", 16000)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("s.tsv", "sentence_id\tsentence\tsource\nx\tyes, please\twiki\n\ny\tno\twiki\n"),
+        ("s.csv", '\ufeffid,Text\r\n1,"yes, please"\r\n2,no\r\n'),
+        ("s.csv", "sentence\nyes, please\nno\n"),
+        ("s.jsonl", '{"id": 1, "text": "yes, please"}\n{"text": "no"}\n'),
+    ],
+)
+def test_a_table_of_sentences_needs_no_audio(tmp_path, name, text):
+    blocks = read_sentences([write_text(tmp_path / name, text)], None, TextRules())
+    assert "".join(block.text for block in blocks) == "yes, please\nno\n"

@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 
 from deepspeech_pt.audio.reading import load
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.cli.import_corpus import COMMANDS
+from deepspeech_pt.corpus import writing
 from deepspeech_pt.corpus.manifests import read_rows
 from deepspeech_pt.importers.archives import unpack_if_archive
 from tests.corpus.support import checked_rows, read_csv, write_clip, write_corpus, write_text
@@ -133,3 +135,35 @@ def test_a_damaged_archive_is_refused_or_whole(tmp_path_factory, suffix, place, 
         assert archive.name in str(error) and list(folder.iterdir()) == [archive]
     else:
         assert {path.name: path.read_bytes() for path in unpacked.iterdir()} == members
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.parametrize(
+    ("kind", "step", "flags"),
+    [("split", "_cells", ["--seed=2"]), ("pack", "stored_bytes", ["--shard_megabytes=0.1"])],
+)
+def test_an_interrupted_run_changes_nothing(tmp_path, monkeypatch, is_first, kind, step, flags):
+    arguments = [str(write_corpus(tmp_path, ["a"] * 20)), f"--output_dir={tmp_path / 'out'}"]
+    assert is_first or COMMANDS[kind].run(arguments) == 0
+    before = {path: path.read_bytes() for path in tmp_path.glob("out/*")}
+    work, calls = getattr(writing, step), []
+
+    def work_until_the_last_row(*given):
+        calls.append(given)
+        if len(calls) == 20:
+            raise KeyboardInterrupt
+        return work(*given)
+
+    monkeypatch.setattr(writing, step, work_until_the_last_row)
+    assert COMMANDS[kind].run([*arguments, *flags, "--overwrite"]) == 130
+    assert {path: path.read_bytes() for path in tmp_path.glob("out/*")} == before
+
+
+def test_an_import_keeps_its_own_inputs(tmp_path, capsys):
+    manifest = write_corpus(tmp_path, ["a"] * 10)
+    alphabet = write_text(tmp_path / "alphabet.txt", "# mine\na\n")
+    flags = [f"--output_dir={tmp_path}", f"--alphabet_config_path={alphabet}", "--overwrite"]
+    assert COMMANDS["split"].run([str(manifest), *flags]) == 0
+    assert alphabet.read_text() == "# mine\na\n"
+    assert COMMANDS["split"].run([str(tmp_path / "train.csv"), *flags]) == 2
+    assert "is also an input" in capsys.readouterr().err

@@ -5,48 +5,6 @@ import pytest
 from deepspeech_pt.cli.import_corpus import COMMANDS
 from tests.corpus.support import read_csv, write_clip, write_text
 
-ELAN = """<?xml version="1.0" encoding="UTF-8"?>
-<ANNOTATION_DOCUMENT><HEADER><MEDIA_DESCRIPTOR MEDIA_URL="file:///C:/field/day%201.wav"/></HEADER>
-<TIME_ORDER><TIME_SLOT TIME_SLOT_ID="ts1" TIME_VALUE="500"/>
-<TIME_SLOT TIME_SLOT_ID="ts2" TIME_VALUE="1750"/></TIME_ORDER>
-<TIER TIER_ID="ref" PARTICIPANT="A"><ANNOTATION>
-<ALIGNABLE_ANNOTATION ANNOTATION_ID="a1" TIME_SLOT_REF1="ts1" TIME_SLOT_REF2="ts2">
-<ANNOTATION_VALUE>001</ANNOTATION_VALUE></ALIGNABLE_ANNOTATION></ANNOTATION></TIER>
-<TIER TIER_ID="tx@A" PARENT_REF="ref" PARTICIPANT="A"><ANNOTATION>
-<REF_ANNOTATION ANNOTATION_ID="a2" ANNOTATION_REF="a1">
-<ANNOTATION_VALUE>say "ŋa"</ANNOTATION_VALUE></REF_ANNOTATION></ANNOTATION></TIER>
-</ANNOTATION_DOCUMENT>"""
-
-TEXTGRID = '''File type = "ooTextFile"
-Object class = "TextGrid"
-
-xmin = 0
-xmax = 3
-tiers? <exists>
-size = 1
-item []:
-    item [1]:
-        class = "IntervalTier"
-        name = "tx@A"
-        xmin = 0
-        xmax = 3
-        intervals: size = 2
-        intervals [1]:
-            xmin = 0
-            xmax = 0.5
-            text = ""
-        intervals [2]:
-            xmin = 0.5
-            xmax = 1.75
-            text = "say ""ŋa"""
-'''
-SHORT_TEXTGRID = (
-    '"ooTextFile"\n"TextGrid"\n0\n3\n<exists>\n1\n"IntervalTier"\n"tx@A"\n0\n3\n1\n'
-    '0.5\n1.75\n"say ""ŋa"""\n'
-)
-SRT = '1\r\n00:00:00,500 --> 00:00:01,750\r\n<i>say</i>\r\n"ŋa"\r\n\r\n'
-VTT = 'WEBVTT\n\nintro\n00:00.500 --> 00:01.750 line:0\n<v A>say "ŋa"\n\nNOTE not speech\n'
-
 CORPORA = {
     "librispeech": (
         {
@@ -99,6 +57,15 @@ CORPORA = {
         {"recordings/7_theo_4.wav": None, "recordings/0_theo_10.wav": None},
         [("train", "0_theo_10.wav", "zero", "theo"), ("test", "7_theo_4.wav", "seven", "theo")],
     ),
+    "fleurs": (
+        {
+            "cy_gb/train.tsv": '7\t12.wav\t"Bore da," meddai\tbore da meddai\tb o |\t48000\tMALE\n',
+            "cy_gb/test.tsv": "8\t34.wav\tNos da.\tnos da\tn o s |\t48000\tFEMALE\n",
+            "cy_gb/audio/train/12.wav": None,
+            "cy_gb/audio/test/34.wav": None,
+        },
+        [("train", "12.wav", "bore da meddai", None), ("test", "34.wav", "nos da", None)],
+    ),
     "folder": (
         {"a.wav": None, "a.txt": "\ufeffone\r\ntwo", "wav/b.flac": None, "txt/b.lab": "three"},
         [("train", "a.wav", "one two", None), ("train", "b.flac", "three", None)],
@@ -114,23 +81,6 @@ CORPORA = {
         [("train", "a.wav", "one", "s1"), ("train", "b.flac", "two words", "s2")],
     ),
 }
-
-
-@pytest.fixture
-def run_import(tmp_path):
-    def run(kind, files, *flags, status=0):
-        for name, text in files.items():
-            path = tmp_path / "source" / name
-            write_clip(path, 3) if text is None else write_text(path, text)
-        arguments = [tmp_path / "source", "--output_dir", tmp_path / "out", *flags]
-        shares = ["--dev_share=0", "--test_share=0"]
-        assert COMMANDS[kind].run([*map(str, arguments), *shares]) == status
-        sets = [
-            path for name in ("train", "dev", "test") for path in tmp_path.glob(f"out/{name}.csv")
-        ]
-        return [row | {"set": path.stem} for path in sets for row in read_csv(path)]
-
-    return run
 
 
 @pytest.mark.parametrize("kind", CORPORA)
@@ -152,28 +102,6 @@ def test_the_wrong_kind_of_corpus_is_refused(run_import, capsys, kind):
     assert "Is it this kind of corpus?" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("notes.eaf", ELAN),
-        ("day 1.TextGrid", TEXTGRID),
-        ("day 1.TextGrid", SHORT_TEXTGRID),
-        ("day 1.en.srt", SRT),
-        ("day 1.vtt", VTT),
-    ],
-    ids=["elan", "textgrid", "short textgrid", "srt", "vtt"],
-)
-def test_segments_point_into_their_recording(run_import, name, text):
-    (row,) = run_import("segments", {name: text, "day 1.wav": None}, "--tier", "tx@*")
-    assert row["wav_filename"].endswith("day 1.wav")
-    assert (row["transcript"], row["offset"], row["duration"]) == ('say "ŋa"', "0.5", "1.25")
-
-
-def test_tiers_are_never_guessed(run_import, capsys):
-    run_import("segments", {"notes.eaf": ELAN, "day 1.wav": None}, status=2)
-    assert "'ref', 'tx@A'. Name those" in capsys.readouterr().err
-
-
 def test_kaldi_segments_are_read_and_its_commands_never_run(run_import, tmp_path):
     files = {
         "wav.scp": f"r1 a.wav\nr2 touch {tmp_path / 'ran'} |\n",
@@ -193,3 +121,88 @@ def test_an_earlier_import_is_replaced_only_on_request(run_import, capsys):
     assert run_import("folder", {"a.txt": "two"}, status=2)[0]["transcript"] == "one"
     assert "--overwrite" in capsys.readouterr().err
     assert run_import("folder", {}, "--overwrite")[0]["transcript"] == "two"
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("ffmpeg -nostdin -v error -i a.wav -f wav -ar 16000 -ab 16 -ac 1 - |", {}),
+        ("/usr/bin/sox -t wav 'a.wav' -r 16k -b 16 -t wav - rate -v 16k dither |", {}),
+        ("cat a.wav | sox -t wav - -c 1 -t wav - remix 2 |", {"channel": "1"}),
+        ("sph2pipe -f wav -p -c 1 a.wav|", {"channel": "0"}),
+        ("ffmpeg -i a.wav -af 'pan=mono|c0=c1' -f wav pipe:1 |", {"channel": "1"}),
+        ("ffmpeg -i a.wav -map_channel 0.0.1 -f wav - |", {"channel": "1"}),
+        ("sph2pipe -f wav -t 0.5:2 a.wav |", {"offset": "0.5", "duration": "1.5"}),
+        ("sox a.wav -t wav - trim 0.5 =2 |", {"offset": "0.5", "duration": "1.5"}),
+        ("ffmpeg -ss 0:00.5 -t 1.5 -i a.wav -f wav - |", {"offset": "0.5", "duration": "1.5"}),
+        ("sox a.wav -t wav - speed 1.1 |", None),
+        ("ffmpeg -i a.wav -af atempo=2 -f wav - |", None),
+        ("cat a.wav a.wav |", None),
+        ("sox a.wav -t wav - | wav-reverberate - - |", None),
+        ("wav.ark:12", None),
+    ],
+)
+def test_a_kaldi_command_is_understood_or_left_out(run_import, command, expected):
+    files = {"wav.scp": f"u1 {command}\nu2 a.wav\n", "text": "u1 one\nu2 two\n", "a.wav": (3, 2)}
+    *rows, _ = run_import("kaldi", files)
+    assert all(row["wav_filename"].endswith("a.wav") for row in rows)
+    parts = [{k: row[k] for k in ("offset", "duration", "channel") if row.get(k)} for row in rows]
+    assert parts == ([] if expected is None else [expected])
+
+
+def test_spontaneous_speech_keeps_its_sets_and_loses_its_tags(run_import):
+    lines = ["client_id\taudio_file\tprompt\ttranscription\tsplit"]
+    lines += [
+        f"s\t{n}.mp3\tWhy?\tso [disfluency] {n}\t{n}" for n in ("train", "test", "unassigned")
+    ]
+    audio = {f"audios/{name}.mp3": None for name in ("train", "test", "unassigned")}
+    rows = run_import("common_voice", {"ss-corpus-en.tsv": "\n".join(lines)} | audio)
+    assert [(row["set"], row["transcript"]) for row in rows] == [
+        *(("train", "so train"), ("test", "so test"))
+    ]
+
+
+def test_librispeech_has_a_manifest_for_each_test_set(run_import, tmp_path, capsys):
+    files = {}
+    for n, part in enumerate(["train-clean-100", "train-other-500", "test-clean", "test-other"]):
+        files[f"{part}/{n}/1/{n}-1.trans.txt"] = f"{n}-1-0 {part}"
+        files[f"{part}/{n}/1/{n}-1-0.flac"] = None
+    assert [row["set"] for row in run_import("librispeech", files)] == 2 * ["train"] + 2 * ["test"]
+    halves = [tmp_path / "out" / f"test-{part}.csv" for part in ("clean", "other")]
+    assert [[row["transcript"] for row in read_csv(h)] for h in halves] == [
+        [h.stem] for h in halves
+    ]
+    assert f"--test_files {halves[0]} {halves[1]}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("line", ["a|good morning to you|ana", "a|ana|good morning to you"])
+def test_an_ljspeech_column_of_speakers_is_no_transcript(run_import, line):
+    (row,) = run_import("ljspeech", {"metadata.csv": line, "wavs/a.wav": None})
+    assert (row["transcript"], row["speaker"]) == ("good morning to you", "ana")
+
+
+def test_audacity_labels_become_segments(run_import):
+    rows = run_import("folder", {"a.wav": None, "a.txt": "0.5\t1.5\tone\n2.0\t2.5\ttwo\n"})
+    assert [(row["transcript"], row["offset"]) for row in rows] == [("one", "0.5"), ("two", "2.0")]
+
+
+@pytest.mark.parametrize(
+    ("files", "warning"),
+    [
+        ({"a.wav": None, "a.txt": "in the kitchen", "a.lab": "one"}, "a.txt is taken and a.lab is"),
+        ({"a.wav": (61, 1), "a.txt": "one"}, "ds-align cuts"),
+        ({"a.wav": None, "a.txt": "=one+one"}, "'=one+one', which a spreadsheet would run"),
+    ],
+)
+def test_a_doubtful_row_is_imported_as_typed_with_a_warning(run_import, capsys, files, warning):
+    (row,) = run_import("folder", files)
+    assert row["transcript"] == files["a.txt"] and warning in capsys.readouterr().err
+
+
+def test_the_list_of_rows_left_out_holds_no_formula(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_clip(tmp_path / "a.wav")
+    write_text(tmp_path / "=all.csv", "path,text\na.wav,one\ngone.wav,two\n")
+    flags = ["--output_dir=out", "--dev_share=0", "--test_share=0"]
+    assert COMMANDS["split"].run(["=all.csv", *flags]) == 0
+    assert read_csv(tmp_path / "out" / "left_out.csv")[0]["manifest"] == "'=all.csv"

@@ -11,14 +11,12 @@ from deepspeech_pt.base.atomic import protect
 from deepspeech_pt.base.errors import InputError, explain_os_error
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.corpus.cache import decompress
-from deepspeech_pt.corpus.manifests.json_lines import read_json_lines
 from deepspeech_pt.corpus.manifests.parquet import read_parquet
-from deepspeech_pt.corpus.manifests.shards import read_sample_database, read_shard
-from deepspeech_pt.corpus.manifests.tables import read_table
+from deepspeech_pt.corpus.manifests.shards import manifest_of, read_sample_database, read_shard
+from deepspeech_pt.corpus.manifests.tables import read_json_lines, read_table
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.files import encoding_of, unicode_encoding
-from deepspeech_pt.text.normaliser import Normaliser as Normaliser
 from deepspeech_pt.text.rules import TextRules
 
 _HEAD_BYTES = 4096
@@ -131,6 +129,9 @@ def _read(
         raise InputError(f"{manifest} is a pipe or device. Save the manifest as a file.")
     content = decompress(manifest) if _COMPRESSED.match(_head(manifest)) else manifest
     head = _head(content)
+    if _is_tar(head) and labelled and (text_of_shard := manifest_of(manifest)):
+        rows, shard = _read(text_of_shard, alphabet, rules, labelled), str(manifest.absolute())
+        return (row for row in rows if row.clip.file == shard)
     if _is_tar(head):
         return read_shard(manifest, content, labelled)
     if head.startswith(b"SAMPLEDB"):

@@ -11,7 +11,8 @@ from typing import Any, BinaryIO
 from deepspeech_pt.audio.clip import Clip, Member
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.corpus.cache import unpacked_copy
-from deepspeech_pt.corpus.manifests.columns import RowMaker, note_undecoded, require_columns
+from deepspeech_pt.corpus.manifests.cells import RowMaker
+from deepspeech_pt.corpus.manifests.columns import note_undecoded, require_columns
 from deepspeech_pt.corpus.row import Row
 
 

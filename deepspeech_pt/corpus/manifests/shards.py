@@ -4,14 +4,17 @@ Nothing is extracted. A row points at its audio's bytes inside the archive.
 """
 
 import json
+import re
 import tarfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from deepspeech_pt.audio.clip import AUDIO_SUFFIXES, Clip, Member, Span
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.corpus.cache import decompress, stamp_of
 from deepspeech_pt.corpus.manifests.columns import (
     MAX_JSON_LINE,
     MAX_LINE,
@@ -81,6 +84,42 @@ def read_sample_database(manifest: Path, content: Path, labelled: bool) -> Itera
                 Row(manifest, number, Clip(archive, member), text if start else None)
             )
             position = end
+
+
+def shards_of(manifest: Path) -> tuple[tuple[Path, int], ...]:
+    """The archives, with their stamps, in which NeMo or FLEURS keep a manifest's audio."""
+    folder = manifest.absolute().parent
+    number = re.fullmatch(r"manifest_(\d+)", manifest.stem)
+    if number and folder.name == "sharded_manifests":
+        found = [folder.parent / f"audio_{number[1]}.tar"]
+    else:
+        found = [*sorted(folder.glob("audio_[0-9]*.tar")), folder / f"audio/{manifest.stem}.tar.gz"]
+    return tuple((path, stamp) for path in found if (stamp := stamp_of(path)))
+
+
+def find_in_shards(shards: tuple[tuple[Path, int], ...], name: str) -> Clip | None:
+    """NeMo may store a file in another codec, and adds -subN where rows share one."""
+    clips, stem = _clips_in(shards), PurePosixPath(name).stem
+    return clips.get(stem) or clips.get(re.sub(r"-sub\d+$", "", stem))
+
+
+def manifest_of(shard: Path) -> Path | None:
+    """The text of one of NeMo's shards, which hold only audio."""
+    if not (number := re.fullmatch(r"audio_(\d+)\.tar", shard.name)):
+        return None
+    names = (f"sharded_manifests/manifest_{number[1]}.json", "tarred_audio_manifest.json")
+    return next(filter(Path.is_file, (shard.parent / name for name in names)), None)
+
+
+@lru_cache(1)
+def _clips_in(shards: tuple[tuple[Path, int], ...]) -> dict[str, Clip]:
+    clips: dict[str, Clip] = {}
+    for shard, _ in shards:
+        content = decompress(shard) if shard.suffix == ".gz" else shard
+        with content.open("rb") as file:
+            members, _ = _list_members(file, None if content == shard else str(content))
+        clips |= {PurePosixPath(member.name).stem: Clip(str(shard), member) for member in members}
+    return clips
 
 
 def _list_members(file: BinaryIO, unpacked: str | None) -> tuple[list[Member], list[int]]:

@@ -1,33 +1,45 @@
-"""CSV and TSV, as spreadsheets, scripts and people write them.
+"""Manifests of text: CSV and TSV as spreadsheets, scripts and people write them, and JSON Lines.
 
 A line is parsed on its own wherever it can be, so that one stray quote costs one row, not the rest.
 """
 
 import csv
+import json
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
 from deepspeech_pt.audio.clip import AUDIO_SUFFIXES
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.corpus.manifests.cells import RowMaker
 from deepspeech_pt.corpus.manifests.columns import (
+    MAX_JSON_LINE,
     MAX_LINE,
-    RowMaker,
     find_columns,
     plain_name,
     read_lines,
     require_columns,
+    wanted_columns,
 )
 from deepspeech_pt.corpus.row import Row, bad_row
 
 _SEPARATORS = ",\t;|"
 _MAX_TITLE_LINES = 1000
 _MAX_LINES_IN_CELL = 200
+
+
 _SEPARATOR_HINT = re.compile(r'"?sep=(.)"?\W*', re.IGNORECASE)
 _BLANK = ' \t,;|"\ufeff\xa0\0\x1a'
 _AUDIO_NAME = re.compile(rf"(?i)\w\.({'|'.join(s[1:] for s in AUDIO_SUFFIXES)})\b")
 
-NumberedLine = tuple[int, str]
+_FLEURS_ROW = re.compile(r"\ufeff?\d+\t\S+\.wav(?:\t[^\t]*){3}\t\d+\t[A-Z]+\s*")
+_FLEURS_NAMES = ["id", "path", "raw", "sentence", "characters", "samples", "gender"]
+
+_NumberedLine = tuple[int, str]
+
+
+_Parsed = tuple[int, dict[str, object] | str]  # a line number, and its object or what is wrong
 
 
 def read_table(manifest: Path, content: Path, encoding: str, labelled: bool) -> Iterator[Row]:
@@ -35,11 +47,11 @@ def read_table(manifest: Path, content: Path, encoding: str, labelled: bool) -> 
     top = list(islice(lines, _MAX_TITLE_LINES))
     number, separator, names = _find_header(top)
     table = _Table(manifest, number, separator, names, labelled)
-    for number, line in top[: number - 1]:  # noqa: B020
+    for number, line in top[: max(number - 1, 0)]:  # noqa: B020
         if _AUDIO_NAME.search(line) and separator in line:
             yield bad_row(manifest, number, "this row stands above the header. Move it below.")
     lines_left = chain(top[table.header_line :], lines)
-    put_back: list[NumberedLine] = []
+    put_back: list[_NumberedLine] = []
     while entry := put_back.pop() if put_back else next(lines_left, None):
         number, line = entry
         if len(line) > MAX_LINE:
@@ -58,6 +70,33 @@ def read_table(manifest: Path, content: Path, encoding: str, labelled: bool) -> 
             yield table.make_irregular_row(number, line, cells)
 
 
+def read_json_lines(manifest: Path, content: Path, encoding: str, labelled: bool) -> Iterator[Row]:
+    """As NeMo and Hugging Face write them; also the same objects indented, or in a list."""
+    makers: dict[tuple[str, ...], RowMaker | str] = {}  # for each set of keys, or what it lacks
+    lacking: list[Row] | None = []  # held back until some object has the wanted keys
+    for number, record in _objects(read_lines(content, encoding, MAX_JSON_LINE)):
+        if isinstance(record, str):
+            row = bad_row(manifest, number, record)
+        else:
+            if (keys := tuple(record)) not in makers:
+                makers[keys] = _row_maker(manifest, keys, labelled)
+            maker = makers[keys] if len(makers) < _MAX_LAYOUTS else makers.pop(keys)
+            if isinstance(maker, str):
+                row = bad_row(manifest, number, maker)
+            else:
+                row = _to_row(manifest, number, record, maker)
+                yield from lacking or ()
+                lacking = None
+        if lacking is None:
+            yield row
+        elif len(lacking) < _MAX_LAYOUTS:
+            lacking.append(row)
+        else:
+            break
+    if lacking:
+        raise InputError(f"{lacking[0].place}: {lacking[0].detail}")
+
+
 class _Table:
     def __init__(
         self, manifest: Path, header_line: int, separator: str, names: list[str], labelled: bool
@@ -73,7 +112,7 @@ class _Table:
         self._quotes_are_text = separator == "\t" and "sentence" in map(plain_name, names)
 
     def split_quoted(
-        self, line: str, put_back: list[NumberedLine], lines_left: Iterator[NumberedLine]
+        self, line: str, put_back: list[_NumberedLine], lines_left: Iterator[_NumberedLine]
     ) -> list[str] | None:
         """The row's cells, taking more lines if a cell spans them. None if a quote stays open."""
         literal = line.split(self.separator)
@@ -91,9 +130,9 @@ class _Table:
         return [_unquote(cell) for cell in literal]
 
     def _split_over_lines(
-        self, text: str, put_back: list[NumberedLine], lines_left: Iterator[NumberedLine]
+        self, text: str, put_back: list[_NumberedLine], lines_left: Iterator[_NumberedLine]
     ) -> list[str] | None:
-        taken: list[NumberedLine] = []
+        taken: list[_NumberedLine] = []
         while entry := put_back.pop() if put_back else next(lines_left, None):
             taken.append(entry)
             text += "\n" + entry[1]
@@ -152,8 +191,10 @@ class _Table:
         return [*cells[:first], self.separator.join(cells[first:end]), *cells[end:]]
 
 
-def _find_header(top: list[NumberedLine]) -> tuple[int, str, list[str]]:
-    """The line that is most like a header, with its separator and names."""
+def _find_header(top: list[_NumberedLine]) -> tuple[int, str, list[str]]:
+    """The line that is most like a header, with its separator and names. FLEURS has none."""
+    if top and _FLEURS_ROW.fullmatch(top[0][1]):
+        return 0, "\t", _FLEURS_NAMES
     separators, best, best_score = _SEPARATORS, (1, ",", [""]), (-1, -1)
     for number, line in top:
         if hint := _SEPARATOR_HINT.fullmatch(line.lstrip("\ufeff")):
@@ -202,3 +243,82 @@ def _split_strictly(text: str, separator: str) -> list[str] | None:
 def _unquote(cell: str) -> str:
     match = re.fullmatch(r'\s*"((?:[^"]|"")*)"\s*', cell)
     return match[1].replace('""', '"') if match else cell
+
+
+# Numbers stay text, so that the transcript 1.50 is not read as 1.5.
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
+_BETWEEN_OBJECTS = re.compile(r"[\s\ufeff,\[\]\x1a]*")
+_OPENS_INDENTED = re.compile(r"(\s*)[\ufeff\[]*\{\s*")
+_MAX_LAYOUTS = 1000
+
+
+def _row_maker(manifest: Path, keys: tuple[str, ...], labelled: bool) -> RowMaker | str:
+    columns = find_columns(keys)
+    return wanted_columns(keys, columns, labelled, "key") or RowMaker(manifest, keys, columns)
+
+
+def _to_row(manifest: Path, number: int, record: dict[str, object], maker: RowMaker) -> Row:
+    values = list(record.values())
+    cells = [""] * len(values)
+    needed = maker.columns[:2] + maker.columns[3:5]  # the other keys may mean something else
+    for column in maker.columns:
+        if column is None:
+            continue
+        value = values[column]
+        if isinstance(value, dict) and column == maker.columns.audio:
+            value = value.get("path", value)
+        elif isinstance(value, list) and len(value) == 1 and column == maker.columns.channel:
+            value = value[0]
+        if isinstance(value, str) and len(value) <= MAX_LINE:
+            cells[column] = value
+        elif value is not None and column in needed:
+            wanted = f"text of at most {MAX_LINE:,} characters"
+            return bad_row(manifest, number, f"{list(record)[column]!r} must be {wanted}.")
+    return maker(number, cells)
+
+
+def _objects(lines: Iterator[str]) -> Iterator[_Parsed]:
+    numbered = enumerate(lines, 1)
+    for number, line in numbered:
+        if len(line) < 80 and (opening := _OPENS_INDENTED.fullmatch(line)):
+            line = _gather_indented(line, opening[1] + "}", numbered)
+        if len(line) > MAX_JSON_LINE:
+            yield (
+                number,
+                f"the line has over {MAX_JSON_LINE:,} characters. Write one object a line.",
+            )
+        elif not line.startswith(("#", "//")):
+            yield from _objects_in(line, number)
+
+
+def _gather_indented(opening: str, closing: str, numbered: Iterator[tuple[int, str]]) -> str:
+    lines, length = [opening], 0
+    for _, line in numbered:
+        lines.append(line)
+        length += len(line) + 1
+        if line.startswith(closing) or length > MAX_JSON_LINE:
+            break
+    return "\n".join(lines)
+
+
+def _objects_in(text: str, number: int) -> Iterator[_Parsed]:
+    position = 0
+    while position < len(text):
+        if text[position] != "{":
+            between = _BETWEEN_OBJECTS.match(text, position)
+            if (position := between.end() if between else position) == len(text):
+                return
+        try:
+            record, position = _DECODER.raw_decode(text, position)
+        except json.JSONDecodeError as error:
+            yield (
+                number,
+                f"this is not JSON ({error.msg}, column {error.colno}). Correct or remove it.",
+            )
+            return
+        except RecursionError:
+            record = None
+        if not isinstance(record, dict):
+            yield number, "this is not a JSON object of keys and values. Correct or remove it."
+            return
+        yield number, record

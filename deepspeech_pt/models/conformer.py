@@ -147,12 +147,19 @@ class _Past:
         return joined
 
 
+class _Filter(nn.Conv2d):
+    """Of one channel. Its gradient's strides would differ from its weight's, and DDP would warn."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._conv_forward(input, self.weight.flatten().view(self.weight.shape), self.bias)
+
+
 class _Subsampling(nn.Module):
     """Takes four frames of the past besides its input, and looks no further ahead."""
 
     def __init__(self, bands: int, channels: int, units: int) -> None:
         super().__init__()
-        self.first = nn.Conv2d(1, channels // 2, (4, 5), 2, (0, 2))
+        self.first = _Filter(1, channels // 2, (4, 5), 2, (0, 2))
         self.second = nn.Conv2d(channels // 2, channels, 3, 2, (0, 1))
         self.projection = nn.Linear(bands // 4 * channels, units)
         self.norm = nn.LayerNorm(units)
@@ -196,7 +203,7 @@ class _Convolution(nn.Module):
             nn.LayerNorm(units), nn.Linear(units, 2 * units, bias=False), nn.GLU()
         )
         # Time is the height: on a CPU the gradient then takes half as long as along the width.
-        self.filter = nn.Conv2d(units, units, (kernel, 1), groups=units)
+        self.filter = _Filter(units, units, (kernel, 1), groups=units)
         self.mix = nn.Sequential(
             nn.LayerNorm(units), nn.SiLU(), nn.Linear(units, units, bias=False)
         )
@@ -207,8 +214,8 @@ class _Convolution(nn.Module):
             gated = _windows(functional.pad(gated, (0, 0, _CHUNK - self._reach, 0)), 1)
             gated = gated[:, _CHUNK - self._reach :]
         column = functional.pad(gated, (0, 0, 0, self._reach))[:, :, None].permute(0, 3, 1, 2)
-        filtered = self.filter(column).permute(0, 2, 3, 1).reshape(hidden.shape)
-        mixed: Tensor = self.mix(filtered)
+        filtered = self.filter(column)
+        mixed: Tensor = self.mix(filtered.permute(0, 2, 3, 1).reshape(hidden.shape))
         return mixed
 
 

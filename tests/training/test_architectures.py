@@ -99,6 +99,14 @@ def test_two_ranks_train_though_they_skip_different_layers(tmp_path):
     assert last < first
 
 
+def test_two_ranks_train_a_conformer_through_its_flat_start_and_splices(tmp_path):
+    manifest = corpus(tmp_path, count=5)  # the last step leaves one rank without rows
+    flags = model_flags(STREAMING, tmp_path) | {"flat_start": 0.4, "train_batch_size": 1}
+    train_tiny(tmp_path, **flags, device="cpu,cpu", dev_files=manifest)
+    first, last = (epoch["dev_loss"] for epoch in saved(tmp_path / "run").state["history"])
+    assert last < first
+
+
 @pytest.mark.parametrize("frozen", [None, False])
 def test_a_pretrained_feature_encoder_is_frozen_by_default(tmp_path, frozen):
     before = saved_model(tmp_path / "model").state_dict()

@@ -118,6 +118,14 @@ def test_tempo_stretches_time_within_its_limits(power, speech):
     assert len(power("tempo[factor=0.5,max_time=1000]", speech, min_frames=60)) == 60
 
 
+def test_tempo_also_stretches_features_and_samples(augmenter):
+    ramp, faster = np.arange(4000, dtype="f"), "tempo[factor=2,domain={}]".format
+    frames = augmenter(faster("features")).from_features(ramp[:, None], KEY, 0)
+    assert np.array_equal(frames[:, 0], ramp[::2])
+    assert len(augmenter(faster("features")).from_features(ramp[:, None], KEY, 0, 3000)) == 3000
+    assert np.array_equal(augmenter(faster("signal")).waveform(ramp, KEY, 0, 1), ramp[::2])
+
+
 def test_warp_moves_the_inside_along_the_chosen_axis(power, speech, tone):
     plain, warped = power_of(speech), power("warp[nt=3,nf=2,wt=0.5,wf=0.5]", speech)
     assert np.array_equal(warped[[0, -1]], plain[[0, -1]])

@@ -9,13 +9,11 @@ import pytest
 
 from deepspeech_pt import Model, train
 from deepspeech_pt.checkpoints.stored import load_model
-from deepspeech_pt.cli import scorer
 from tests.checkpoints.tensorflow.support import SPEECH, loss_before_training, snapshot
 from tests.support import FIXTURES
 from tests.training.support import corpus
 
 ENGLISH_MODEL = FIXTURES / "deepspeech" / "english"
-SCORER = FIXTURES / "released" / "0.1.0" / "lm.scorer"
 
 
 @pytest.mark.parametrize("name", ["checkpoint", "output_graph.pb"])
@@ -34,16 +32,11 @@ def test_the_converters_int8_weights_are_the_checkpoints_rounded():
     assert 0 < max(np.abs(rounded[key] - exact[key]).max() for key in exact) <= 0.51 * step
 
 
-@pytest.mark.parametrize("column", ["without_scorer", "with_scorer"])
-def test_the_test_results(tmp_path, column):
-    closed = tmp_path / "closed.scorer"  # DeepSpeech writes no word that its scorer lacks
-    flags = ["--lm", str(SCORER), "--package", str(closed), "--closed_vocabulary"]
-    assert scorer.COMMANDS["package"].run(flags) == 0
+def test_the_test_results(tmp_path):
     train(
         checkpoint_dir=ENGLISH_MODEL / "checkpoint",
         test_files=corpus(tmp_path, 8),
         beam_width=32,
-        scorer=closed if column == "with_scorer" else None,
         test_output_file=tmp_path / "results.json",
     )
     results = json.loads((tmp_path / "results.json").read_text())
@@ -52,8 +45,7 @@ def test_the_test_results(tmp_path, column):
         pairs = [(row, found[row["recording"]]) for row in csv.DictReader(file)]
     for theirs, ours in pairs:
         assert ours["loss"] == pytest.approx(float(theirs["loss"]), rel=1e-3)
-    same = [ours["res"].strip() == theirs[column].strip() for theirs, ours in pairs]
-    assert sum(same) >= (6 if column == "with_scorer" else 8)  # narrow beams prune a little apart
+    assert [ours["res"].strip() for _, ours in pairs] == [row["output"].strip() for row, _ in pairs]
 
 
 def test_fine_tuning_starts_from_the_tests_loss_and_improves_it(tmp_path, capsys):

@@ -126,7 +126,7 @@ class _Verdict:
             )
             return "alphabet", f"the alphabet lacks {listed}."
         frames = self._output_frames(resampled_length(audio.samples, audio.rate, self._rate))
-        labels = text.encode() if text and self._alphabet.bytes_mode else text or " "
+        labels = self._alphabet.encode(text) if text else [0]
         if frames < 2 * len(labels) and frames < (needed := frames_needed(labels)):
             needs = f"the transcript needs {needed}" if text else "one is needed"
             return "too_short", f"{audio.seconds:.2f} s of audio give {frames} frames, and {needs}."

@@ -12,6 +12,9 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.text.files import read_text
 
 MAX_LABELS = 65_535  # what DeepSpeech's exported alphabet can count
+_LONGEST_LABEL = 12  # characters
+# What more likely is a heading, or several labels, than one label.
+_WORD_OR_LIST = re.compile(r"[A-Z][a-z]{3,}:?|[A-Za-z]{5,}:?|.*[\s,;].*|#.*", re.DOTALL)
 BYTE_ORDER_AND_DIRECTION_MARKS = (
     "\ufeff\u200e\u200f\u061c\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 )
@@ -21,6 +24,7 @@ BYTE_ORDER_AND_DIRECTION_MARKS = (
 class Alphabet:
     """Labels in output order. A model has one more class, the CTC blank, which comes last.
 
+    A label may be several characters, such as `ng`; text is split into labels by longest match.
     In bytes mode label i is the byte i + 1, and `labels` holds those bytes as Latin-1.
     """
 
@@ -40,8 +44,9 @@ class Alphabet:
                 continue
             label = _read_label(line, f"{path}, line {number}")
             if label in line_of:
+                name = repr(label) if label[1:] else describe_character(label)
                 raise InputError(
-                    f"{path}, line {number}: {describe_character(label)} is already on line "
+                    f"{path}, line {number}: {name} is already on line "
                     f"{line_of[label]}. List each label once."
                 )
             line_of[label] = number
@@ -50,7 +55,7 @@ class Alphabet:
                     f"{path} has more than {MAX_LABELS:,} labels. Use --bytes_output_mode."
                 )
         if not line_of.keys() - {" "}:
-            raise InputError(f"{path} has no labels. List one character a line.")
+            raise InputError(f"{path} has no labels. List one label a line.")
         return cls(tuple(line_of))
 
     @classmethod
@@ -73,12 +78,28 @@ class Alphabet:
         """What each label adds to UTF-8 text."""
         return tuple(text.encode("latin-1" if self.bytes_mode else "utf-8") for text in self.labels)
 
+    @cached_property
+    def long_labels(self) -> tuple[str, ...]:
+        """The labels of several characters, longest first."""
+        return tuple(sorted((label for label in self.labels if label[1:]), key=len, reverse=True))
+
+    @cached_property
+    def characters(self) -> tuple[str, ...]:
+        """Those that the labels are made of."""
+        return tuple(dict.fromkeys("".join(self.labels)))
+
+    def split(self, text: str) -> list[str]:
+        """The labels of `text`, or in bytes mode its characters. Any other character is one too."""
+        return self._label_or_character.findall(text) if self.long_labels else list(text)
+
     def unknown(self, text: str) -> list[str]:
-        """The characters of `text` that have no label, each once, in order."""
+        """The characters of `text` that no label covers, each once, in order."""
+        if self.long_labels:
+            return [part for part in dict.fromkeys(self.split(text)) if part not in self._index_of]
         return list(dict.fromkeys(self._unknown_character.findall(text)))
 
     def encode(self, text: str) -> list[int]:
-        units = text.encode().decode("latin-1") if self.bytes_mode else text
+        units = text.encode().decode("latin-1") if self.bytes_mode else self.split(text)
         try:
             return [self._index_of[unit] for unit in units]
         except KeyError as error:
@@ -95,6 +116,16 @@ class Alphabet:
     @cached_property
     def _index_of(self) -> dict[str, int]:
         return {label: index for index, label in enumerate(self.labels)}
+
+    @cached_property
+    def _label_or_character(self) -> re.Pattern[str]:
+        """A match gives way if it would strand what follows, as `ng` would the tilde of `ng̃`."""
+        longest = "|".join(map(re.escape, self.long_labels))
+        inner = "".join(set(self.characters) - {label[0] for label in self.labels})
+        stranding = f"(?![{re.escape(inner)}])" if inner else ""
+        singles = re.escape("".join(label for label in self.labels if not label[1:]))
+        whole = f"{longest}|[{singles}]" if singles else longest
+        return re.compile(f"(?:{whole}){stranding}|{longest}|.", re.DOTALL)
 
     @cached_property
     def _unknown_character(self) -> re.Pattern[str]:
@@ -114,13 +145,11 @@ def _read_label(line: str, place: str) -> str:
         return "#"
     if len(label) > 1:  # a lone character stays as it is, because a trained model may know it
         label = unicodedata.normalize("NFC", label.strip(BYTE_ORDER_AND_DIRECTION_MARKS))
-    if len(label) != 1:
-        parts = " ".join(f"U+{ord(character):04X}" for character in label[:4])
+    if not label or (label[1:] and (label[_LONGEST_LABEL:] or _WORD_OR_LIST.fullmatch(label))):
         raise InputError(
-            f"{place}: {line[:40]!r} is {len(label)} characters ({parts}"
-            f"{' ...' if len(label) > 4 else ''}), but a label is one. Give each letter and each "
-            "combining mark its own line, and start a comment with #."
+            f"{place}: {line[:40]!r} is not one label, such as a, ng or tʃʰ. Give each label its "
+            "own line, with nothing else on it, and start a comment with #."
         )
-    if unicodedata.category(label) == "Cc" or label == "\ufeff":
-        raise InputError(f"{place}: {label!r} is a control character. Remove the line.")
+    if any(unicodedata.category(part) == "Cc" or part == "\ufeff" for part in label):
+        raise InputError(f"{place}: {label!r} has a control character. Remove it.")
     return label

@@ -37,7 +37,7 @@ class Normaliser:
         rules = rules or TextRules()
         self._enabled = rules.normalize
         self._replace = Replacer(rules.replacements) if rules.replacements else None
-        self._fit = _Fitter(alphabet.labels) if alphabet and not alphabet.bytes_mode else None
+        self._fit = _Fitter(alphabet.characters) if alphabet and not alphabet.bytes_mode else None
 
     def __call__(self, text: str) -> str:
         if not self._enabled:

@@ -26,7 +26,11 @@ def test_an_alphabet_reads_the_same_however_it_was_saved(tmp_path, encoding, end
     ("content", "message"),
     [
         (b"a\nb\na\n", "line 3: .* already on line 1"),
-        (b"a\nch\n", "line 2: 'ch' is 2 characters"),
+        (b"a\nb c\n", "line 2: 'b c' is not one label"),
+        (b"a,b,c\n", "line 1: 'a,b,c' is not one label"),
+        (b"abcdefg\n", "line 1: 'abcdefg' is not one label"),
+        (b"Labels\na\n", "line 1: 'Labels' is not one label"),
+        (b"ng\na\nng\n", "line 3: 'ng' is already on line 1"),
         (b"a\n\xe9\n", "line 2: not UTF-8"),
         (b"# nothing\n \n", "has no labels"),
         ("\n".join(map(chr, range(0x20000, 0x31000))).encode(), "more than 65,535"),

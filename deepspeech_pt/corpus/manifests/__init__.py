@@ -152,7 +152,7 @@ def _read(
         )
     reader = read_json_lines if _JSON_OBJECT.search(text) else read_table
     replaced = "".join(old for old, _ in rules.replacements) if rules else ""
-    labels = [*alphabet.labels, *replaced] if alphabet and not alphabet.bytes_mode else []
+    labels = [*alphabet.characters, *replaced] if alphabet and not alphabet.bytes_mode else []
     if not (encoding := encoding_of(content, labels)).startswith("utf"):
         note(f"{manifest} is not UTF-8. Read as {encoding}, it fits the alphabet.")
     return reader(manifest, content, encoding, labelled)

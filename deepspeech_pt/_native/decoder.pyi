@@ -19,6 +19,7 @@ class Language:
         labels: Labels,
         by_character: bool,
         is_closed: bool,
+        spelling: tuple[NDArray[np.uint8], NDArray[np.uint8]] | None = None,
     ) -> None: ...
 
 class TextModel:
@@ -30,6 +31,8 @@ class TextModel:
         beta: float,
         unknown_word_penalty: float,
         phrases: Sequence[tuple[Sequence[int], float]],
+        letter_bonus: float = 0,
+        letter_prior: float = 0,
     ) -> None: ...
 
 class BeamSearch:

@@ -92,7 +92,7 @@ def _open(settings: TranscribeSettings) -> "Recogniser":
     acoustic = open_acoustic_model(settings.model, flags, settings.threads)
     beam_width = settings.decoding.beam_width or acoustic.beam_width
     decoding = replace(settings.decoding, beam_width=beam_width)
-    return Recogniser(acoustic, make_decoder(acoustic.description, decoding))
+    return Recogniser(acoustic, make_decoder(acoustic.description, decoding, settings.model))
 
 
 COMMAND = Command(

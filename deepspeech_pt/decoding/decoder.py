@@ -4,16 +4,13 @@ import math
 import os
 import unicodedata
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from weakref import WeakKeyDictionary
 
 from numpy.typing import ArrayLike
 
 from deepspeech_pt._native import decoder as native
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import core_count
-from deepspeech_pt.base.progress import note
 from deepspeech_pt.checkpoints.exported import DEFAULT_BEAM_WIDTH
 from deepspeech_pt.decoding.hypothesis import Hypothesis, Transcript
 from deepspeech_pt.decoding.settings import DEFAULT_CUTOFF_TOP_N
@@ -25,9 +22,8 @@ from deepspeech_pt.decoding.stream import (
     refusing_bad_frames,
 )
 from deepspeech_pt.scorer.reader import open_scorer
-from deepspeech_pt.scorer.scorer import Scorer
+from deepspeech_pt.scorer.scorer import Scorer, Weights
 from deepspeech_pt.scorer.settings import LARGEST_WEIGHT
-from deepspeech_pt.scorer.vocabulary import scores_characters
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.normaliser import Normaliser
 from deepspeech_pt.text.rules import TextRules
@@ -38,15 +34,6 @@ _LARGEST_BOOST = 1e9
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "KHMER", "LAO", "MYANMAR", "THAI", "TIBETAN")
 
 ScorerSource = str | os.PathLike[str] | Scorer | None
-
-_prepared: WeakKeyDictionary[Scorer, dict[Alphabet, native.Language]] = WeakKeyDictionary()
-
-
-@dataclass(frozen=True)
-class Weights:
-    alpha: float
-    beta: float
-    unknown_word_penalty: float
 
 
 class Decoder:
@@ -80,7 +67,9 @@ class Decoder:
         self._weights = choose_weights(self._scorer, alpha, beta, unknown_word_penalty)
         boosts = normalised_boosts(hot_words, alphabet, text_rules) if hot_words else {}
         if beam_margin is None:
-            beam_margin = 5 + math.log(self._beam_width)
+            # With a spelling model, no label is ruled out, and many more lie within a margin.
+            spells, breadth = self._scorer and self._scorer.spelling, math.log(self._beam_width)
+            beam_margin = 3.5 + breadth / 3 if spells else 5 + breadth
         self._fresh_search = native.BeamSearch(
             self._text_model(boosts),
             self._beam_width,
@@ -127,11 +116,13 @@ class Decoder:
     def _text_model(self, boosts: Mapping[str, float]) -> native.TextModel:
         return native.TextModel(
             native.Labels(self._alphabet.label_bytes, self._alphabet.space),
-            _native_language(self._scorer, self._alphabet) if self._scorer else None,
+            self._scorer.language(self._alphabet) if self._scorer else None,
             self._weights.alpha,
             self._weights.beta,
             self._weights.unknown_word_penalty,
             [(_spell_phrase(phrase, self._alphabet), boost) for phrase, boost in boosts.items()],
+            self._weights.letter_bonus,
+            self._weights.letter_prior,
         )
 
 
@@ -156,10 +147,12 @@ def choose_weights(
     if penalty is None:
         recorded = scorer.unknown_word_penalty if scorer else None
         penalty = DEFAULT_UNKNOWN_WORD_PENALTY if recorded is None else recorded
+    spelling = scorer.spelling if scorer else None
     return Weights(
         as_number("alpha", alpha, 0, LARGEST_WEIGHT),
         as_number("beta", beta, -LARGEST_WEIGHT, LARGEST_WEIGHT),
         as_number("unknown_word_penalty", penalty, 0, LARGEST_WEIGHT),
+        *((spelling.letter_bonus, spelling.letter_prior) if spelling else ()),
     )
 
 
@@ -184,25 +177,6 @@ def normalised_boosts(
         name = f"The boost of {given!r}"
         boosts[phrase] = as_number(name, boost, -_LARGEST_BOOST, _LARGEST_BOOST)
     return boosts
-
-
-def _native_language(scorer: Scorer, alphabet: Alphabet) -> native.Language:
-    """Indexes the vocabulary on first use, and keeps it for as long as the scorer is open."""
-    prepared = _prepared.setdefault(scorer, {})
-    if alphabet not in prepared:
-        if not (acceptor := scorer.acceptor(alphabet)):
-            note(f"{scorer.path} has no word list, so it is used with an open vocabulary.")
-        try:
-            prepared[alphabet] = native.Language(
-                scorer.model_bytes,
-                (acceptor.start, acceptor.states, acceptor.arcs) if acceptor else None,
-                native.Labels(alphabet.label_bytes, alphabet.space),
-                scores_characters(alphabet),
-                scorer.closed_vocabulary,
-            )
-        except native.FormatError as error:
-            raise InputError(f"{scorer.path}: {error}. Copy or build it again.") from None
-    return prepared[alphabet]
 
 
 def _spell_phrase(phrase: str, alphabet: Alphabet) -> list[int]:

@@ -2,11 +2,14 @@
 
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
 from typing import Protocol
 
 from numpy.typing import ArrayLike
 
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import note
 from deepspeech_pt.checkpoints.exported import DEFAULT_BEAM_WIDTH
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.decoding.decoder import Decoder
@@ -14,7 +17,9 @@ from deepspeech_pt.decoding.greedy import GreedyDecoder
 from deepspeech_pt.decoding.hypothesis import Hypothesis
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.decoding.stream import DecoderStream
+from deepspeech_pt.scorer.reader import scorer_of_model
 from deepspeech_pt.scorer.scorer import Scorer
+from deepspeech_pt.scorer.settings import means_no_scorer
 from deepspeech_pt.text.alphabet import Alphabet
 
 _KENLM = "kenlm" if sys.version_info < (3, 13) else "ufal-kenlm"
@@ -36,7 +41,22 @@ class AnyDecoder(Protocol):
     def stream(self) -> DecoderStream: ...
 
 
-def make_decoder(description: ModelDescription, settings: DecoderSettings) -> AnyDecoder:
+def make_decoder(
+    description: ModelDescription,
+    settings: DecoderSettings,
+    model: Path | None = None,
+    *,
+    only_tuned: bool = False,
+) -> AnyDecoder:
+    """With no --scorer, a search takes the one that lies with `model`: see `scorer_of_model`."""
+    found = None
+    if means_no_scorer(settings.scorer):
+        settings = replace(settings, scorer=None)
+    elif model and not settings.scorer and settings.decoder != "greedy":
+        found = scorer_of_model(model, description.alphabet, only_tuned=only_tuned)
+    if found:
+        note(f"Using the scorer {found.path}. --scorer none leaves it out.")
+        settings = replace(settings, scorer=found.path)
     if settings.decoder == "greedy":
         if settings.scorer or settings.hot_words:
             flag = "--scorer" if settings.scorer else "--hot_words"
@@ -53,7 +73,7 @@ def make_decoder(description: ModelDescription, settings: DecoderSettings) -> An
         return PyctcDecoder(description.alphabet, settings, description.text_rules)
     return Decoder(
         description.alphabet,
-        settings.scorer,
+        found or settings.scorer,
         settings.beam_width or DEFAULT_BEAM_WIDTH,
         settings.lm_alpha,
         settings.lm_beta,

@@ -43,6 +43,8 @@ class PyctcDecoder(SerialDecoder):
                 warn(f"--{name} has no effect with --decoder pyctcdecode.")
         self.alphabet = alphabet
         self.scorer = open_fitting(settings.scorer, alphabet)
+        if self.scorer and self.scorer.spelling:
+            warn(f"--decoder pyctcdecode cannot use the spelling model of {self.scorer.path}.")
         self._options = _search_options(settings, alphabet, text_rules)
         self._decoder = pyctcdecode.BeamSearchDecoderCTC(
             pyctcdecode.Alphabet.build_alphabet([*alphabet.labels, ""]),

@@ -47,7 +47,8 @@ class DecoderSettings(SearchSettings):
 
     scorer: Path | None = setting(
         None,
-        "A language model: a .scorer, an ARPA file or a KenLM binary.",
+        "A language model: a .scorer, an ARPA file or a KenLM binary; or none. Default: the "
+        "scorer in the model's folder, if there is one.",
         aliases=("scorer_path", "lm_binary_path", "lm"),
     )
     decoder: Literal["beam", "greedy", "pyctcdecode"] = setting("beam", "The search to use.")

@@ -72,6 +72,8 @@ def _summary(result: "SetResult") -> Iterator[str]:
         )
     if result.empty_share:
         yield f"{result.empty_share:.1%} of the outputs are empty."
+    if plain := result.without_scorer:
+        yield f"Without the scorer, WER is {plain.wer:.2%} and CER {plain.cer:.2%}."
     if result.coverage:
         yield f"{result.coverage.unknown_word_share:.1%} of the words are outside the scorer."
 

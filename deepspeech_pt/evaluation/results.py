@@ -63,6 +63,7 @@ class SetResult:
     rows: Sequence[RowResult]
     left_out: int = 0
     coverage: ScorerCoverage | None = None
+    without_scorer: "SetResult | None" = None
 
     @property
     def wer(self) -> float:
@@ -86,19 +87,30 @@ class SetResult:
         return _ratio((not row.hypothesis.strip(), 1) for row in self.rows)
 
 
-def score_rows(index: CorpusIndex, emissions: Iterable[Emission], decoder: AnyDecoder) -> SetResult:
-    """Rows come back in the manifest's order. One with no emission counts as left out."""
-    scored: dict[int, RowResult] = {}
+def score_rows(
+    index: CorpusIndex,
+    emissions: Iterable[Emission],
+    decoder: AnyDecoder,
+    plain: AnyDecoder | None = None,
+) -> SetResult:
+    """Rows come back in the manifest's order. One with no emission counts as left out.
+
+    `plain`, a decoder with no scorer, decodes them too.
+    """
+    decoders = [decoder, plain] if plain else [decoder]
+    scored: list[dict[int, RowResult]] = [{} for _ in decoders]
     remaining = iter(emissions)
     with progress(f"Testing on {index.name}", len(index)) as advance:
         while group := list(islice(remaining, _ROWS_DECODED_TOGETHER)):
-            decoded = decoder.decode_batch([log_probs for _, log_probs, _ in group])
-            for (number, _, loss), hypotheses in zip(group, decoded, strict=True):
-                scored[number] = RowResult.compare(index.row(number), hypotheses[0].text, loss)
+            for each, results in zip(decoders, scored, strict=True):
+                decoded = each.decode_batch([log_probs for _, log_probs, _ in group])
+                for (number, _, loss), (best, *_) in zip(group, decoded, strict=True):
+                    results[number] = RowResult.compare(index.row(number), best.text, loss)
             advance(len(group))
-    rows = [scored[number] for number in sorted(scored)]
+    rows, *plain_rows = ([results[number] for number in sorted(results)] for results in scored)
     coverage = _coverage(rows, decoder.scorer, decoder.alphabet) if decoder.scorer else None
-    return SetResult(index.name, rows, index.left_out + len(index) - len(rows), coverage)
+    without = SetResult(index.name, plain_rows[0]) if plain else None
+    return SetResult(index.name, rows, index.left_out + len(index) - len(rows), coverage, without)
 
 
 def _coverage(rows: Sequence[RowResult], scorer: Scorer, alphabet: Alphabet) -> ScorerCoverage:

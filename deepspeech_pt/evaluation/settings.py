@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from deepspeech_pt.base.settings import REQUIRED, setting
 from deepspeech_pt.corpus.settings import CheckSettings
@@ -29,6 +30,9 @@ class TuningSettings:
         REQUIRED,
         "Manifests that neither the model nor the scorer was made from.",
         aliases=("test_files",),
+    )
+    metric: Literal["auto", "wer", "cer"] = setting(
+        "auto", "The error rate to lower. Default: WER, or CER for a scorer of characters."
     )
     n_trials: int = setting(100, "How many sets of weights to try.", at_least=1)
     lm_alpha_max: float = setting(5.0, "The highest alpha to try.", above=0, at_most=LARGEST_WEIGHT)

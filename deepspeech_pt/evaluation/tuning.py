@@ -1,36 +1,61 @@
-"""Tunes a scorer's weights on a dev set. The acoustic model runs once."""
+"""Tunes a scorer on a dev set, for `ds-scorer tune` and for `ds-train --scorer_text`."""
 
+import logging
+import math
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, astuple, dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import optuna
 
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.atomic import require_writable_file
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.progress import note, progress, warn
+from deepspeech_pt.base.progress import note, progress, verbosity, warn
+from deepspeech_pt.checkpoints.exported import DEFAULT_BEAM_WIDTH
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.sets import load_set
-from deepspeech_pt.decoding.decoder import Decoder, Weights, choose_weights
+from deepspeech_pt.decoding.decoder import Decoder, choose_weights
 from deepspeech_pt.evaluation.exported import outputs_of
 from deepspeech_pt.evaluation.results import FEWEST_WORDS_IN_A_LEAK
 from deepspeech_pt.evaluation.settings import TuningSettings
 from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
-from deepspeech_pt.scorer.package import write_weights
+from deepspeech_pt.scorer.building import CountedText
+from deepspeech_pt.scorer.package import write_scorer, write_weights
 from deepspeech_pt.scorer.reader import open_scorer
-from deepspeech_pt.scorer.scorer import Scorer
+from deepspeech_pt.scorer.scorer import Scorer, Weights
 from deepspeech_pt.scorer.vocabulary import scores_characters
+from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.error_rates import char_distance, word_distance
 
+if TYPE_CHECKING:
+    import optuna
+
+OVERTRUST = "tuning will trust the scorer too much"
+
+# The weight of WER in a trial's cost, where CER has the rest. The lesser one breaks ties.
+_WER_SHARE = {"wer": 1 - 1e-6, "cer": 1e-6, "both": 0.15}
 _HIGHEST_PENALTY = 10.0
 _NEAR_THE_LIMIT = 0.95
 _MOST_STAGES = 8
 _FEWEST_ROWS_IN_A_STAGE = 100  # fewer would tell too little to drop a trial on
-_TIE_BREAK = 1e-6
+
+# For each weight, those that matter most first: the first step of a descent, and its limits.
+_STEPS = {
+    "letter_bonus": (0.6, -2.0, 6.0),
+    "alpha": (0.2, 0.05, 5.0),
+    "letter_prior": (0.25, 0.0, 1.5),
+    "beta": (1.0, -5.0, 8.0),
+    "unknown_word_penalty": (0.6, 0.0, _HIGHEST_PENALTY),
+}
+_START_WITH_SPELLING, _START_FOR_CHARACTERS = Weights(0.6, 0.5, 0, 2.4, 0.5), Weights(0.5, 1, 3)
+_TRIAL_BEAM_WIDTH = 32
+_MOST_TRIALS = 60  # in one descent
+_TRIALS_IN_THE_CHECK = 7  # the time of decoding at full width, and with no scorer
 
 
 class Sample(NamedTuple):
@@ -44,27 +69,199 @@ class Trial:
     wer: float
     cer: float
 
+    @property
+    def rates(self) -> str:
+        return f"WER {self.wer:.2%}, CER {self.cer:.2%}"
+
     def __str__(self) -> str:
-        alpha, beta, penalty = astuple(self.weights)
-        return (
-            f"WER {self.wer:.2%}, CER {self.cer:.2%} with --lm_alpha {alpha:g} --lm_beta {beta:g} "
-            f"--unknown_word_penalty {penalty:g}"
+        weights = self.weights
+        text = (
+            f"{self.rates} with --lm_alpha {weights.alpha:g} --lm_beta {weights.beta:g} "
+            f"--unknown_word_penalty {weights.unknown_word_penalty:g}"
         )
+        if weights.letter_bonus or weights.letter_prior:
+            text += f" (letter bonus {weights.letter_bonus:g}, prior {weights.letter_prior:g})"
+        return text
 
 
 @dataclass(frozen=True)
 class Tuning:
     before: Trial
     after: Trial
+    plain: Trial
 
     def __str__(self) -> str:
-        return f"Before: {self.before}\nAfter:  {self.after}"
+        return f"Before: {self.before}\nAfter:  {self.after}\nNo scorer: {self.plain.rates}"
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Decodes one set of model outputs with one weight or another."""
+
+    samples: Sequence[Sample]
+    alphabet: Alphabet
+    scorer: Scorer | None
+    options: Mapping[str, Any]  # of the decoder
+    metric: str = "wer"
+    seed: int = 0
+
+    def measure(self, weights: Weights | None = None) -> Trial:
+        *_, trial = self._in_stages(weights or choose_weights(self.scorer, None, None, None))
+        return trial
+
+    def cost(self, trial: Trial) -> float:
+        return trial.cer + _WER_SHARE[self.metric] * (trial.wer - trial.cer)
+
+    def explore(self, start: Trial, highest: Mapping[str, float]) -> Iterator[Trial]:
+        """The best so far after each trial of Optuna's, with the named weights from 0 up."""
+        best, first = start, asdict(start.weights)
+        with _study(self.seed) as study:
+            study.enqueue_trial({name: min(max(first[name], 0), highest[name]) for name in highest})
+            while True:
+                best = min(best, self._try(study, start, highest) or best, key=self.cost)
+                yield best
+
+    def descend(self, start: Trial, highest: Mapping[str, float] | None = None) -> Iterator[Trial]:
+        """The best so far after each step along one weight, until half steps gain nothing too.
+
+        From a fair start this needs a fraction of the trials that `explore` would for five weights.
+        """
+        names = [name for name in _STEPS if self._spells or not name.startswith("letter")]
+        best, tried, scale = start, {start.weights}, 1.0
+        while scale >= 0.5:
+            before = best
+            for name, direction in ((name, sign) for name in names for sign in (1, -1)):
+                step, lowest, limit = _STEPS[name]
+                step *= direction * scale
+                limit = (highest or {}).get(name, limit)
+                while True:
+                    value = round(min(max(getattr(best.weights, name) + step, lowest), limit), 3)
+                    if (weights := replace(best.weights, **{name: value})) in tried:
+                        break
+                    tried.add(weights)
+                    best = min(best, trial := self.measure(weights), key=self.cost)
+                    yield best
+                    if best is not trial:
+                        break
+                    step *= 1.5
+            scale /= 2 if best is before else 1
+
+    @property
+    def _spells(self) -> bool:
+        return bool(self.scorer and self.scorer.spelling)
+
+    def _try(
+        self, study: "optuna.Study", start: Trial, highest: Mapping[str, float]
+    ) -> Trial | None:
+        """None if the trial fell behind the median of the earlier ones, and was dropped."""
+        from optuna.trial import TrialState
+
+        asked = study.ask()
+        # Rounded, so that the printed weights are the ones that were measured.
+        chosen = {name: round(asked.suggest_float(name, 0, highest[name]), 3) for name in highest}
+        for stage, trial in enumerate(self._in_stages(replace(start.weights, **chosen))):
+            asked.report(self.cost(trial), stage)
+            if stage + 1 < self._stage_count and asked.should_prune():
+                study.tell(asked, state=TrialState.PRUNED)
+                return None
+        study.tell(asked, self.cost(trial))
+        return trial
+
+    @property
+    def _stage_count(self) -> int:
+        return min(max(len(self.samples) // _FEWEST_ROWS_IN_A_STAGE, 1), _MOST_STAGES)
+
+    def _in_stages(self, weights: Weights) -> Iterator[Trial]:
+        """The result on more and more of the samples, and lastly on all."""
+        scorer = self.scorer and self.scorer.with_weights(weights)
+        decoder = Decoder(self.alphabet, scorer, **self.options)
+        order = np.random.default_rng(self.seed).permutation(len(self.samples))
+        word_errors = words = char_errors = chars = 0
+        for numbers in np.array_split(order, self._stage_count):
+            samples = [self.samples[number] for number in numbers]
+            decoded = decoder.decode_batch(sample.log_probs for sample in samples)
+            for (_, transcript), (heard,) in zip(samples, decoded, strict=True):
+                word_errors += word_distance(transcript, heard.text)
+                char_errors += char_distance(transcript, heard.text)
+                words += len(transcript.split())
+                chars += len(transcript)
+            yield Trial(weights, word_errors / words, char_errors / chars)
+
+
+def make_scorer(
+    text: CountedText,
+    samples: Sequence[Sample],
+    target: Path,
+    beam_width: int | None = None,
+    seconds: float | None = None,
+) -> Scorer | None:
+    """Write the scorer of `text` that decodes `samples` best, if it does better than no scorer.
+
+    `seconds` cuts the search short. One scorer is always built, and checked at `beam_width`.
+    """
+    started, width = time.monotonic(), beam_width or DEFAULT_BEAM_WIDTH
+    narrow = {"beam_width": min(width, _TRIAL_BEAM_WIDTH)}
+    spelling = text.spelling()
+    trials = Trials(samples, text.alphabet, None, narrow, "both")
+
+    def with_order(order: int) -> Trials:
+        with verbosity(logging.ERROR):
+            trie = text.estimate(order).to_trie(8, 255)
+        return replace(trials, scorer=text.scorer(target, trie, spelling))
+
+    first_order, other_orders = (3, (4, 2, 5)) if spelling else (5, (6, 4, 3))
+    trials = with_order(first_order)
+    building = time.monotonic() - started
+    best = trials.measure(_START_WITH_SPELLING if spelling else _START_FOR_CHARACTERS)
+    one_trial = time.monotonic() - started - building
+    deadline = (
+        started + (math.inf if seconds is None else seconds) - _TRIALS_IN_THE_CHECK * one_trial
+    )
+
+    def has_time(needed: float) -> bool:
+        return time.monotonic() + needed < deadline
+
+    with progress("Tuning the scorer", None) as advance:
+        descent = trials.descend(best)
+        for_orders = min(2 * (building + one_trial), (deadline - started) / 5)
+        for _ in range(_MOST_TRIALS):
+            if not has_time(one_trial + for_orders):
+                break
+            best = next(descent, best)
+            advance(status=f"best {best.rates}")
+        for order in other_orders:
+            if has_time(building + one_trial):
+                trial = (rival := with_order(order)).measure(best.weights)
+                if trials.cost(trial) < trials.cost(best):
+                    trials, best = rival, trial
+
+    assert trials.scorer
+    scorer = trials.scorer.with_weights(best.weights)
+    trials = replace(trials, options={"beam_width": width})
+    plain, tuned = replace(trials, scorer=None).measure(), trials.measure(best.weights)
+    figures = f"dev {tuned.rates}, against {plain.rates} with no scorer"
+    if tuned.wer > plain.wer or tuned.cer > plain.cer or trials.cost(tuned) == trials.cost(plain):
+        warn(f"The scorer does not help, so none is used: {figures}.")
+        return None
+    write_scorer(scorer)
+    note(f"Tuned a scorer of order {scorer.order}: {figures}. It is {target}.")
+    return scorer
+
+
+def warn_of_leaks(index: CorpusIndex, text: Scorer | CountedText, effect: str) -> None:
+    sentences = (index.row(number).transcript or "" for number in range(len(index)))
+    telling = (each for each in sentences if len(each.split()) >= FEWEST_WORDS_IN_A_LEAK)
+    if seen := sum(map(text.has_seen, telling)):
+        warn(
+            f"{seen} of {len(index)} {index.name} sentences seem to be in the scorer's text, so "
+            f"{effect}. Unless new speech repeats them as often, leave them out of it."
+        )
 
 
 def tune(settings: TuningSettings) -> Tuning:
     """Search for better weights, and write them to the scorer if it has a place for them."""
     scorer = open_scorer(settings.scorer)
-    has_weights, is_closed = scorer.stored_acceptor is not None, scorer.closed_vocabulary
+    has_weights = scorer.stored_acceptor is not None
     if has_weights and not settings.dry_run:
         require_writable_file(settings.scorer.resolve(), "--scorer")
     tuning = _search(settings, scorer)
@@ -78,75 +275,9 @@ def tune(settings: TuningSettings) -> Tuning:
     elif tuning.after == tuning.before:
         note(f"No trial did better, so {settings.scorer} is unchanged.")
     elif not settings.dry_run:
-        alpha, beta, penalty = astuple(tuning.after.weights)
-        write_weights(settings.scorer, alpha, beta, None if is_closed else penalty)
+        write_weights(settings.scorer, tuning.after.weights)
         note(f"Wrote the weights to {settings.scorer}.")
     return tuning
-
-
-@dataclass(frozen=True)
-class Trials:
-    samples: Sequence[Sample]
-    decoder_for: Callable[[Weights], Decoder]
-    by_character: bool  # whether CER decides, not WER; the other breaks ties
-    seed: int
-
-    def measure(self, weights: Weights) -> Trial:
-        *_, outcome = self._in_stages(weights)
-        return outcome
-
-    def improve(self, start: Trial, highest: Mapping[str, float], count: int) -> Trial:
-        """Vary the named weights from 0 to `highest`. The result is never worse than `start`."""
-        best = start
-        with _study(self.seed) as study, progress("Tuning", count) as advance:
-            first = asdict(start.weights)
-            study.enqueue_trial({name: min(max(first[name], 0), highest[name]) for name in highest})
-            try:
-                for _ in range(count):
-                    best = min(best, self._try(study, start, highest) or best, key=self._cost)
-                    advance(status=f"best WER {best.wer:.1%}, CER {best.cer:.1%}")
-            except KeyboardInterrupt:
-                raise KeyboardInterrupt(
-                    f"interrupted, and the scorer is unchanged. Best so far: {best}"
-                ) from None
-        return best
-
-    def _try(self, study: optuna.Study, start: Trial, highest: Mapping[str, float]) -> Trial | None:
-        """None if the trial fell behind the median of the earlier ones, and was dropped."""
-        trial = study.ask()
-        # Rounded, so that the printed weights are the ones that were measured.
-        chosen = {name: round(trial.suggest_float(name, 0, highest[name]), 3) for name in highest}
-        for stage, outcome in enumerate(self._in_stages(replace(start.weights, **chosen))):
-            trial.report(self._cost(outcome), stage)
-            if stage + 1 < self._stage_count and trial.should_prune():
-                study.tell(trial, state=optuna.trial.TrialState.PRUNED)
-                return None
-        study.tell(trial, self._cost(outcome))
-        return outcome
-
-    @property
-    def _stage_count(self) -> int:
-        return min(max(len(self.samples) // _FEWEST_ROWS_IN_A_STAGE, 1), _MOST_STAGES)
-
-    def _in_stages(self, weights: Weights) -> Iterator[Trial]:
-        """The outcome on more and more of the samples, and lastly on all."""
-        decoder = self.decoder_for(weights)
-        order = np.random.default_rng(self.seed).permutation(len(self.samples))
-        word_errors = words = char_errors = chars = 0
-        for numbers in np.array_split(order, self._stage_count):
-            samples = [self.samples[number] for number in numbers]
-            decoded = decoder.decode_batch(sample.log_probs for sample in samples)
-            for (_, transcript), (heard,) in zip(samples, decoded, strict=True):
-                word_errors += word_distance(transcript, heard.text)
-                char_errors += char_distance(transcript, heard.text)
-                words += len(transcript.split())
-                chars += len(transcript)
-            yield Trial(weights, word_errors / words, char_errors / chars)
-
-    def _cost(self, outcome: Trial) -> float:
-        if self.by_character:
-            return outcome.cer + _TIE_BREAK * outcome.wer
-        return outcome.wer + _TIE_BREAK * outcome.cer
 
 
 def _search(settings: TuningSettings, scorer: Scorer) -> Tuning:
@@ -155,24 +286,46 @@ def _search(settings: TuningSettings, scorer: Scorer) -> Tuning:
     scorer.check_fits(alphabet)
     index = load_set(settings.dev_files, model.description, settings.check, name="dev")
     samples = _run_once(model, index)
-    _warn_of_leaks(samples, scorer)
-    options: dict[str, Any] = asdict(settings.search) | {
+    warn_of_leaks(index, scorer, OVERTRUST)
+    options = asdict(settings.search) | {
         "beam_width": settings.search.beam_width or model.beam_width
     }
-
-    def decoder_for(weights: Weights) -> Decoder:
-        return Decoder(alphabet, scorer, **options, **asdict(weights))
-
+    usual = "cer" if scores_characters(alphabet) else "wer"
+    metric = usual if settings.metric == "auto" else settings.metric
+    trials = Trials(samples, alphabet, scorer, options, metric, settings.random_seed)
     highest = {"alpha": settings.lm_alpha_max, "beta": settings.lm_beta_max}
     if not scorer.closed_vocabulary:
         highest["unknown_word_penalty"] = _HIGHEST_PENALTY
-    trials = Trials(samples, decoder_for, scores_characters(alphabet), settings.random_seed)
-    before = trials.measure(choose_weights(scorer, None, None, None))
-    after = trials.improve(before, highest, settings.n_trials)
+
+    before = trials.measure()
+    search = trials.descend if scorer.spelling else trials.explore
+    after = _follow(search(before, highest), before, settings.n_trials)
     for name in ("alpha", "beta"):
         if after != before and getattr(after.weights, name) > _NEAR_THE_LIMIT * highest[name]:
             note(f"The best {name} is near its limit. A higher --lm_{name}_max may do better.")
-    return Tuning(before, after)
+    plain = replace(trials, scorer=None).measure()
+    rises = {"WER": after.wer > plain.wer, "CER": after.cer > plain.cer}
+    if worse := " and ".join(name for name in rises if rises[name]):
+        remedies = ["tune with --metric cer"] * (metric == "wer" and not rises["WER"])
+        remedies += ["build it with --spelling_order 6"] * (usual == "wer" and not scorer.spelling)
+        remedy = ", or ".join([*remedies, "give it more text"])
+        warn(f"Even tuned, the scorer raises {worse}. Leave it out, or {remedy}.")
+    return Tuning(before, after, plain)
+
+
+def _follow(search: Iterator[Trial], best: Trial, count: int) -> Trial:
+    """The best of `count` trials. Each that beats all before it is told."""
+    with progress("Tuning", count) as advance:
+        try:
+            for number, trial in zip(range(1, count + 1), search, strict=False):
+                if trial is not best:
+                    note(f"Trial {number} of {count}: {(best := trial).rates}")
+                advance(status=f"best {best.rates}")
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(
+                f"interrupted, and the scorer is unchanged. Best so far: {best}"
+            ) from None
+    return best
 
 
 def _run_once(model: AcousticModel, index: CorpusIndex) -> list[Sample]:
@@ -192,22 +345,15 @@ def _run_once(model: AcousticModel, index: CorpusIndex) -> list[Sample]:
     return list(map(Sample, np.split(frames, np.cumsum(lengths[:-1], dtype=int)), transcripts))
 
 
-def _warn_of_leaks(samples: list[Sample], scorer: Scorer) -> None:
-    telling = [text for _, text in samples if len(text.split()) >= FEWEST_WORDS_IN_A_LEAK]
-    if seen := sum(map(scorer.has_seen, telling)):
-        warn(
-            f"{seen} of {len(samples)} dev sentences seem to be in the scorer's text, so tuning "
-            "will trust the scorer too much. Build it without them."
-        )
-
-
 @contextmanager
-def _study(seed: int) -> Iterator[optuna.Study]:
-    verbosity = optuna.logging.get_verbosity()
+def _study(seed: int) -> Iterator["optuna.Study"]:
+    import optuna
+
+    level = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
         yield optuna.create_study(
             sampler=optuna.samplers.TPESampler(seed=seed), pruner=optuna.pruners.MedianPruner()
         )
     finally:
-        optuna.logging.set_verbosity(verbosity)
+        optuna.logging.set_verbosity(level)

@@ -1,6 +1,7 @@
 """Writes a trained model in the formats asked for, with its zip and its card."""
 
 import json
+import shutil
 import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -82,8 +83,12 @@ def export_model(
     settings: ExportSettings,
     default_formats: Sequence[Format] = ("onnx",),
     scorer: Path | None = None,
+    tuned_scorer: Path | None = None,
 ) -> list[Path]:
-    """Returns the files written: the models in the order asked for, the card, then any zip."""
+    """Returns the files written: the models as asked for, `tuned_scorer`, the card and any zip.
+
+    `scorer` goes into the zip alone.
+    """
     if not settings.export_dir:
         raise InputError("--export_dir is required: the folder to write the model to.")
     check_export(stored.description, settings, default_formats)
@@ -98,12 +103,16 @@ def export_model(
         note("--export_batch_size does not apply to the ONNX file, which takes any batch size.")
     with all_or_none():
         files = [_write_model(stored, settings, name) for name in formats]
-        _handle_earlier_exports(settings, kept=[*files, stored.source])
+        if tuned_scorer:
+            files.append(_scorer_path(settings))
+            with atomic_path(files[-1]) as partial:
+                shutil.copyfile(tuned_scorer, partial)
+        _handle_earlier_exports(settings, kept=[*files, stored.source, *filter(None, [scorer])])
 
         card = settings.export_dir / card_name(settings.card)
-        write_atomically(
-            card, card_text(settings.card, stored.description, [f.name for f in files])
-        )
+        packed = [*files, scorer] if scorer and settings.export_zip else files
+        names = [file.name for file in packed]
+        write_atomically(card, card_text(settings.card, stored.description, names))
         files.append(card)
         if settings.export_zip:
             files.append(_write_zip(_zip_path(settings.export_dir), files, scorer))
@@ -167,9 +176,11 @@ def _require_finite(stored: StoredModel) -> None:
 
 
 def _handle_earlier_exports(settings: ExportSettings, kept: list[Path]) -> None:
-    for name in get_args(Format):
-        path = _model_path(settings, name)
-        is_export = path.is_dir() if name == "transformers" else path.is_file()
+    for path in (
+        *(_model_path(settings, name) for name in get_args(Format)),
+        _scorer_path(settings),
+    ):
+        is_export = path.is_dir() if path.suffix == ".transformers" else path.is_file()
         if not is_export or path.resolve() in [file.resolve() for file in kept]:
             continue
         if settings.remove_export:
@@ -180,7 +191,7 @@ def _handle_earlier_exports(settings: ExportSettings, kept: list[Path]) -> None:
 
 
 def _write_zip(target: Path, files: list[Path], scorer: Path | None) -> Path:
-    if not scorer:
+    if not (scorer or any(file.suffix == ".scorer" for file in files)):
         note(f"{target} holds no scorer. Give --scorer to add one.")
     with (
         atomic_path(target) as partial,
@@ -204,6 +215,10 @@ def _files_of(export: Path) -> dict[str, Path]:
 def _model_path(settings: ExportSettings, name: Format) -> Path:
     assert settings.export_dir
     return settings.export_dir / f"{settings.export_file_name}.{name}"
+
+
+def _scorer_path(settings: ExportSettings) -> Path:
+    return _model_path(settings, "onnx").with_suffix(".scorer")
 
 
 def _zip_path(export_dir: Path) -> Path:

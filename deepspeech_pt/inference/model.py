@@ -2,27 +2,26 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import ModelError, as_model_errors, checked_count
 from deepspeech_pt.base.settings import settings_from
 from deepspeech_pt.config.flags import ModelFlags
-from deepspeech_pt.decoding.decoder import Decoder
+from deepspeech_pt.decoding.decoder import Decoder, normalised_boosts
 from deepspeech_pt.inference.acoustic import open_acoustic_model
 from deepspeech_pt.inference.pauses import Segment, split_at_pauses
 from deepspeech_pt.inference.recogniser import CandidateTranscript, Metadata, Recogniser
 from deepspeech_pt.inference.samples import Audio, blocks_of, checked_rate, clip_of
 from deepspeech_pt.inference.settings import PauseSettings
 from deepspeech_pt.inference.stream import Stream
+from deepspeech_pt.scorer.reader import open_scorer, scorer_of_model
+from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.text.alphabet import Alphabet
-
-if TYPE_CHECKING:
-    from deepspeech_pt.scorer.scorer import Scorer
 
 _OK, _SCORER_NOT_ENABLED = 0, 0x2004  # the `deepspeech` package's status codes
 _CLIPS_READ_TOGETHER = 64
@@ -31,14 +30,16 @@ _CLIPS_READ_TOGETHER = 64
 @dataclass(frozen=True)
 class _Decoding:
     beam_width: int
-    scorer: "Scorer | None" = None
+    scorer: Scorer | None = None
     alpha: float | None = None
     beta: float | None = None
-    hot_words: Mapping[str, float] = field(default_factory=dict)
+    hot_words: dict[str, float] = field(default_factory=dict)
 
 
 class Model:
     """A trained model: an export, a checkpoint folder, or one of DeepSpeech's files.
+
+    A scorer in that folder is used, until `disableExternalScorer` or another takes its place.
 
     Audio is a file's path, an array of int16 or floats, or 16-bit PCM bytes. An array is at the
     model's rate unless `sample_rate` says otherwise. Threads may share a model; a change to its
@@ -56,7 +57,9 @@ class Model:
             flags = settings_from(ModelFlags, model_flags)
             self._acoustic = open_acoustic_model(Path(model_path), flags, threads)
         self._lock = threading.RLock()
-        self._decoding = _Decoding(self._acoustic.beam_width)
+        scorer = scorer_of_model(Path(model_path), self.alphabet)
+        self._decoding = _Decoding(self._acoustic.beam_width, scorer)
+        self._built: Recogniser | None = None  # until it is next needed, after a hot word changed
         self._change()
 
     @property
@@ -76,8 +79,6 @@ class Model:
 
     def enableExternalScorer(self, scorer_path: str | os.PathLike[str]) -> None:
         """Use a .scorer, ARPA file or KenLM binary, with its own alpha and beta."""
-        from deepspeech_pt.scorer.reader import open_scorer
-
         with as_model_errors():
             scorer = open_scorer(Path(scorer_path))
         self._change(scorer=scorer, alpha=None, beta=None)
@@ -95,14 +96,17 @@ class Model:
         with self._lock:
             if word in self._decoding.hot_words:
                 raise ModelError(f"{word!r} is already a hot word. Erase it to change its boost.")
-            self._change(hot_words={**self._decoding.hot_words, word: boost})
+            with as_model_errors():
+                normalised_boosts(
+                    {word: boost}, self.alphabet, self._acoustic.description.text_rules
+                )
+            self._decoding.hot_words[word], self._built = boost, None
 
     def eraseHotWord(self, word: str) -> None:
         with self._lock:
-            kept = dict(self._decoding.hot_words)
-            if kept.pop(word, None) is None:
+            if self._decoding.hot_words.pop(word, None) is None:
                 raise ModelError(f"{word!r} is not a hot word, so it cannot be erased.")
-            self._change(hot_words=kept)
+            self._built = None
 
     def clearHotWords(self) -> None:
         self._change(hot_words={})
@@ -158,6 +162,14 @@ class Model:
         with as_model_errors():
             return Stream(self._recogniser, checked_rate(sample_rate, self.sampleRate()))
 
+    @property
+    def _recogniser(self) -> Recogniser:
+        with self._lock:
+            if not self._built:
+                self._change()
+            assert self._built
+            return self._built
+
     def _change_scorer(self, **changes: Any) -> int:
         with self._lock:
             if self._decoding.scorer is None:
@@ -178,4 +190,4 @@ class Model:
                 hot_words=decoding.hot_words,
                 text_rules=self._acoustic.description.text_rules,
             )
-            self._decoding, self._recogniser = decoding, Recogniser(self._acoustic, decoder)
+            self._decoding, self._built = decoding, Recogniser(self._acoustic, decoder)

@@ -8,20 +8,34 @@ import subprocess
 import tempfile
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from deepspeech_pt._native import ngram
 from deepspeech_pt.base.atomic import atomic_path, require_writable_file, write_atomically
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, progress
-from deepspeech_pt.scorer.package import write_package
+from deepspeech_pt.scorer.package import write_scorer
 from deepspeech_pt.scorer.reader import read_arpa
-from deepspeech_pt.scorer.settings import BuildSettings, EstimationSettings
+from deepspeech_pt.scorer.scorer import Scorer
+from deepspeech_pt.scorer.settings import (
+    BuildSettings,
+    EstimationSettings,
+)
+from deepspeech_pt.scorer.spelling import Spelling, TextSample
 from deepspeech_pt.scorer.trailer import SentenceSample, Trailer
-from deepspeech_pt.scorer.vocabulary import SPACE_MARKER, Acceptor, spellable, warn_of_unspellable
+from deepspeech_pt.scorer.vocabulary import (
+    SPACE_MARKER,
+    Acceptor,
+    scores_characters,
+    spellable,
+    warn_of_unspellable,
+)
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.census import Census
 from deepspeech_pt.text.files import Block
@@ -29,6 +43,9 @@ from deepspeech_pt.text.normaliser import Normaliser
 from deepspeech_pt.text.rules import TextRules
 
 _FIRST_WORD = 3  # in a corpus, after <unk>, <s> and </s>
+_UNSEEN_SHARE_TO_SPELL = 0.05
+_FEWEST_WORDS_TO_SPELL = 200  # fewer are likelier a list of commands than a sample of a language
+_SPELLING_ORDER = 6
 _MOST_TOKENS = 2**32 - 2
 _BYTES_PER_WORD = 200  # a distinct word's text, count, rank and slot, natively and in Python
 _PROJECTION_MARGIN = 1.25  # the start of the input may be denser than the rest
@@ -41,42 +58,112 @@ def build_scorer(
     blocks: Iterable[Block], alphabet: Alphabet | None, rules: TextRules, settings: BuildSettings
 ) -> list[Path]:
     """Write the files that the settings ask for, and return their paths."""
-    outputs = _checked_outputs(settings)
-    any_alphabet = alphabet is None
-    if alphabet is None:
-        alphabet, blocks = _provisional_alphabet(iter(blocks), rules)
-    beside = outputs[0].parent if settings.estimation.kenlm_bins else None
+    outputs, estimation = _checked_outputs(settings), settings.estimation
+    source = str(settings.input_txt[0]) if len(settings.input_txt) == 1 else "--input_txt"
+    beside = outputs[0].parent if estimation.kenlm_bins else None
     with tempfile.TemporaryDirectory(prefix=".ds-scorer-", dir=beside) as scratch:
-        estimator = _Estimator(_units(alphabet), settings.estimation, Path(scratch))
-        _count(iter(blocks), Cleaner(alphabet, rules), estimator)
-        corpus = estimator.corpus
-        if any_alphabet:
-            alphabet = _final_alphabet(alphabet, corpus.words()[_FIRST_WORD:])
-        vocabulary = _choose_vocabulary(corpus, alphabet, settings)
-        table = estimator.estimate(list(vocabulary.values()))
-    _note_changed_order(table, settings.estimation.arpa_order)
+        text = CountedText(blocks, alphabet, rules, source, estimation, Path(scratch))
+        table = text.estimate(estimation.arpa_order)
+    _note_changed_order(table, estimation.arpa_order)
 
-    trie = table.to_trie(settings.estimation.binary_q_bits, settings.estimation.binary_a_bits)
+    trie = table.to_trie(estimation.binary_q_bits, estimation.binary_a_bits)
     if settings.package:
-        trailer = Trailer(
-            alphabet,
-            any_alphabet,
-            bool(settings.decoding.closed_vocabulary),
-            text_rules=rules,
-            sentences=SentenceSample.of(corpus, len(trie)),
-        )
-        acceptor = Acceptor.of_words(vocabulary, alphabet)
-        write_package(settings.package, trie, acceptor, trailer, *settings.decoding.weights())
+        closed = bool(settings.decoding.closed_vocabulary)
+        spelling = None if closed else _chosen_spelling(text, estimation.spelling_order)
+        alpha, beta = settings.decoding.weights()
+        scorer = text.scorer(settings.package, trie, spelling, closed)
+        write_scorer(replace(scorer, alpha=alpha, beta=beta))
     if settings.arpa:
         _write_arpa(table, settings.arpa)
     if settings.output_dir:
-        binary, word_list = _parts_in(settings.output_dir, settings.estimation.top_k)
+        binary, word_list = _parts_in(settings.output_dir, estimation.top_k)
         write_atomically(binary, trie.tobytes())
-        words = (SPACE_MARKER if word == " " else word for word in vocabulary)
+        words = (SPACE_MARKER if word == " " else word for word in text.vocabulary)
         write_atomically(word_list, "".join(f"{word}\n" for word in words))
     counts = ngram.Model(trie).counts
     note(f"The model has {', '.join(f'{c:,} {n}-grams' for n, c in enumerate(counts, 1))}.")
     return outputs
+
+
+class CountedText:
+    """A text that has been read, checked and counted, from which scorers of any order are made.
+
+    `source` names it in messages. Only lmplz needs `scratch`, and it estimates only once.
+    """
+
+    def __init__(
+        self,
+        blocks: Iterable[Block],
+        alphabet: Alphabet | None,
+        rules: TextRules,
+        source: str,
+        settings: EstimationSettings = EstimationSettings(),  # noqa: B008
+        scratch: Path = Path(),
+    ) -> None:
+        self._rules, self._any_alphabet = rules, alphabet is None
+        if alphabet is None:
+            alphabet, blocks = _provisional_alphabet(iter(blocks), rules)
+        self._estimator = _Estimator(_units(alphabet), settings, scratch)
+        self._corpus, self._sample = self._estimator.corpus, TextSample()
+        self._count(blocks, Cleaner(alphabet, rules))
+        if self._any_alphabet:
+            alphabet = _final_alphabet(alphabet, self._corpus.words()[_FIRST_WORD:])
+        self.alphabet = alphabet
+        self.vocabulary = _choose_vocabulary(self._corpus, alphabet, settings, source)
+
+    @property
+    def unseen_share(self) -> float:
+        """Good and Turing's estimate of the words of a new text that this one lacks."""
+        counts = self._corpus.counts()[_FIRST_WORD:]
+        return float(np.sum(counts == 1) / counts.sum())
+
+    def has_seen(self, sentence: str) -> bool:
+        """Whether it was a line. Of over a million lines, only that many are remembered."""
+        units = sentence.split()
+        if scores_characters(self.alphabet):
+            units = self.alphabet.split("".join(units))
+        return bool(self._sentences.holds(units))
+
+    def estimate(self, order: int) -> ngram.Table:
+        return self._estimator.estimate(list(self.vocabulary.values()), order)
+
+    def spelling(self, order: int = _SPELLING_ORDER) -> Spelling | None:
+        """None for a scorer of characters, which has no words to spell."""
+        if scores_characters(self.alphabet):
+            return None
+        sentences = self._sample.sentences() or self.vocabulary
+        return Spelling.estimate(sentences, self.alphabet, order)
+
+    def scorer(
+        self, path: Path, trie: NDArray[np.uint8], spelling: Spelling | None, closed: bool = False
+    ) -> Scorer:
+        """One that is not yet written."""
+        sentences = SentenceSample.of(self._corpus, len(trie))
+        penalty = 0.0 if spelling else None
+        trailer = Trailer(
+            self.alphabet, self._any_alphabet, closed, penalty, self._rules, sentences, spelling
+        )
+        model, bytes_mode = ngram.Model(trie), self.alphabet.bytes_mode
+        return Scorer(path, trie, model, trailer, self._acceptor, bytes_mode=bytes_mode)
+
+    @cached_property
+    def _sentences(self) -> SentenceSample:
+        return SentenceSample.of(self._corpus, file_bytes=2**40)
+
+    @cached_property
+    def _acceptor(self) -> Acceptor:
+        return Acceptor.of_words(self.vocabulary, self.alphabet)
+
+    def _count(self, blocks: Iterable[Block], cleaner: "Cleaner") -> None:
+        with progress("Reading the text", 100) as advance:
+            shown = 0.0
+            for block in blocks:
+                text = cleaner(block)
+                self._estimator.add(text, block.done)
+                self._sample.add(text)
+                advance(100 * max(block.done - shown, 0))
+                shown = max(block.done, shown)
+        cleaner.report()
 
 
 class Cleaner:
@@ -84,10 +171,10 @@ class Cleaner:
 
     def __init__(self, alphabet: Alphabet, rules: TextRules) -> None:
         self._normalise = Normaliser(alphabet, rules)
-        self._bytes_mode = alphabet.bytes_mode
+        self._alphabet = alphabet
         self._is_spaced_out: dict[Path, bool] = {}
         self._lines = self._changed_lines = self._markers = 0
-        labels = string.printable if alphabet.bytes_mode else alphabet.labels
+        labels = string.printable if alphabet.bytes_mode else alphabet.characters
         settled = "".join(label for label in labels if self._normalise(label) == label)
         self._unsettled = re.compile("." if rules.replacements else f"[^\n {re.escape(settled)}]")
 
@@ -98,8 +185,14 @@ class Cleaner:
         self._lines += text.count("\n")
         if self._unsettled.search(text) or not unicodedata.is_normalized("NFC", text):
             text = "\n".join(map(self._clean_line, text.split("\n")))
-        if self._bytes_mode and not block.is_transcript and self._spaces_characters(block, text):
+        if (
+            self._alphabet.bytes_mode
+            and not block.is_transcript
+            and self._spaces_characters(block, text)
+        ):
             text = text.replace(" ", "")
+        if self._alphabet.long_labels and self._alphabet.space is None:
+            text = " ".join(self._alphabet.split(text.replace(" ", "")))
         return text
 
     def report(self) -> None:
@@ -143,8 +236,9 @@ class _Estimator:
         if self._lmplz:
             self._spill()
 
-    def estimate(self, vocabulary: Sequence[int]) -> ngram.Table:
+    def estimate(self, vocabulary: Sequence[int], order: int) -> ngram.Table:
         """`vocabulary` numbers the words of the corpus that the model is to keep."""
+        self._settings = replace(self._settings, arpa_order=order)
         if not self._lmplz and (table := self._estimate_in_memory(vocabulary)):
             return table
         self._spill()
@@ -231,24 +325,14 @@ def _parts_in(folder: Path, top_k: int | None) -> tuple[Path, Path]:
 def _units(alphabet: Alphabet) -> ngram.Units:
     if alphabet.bytes_mode:
         return ngram.Units.CHARACTERS_AND_SPACES
-    return ngram.Units.CHARACTERS if alphabet.space is None else ngram.Units.WORDS
-
-
-def _count(blocks: Iterator[Block], cleaner: Cleaner, estimator: _Estimator) -> None:
-    with progress("Reading the text", 100) as advance:
-        shown = 0.0
-        for block in blocks:
-            estimator.add(cleaner(block), block.done)
-            advance(100 * max(block.done - shown, 0))
-            shown = max(block.done, shown)
-    cleaner.report()
+    has_words = alphabet.space is not None or alphabet.long_labels  # Cleaner parts such labels
+    return ngram.Units.WORDS if has_words else ngram.Units.CHARACTERS
 
 
 def _choose_vocabulary(
-    corpus: ngram.Corpus, alphabet: Alphabet, settings: BuildSettings
+    corpus: ngram.Corpus, alphabet: Alphabet, settings: EstimationSettings, source: str
 ) -> dict[str, int]:
     """The words to keep, commonest first, with their numbers in the corpus."""
-    source = str(settings.input_txt[0]) if len(settings.input_txt) == 1 else "--input_txt"
     words, counts = corpus.words(), corpus.counts()
     ranking = np.argsort(-counts[_FIRST_WORD:], kind="stable") + _FIRST_WORD
     number_of = {words[number]: number for number in ranking.tolist()}
@@ -262,17 +346,32 @@ def _choose_vocabulary(
         )
     warn_of_unspellable(found, spelt, source)
 
-    numbers = np.array([number_of[word] for word in spelt[: settings.estimation.top_k]])
-    numbers = numbers[counts[numbers] > settings.estimation.thresholds()[0]]
+    numbers = np.array([number_of[word] for word in spelt[: settings.top_k]])
+    numbers = numbers[counts[numbers] > settings.thresholds()[0]]
     if not len(numbers):
         raise InputError(f"--arpa_prune drops every word of {source}. Start it with 0.")
     total = counts[_FIRST_WORD:].sum()
-    noun = "words" if _units(alphabet) == ngram.Units.WORDS else "characters"
+    noun = "characters" if scores_characters(alphabet) else "words"
     note(
         f"Read {counts[_FIRST_WORD - 1]:,} sentences of {total:,} {noun}. The vocabulary of "
         f"{len(numbers):,} covers {counts[numbers].sum() / total:.2%} of them."
     )
     return {words[number]: number for number in numbers.tolist()}
+
+
+def _chosen_spelling(text: CountedText, order: int | None) -> Spelling | None:
+    if order and scores_characters(text.alphabet):
+        note("--spelling_order has no effect: this scorer's words are single characters.")
+    if order is not None:
+        return text.spelling(order) if order else None
+    if len(text.vocabulary) < _FEWEST_WORDS_TO_SPELL or text.unseen_share < _UNSEEN_SHARE_TO_SPELL:
+        return None
+    if spelling := text.spelling():
+        note(
+            f"About {text.unseen_share:.0%} of the words of a new text will be new to it, so the "
+            "scorer has a model of letters to spell them (--spelling_order)."
+        )
+    return spelling
 
 
 def _note_changed_order(table: ngram.Table, wanted: int) -> None:

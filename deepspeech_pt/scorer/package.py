@@ -1,13 +1,10 @@
 """Writes scorer packages, and makes one from an existing language model."""
 
-import os
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 
 import google_crc32c
-import numpy as np
-from numpy.typing import NDArray
 
 from deepspeech_pt.base.atomic import atomic_path, require_writable_file
 from deepspeech_pt.base.errors import InputError
@@ -20,48 +17,35 @@ from deepspeech_pt.scorer.reader import (
     open_scorer,
     open_verified,
 )
-from deepspeech_pt.scorer.scorer import Scorer
+from deepspeech_pt.scorer.scorer import Scorer, Weights
 from deepspeech_pt.scorer.settings import PackageSettings
-from deepspeech_pt.scorer.trailer import Trailer, closing_bytes, trailer_bytes
-from deepspeech_pt.scorer.vocabulary import MARKERS, SPACE_MARKER, Acceptor, acceptor_pieces
+from deepspeech_pt.scorer.trailer import closing_bytes, trailer_bytes
+from deepspeech_pt.scorer.vocabulary import MARKERS, SPACE_MARKER, acceptor_pieces
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.files import PIECE_BYTES, read_text
 
 _HAS_WORDS_AT = 100
 
 
-def write_package(
-    target: Path,
-    model_bytes: NDArray[np.uint8],
-    acceptor: Acceptor,
-    trailer: Trailer,
-    alpha: float,
-    beta: float,
-) -> None:
-    bytes_mode = bool(trailer.alphabet and trailer.alphabet.bytes_mode)
-    with atomic_path(target) as partial:
-        _write(partial, _pieces(model_bytes, acceptor, trailer, bytes_mode, alpha, beta))
+def write_scorer(scorer: Scorer) -> None:
+    """To its path. It must have a vocabulary of its own."""
+    with atomic_path(scorer.path) as partial:
+        _write(partial, _pieces(scorer))
 
 
-def write_weights(
-    path: str | os.PathLike[str], alpha: float, beta: float, unknown_word_penalty: float | None
-) -> None:
+def write_weights(path: Path, weights: Weights) -> None:
     """Change a package's default weights. Whoever has it open keeps the earlier file."""
-    if not all(abs(weight) <= MAX_WEIGHT for weight in (alpha, beta, unknown_word_penalty or 0)):
+    if not all(abs(weight) <= MAX_WEIGHT for weight in astuple(weights)):
         raise InputError(f"A scorer's weights must be numbers within ±{MAX_WEIGHT:,.0f}.")
-    scorer = open_scorer(path)
+    scorer = open_scorer(path).with_weights(weights)
     if not scorer.stored_acceptor:
         raise InputError(
             f"{path} is a bare language model, which has no place for weights. Make it a scorer "
             "with `ds-scorer package`."
         )
-    trailer = replace(scorer.trailer, unknown_word_penalty=unknown_word_penalty)
-    pieces = _pieces(
-        scorer.model_bytes, scorer.stored_acceptor, trailer, scorer.bytes_mode, alpha, beta
-    )
-    with atomic_path(Path(path).resolve()) as partial:
-        _write(partial, pieces)
-        del scorer, trailer, pieces  # Windows cannot replace a file that is mapped
+    with atomic_path(path.resolve()) as partial:
+        _write(partial, _pieces(scorer))
+        del scorer  # Windows cannot replace a file that is mapped
 
 
 def package_model(settings: PackageSettings) -> None:
@@ -85,24 +69,20 @@ def package_model(settings: PackageSettings) -> None:
     )
     acceptor = scorer.respell(words, alphabet)
     weights = settings.decoding.weights(scorer.alpha, scorer.beta)
-    write_package(settings.package, scorer.model_bytes, acceptor, trailer, *weights)
+    parts = scorer.model_bytes, scorer.model, trailer, acceptor
+    write_scorer(Scorer(settings.package, *parts, None, alphabet.bytes_mode, *weights))
     note(f"The vocabulary has {acceptor.word_count:,} words.")
 
 
-def _pieces(
-    model_bytes: NDArray[np.uint8],
-    acceptor: Acceptor,
-    trailer: Trailer,
-    bytes_mode: bool,
-    alpha: float,
-    beta: float,
-) -> Iterator[bytes]:
+def _pieces(scorer: Scorer) -> Iterator[bytes]:
+    assert scorer.stored_acceptor
+    model_bytes, weights = scorer.model_bytes, (scorer.alpha, scorer.beta)
     yield bytes(model_bytes[:_HAS_WORDS_AT]) + b"\0"
     for start in range(_HAS_WORDS_AT + 1, len(model_bytes), PIECE_BYTES):
         yield bytes(model_bytes[start : start + PIECE_BYTES])
-    yield PACKAGE_HEADER.pack(PACKAGE_MAGIC, PACKAGE_VERSION, bytes_mode, alpha, beta)
-    yield from acceptor_pieces(acceptor, len(model_bytes) + PACKAGE_HEADER.size)
-    yield trailer_bytes(trailer)
+    yield PACKAGE_HEADER.pack(PACKAGE_MAGIC, PACKAGE_VERSION, scorer.bytes_mode, *weights)
+    yield from acceptor_pieces(scorer.stored_acceptor, len(model_bytes) + PACKAGE_HEADER.size)
+    yield trailer_bytes(scorer.trailer)
 
 
 def _write(path: Path, pieces: Iterable[bytes]) -> None:

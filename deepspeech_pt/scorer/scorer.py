@@ -1,21 +1,23 @@
 """An open scorer, and the questions that it answers."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from deepspeech_pt._native import ngram
+from deepspeech_pt._native import decoder, ngram
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import note
 from deepspeech_pt.scorer.settings import DEFAULT_ALPHA, DEFAULT_BETA
+from deepspeech_pt.scorer.spelling import Spelling
 from deepspeech_pt.scorer.trailer import Trailer
 from deepspeech_pt.scorer.vocabulary import (
     Acceptor,
+    labels_of,
     scores_characters,
     spellable,
-    spelling,
     warn_of_unspellable,
 )
 from deepspeech_pt.text.alphabet import Alphabet
@@ -23,6 +25,17 @@ from deepspeech_pt.text.rules import TextRules
 
 _SAMPLED_WORDS = 2000
 _REBUILD = "Build it for this model: ds-scorer build --checkpoint_dir DIR."
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Those of docs/decoding.md. The last two count only where a scorer spells."""
+
+    alpha: float
+    beta: float
+    unknown_word_penalty: float
+    letter_bonus: float = 0
+    letter_prior: float = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +52,8 @@ class Scorer:
     alpha: float = DEFAULT_ALPHA
     beta: float = DEFAULT_BETA
     is_arpa: bool = False
-    _acceptors: dict[Alphabet, Acceptor] = field(default_factory=dict, init=False, repr=False)
+    _acceptors: dict[Alphabet, Acceptor] = field(default_factory=dict, repr=False)
+    _languages: dict[Alphabet, decoder.Language] = field(default_factory=dict, repr=False)
 
     @property
     def order(self) -> int:
@@ -61,6 +75,38 @@ class Scorer:
     def text_rules(self) -> TextRules | None:
         return self.trailer.text_rules
 
+    @property
+    def spelling(self) -> Spelling | None:
+        return None if self.closed_vocabulary else self.trailer.spelling
+
+    def with_weights(self, weights: Weights) -> "Scorer":
+        """A copy that shares the models, and all that has been prepared from them."""
+        bonus, prior = weights.letter_bonus, weights.letter_prior
+        penalty = None if self.closed_vocabulary else weights.unknown_word_penalty
+        trailer = replace(self.trailer, unknown_word_penalty=penalty)
+        if self.spelling:
+            spelling = replace(self.spelling, letter_bonus=bonus, letter_prior=prior)
+            trailer = replace(trailer, spelling=spelling)
+        return replace(self, trailer=trailer, alpha=weights.alpha, beta=weights.beta)
+
+    def language(self, alphabet: Alphabet) -> decoder.Language:
+        """For the beam search. The vocabulary is indexed on first use."""
+        if alphabet not in self._languages:
+            if not (acceptor := self.acceptor(alphabet)):
+                note(f"{self.path} has no word list, so it is used with an open vocabulary.")
+            try:
+                self._languages[alphabet] = decoder.Language(
+                    self.model_bytes,
+                    (acceptor.start, acceptor.states, acceptor.arcs) if acceptor else None,
+                    decoder.Labels(alphabet.label_bytes, alphabet.space),
+                    scores_characters(alphabet),
+                    self.closed_vocabulary,
+                    (self.spelling.letters, self.spelling.prior) if self.spelling else None,
+                )
+            except ngram.FormatError as error:
+                raise InputError(f"{self.path}: {error}. Copy or build it again.") from None
+        return self._languages[alphabet]
+
     def check_fits(self, alphabet: Alphabet) -> None:
         """Raise InputError, with the cause, unless a model with this alphabet can use it."""
         self.acceptor(alphabet)
@@ -80,9 +126,9 @@ class Scorer:
     def knows(self, word: str, alphabet: Alphabet) -> bool:
         """Whether the word is in the vocabulary; for a character model, all its characters."""
         acceptor = self.acceptor(alphabet)
-        units = list(word) if scores_characters(alphabet) else [word]
+        units = alphabet.split(word) if scores_characters(alphabet) else [word]
         return spellable(units, alphabet) == units and all(
-            self.model.index(unit) and (not acceptor or acceptor.accepts(spelling(unit, alphabet)))
+            self.model.index(unit) and (not acceptor or acceptor.accepts(labels_of(unit, alphabet)))
             for unit in units
         )
 
@@ -97,7 +143,8 @@ class Scorer:
         by_character = self.bytes_mode or bool(stored and scores_characters(stored))
         units = sentence.split()
         if by_character:
-            units = list((" " if self.model.index(" ") else "").join(units))
+            joined = (" " if self.model.index(" ") else "").join(units)
+            units = stored.split(joined) if stored else list(joined)
         if (sampled := self.trailer.sentences.holds(units)) is not None:
             return sampled
         # Any long text has all the character n-grams and word pairs of many a new sentence.
@@ -109,7 +156,9 @@ class Scorer:
 
     def respell(self, words: list[str], alphabet: Alphabet) -> Acceptor:
         """An acceptor of those of this model's `words` that the alphabet can spell."""
-        if scores_characters(alphabet) and 2 * sum(len(word) > 1 for word in words) > len(words):
+        if scores_characters(alphabet) and 2 * sum(
+            len(alphabet.split(word)) > 1 for word in words
+        ) > len(words):
             reason = "uses bytes mode" if alphabet.bytes_mode else "has no space in its alphabet"
             raise InputError(
                 f"{self.path} is a model of words, but the acoustic model {reason} and needs a "
@@ -173,6 +222,7 @@ class Summary:
     alpha: float | None
     beta: float | None
     unknown_word_penalty: float | None
+    spelling: dict[str, float] | None
     normalize_text: bool | None
     text_replacements: dict[str, str] | None
 
@@ -193,6 +243,7 @@ class Summary:
             alpha=scorer.alpha if acceptor else None,
             beta=scorer.beta if acceptor else None,
             unknown_word_penalty=scorer.unknown_word_penalty,
+            spelling=_spelling_summary(scorer.spelling) if scorer.spelling else None,
             normalize_text=rules.normalize if rules else None,
             text_replacements=dict(rules.replacements) if rules else None,
         )
@@ -200,9 +251,11 @@ class Summary:
     def __str__(self) -> str:
         precision = f"{self.quantization_bits}-bit" if self.quantization_bits else "exact"
         words = "not listed" if self.words is None else f"{self.words:,}"
-        labels = repr("".join(self.alphabet)) if self.alphabet else "not recorded"
+        gap = "|" if any(label[1:] for label in self.alphabet or ()) else ""
+        labels = repr(gap.join(self.alphabet)) if self.alphabet else "not recorded"
         rules = f"{'normalised' if self.normalize_text else 'as typed'}"
         rules += f", {len(self.text_replacements or ())} replacements"
+        spelling = ", ".join(f"{name} {value:g}" for name, value in (self.spelling or {}).items())
         rows = {
             "Kind": self.kind,
             "Order": self.order,
@@ -215,6 +268,7 @@ class Summary:
             "Alpha": _weight(self.alpha),
             "Beta": _weight(self.beta),
             "Unknown-word penalty": _weight(self.unknown_word_penalty),
+            "Spelling model": spelling.replace("_", " ") or "none",
         }
         return "\n".join(f"{name + ':':22}{value}" for name, value in rows.items())
 
@@ -248,6 +302,10 @@ def _difference(stored: Alphabet, given: Alphabet) -> str:
         for owner, labels in (("scorer", only_stored), ("model", only_given))
         if labels
     )
+
+
+def _spelling_summary(spelling: Spelling) -> dict[str, float]:
+    return {name: getattr(spelling, name) for name in ("order", "letter_bonus", "letter_prior")}
 
 
 def _weight(value: float | None) -> str:

@@ -11,9 +11,14 @@ from deepspeech_pt.base.settings import REQUIRED, setting
 from deepspeech_pt.config.flags import TextFlags
 
 DEFAULT_ALPHA, DEFAULT_BETA = 0.93, 1.18
+TUNED_SCORER = "tuned.scorer"  # what `ds-train --scorer_text` leaves in a checkpoint folder
 
 LARGEST_WEIGHT = 1000
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?(%|B|[KMGT](?:I?B)?)?", re.IGNORECASE)
+
+
+def means_no_scorer(flag: Path | None) -> bool:
+    return flag is not None and str(flag).lower() == "none"
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,13 @@ class EstimationSettings:
     top_k: int | None = setting(
         None, "Keep only this many of the commonest words. Default: all.", at_least=1
     )
+    spelling_order: int | None = setting(
+        None,
+        "The order, from 2 to 6, of a model of letters that spells the words which the text lacks; "
+        "0 for none. Default: 6 where the text is small enough to lack many, else 0.",
+        at_least=0,
+        at_most=6,
+    )
     binary_q_bits: int = setting(
         8, "Bits for each probability; 0 keeps them exact.", at_least=0, at_most=25
     )
@@ -81,6 +93,8 @@ class EstimationSettings:
     def __post_init__(self) -> None:
         if self.binary_q_bits == 1:
             raise InputError("--binary_q_bits must be 0, or from 2 to 25.")
+        if self.spelling_order == 1:
+            raise InputError("--spelling_order must be 0, or from 2 to 6.")
         self.thresholds()
         self._memory_and_unit()
 
@@ -135,6 +149,11 @@ class BuildSettings:
     def __post_init__(self) -> None:
         if not (self.package or self.arpa or self.output_dir):
             raise InputError("--package is required: the scorer to write, such as lm.scorer.")
+        if self.estimation.spelling_order and (self.decoding.closed_vocabulary or not self.package):
+            raise InputError(
+                "--spelling_order needs --package, and has no use with --closed_vocabulary. "
+                "Remove it."
+            )
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepspeech_pt._native import ngram
+from deepspeech_pt.scorer.spelling import Spelling
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 
 _MAGIC = b"DSPT-SCR"
-_VERSION = 1
+_PLAIN_VERSION, _SPELLING_VERSION = 1, 2
 _OPENING = struct.Struct("<8sIII")  # magic, version, fingerprints, bytes of JSON
 _CLOSING = struct.Struct("<I8s")  # CRC-32C of all the file before it, magic
 CLOSING_SIZE = _CLOSING.size
@@ -63,12 +64,13 @@ class Trailer:
     unknown_word_penalty: float | None = None
     text_rules: TextRules | None = None
     sentences: SentenceSample = field(default_factory=SentenceSample)
+    spelling: Spelling | None = None
 
 
 def trailer_bytes(trailer: Trailer) -> bytes:
     """All but the closing."""
     alphabet = trailer.alphabet
-    document = {
+    document: dict[str, Any] = {
         "alphabet": alphabet and ("bytes" if alphabet.bytes_mode else alphabet.labels),
         "any_alphabet": trailer.any_alphabet,
         "closed_vocabulary": trailer.closed_vocabulary,
@@ -76,10 +78,14 @@ def trailer_bytes(trailer: Trailer) -> bytes:
         "text_rules": trailer.text_rules and asdict(trailer.text_rules),
         "sentence_bound": str(trailer.sentences.bound),
     }
+    version, models = _PLAIN_VERSION, b""
+    if spelling := trailer.spelling:
+        version, models = _SPELLING_VERSION, spelling.letters.tobytes() + spelling.prior.tobytes()
+        document |= {"letter_bonus": spelling.letter_bonus, "letter_prior": spelling.letter_prior}
     text = json.dumps(document, separators=(",", ":"), allow_nan=False).encode()
     fingerprints = trailer.sentences.fingerprints
-    opening = _OPENING.pack(_MAGIC, _VERSION, len(fingerprints), len(text))
-    return opening + fingerprints.tobytes() + text
+    opening = _OPENING.pack(_MAGIC, version, len(fingerprints), len(text))
+    return opening + fingerprints.tobytes() + text + models
 
 
 def closing_bytes(checksum: int) -> bytes:
@@ -94,30 +100,37 @@ def read_trailer(rest: NDArray[np.uint8]) -> tuple[Trailer, int | None]:
     if len(rest) < _OPENING.size + _CLOSING.size:
         raise ngram.FormatError("it is cut off within its last part")
     _, version, fingerprint_count, text_size = _OPENING.unpack_from(rest.data)
-    if version > _VERSION:
+    if version > _SPELLING_VERSION:
         raise NewerVersionError
     text_start = _OPENING.size + 4 * fingerprint_count
-    if len(rest) != text_start + text_size + _CLOSING.size or end != _MAGIC:
+    text_end = text_start + text_size
+    spare = len(rest) - text_end - _CLOSING.size
+    if spare < 0 or (spare > 0) != (version == _SPELLING_VERSION) or end != _MAGIC:
         raise ngram.FormatError("its last part is cut off or damaged")
     fingerprints = rest[_OPENING.size : text_start].view(np.uint32)
     try:
-        trailer = _from_json(json.loads(bytes(rest[text_start:-CLOSING_SIZE])), fingerprints)
+        document = json.loads(bytes(rest[text_start:text_end]))
+        trailer = _from_json(document, fingerprints, rest[text_end:-CLOSING_SIZE])
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         raise ngram.FormatError("its last part is damaged") from error
     return trailer, _CLOSING.unpack(bytes(rest[-CLOSING_SIZE:]))[0]
 
 
-def _from_json(document: dict[str, Any], fingerprints: NDArray[np.uint32]) -> Trailer:
+def _from_json(
+    document: dict[str, Any], fingerprints: NDArray[np.uint32], models: NDArray[np.uint8]
+) -> Trailer:
     labels, rules = document["alphabet"], document["text_rules"]
     penalty = document["unknown_word_penalty"]
     if penalty is not None and not math.isfinite(penalty):
         raise ValueError(penalty)
-    alphabet = text_rules = None
+    alphabet = text_rules = spelling = None
     if labels is not None:
         alphabet = Alphabet.of_bytes() if labels == "bytes" else Alphabet(tuple(map(str, labels)))
     if rules is not None:
         replacements = tuple((str(old), str(new)) for old, new in rules["replacements"])
         text_rules = TextRules(bool(rules["normalize"]), replacements)
+    if len(models):
+        spelling = Spelling.read(models, document["letter_bonus"], document["letter_prior"])
     return Trailer(
         alphabet,
         bool(document["any_alphabet"]),
@@ -125,4 +138,5 @@ def _from_json(document: dict[str, Any], fingerprints: NDArray[np.uint32]) -> Tr
         penalty,
         text_rules,
         SentenceSample(int(document["sentence_bound"]), fingerprints),
+        spelling,
     )

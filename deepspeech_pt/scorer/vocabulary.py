@@ -22,19 +22,19 @@ _ALIGNMENT = 16
 
 
 def scores_characters(alphabet: Alphabet) -> bool:
-    """Whether each character is a word of its own: in bytes mode, and where no label is a space."""
+    """Whether its words are characters, in bytes mode; or labels, where none is a space."""
     return alphabet.bytes_mode or alphabet.space is None
 
 
-def spelling(word: str, alphabet: Alphabet) -> list[int]:
+def labels_of(word: str, alphabet: Alphabet) -> list[int]:
     """The labels that end on a final state of the vocabulary acceptor."""
     return alphabet.encode(word if scores_characters(alphabet) else word + " ")
 
 
 def _spellings(words: list[str], alphabet: Alphabet) -> tuple[NDArray[np.int32], list[int]]:
-    """Each word's `spelling`, end to end, and their lengths."""
-    if scores_characters(alphabet):
-        each = [spelling(word, alphabet) for word in words]
+    """Each word's `labels_of`, end to end, and their lengths."""
+    if scores_characters(alphabet) or alphabet.long_labels:
+        each = [labels_of(word, alphabet) for word in words]
         return np.concatenate(each, dtype=np.int32), list(map(len, each))
     codes = list(map(ord, alphabet.labels))
     index_of = np.zeros(max(codes) + 1, np.int32)
@@ -49,6 +49,8 @@ def spellable(words: list[str], alphabet: Alphabet) -> list[str]:
     letters = frozenset(alphabet.labels) - {" "}
     if scores_characters(alphabet):
         return [word for word in words if word in letters]
+    if alphabet.long_labels:
+        return [word for word in words if word and letters.issuperset(alphabet.split(word))]
     return [word for word in words if word and letters.issuperset(word)]
 
 

@@ -10,6 +10,7 @@ from deepspeech_pt.base.atomic import guarding_files, require_writable_folder
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, verbosity, warn
 from deepspeech_pt.base.settings import check_paths, settings_from
+from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.training.settings import TrainSettings
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def _check_command(settings: TrainSettings) -> None:
     for line in settings.legacy.notes():
         note(line)
     jobs = (data.train_files, data.test_files, settings.export.export_dir, output.one_shot_infer)
-    if not (any(jobs) or data.auto_input_dataset):
+    if not (any(jobs) or data.auto_input_dataset or data.scorer_text):
         raise InputError("Nothing to do. Give --train_files, --test_files or --export_dir.")
     if data.auto_input_dataset and (data.train_files or data.dev_files or data.test_files):
         raise InputError(
@@ -55,6 +56,7 @@ def _check_command(settings: TrainSettings) -> None:
             "--train_files, --dev_files and --test_files."
         )
     _check_flags_have_their_sets(settings)
+    _check_scorer_text(settings)
     if output.one_shot_infer and not output.one_shot_infer.is_file():
         raise InputError(f"--one_shot_infer: {output.one_shot_infer} is no file. Check the path.")
     folders = {"--summary_dir": output.summary_dir, "--feature_cache": data.feature_cache}
@@ -81,7 +83,26 @@ def _check_flags_have_their_sets(settings: TrainSettings) -> None:
         raise InputError("--write_augmented needs --train_files, the clips to augment.")
     if data.train_files and stopping.watches_dev and not data.dev_files:
         warn("Early stopping and plateaus need --dev_files, so every epoch will run at its rate.")
-    if not data.train_files and (data.dev_files or data.metrics_files):
+    if not data.train_files and ((data.dev_files and not data.scorer_text) or data.metrics_files):
         warn("--dev_files and --metrics_files are scored only in training. Use --test_files.")
     if settings.report.test_output_file and not data.test_files:
         warn("--test_output_file is not written without --test_files.")
+
+
+def _check_scorer_text(settings: TrainSettings) -> None:
+    data, decoder = settings.data, settings.decoder
+    if not data.scorer_text:
+        return
+    if not (data.dev_files or data.auto_input_dataset):
+        raise InputError("--scorer_text needs --dev_files, on which the scorer is tuned.")
+    for name in ("scorer", "decoder", "lm_alpha", "lm_beta", "unknown_word_penalty"):
+        if getattr(decoder, name) != getattr(DecoderSettings(), name):
+            raise InputError(
+                f"--scorer_text makes a scorer and chooses how to use it, so it cannot go with "
+                f"--{name}. Remove one of the two."
+            )
+    from deepspeech_pt.corpus.manifests import expand_patterns
+
+    for file in expand_patterns(data.scorer_text):
+        if not file.exists():
+            raise InputError(f"--scorer_text: {file} does not exist. Check the path.")

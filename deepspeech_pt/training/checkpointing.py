@@ -28,6 +28,7 @@ from deepspeech_pt.checkpoints.checkpoint import (
     write_checkpoint,
 )
 from deepspeech_pt.config.model import ModelDescription
+from deepspeech_pt.scorer.settings import TUNED_SCORER
 from deepspeech_pt.training.settings import CheckpointSettings
 from deepspeech_pt.training.state import RunState
 
@@ -89,6 +90,7 @@ class RunFolder:
         """Make room for a new run without losing the earlier one."""
         earlier = [
             *self.path.glob(".finished-*"),
+            *self.path.glob(TUNED_SCORER),
             *list_checkpoints(self.path, "best"),
             *reversed(list_checkpoints(self.path, "latest")),
         ]

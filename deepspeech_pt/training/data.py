@@ -66,9 +66,9 @@ def load_sets(settings: TrainSettings, description: ModelDescription, lists: Pat
     metrics = []
     if data.train_files:
         train = load(data.train_files, "train", data.limit_train, data.reverse_train)
-        if data.dev_files:
-            dev = load(data.dev_files, "dev", data.limit_dev, data.reverse_dev)
         metrics = [load([file], name) for name, file in _numbered("metrics", data.metrics_files)]
+    if data.dev_files and (data.train_files or data.scorer_text):
+        dev = load(data.dev_files, "dev", data.limit_dev, data.reverse_dev)
     tests = [
         load([file], name, data.limit_test, data.reverse_test)
         for name, file in _numbered("test", data.test_files)

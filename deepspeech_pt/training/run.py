@@ -1,5 +1,6 @@
 """One `ds-train` command on one rank: train, test and export, as far as it asks."""
 
+import math
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -17,16 +18,20 @@ from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, newest_state,
 from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.corpus.index import CorpusIndex
-from deepspeech_pt.corpus.transcripts import derive_alphabet
+from deepspeech_pt.corpus.manifests import expand_patterns
+from deepspeech_pt.corpus.transcripts import derive_alphabet, read_sentences
 from deepspeech_pt.dataloading.augmentation.operations import parse_augmentations
 from deepspeech_pt.dataloading.augmentation.pipeline import Augmenter
 from deepspeech_pt.dataloading.loader import Loader
 from deepspeech_pt.decoding.factory import AnyDecoder, make_decoder
 from deepspeech_pt.evaluation.report import print_report, write_json
 from deepspeech_pt.evaluation.results import SetResult, score_rows
+from deepspeech_pt.evaluation.tuning import OVERTRUST, Sample, make_scorer, warn_of_leaks
 from deepspeech_pt.export.exporter import check_export, export_model
 from deepspeech_pt.export.settings import Format
 from deepspeech_pt.models.network import Network, restore_network
+from deepspeech_pt.scorer.building import CountedText
+from deepspeech_pt.scorer.settings import TUNED_SCORER
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 from deepspeech_pt.training.checkpointing import RunFolder
@@ -42,6 +47,9 @@ _AUGMENTED_CLIPS_WRITTEN = 20
 _ROWS_TIMED = 8
 _SECONDS_TO_EXPORT = 5  # and a second for each of these many weights, to save and export them:
 _WEIGHTS_A_SECOND = 2e6
+_SHARE_FOR_TUNING, _MOST_SECONDS_FOR_TUNING = 0.03, 30  # of --max_minutes
+_AUDIO_FOR_A_SECOND_OF_TUNING = 40  # seconds of dev rows, which leave time for some 30 trials
+_COST_OF_A_SCORER = 3  # of decoding with and without one, as a multiple of decoding without
 
 
 @dataclass(frozen=True)
@@ -88,11 +96,16 @@ def _train_and_finish(settings: TrainSettings, started: float, world: World) -> 
         augmentations = parse_augmentations(recipe.augment)
         augmenter = Augmenter(description, augmentations, settings.recipe.random_seed)
         decoder = world.main_first(
-            lambda: _prepare_to_finish(settings, description) if world.is_main else None
+            lambda: (
+                _prepare_to_finish(settings, description, folder.path) if world.is_main else None
+            )
         )
         lists = folder.path if world.is_main else None
         sets = world.main_first(lambda: load_sets(settings, description, lists))
         sets.require_same_on_every_rank(world)
+        text = world.main_first(
+            lambda: _read_scorer_text(settings, description, sets) if world.is_main else None
+        )
         if settings.output.write_augmented:
             world.on_main(lambda: _write_augmented(settings, sets, augmenter))
             return TrainResult()
@@ -109,6 +122,8 @@ def _train_and_finish(settings: TrainSettings, started: float, world: World) -> 
         stored = load_model(folder.path, prefer=settings.checkpoints.load_evaluate)
         epoch = read_state(stored.source)["epoch"]
         note(f"The model is {stored.source}, saved after epoch {epoch}.")
+        if text:
+            decoder = _tune_scorer(settings, stored, text, sets, loader, world, folder.path)
         report = settings.output.html_report or folder.path / "report.html"
         outcome = _finish(settings, stored, state.history, sets, decoder, loader, world, report)
         folder.mark_finished(state)
@@ -117,22 +132,81 @@ def _train_and_finish(settings: TrainSettings, started: float, world: World) -> 
 
 def _only_finish(settings: TrainSettings, world: World) -> TrainResult:
     stored = find_trained_model(settings.checkpoints, settings.model)
-    decoder = _prepare_to_finish(settings, stored.description)
     folder = stored.source.parent
-    is_ours = holds_checkpoint(folder)
-    sets = load_sets(
-        settings, stored.description, folder if is_ours and os.access(folder, os.W_OK) else None
-    )
+    decoder = _prepare_to_finish(settings, stored.description, folder)
+    is_writable = holds_checkpoint(folder) and os.access(folder, os.W_OK)
+    if settings.data.scorer_text and not is_writable:
+        raise InputError(
+            f"--scorer_text keeps its scorer with the checkpoint, but {folder} is read-only or "
+            "not from ds-train. Use ds-scorer build and ds-scorer tune for this model."
+        )
+    sets = load_sets(settings, stored.description, folder if is_writable else None)
+    text = _read_scorer_text(settings, stored.description, sets)
     history = (newest_state(folder, "latest") or {}).get("history", [])
     with open_loader(settings.data, stored.description, world, None) as loader:
+        if text:
+            decoder = _tune_scorer(settings, stored, text, sets, loader, world, folder)
         report = settings.output.html_report
         return _finish(settings, stored, history, sets, decoder, loader, world, report)
 
 
-def _prepare_to_finish(settings: TrainSettings, description: ModelDescription) -> AnyDecoder:
+def _prepare_to_finish(
+    settings: TrainSettings, description: ModelDescription, folder: Path
+) -> AnyDecoder:
     """A bad scorer or export setting is found here, before the training that it would waste."""
     check_export(description, settings.export, _default_formats(description))
-    return make_decoder(description, settings.decoder)
+    earlier = None if settings.data.scorer_text else folder
+    return make_decoder(description, settings.decoder, earlier, only_tuned=True)
+
+
+def _read_scorer_text(
+    settings: TrainSettings, description: ModelDescription, sets: Sets
+) -> CountedText | None:
+    if not settings.data.scorer_text:
+        return None
+    files = expand_patterns(settings.data.scorer_text)
+    alphabet, rules = description.alphabet, description.text_rules
+    source = str(files[0]) if len(files) == 1 else "--scorer_text"
+    note(f"Reading {source} for the scorer.")
+    text = CountedText(read_sentences(files, alphabet, rules), alphabet, rules, source)
+    assert sets.dev
+    warn_of_leaks(sets.dev, text, OVERTRUST)
+    for index in sets.tests:
+        warn_of_leaks(index, text, "the test will flatter the scorer")
+    return text
+
+
+def _tuning_seconds(settings: TrainSettings) -> float | None:
+    minutes = settings.recipe.max_minutes
+    return minutes and min(60 * minutes * _SHARE_FOR_TUNING, _MOST_SECONDS_FOR_TUNING)
+
+
+def _tune_scorer(
+    settings: TrainSettings,
+    stored: StoredModel,
+    text: CountedText,
+    sets: Sets,
+    loader: Loader,
+    world: World,
+    folder: Path,
+) -> AnyDecoder:
+    """The decoder for the tests: with the new scorer, or with none if it does not help."""
+    dev = sets.dev
+    assert dev
+    began, seconds = time.monotonic(), _tuning_seconds(settings)
+    audio_seconds = int(dev.samples.sum()) / stored.description.features.sample_rate
+    share = (seconds or _MOST_SECONDS_FOR_TUNING) * _AUDIO_FOR_A_SECOND_OF_TUNING / audio_seconds
+    budget = evaluation_budget(stored.description, settings.batches.test_batch_size)
+    evaluator = Evaluator(loader, World(world.device), budget, math.ceil(share * len(dev)))
+    emissions = evaluator.emissions(restore_network(stored).to(world.device), dev)
+    samples = [Sample(frames.copy(), dev.row(n).transcript or "") for n, frames, _ in emissions]
+    if not samples:
+        raise InputError("No row of --dev_files can be read any more. Is its disk still there?")
+    target, left = folder / TUNED_SCORER, seconds and seconds - (time.monotonic() - began)
+    if make_scorer(text, samples, target, settings.decoder.beam_width, left):
+        return make_decoder(stored.description, replace(settings.decoder, scorer=target))
+    target.unlink(missing_ok=True)
+    return make_decoder(stored.description, settings.decoder)
 
 
 def _finishing_seconds(
@@ -156,6 +230,8 @@ def _finishing_seconds(
     ran = time.monotonic()
     decoder.decode_batch([log_probs for _, log_probs, _ in emissions])
     running, decoding = ran - began, time.monotonic() - ran
+    if settings.data.scorer_text:
+        seconds, decoding = seconds + (_tuning_seconds(settings) or 0), decoding * _COST_OF_A_SCORER
     timed = max(sum(int(scored[0].samples[row]) for row, _, _ in emissions), 1)
     seconds += running * sum(int(index.samples.sum()) for index in scored) / timed
     return seconds + decoding * sum(int(index.samples.sum()) for index in sets.tests) / timed
@@ -177,7 +253,9 @@ def _finish(
     exported = []
     if settings.export.export_dir:
         formats = _default_formats(stored.description)
-        exported = export_model(stored, settings.export, formats, settings.decoder.scorer)
+        used = decoder.scorer.path if decoder.scorer else None
+        packed, tuned = (used, None) if settings.decoder.scorer else (None, used)
+        exported = export_model(stored, settings.export, formats, packed, tuned)
     if settings.output.one_shot_infer:
         print(_transcribe_once(stored, settings.output.one_shot_infer, decoder))
     tests = tuple(
@@ -218,9 +296,12 @@ def _run_tests(
     network = restore_network(stored).to(world.device)
     budget = evaluation_budget(stored.description, settings.batches.test_batch_size)
     evaluator = Evaluator(loader, World(world.device), budget)
+    plain = None
+    if settings.data.scorer_text and decoder.scorer:
+        plain = make_decoder(stored.description, settings.decoder)
     results = []
     for file, index in zip(settings.data.test_files, tests, strict=True):
-        result = score_rows(index, evaluator.emissions(network, index), decoder)
+        result = score_rows(index, evaluator.emissions(network, index), decoder, plain)
         if not result.rows:
             raise InputError(f"No row of {file} can be read any more. Is its disk still there?")
         results.append(replace(result, name=str(file)))

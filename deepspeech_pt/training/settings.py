@@ -36,6 +36,11 @@ class DataSettings:
     metrics_files: tuple[Path, ...] = setting(
         (), "Manifests that are scored after each epoch, but decide nothing."
     )
+    scorer_text: tuple[Path, ...] = setting(
+        (),
+        "Text files or manifests from which to build a scorer. It is tuned on --dev_files, tested "
+        "and exported with the model, unless it does not help.",
+    )
     auto_input_dataset: Path | None = setting(
         None, "One manifest, to be split into training, dev and test sets."
     )

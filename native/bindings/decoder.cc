@@ -7,6 +7,7 @@
 
 #include <optional>
 #include <stdexcept>
+#include <string>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -22,6 +23,7 @@ namespace {
 
 template <typename T, typename Shape>
 using Array = nb::ndarray<const T, Shape, nb::c_contig, nb::device::cpu>;
+using Bytes = Array<uint8_t, nb::ndim<1>>;
 using Matrix = Array<float, nb::ndim<2>>;
 using AcceptorArrays =
     std::tuple<int64_t, Array<uint32_t, nb::shape<-1, 5>>, Array<int32_t, nb::shape<-1, 4>>>;
@@ -54,11 +56,27 @@ void MakeLabels(Labels* self, const std::vector<nb::bytes>& bytes, std::optional
   new (self) Labels(std::move(labels));
 }
 
-void MakeLanguage(Language* self, const Array<uint8_t, nb::ndim<1>>& model_bytes,
+// Its words are the labels' bytes in hexadecimal, so that none is a space or a marker.
+LetterModel OpenLetterModel(const Bytes& bytes, const Labels& labels) {
+  LetterModel letters{{bytes.data(), bytes.size()}, {}};
+  for (const std::string& label : labels.bytes) {
+    std::string word;
+    for (const char byte : label) {
+      for (const int shift : {4, 0})
+        word += "0123456789abcdef"[static_cast<uint8_t>(byte) >> shift & 15];
+    }
+    letters.ids.push_back(letters.model.Index(word));
+  }
+  return letters;
+}
+
+void MakeLanguage(Language* self, const Bytes& model_bytes,
                   const std::optional<AcceptorArrays>& acceptor, const Labels& labels,
-                  bool by_character, bool is_closed) {
+                  bool by_character, bool is_closed,
+                  const std::optional<std::pair<Bytes, Bytes>>& spelling) {
   nb::gil_scoped_release released;
-  Language language{{model_bytes.data(), model_bytes.size()}, std::nullopt, by_character, false};
+  Language language{
+      {model_bytes.data(), model_bytes.size()}, std::nullopt, by_character, false, std::nullopt};
   if (acceptor) {
     const auto& [start, states, arcs] = *acceptor;
     language.lexicon.emplace(
@@ -67,15 +85,21 @@ void MakeLanguage(Language* self, const Array<uint8_t, nb::ndim<1>>& model_bytes
                         arcs.shape(0), start),
         labels, language.model);
     language.is_closed = is_closed;
+    if (spelling && !is_closed && !by_character && labels.space != kNoLabel) {
+      language.spelling = {OpenLetterModel(spelling->first, labels),
+                           OpenLetterModel(spelling->second, labels)};
+    }
   }
   new (self) Language(std::move(language));
 }
 
 void MakeTextModel(TextModel* self, const Labels& labels, const Language* language, double alpha,
-                   double beta, double unknown_word_penalty, const PhraseList& phrase_list) {
+                   double beta, double unknown_word_penalty, const PhraseList& phrase_list,
+                   double letter_bonus, double letter_prior) {
   std::vector<HotPhrase> phrases;
   for (const auto& [spelling, boost] : phrase_list) phrases.push_back({spelling, boost});
-  new (self) TextModel(labels, language, {alpha, beta, unknown_word_penalty}, phrases);
+  new (self) TextModel(labels, language,
+                       {alpha, beta, unknown_word_penalty, letter_bonus, letter_prior}, phrases);
 }
 
 void MakeSearch(BeamSearch* self, const TextModel& model, size_t beam_width, double margin,
@@ -116,11 +140,13 @@ NB_MODULE(decoder, module) {
 
   nb::class_<Language>(module, "Language")
       .def("__init__", MakeLanguage, "model_bytes"_a.noconvert(), "acceptor"_a.none(), "labels"_a,
-           "by_character"_a, "is_closed"_a, nb::keep_alive<1, 2>());
+           "by_character"_a, "is_closed"_a, "spelling"_a.noconvert() = nb::none(),
+           nb::keep_alive<1, 2>(), nb::keep_alive<1, 7>());
 
   nb::class_<TextModel>(module, "TextModel")
       .def("__init__", MakeTextModel, "labels"_a, "language"_a.none(), "alpha"_a, "beta"_a,
-           "unknown_word_penalty"_a, "phrases"_a, nb::keep_alive<1, 3>());
+           "unknown_word_penalty"_a, "phrases"_a, "letter_bonus"_a = 0, "letter_prior"_a = 0,
+           nb::keep_alive<1, 3>());
 
   nb::class_<BeamSearch>(module, "BeamSearch")
       .def("__init__", MakeSearch, "model"_a, "beam_width"_a, "margin"_a, "cutoff_prob"_a,

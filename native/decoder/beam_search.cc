@@ -14,6 +14,10 @@ namespace {
 constexpr size_t kFewestKept = 16;
 constexpr size_t kShareKept = 32;
 
+// Of hypotheses that end alike, only the best can win. One more is kept for each this many places
+// in the beam, so that an n-best list also differs in its earlier words.
+constexpr size_t kPlacesPerRival = 128;
+
 // Every kSettleEvery frames, the best hypothesis becomes final up to kHorizon frames ago.
 constexpr int32_t kSettleEvery = 128;
 constexpr int32_t kHorizon = 1024;
@@ -22,12 +26,6 @@ constexpr int32_t kHorizon = 1024;
 // would add up, over minutes of silence, to more than the silence itself.
 constexpr float kQuietBlank = -0.01f;
 constexpr int32_t kLongPause = 25;
-
-double LogAdd(double a, double b) {
-  if (a < b) std::swap(a, b);
-  if (!(b - a > -17)) return a;  // too small to show in a float, or both impossible
-  return a + std::log(1 + std::exp(static_cast<float>(b - a)));
-}
 
 size_t FewestKept(size_t beam_width) {
   return std::min(beam_width, std::max(kFewestKept, beam_width / kShareKept));
@@ -61,6 +59,7 @@ void BeamSearch::Step() {
   OfferStays(labels_may_start);
   if (labels_may_start) OfferExtensions();
   AdoptShortlist();
+  if (scorer_.spells() && IsPruning()) DropRivals();
   if (++frame_ % kSettleEvery == 0) Settle();
 }
 
@@ -104,10 +103,13 @@ void BeamSearch::OfferStays(bool labels_may_start) {
   work_ += beam_.size();
 }
 
+bool BeamSearch::IsPruning() const {
+  return shortlist_.has_overflowed() && std::isfinite(options_.margin);
+}
+
 bool BeamSearch::InLongPause() {
   quiet_frames_ = log_probs_.back() > kQuietBlank ? quiet_frames_ + 1 : 0;
-  return quiet_frames_ > kLongPause && shortlist_.has_overflowed() &&
-         std::isfinite(options_.margin);
+  return quiet_frames_ > kLongPause && IsPruning();
 }
 
 // The classes that pass the cut-offs and might reach the shortlist, likeliest first.
@@ -176,6 +178,23 @@ void BeamSearch::AdoptShortlist() {
   for (const Candidate& chosen : shortlist_.Tighten()) {
     next_beam_.push_back(chosen.label == kNoLabel ? Stayed(chosen.source)
                                                   : Extended(chosen.source, chosen.label));
+  }
+  beam_.swap(next_beam_);
+}
+
+// Where any word can be spelt, the beam would otherwise fill with respellings of earlier words.
+void BeamSearch::DropRivals() {
+  endings_.clear();
+  for (size_t place = 0; place < beam_.size(); ++place) {
+    const Prefix& prefix = beam_[place];
+    endings_.emplace_back(prefix.text.EndingHash(), -prefix.total - prefix.text.outlook(), place);
+  }
+  std::sort(endings_.begin(), endings_.end());
+  const size_t kept = 1 + options_.beam_width / kPlacesPerRival;
+  next_beam_.clear();
+  for (size_t i = 0; i < endings_.size(); ++i) {
+    const auto& [ending, cost, place] = endings_[i];
+    if (i < kept || std::get<0>(endings_[i - kept]) != ending) next_beam_.push_back(beam_[place]);
   }
   beam_.swap(next_beam_);
 }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <tuple>
 #include <vector>
 
 #include "decoder/frames.h"
@@ -67,11 +68,13 @@ class BeamSearch {
   void IndexBeam();
   int32_t Find(uint64_t hash) const;
   void OfferStays(bool labels_may_start);
+  bool IsPruning() const;
   bool InLongPause();
   void ChooseLabels();
   void OfferExtensions();
   void OfferExtension(int32_t source, Label label);
   void AdoptShortlist();
+  void DropRivals();
   Prefix Stayed(int32_t source);
   Prefix Extended(int32_t source, Label label);
   void Settle();
@@ -102,6 +105,7 @@ class BeamSearch {
   std::vector<Stay> stays_;
   std::vector<double> reach_, reach_by_space_;  // bounds on a child's rank, less its label's ln P
   std::vector<Prefix> next_beam_;
+  std::vector<std::tuple<uint64_t, double, size_t>> endings_;  // hash, minus the rank, place
 };
 
 }  // namespace decoder

@@ -1,8 +1,10 @@
 // The alphabet, as the search sees it.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace decoder {
@@ -19,6 +21,12 @@ struct Labels {
 };
 
 inline bool IsContinuationByte(char byte) { return (static_cast<uint8_t>(byte) & 0xC0) == 0x80; }
+
+inline double LogAdd(double a, double b) {
+  if (a < b) std::swap(a, b);
+  if (!(b - a > -17)) return a;  // too small to show in a float, or both impossible
+  return a + std::log(1 + std::exp(static_cast<float>(b - a)));
+}
 
 // Extends the hash of a sequence by one item (the SplitMix64 finaliser).
 inline uint64_t Chain(uint64_t hash, uint32_t item) {

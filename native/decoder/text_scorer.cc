@@ -12,6 +12,9 @@ constexpr uint32_t kLongestWord = 200;  // in labels; no more than Trail::kRemem
 constexpr double kGuessPerLabel = 1.5;
 constexpr uint32_t kUsualLength = 8;
 
+// Quantisation can leave a word no more than <unk> has. It keeps this share even so.
+constexpr double kLeastOwnShare = 0.05;
+
 // Counts down the bytes of a UTF-8 character. False if `bytes` cannot come next.
 bool FollowUtf8(std::string_view bytes, uint8_t& awaited) {
   for (const char each : bytes) {
@@ -41,16 +44,22 @@ TextScorer::TextScorer(const TextModel& model) : model_(&model), language_(model
   log_vocabulary_size_ = std::log(static_cast<double>(language_->model.word_count()));
   if (language_->by_character) space_word_ = language_->model.Index(" ");
   recent_.resize(kRecentQueries);
+  if (!language_->spelling) return;
+  speller_.emplace(*language_->spelling);
+  const Weights& weights = model.weights;
+  best_letter_score_ = weights.alpha * (std::max(weights.letter_bonus, 0.0) +
+                                        weights.letter_prior * Speller::kHighestRarity);
 }
 
 TextState TextScorer::Start() const {
   TextState text;
   if (language_) text.context = language_->model.BeginSentence();
+  if (speller_) Append(text.letters, model_->labels.space);
   FollowPhrases(text, model_->labels.space);
   return text;
 }
 
-std::optional<TextState> TextScorer::AfterLetter(TextState text, Label label) const {
+std::optional<TextState> TextScorer::AfterLetter(TextState text, Label label) {
   if (language_) {
     const std::string_view bytes = model_->labels.bytes[label];
     text.node = Follow(language_->lexicon, text.node, label);
@@ -58,6 +67,7 @@ std::optional<TextState> TextScorer::AfterLetter(TextState text, Label label) co
     const bool is_outside = text.node == Lexicon::kOutside && text.hot_node == Lexicon::kOutside;
     if (is_outside && language_->is_closed) return std::nullopt;
     if (language_->by_character && !FollowUtf8(bytes, text.awaited_bytes)) return std::nullopt;
+    if (speller_) Spell(text, label);
     ++text.length;
     text.unit_estimate = static_cast<float>(Weighted(EstimateLogProb(text)));
   }
@@ -74,6 +84,7 @@ std::optional<TextState> TextScorer::AfterSpace(const TextState& text, const Uni
     const Query& query = Ask(next.context, space_word_);
     next = AfterUnit(next, {true, Weighted(query.log_prob), query.next});
   }
+  if (speller_) Append(next.letters, model_->labels.space);
   next.follows_space = true;
   FollowPhrases(next, model_->labels.space);
   return next;
@@ -94,6 +105,10 @@ UnitScore TextScorer::ScoreUnit(const TextState& text, std::string_view spelling
       word = found;
   }
   const bool is_known = word != Lexicon::kNoWord;
+  if (speller_) {
+    const double score = Weighted(MixedLogProb(text, word));
+    return {true, score, Ask(text.context, is_known ? word : ngram::kUnknown).next};
+  }
   const Query& query = Ask(text.context, is_known ? word : ngram::kUnknown);
   const double log_prob = query.log_prob - (is_known ? 0 : SpellingCost(text.length));
   return {is_known || !language_->is_closed, Weighted(log_prob), query.next};
@@ -122,6 +137,34 @@ void TextScorer::FollowPhrases(TextState& text, Label label) const {
   text.phrase_credit = static_cast<float>(phrases.credit(text.phrase));
 }
 
+// <unk> has the probability of one unseen word among V, so V times that is left for new words.
+void TextScorer::Spell(TextState& text, Label label) {
+  const Weights& weights = model_->weights;
+  if (text.length == 0) {
+    const double left = Ask(text.context, ngram::kUnknown).log_prob + log_vocabulary_size_;
+    text.novel_log_prob = static_cast<float>(std::min(left, 0.0));
+  }
+  const LetterScore letter = speller_->Score(text.letters, label);
+  text.novel_log_prob += letter.log_prob - static_cast<float>(weights.unknown_word_penalty);
+  text.score += weights.alpha * (weights.letter_bonus + weights.letter_prior * letter.rarity);
+  Append(text.letters, label);
+}
+
+// Kneser-Ney smoothing ends in a uniform distribution, which gives each word the probability of
+// <unk>. The speller takes its place.
+double TextScorer::MixedLogProb(const TextState& text, ngram::WordId word) {
+  const LetterScore end = speller_->Score(text.letters, model_->labels.space);
+  double log_prob = text.novel_log_prob + end.log_prob - model_->weights.unknown_word_penalty;
+  if (word != Lexicon::kNoWord) {
+    const double uniform = Ask(text.context, ngram::kUnknown).log_prob;
+    const double own = Ask(text.context, word).log_prob;
+    const bool is_only_hot = word == ngram::kUnknown;
+    const double share = is_only_hot ? 1 : std::max(-std::expm1(uniform - own), kLeastOwnShare);
+    log_prob = LogAdd(log_prob, own + std::log(share));
+  }
+  return std::min(log_prob, 0.0) + model_->weights.letter_prior * end.rarity;
+}
+
 double TextScorer::Weighted(double log_prob) const {
   return model_->weights.alpha * log_prob + model_->weights.beta;
 }
@@ -129,7 +172,8 @@ double TextScorer::Weighted(double log_prob) const {
 // The best unigram that the unit can still become, so that hypotheses inside a word and after one
 // compete fairly. It never rises as the unit grows.
 double TextScorer::EstimateLogProb(const TextState& text) const {
-  double best = language_->is_closed ? -HUGE_VAL : unknown_log_prob_ - SpellingCost(text.length);
+  const bool has_penalty = !language_->is_closed && !speller_;
+  double best = has_penalty ? unknown_log_prob_ - SpellingCost(text.length) : -HUGE_VAL;
   if (text.node != Lexicon::kOutside) {
     best = std::max<double>(best, language_->lexicon->best_log_prob(text.node));
   }
@@ -141,7 +185,7 @@ double TextScorer::EstimateLogProb(const TextState& text) const {
     best = std::max(best, -kGuessPerLabel * usual -
                               model_->weights.unknown_word_penalty * (text.length - usual));
   }
-  return best;
+  return speller_ ? std::min(LogAdd(best, text.novel_log_prob), 0.0) : best;
 }
 
 // <unk> has the probability of one unseen word among V, so all of them together have V times that.

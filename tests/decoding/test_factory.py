@@ -8,9 +8,9 @@ import pytest
 
 from deepspeech_pt import Alphabet, InputError
 from deepspeech_pt.base.settings import settings_from
-from deepspeech_pt.decoding.decoder import Weights
 from deepspeech_pt.decoding.factory import make_decoder
 from deepspeech_pt.decoding.settings import DecoderSettings
+from deepspeech_pt.scorer.scorer import Weights
 from tests.decoding.cases import (
     BYTES,
     LETTERS,

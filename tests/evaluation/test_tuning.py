@@ -2,16 +2,16 @@
 
 import json
 import re
-from dataclasses import asdict
+from itertools import islice
 
 import pytest
 
 from deepspeech_pt import Decoder
 from deepspeech_pt.cli.scorer import main
-from deepspeech_pt.decoding.decoder import Weights
 from deepspeech_pt.evaluation.tuning import Sample, Trials
 from deepspeech_pt.inference.acoustic import AcousticModel
 from deepspeech_pt.scorer.reader import open_scorer
+from deepspeech_pt.scorer.scorer import Weights
 from tests.decoding.cases import BYTES, LETTERS, SENTENCES, build_scorer, mumble, speak
 from tests.support import DEMO, ENGLISH, run
 
@@ -132,32 +132,36 @@ def test_mistakes_are_named(trained, tmp_path, capsys):
 
 
 @pytest.fixture
-def decoder_for(tmp_path):
+def trials_on(tmp_path):
     scorer = open_scorer(build_scorer(tmp_path, SENTENCES))
-    return lambda weights: Decoder(LETTERS, scorer, 8, **asdict(weights))
+    return lambda samples, metric="wer": Trials(samples, LETTERS, scorer, {"beam_width": 8}, metric)
 
 
-def test_trials_find_the_weight_between_too_little_and_too_much(decoder_for):
+def best_after(search, count):
+    return list(islice(search, count))[-1]
+
+
+def test_trials_find_the_weight_between_too_little_and_too_much(trials_on):
     needs_the_scorer = Sample(mumble("on the cat", "on the mat", share=0.8), "on the mat")
     needs_the_audio = Sample(mumble("the cat sat", "the cat mat", share=0.001), "the cat mat")
-    trials = Trials([needs_the_scorer, needs_the_audio], decoder_for, by_character=False, seed=0)
+    trials = trials_on([needs_the_scorer, needs_the_audio])
     start = trials.measure(Weights(0, 0, 3))
     assert start.wer == trials.measure(Weights(5, 0, 3)).wer == 1 / 6
-    best = trials.improve(start, RANGES, 20)
+    best = best_after(trials.explore(start, RANGES), 20)
     assert best.wer == 0 and best == trials.measure(best.weights)
 
 
-def test_weights_that_no_trial_beats_are_kept(decoder_for):
-    trials = Trials([Sample(speak("call me"), "call me")], decoder_for, by_character=False, seed=0)
+def test_weights_that_no_trial_beats_are_kept(trials_on):
+    trials = trials_on([Sample(speak("call me"), "call me")])
     start = trials.measure(Weights(0.5, -1, 3))
-    assert trials.improve(start, RANGES, 5) is start
+    assert best_after(trials.explore(start, RANGES), 5) is start
 
 
-def test_hopeless_trials_on_a_large_set_end_early(decoder_for, monkeypatch):
+def test_hopeless_trials_on_a_large_set_end_early(trials_on, monkeypatch):
     rows = [Sample(mumble("cat", "cot", share=1 / n), "cot") for n in range(3, 303)]
-    trials = Trials(rows, decoder_for, by_character=True, seed=0)
+    trials = trials_on(rows, "cer")
     start, stages, original = trials.measure(Weights(5, 0, 3)), [], Decoder.decode_batch
     monkeypatch.setattr(Decoder, "decode_batch", lambda *a: stages.append(1) or original(*a))
-    best = trials.improve(start, {"alpha": 1}, 15)
+    best = best_after(trials.explore(start, {"alpha": 1}), 15)
     assert len(stages) < 3 * 15
     assert best.cer < start.cer and best == trials.measure(best.weights)

@@ -1,6 +1,7 @@
 """Scorer packages, KenLM binaries and ARPA files, each through to a beam search."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from unittest import mock
@@ -10,7 +11,9 @@ import numpy as np
 from deepspeech_pt import Alphabet, Decoder
 from deepspeech_pt._native import ngram
 from deepspeech_pt.scorer import reader
-from deepspeech_pt.scorer.package import write_package
+from deepspeech_pt.scorer.package import write_scorer
+from deepspeech_pt.scorer.scorer import Scorer
+from deepspeech_pt.scorer.spelling import Spelling
 from deepspeech_pt.scorer.trailer import SentenceSample, Trailer
 from deepspeech_pt.scorer.vocabulary import MARKERS, Acceptor
 from deepspeech_pt.text.rules import TextRules
@@ -58,7 +61,10 @@ def _write_package(file, order, quantise_bits, pointer_bits, bytes_mode):
     acceptor = Acceptor.of_words(set(table.words()) - MARKERS, alphabet)
     rules = TextRules(replacements=(("2", "two"),))
     trailer = Trailer(alphabet, order == 4, order == 2, 3.0, rules, SentenceSample.of(corpus, 0))
-    write_package(file, table.to_trie(quantise_bits, pointer_bits), acceptor, trailer, 0.9, 1.2)
+    if order == 3:
+        trailer = replace(trailer, spelling=Spelling.estimate(_SENTENCES, alphabet, 3))
+    trie = table.to_trie(quantise_bits, pointer_bits)
+    write_scorer(Scorer(file, trie, ngram.Model(trie), trailer, acceptor, bytes_mode=bytes_mode))
     return file
 
 

@@ -104,6 +104,7 @@ def test_info_tells_what_was_built(tmp_path, capsys):
         "alpha": 0.93,
         "beta": 0,
         "unknown_word_penalty": None,
+        "spelling": None,
         "normalize_text": True,
         "text_replacements": {},
     }

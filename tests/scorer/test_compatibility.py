@@ -7,6 +7,7 @@ import pytest
 from deepspeech_pt import Alphabet
 from deepspeech_pt.scorer.package import write_weights
 from deepspeech_pt.scorer.reader import open_verified
+from deepspeech_pt.scorer.scorer import Weights
 from tests.scorer.support import (
     build,
     in_deepspeech,
@@ -122,7 +123,7 @@ def misheard(alphabet, heard, said):
 def test_deepspeech_decodes_with_our_scorer(tmp_path, alphabet, text, heard, said):
     flags = [] if alphabet else ["--bytes_output_mode"]
     scorer = build(tmp_path, text * 3, *flags, alphabet=alphabet)
-    write_weights(scorer, 0.5, 2.25, 4)
+    write_weights(scorer, Weights(0.5, 2.25, 4))
     probs = misheard(Alphabet.from_file(alphabet) if alphabet else Alphabet.of_bytes(), heard, said)
     result = in_deepspeech(DECODE, alphabet=alphabet, scorer=scorer, probs=probs)
     assert result == [heard, said, 0.5, 2.25]

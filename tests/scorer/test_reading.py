@@ -9,6 +9,7 @@ import pytest
 from deepspeech_pt import Alphabet, Decoder, InputError
 from deepspeech_pt.scorer.package import write_weights
 from deepspeech_pt.scorer.reader import open_scorer, open_verified
+from deepspeech_pt.scorer.scorer import Weights
 from tests.scorer.support import COMMANDS, build, random_sentences
 from tests.support import ENGLISH, run
 
@@ -136,29 +137,30 @@ def test_an_arpa_file_may_lack_unk_and_the_suffix_of_an_ngram(tmp_path, content)
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     scorer = build(tmp_path, COMMANDS)
-    first, second = (b"DSPT-SCR" + struct.pack("<I", version) for version in (1, 2))
+    first, second = (b"DSPT-SCR" + struct.pack("<I", version) for version in (1, 3))
     scorer.write_bytes(scorer.read_bytes().replace(first, second))
     with pytest.raises(InputError, match="Upgrade"):
         open_scorer(scorer)
 
 
 def test_new_weights_change_nothing_else_and_spare_an_open_reader(tmp_path):
-    scorer = build(tmp_path, COMMANDS, "--closed_vocabulary")
+    scorer = build(tmp_path, COMMANDS)
+    write_weights(scorer, Weights(1, 2, 3))
     before, earlier = scorer.read_bytes(), open_scorer(scorer)
     scorer.chmod(0o640)
     (link := tmp_path / "link.scorer").symlink_to(scorer)
-    write_weights(link, 0.25, -1.5, 7)
+    write_weights(link, Weights(0.25, -1.5, 7))
     tuned = open_scorer(scorer)
     assert (tuned.alpha, tuned.beta, tuned.unknown_word_penalty) == (0.25, -1.5, 7)
     assert link.is_symlink() and scorer.stat().st_mode & 0o777 == 0o640
     assert set(earlier.words(ALPHABET)) == set(COMMANDS.split())
-    write_weights(scorer, earlier.alpha, earlier.beta, None)
+    write_weights(scorer, Weights(earlier.alpha, earlier.beta, 3))
     assert scorer.read_bytes() == before
 
 
 def test_deepspeechs_scorer_stays_closed_when_tuned(tmp_path):
     scorer = without_our_part(build(tmp_path, COMMANDS))
-    write_weights(scorer, 2, 3, 1)
+    write_weights(scorer, Weights(2, 3, 1))
     tuned = open_scorer(scorer)
     assert (tuned.alpha, tuned.closed_vocabulary, tuned.alphabet) == (2, True, None)
 
@@ -167,14 +169,14 @@ def test_a_failed_rewrite_leaves_the_scorer_whole(tmp_path, monkeypatch):
     scorer = build(tmp_path, COMMANDS)
     before, names = scorer.read_bytes(), sorted(tmp_path.iterdir())
     with pytest.raises(InputError, match="must be numbers"):
-        write_weights(scorer, float("nan"), 1, None)
+        write_weights(scorer, Weights(float("nan"), 1, 3))
 
     def fill_the_disk(descriptor):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr("os.fsync", fill_the_disk)
     with pytest.raises(OSError, match=r"lm\.scorer"):
-        write_weights(scorer, 1, 1, None)
+        write_weights(scorer, Weights(1, 1, 3))
     assert scorer.read_bytes() == before and sorted(tmp_path.iterdir()) == names
 
 

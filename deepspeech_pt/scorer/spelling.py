@@ -1,0 +1,76 @@
+"""The models of letters by which a scorer spells the words that it lacks."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepspeech_pt._native import ngram
+from deepspeech_pt.scorer.settings import LARGEST_WEIGHT
+from deepspeech_pt.text.alphabet import Alphabet
+
+_PRIOR_ORDER = 2
+_SAMPLED_CHARACTERS = 1_000_000  # spelling is learnt from less, and more would swell the file
+
+
+@dataclass(frozen=True, eq=False)
+class Spelling:
+    """Two KenLM binaries, whose words are labels in hexadecimal."""
+
+    letters: NDArray[np.uint8] = field(repr=False)
+    prior: NDArray[np.uint8] = field(repr=False)
+    letter_bonus: float = 2.0
+    letter_prior: float = 0.5
+
+    @classmethod
+    def estimate(cls, sentences: Iterable[str], alphabet: Alphabet, order: int) -> "Spelling":
+        """Words that the alphabet cannot spell are passed over."""
+        corpus = ngram.Corpus(ngram.Units.WORDS)
+        hex_of = {label: label.encode().hex() for label in alphabet.labels}
+        for sentence in sentences:
+            words = sentence.split()
+            if alphabet.unknown(" ".join(words)):
+                words = [word for word in words if not alphabet.unknown(word)]
+            spelt = alphabet.split(" ".join(["", *words, ""]))
+            corpus.add(" ".join(map(hex_of.__getitem__, spelt)))
+        labels = range(3, corpus.word_count)  # after <unk>, <s> and </s>
+        letters, prior = (
+            ngram.KneserNey(corpus, [0] * n, labels).estimate() for n in (order, _PRIOR_ORDER)
+        )
+        return cls(letters.to_trie(8, 0), prior.to_trie(0, 0))
+
+    @classmethod
+    def read(cls, models: NDArray[np.uint8], bonus: float, prior: float) -> "Spelling":
+        """From the two binaries, end to end. Raises ValueError."""
+        size = ngram.Model(models).size
+        is_sound = abs(bonus) <= LARGEST_WEIGHT and 0 <= prior <= LARGEST_WEIGHT
+        if not is_sound or size + ngram.Model(models[size:]).size != len(models):
+            raise ValueError
+        return cls(models[:size], models[size:], bonus, prior)
+
+    @property
+    def order(self) -> int:
+        return ngram.Model(self.letters).order
+
+
+class TextSample:
+    """All of a short text, and of a long one the same share of each block."""
+
+    def __init__(self) -> None:
+        self._parts: list[str] = []
+        self._size, self._share = 0, 1.0
+
+    def add(self, block: str) -> None:
+        self._parts.append(_first_share(block, self._share))
+        self._size += len(self._parts[-1])
+        while self._size > _SAMPLED_CHARACTERS:
+            self._parts = [_first_share(part, 0.5) for part in self._parts]
+            self._size, self._share = sum(map(len, self._parts)), self._share / 2
+
+    def sentences(self) -> list[str]:
+        return [line for part in self._parts for line in part.split("\n") if line.strip()]
+
+
+def _first_share(text: str, share: float) -> str:
+    return text[: int(len(text) * share)]

@@ -1,0 +1,143 @@
+"""ds-train --scorer_text, and the scorer that it leaves with a model."""
+
+import contextlib
+import io
+import json
+import shutil
+import zipfile
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from deepspeech_pt import Decoder, InputError, Model, train
+from deepspeech_pt.cli import export, transcribe
+from tests.decoding.cases import BYTES, build_scorer
+from tests.support import DEMO, ENGLISH, random_checkpoint
+
+TRAIN, DEV, TEST = (DEMO / f"{name}.csv" for name in ("train", "dev", "test"))
+CLIPS = sorted((DEMO / "clips").glob("test-00*"))
+
+
+def command(module, *arguments):
+    assert module.COMMAND.run(list(map(str, arguments))) == 0
+
+
+@pytest.fixture(scope="module")
+def made(trained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scorer_text")
+    checkpoints, exported = shutil.copytree(trained, folder / "run"), folder / "export"
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        result = train(
+            **{"checkpoint_dir": checkpoints, "dev_files": DEV, "test_files": TEST},
+            **{"scorer_text": TRAIN, "export_dir": exported, "export_format": "onnx"},
+            export_zip=True,
+        )
+    return SimpleNamespace(
+        checkpoints=checkpoints, export=exported, result=result, printed=printed.getvalue()
+    )
+
+
+def error_rates(model, folder, *flags):
+    report = ["--test_files", TEST, "--test_output_file", folder / "rows.json"]
+    command(transcribe, "--model", model, *report, *flags)
+    rows = json.loads((folder / "rows.json").read_text())
+    return tuple(
+        sum(row[f"{unit}_distance"] for row in rows) / sum(row[f"{unit}_length"] for row in rows)
+        for unit in ("word", "char")
+    )
+
+
+def test_the_export_folder_gives_the_reported_rates_with_and_without_its_scorer(made, tmp_path):
+    (reported,) = made.result.tests
+    assert error_rates(made.export, tmp_path) == pytest.approx((reported.wer, reported.cer))
+    wer, cer = error_rates(made.export, tmp_path, "--scorer", "none")
+    assert f"Without the scorer, WER is {wer:.2%} and CER {cer:.2%}." in made.printed
+    assert reported.wer < wer and reported.cer < cer
+
+
+def test_the_zip_and_the_card_hold_the_scorer(made):
+    assert made.export / "output_graph.scorer" in made.result.exported
+    assert "output_graph.scorer" in zipfile.ZipFile(f"{made.export}.zip").namelist()
+    assert "output_graph.scorer" in next(made.export.glob("*.md")).read_text()
+
+
+@pytest.mark.parametrize("given", ["checkpoints", "export", "file"])
+def test_a_model_uses_its_scorer_until_told_not_to(made, given):
+    path = made.export / "output_graph.onnx" if given == "file" else getattr(made, given)
+    model = Model(path)
+    outputs = [model.log_probs(clip) for clip in CLIPS]
+    scored, plain = (
+        [found[0].text for found in Decoder(model.alphabet, scorer).decode_batch(outputs)]
+        for scorer in (made.export / "output_graph.scorer", None)
+    )
+    assert model.sttBatch(CLIPS) == scored != plain
+    assert model.disableExternalScorer() == 0 and model.sttBatch(CLIPS) == plain
+
+
+def test_a_named_scorer_or_the_greedy_decoder_overrules_the_folders(made, tmp_path, capsys):
+    other = build_scorer(tmp_path, ["zebra"], closed=True)
+    capsys.readouterr()
+    command(transcribe, "--model", made.export, "--audio", CLIPS[0], "--scorer", other)
+    assert set(capsys.readouterr().out.split()) <= {"zebra"}
+    command(transcribe, "--model", made.export, "--audio", CLIPS[0], "--decoder", "greedy")
+    assert "scorer" not in capsys.readouterr().err
+
+
+def test_ds_export_takes_the_tuned_scorer_along_unless_told_not_to(made, tmp_path, capsys):
+    flags = ["--checkpoint_dir", made.checkpoints, "--export_dir", tmp_path]
+    command(export, *flags)
+    scorer = tmp_path / "output_graph.scorer"
+    assert scorer.read_bytes() == (made.checkpoints / "tuned.scorer").read_bytes()
+    command(export, *flags, "--scorer", "none")
+    assert f"{scorer} is left from an earlier export" in capsys.readouterr().err
+    command(export, *flags, "--scorer", "none", "--remove_export")
+    assert not scorer.exists()
+
+
+def test_a_folders_scorer_is_used_only_if_it_is_the_one_and_fits(tmp_path, capsys):
+    folder = random_checkpoint(tmp_path / "model")
+    build_scorer(tmp_path, ["call me"]).rename(folder / "any name.scorer")
+    assert Model(folder).disableExternalScorer() == 0
+    build_scorer(tmp_path, ["call me"], BYTES).rename(folder / "bytes.scorer")
+    assert Model(folder).disableExternalScorer() != 0
+    assert "several scorers" in capsys.readouterr().err
+    (folder / "any name.scorer").unlink()
+    assert Model(folder).disableExternalScorer() != 0
+    assert "built for bytes mode" in capsys.readouterr().err
+
+
+def test_a_run_warns_of_leaks_and_lost_words_before_it_trains(tmp_path, capsys):
+    (extra := tmp_path / "extra.txt").write_text("the naïve cat\n", encoding="utf-8")
+    result = train(
+        **{"train_files": TRAIN, "dev_files": DEV, "test_files": TEST, "limit_train": 8},
+        **{"limit_dev": 4, "limit_test": 4, "n_hidden": 8, "epochs": 1, "beam_width": 4},
+        **{"alphabet_config_path": ENGLISH, "checkpoint_dir": tmp_path / "run"},
+        scorer_text=[DEV, TEST, extra],
+    )
+    before, _, after = capsys.readouterr().err.partition("Epoch")
+    assert "4 of 4 dev sentences" in before and "4 of 4 test sentences" in before
+    assert "'naïve'" in before and np.isfinite(result.tests[0].loss)
+    assert (tmp_path / "run" / "tuned.scorer").exists() == ("Tuned a scorer" in after)
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        ({"dev_files": ()}, "needs --dev_files"),
+        ({"scorer": "none"}, "cannot go with --scorer"),
+        ({"lm_alpha": 1}, "cannot go with --lm_alpha"),
+        ({"decoder": "greedy"}, "cannot go with --decoder"),
+        ({"scorer_text": "missing.txt"}, "missing.txt"),
+        ({"scorer_text": "empty.txt"}, "empty.txt has no words"),
+        ({"scorer_text": "greek.txt"}, "spells none of the words in greek.txt"),
+    ],
+)
+def test_a_mistake_is_found_before_training(tmp_path, monkeypatch, flags, complaint):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "empty.txt").write_text("\n")
+    (tmp_path / "greek.txt").write_text("καλή μέρα\n", encoding="utf-8")
+    usual = {"train_files": DEV, "dev_files": DEV, "scorer_text": TRAIN, "n_hidden": 8}
+    with pytest.raises(InputError, match=complaint):
+        train(checkpoint_dir="run", alphabet_config_path=ENGLISH, **usual | flags)
+    assert not list(tmp_path.glob("run/latest-*"))

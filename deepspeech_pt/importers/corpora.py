@@ -192,7 +192,7 @@ def _speaker_column(listing: Path, pairs: list[list[str]]) -> int | None:
         names, texts = ([pair[side] for pair in pairs] for side in (column, 1 - column))
         is_short = 2 * len("".join(names)) < len("".join(texts))
         is_name = all(len(each.split()) < 3 for each in names) and is_short
-        if is_name and (column or 2 * len(set(names)) <= len(names) or unlike):
+        if is_name and (column or len(set(names)) < len(set(texts)) or unlike):
             note(f"{listing}: the {name} column, such as {names[0]!r}, is taken as the speaker.")
             return column
     if 2 * len(unlike) > len(pairs):

@@ -42,7 +42,7 @@ _CONVERTERS = {
     "oggdec": (r"-Q|--quiet", r"-[ob]|--output"),
     "opusdec": (r"--(?:quiet|force-wav|no-dither)", r"--rate"),
     "sox": (
-        r"-[qGDRLsu12]|-V\d?|-[rbct]\w+|--(?:norm|guard|no-dither|ignore-length)",
+        r"-[qGDRLsu12]|-V\d?|-[rbcet][\w-]+|--(?:norm|guard|no-dither|ignore-length)",
         r"-[rbcetv]|--(?:rate|bits|channels|encoding|type|endian)",
     ),
     "sph2pipe": (r"-[pua]", r"-[fct]"),
@@ -77,6 +77,9 @@ def read_kaldi(source: Path) -> Iterator[Entry]:
 def _read_folder(folder: Path) -> Iterator[tuple[str, Row]]:
     recordings, texts = _table(folder / "wav.scp"), _table(folder / "text")
     speakers = _table(folder / "utt2spk") if (folder / "utt2spk").exists() else {}
+    if not speakers and (folder / "spk2utt").exists():
+        lists = _table(folder / "spk2utt").items()
+        speakers = {name: (line, who) for who, (line, names) in lists for name in names.split()}
     segments = _table(folder / "segments") if (folder / "segments").exists() else None
     listing = folder / ("wav.scp" if segments is None else "segments")
     utterances = recordings if segments is None else segments

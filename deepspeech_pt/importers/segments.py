@@ -36,6 +36,7 @@ _EVENTS = (
     r"|inaudible|unintelligible|unk|xxx+|no.?speech|blank.audio"
 )
 _PAUSE = re.compile(rf"(?i)sil|sp|spn|xxx+|[\[<{{(*_#]+ ?(?:{_EVENTS}) ?[\]>}})*_#]+|[_#*.…-]+")
+_NOT_SPEECH = re.compile(r"(?i).*(transla|tradu|gloss|comment|notes)|f[tev]\b")  # tiers' names
 _PERHAPS_PAUSE = re.compile(r"(?i)silence|silent|sounding|pau|pause|noise")
 
 
@@ -126,6 +127,11 @@ def _check_tiers(files: dict[Path, AnnotationFile], patterns: Sequence[str]) -> 
                 f"{listing} has several tiers: {_listed(rivals)}. Name those that hold the "
                 "transcript with --tier."
             )
+    if len(everywhere) > 1 and (doubtful := sorted(filter(_NOT_SPEECH.match, filled))):
+        raise InputError(
+            f"The tier {doubtful[0]!r} may not hold what is spoken. There are "
+            f"{_listed(everywhere)}. Name those that hold the transcript with --tier."
+        )
     if len(everywhere) > 1:
         note(f"Taking the text of the tiers {_listed(sorted(filled))}. --tier chooses others.")
 

@@ -177,6 +177,7 @@ def test_shard_patterns_are_spelt_out(tmp_path):
         ("Begin Time - hh:mm:ss.ms,End Time - hh:mm:ss.ms", "0:00:00,0:00:01.5", "00:01.5,00:04"),
         ("start_ms,end_ms", "0,1500", "1500,4000"),
         ("start,end", "0,1500", "1500,4000"),
+        ("from,to", "0.0,1500.0", "1500.0,4000.0"),
         ("start,stop", "0,24000", "24000,64000"),
         ("start_time,duration", "0,1.5", "1.5,2.5"),
         ("onset,offset", "0,1.5", "1.5,4"),
@@ -195,6 +196,13 @@ def test_a_clip_that_is_cut_already_is_read_whole(tmp_path, times):
     write_clip(tmp_path / "a.wav", 2)
     (row,) = read_rows(write_text(tmp_path / "m.csv", f"path,text,start,end\na.wav,a,{times}\n"))
     assert not row.problem and not row.clip.is_segment
+
+
+def test_a_row_with_one_time_or_times_past_the_end_is_not_given_the_whole_recording(tmp_path):
+    write_clip(tmp_path / "a.wav", 3)
+    lines = "".join(f"a.wav,a,{times}\n" for times in ("0,1", ",2", "1,", "2,1", "3,9"))
+    rows = read_rows(write_text(tmp_path / "m.csv", "path,text,start,end\n" + lines))
+    assert [row.problem or row.clip.duration for row in rows] == [1, *3 * ["malformed"], 6]
 
 
 def test_a_channel_column_picks_the_channel(tmp_path):

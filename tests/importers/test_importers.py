@@ -107,9 +107,11 @@ def test_kaldi_segments_are_read_and_its_commands_never_run(run_import, tmp_path
         "wav.scp": f"r1 a.wav\nr2 touch {tmp_path / 'ran'} |\n",
         "segments": "u1 r1 0.5 1.75\nu2 r2 0 1\nu3 r1 2 1\n",
         "text": "u1 one\nu2 two\nu3 three\nu4 four\n",
+        "spk2utt": "ana u3 u1\n",
         "a.wav": None,
     }
     (row,) = run_import("kaldi", files)
+    assert row["speaker"] == "ana"
     assert (row["transcript"], row["offset"], row["duration"]) == ("one", "0.5", "1.25")
     left_out = read_csv(tmp_path / "out" / "left_out.csv")
     assert [row["problem"] for row in left_out] == ["unreadable", "malformed", "missing"]

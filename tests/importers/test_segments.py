@@ -228,6 +228,12 @@ def test_a_translation_does_not_stand_in_for_an_empty_tier(run_import, grid, cap
     assert "'speech', 'french'. Name those" in capsys.readouterr().err
 
 
+def test_a_file_with_only_a_translation_is_not_taken_unasked(run_import, grid, capsys):
+    files = {"a.TextGrid": grid(speech=["one"]), "b.TextGrid": grid(Translation=["un"])}
+    run_import("segments", files | {"a.wav": None, "b.wav": None}, status=2)
+    assert "'Translation' may not hold what is spoken" in capsys.readouterr().err
+
+
 def test_tiers_are_speakers_with_channels_of_their_own(run_import, grid, capsys):
     files = {"a.TextGrid": grid(Ana=["one"], Bo=["two"]), "a.wav": (3, 2)}
     assert len(run_import("segments", files, "--tier", "Ana", "bo", "Cy")) == 2

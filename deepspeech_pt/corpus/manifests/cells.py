@@ -5,10 +5,11 @@ import os
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from deepspeech_pt.audio.clip import AudioError, Clip
-from deepspeech_pt.base.progress import note, warn
+from deepspeech_pt.base.progress import note
 from deepspeech_pt.corpus.manifests.columns import (
     UNDECODED,
     Columns,
@@ -21,6 +22,7 @@ from deepspeech_pt.corpus.row import Row, bad_row
 
 _SIDES = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1}
 _SECONDS_A_CHARACTER = 0.08  # of ordinary speech
+_note_once = lru_cache(note)  # a command may read its manifest several times
 
 
 def parse_channel(text: str) -> int | None:
@@ -32,7 +34,8 @@ def parse_channel(text: str) -> int | None:
 def parse_time(text: str) -> float | None:
     """A number, perhaps with a spreadsheet's decimal comma, or a clock's 1:02:03.5."""
     try:
-        parts = [float(part) for part in text.replace(",", ".").rsplit(":", 2)]
+        plain = unicodedata.normalize("NFKC", text).replace(",", ".")
+        parts = [float(part) for part in plain.rsplit(":", 2)]
     except ValueError:
         return None
     total = sum(part * 60**place for place, part in enumerate(reversed(parts)))
@@ -66,8 +69,7 @@ class RowMaker:
         self._shards = shards_of(manifest)
         self._is_plain = not self._shards and all(column is None for column in columns[3:])
         self._unit = "" if columns.start is None else time_unit(names[columns.start])
-        self._long_enough = Clip(""), 0.0  # the last recording, and a second that it reaches
-        self._said: set[str] = set()
+        self._recording = Clip("")  # the last one that rows point into
 
     def __call__(self, line: int, cells: Sequence[str]) -> Row:
         transcript, speaker = self.columns[1:3]
@@ -104,14 +106,14 @@ class RowMaker:
         offset, duration, start, end, channel, part = (
             "" if column is None else cells[column].strip() for column in self.columns[3:]
         )
-        clip = row.clip
+        clip, has_ends = row.clip, self.columns.end is not None
         if self._shards and not os.path.lexists(clip.file):
             clip = find_in_shards(self._shards, name) or clip
         if offset:
             first, length = _seconds("offset", offset), _seconds("duration", duration or "0")
             length = _seconds("end", end) - first if end and not duration else length
             clip = _segment(clip, first, length if length or (end and not duration) else None)
-        elif start and (end or duration):
+        elif (end and self.columns.start is not None) or (start and (duration or has_ends)):
             clip = self._between(clip, start, end, duration, row.transcript)
         if (number := parse_channel(channel)) is not None:
             clip = _one_channel(clip, number)
@@ -121,25 +123,26 @@ class RowMaker:
         """Unlike `offset`, these columns often tell where a clip was cut from, or when."""
         first, last = parse_time(start), parse_time(end or duration)
         if first is None and (last is None or not end):
-            if self._is_new("no times"):
-                warn(f"{self._manifest}: {start[:40]!r} is no time, so whole files are used.")
+            name = self._names[self.columns.start or 0]
+            _note_once(f"{self._manifest}: where {name!r} holds no time, the whole file is used.")
             return clip
         if first is None or last is None:
             value = start if first is None else end or duration
             raise ValueError(f"{value[:40]!r} is not a time from 0 up.")
         span = last - first if end else last
-        is_whole_number = start.isdecimal() and (end or duration).isdecimal()
         if not self._unit and span > 0:
-            self._unit = self._find_unit(clip, first, span, text) if is_whole_number else "seconds"
+            self._unit = "seconds" if ":" in start else self._find_unit(clip, first, span, text)
         if not (per_second := _per_second(self._unit, clip)):
             return clip  # the check says why it cannot be read
         own_unit = "" if end else time_unit(self._names[self.columns.duration or 0])
         own_unit = own_unit or ("seconds" if not end and "." in duration else self._unit)
         first, span = first / per_second, span / (_per_second(own_unit, clip) or 1)
-        if span <= 0 or self._lasts(clip, min(first + span - 0.1, 1.1 * span + 1)):
+        reach = min(first + span - 0.1, 1.1 * span + 1)  # which a clip cut to this row lacks
+        if span <= 0 or clip == self._recording or probe(clip, reach):
+            self._recording = clip
             return _segment(clip, first, span)
-        if probe(clip) and self._is_new("cut"):
-            note(f"{self._manifest}: files that end before their times are taken as cut already.")
+        if probe(clip):
+            _note_once(f"{self._manifest}: files that end before their times are used whole.")
         return clip
 
     def _find_unit(self, clip: Clip, first: float, span: float, text: str | None) -> str:
@@ -153,23 +156,11 @@ class RowMaker:
             if span / count >= 0.2 and probe(clip, (first + span) / count - 0.1)
         }
         if (unit := min(misfits, key=misfits.__getitem__, default="seconds")) != "seconds":
-            note(
+            _note_once(
                 f"{self._manifest}: the times fit the audio as {unit}. To state their unit, name "
                 "the first column start_s, start_ms or start_sample."
             )
         return unit
-
-    def _lasts(self, clip: Clip, seconds: float) -> bool:
-        if self._long_enough[0] != clip or self._long_enough[1] < seconds:
-            if not probe(clip, seconds):
-                return False
-            self._long_enough = clip, seconds
-        return True
-
-    def _is_new(self, remark: str) -> bool:
-        is_new = remark not in self._said
-        self._said.add(remark)
-        return is_new
 
 
 def _per_second(unit: str, clip: Clip) -> int:

@@ -14,15 +14,16 @@ _AUDIO = (
     "audio_filename", "wav_path", "file_path", "wav", "file",
 )  # fmt: skip
 _TRANSCRIPT = ("transcript", "sentence", "transcription", "text", "normalized_text", "wrd")
-_SPEAKER = ("speaker", "speaker_id", "client_id", "spk_id")
+_SPEAKER = ("speaker", "speaker_id", "client_id", "spk_id", "spk", "speaker_name", "participant")
 _UNITS = {
     "seconds": ("", "s", "sec", "secs", "second", "seconds", "ssmsec", "hhmmssms"),  # ELAN's last
     "milliseconds": ("ms", "msec", "millis", "milliseconds"),
     "samples": ("sample", "samples"),
 }
-_UNIT = f"(?:time)?(?:in)?({'|'.join(name for names in _UNITS.values() for name in names)})"
-_START = re.compile(f"(?:seg(?:ment)?|utt(?:erance)?)?(?:start|begin|onset|[tx]min){_UNIT}")
-_END = re.compile(f"(?:seg(?:ment)?|utt(?:erance)?)?(?:end|stop|[tx]max){_UNIT}")
+_UNIT = f"(?:time)?(?:in)?({'|'.join(name for names in _UNITS.values() for name in names)}|frames?)"
+_OF = "(?:seg|segment|utt|utterance|audio|chunk|time)?"
+_START = re.compile(f"{_OF}(?:start|begin|from|onset|[tx]min){_UNIT}")
+_END = re.compile(f"{_OF}(?:end|stop|to|[tx]max){_UNIT}")
 _DURATION = re.compile(f"duration{_UNIT}")
 
 MAX_LINE = 100_000  # characters in a table's row; ten minutes of speech have about 10,000

@@ -271,7 +271,10 @@ def describe_new_model(manifests: Sequence[Path], flags: ModelFlags) -> ModelDes
     features = flags.features(architecture.default_features)
     if not (alphabet := flags.text.alphabet()):
         census = take_census(manifests, rules)
-        alphabet = census.alphabet() if census.has_labels() else Alphabet((" ",))
+        if not census.has_labels():
+            note("There are no transcripts to derive an alphabet from. The audio is still checked.")
+            return ModelDescription(architecture, Alphabet((" ",)), features, rules)
+        alphabet = census.alphabet()
         note(
             f"No alphabet was given, so {count_of(len(alphabet), 'label')} were derived from the "
             "transcripts. --write_alphabet saves them."

@@ -1,6 +1,15 @@
 import shutil
 
-from tests.corpus.support import HEADER, INPUTS, checked_rows, read_csv, write_corpus, write_text
+from deepspeech_pt.cli.check import COMMAND
+from tests.corpus.support import (
+    HEADER,
+    INPUTS,
+    checked_rows,
+    read_csv,
+    write_clip,
+    write_corpus,
+    write_text,
+)
 from tests.support import ENGLISH, run
 
 
@@ -63,3 +72,15 @@ def test_ds_train_lists_the_rows_that_ds_check_names(tmp_path):
     listed = read_csv(tmp_path / "unusable-train.csv")
     assert [(row["line"], row["problem"]) for row in listed] == named
     assert f"{len(rows) - len(named)} of {len(rows)} rows usable" in result.stderr
+
+
+def test_recordings_that_are_not_transcribed_yet_are_checked(tmp_path, capsys):
+    assert COMMAND.run([str(write_corpus(tmp_path, ["", ""]))]) == 1
+    report, notes = capsys.readouterr()
+    assert "2 empty_transcript" in report and "16000 Hz" in report and "no transcripts" in notes
+
+
+def test_names_beyond_ascii_are_found_under_an_ascii_locale(tmp_path):
+    write_clip(tmp_path / "é" / "ü.wav")
+    manifest = write_text(tmp_path / "é" / "ñ.csv", HEADER + "ü.wav,1,one\n")
+    run("ds-check", manifest, env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"})

@@ -5,6 +5,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -98,6 +99,8 @@ class RowMaker:
         name = name.replace("\\", os.sep).lstrip("\ufeff")
         folders = [self._clips, self._folder] if self._clips else [self._folder]
         forms = [name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
+        with suppress(UnicodeError):  # under an ASCII locale, a name must be given as its bytes
+            forms.append(os.fsdecode(name.encode()))
         forms += [f"{name}.mp3"] if self._clips and "." not in name else []  # early Common Voice
         candidates = [os.path.join(folder, form) for folder in folders for form in forms]  # noqa: PTH118
         return next(filter(os.path.lexists, [*candidates, path]), candidates[0])

@@ -66,7 +66,8 @@ def _check(settings: CheckCommandSettings) -> int:
     on_row = print_row if settings.json else None
     report = review(manifests, description, settings.limits, settings.outputs, on_row)
     if settings.json:
-        note(report.total.headline())
+        for line in [report.total.headline(), *report.total.warnings(), *report.total.notes()]:
+            note(line)
     else:
         print(report.text())
         _print_suspects(suspects[: settings.report_count])

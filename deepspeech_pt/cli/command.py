@@ -13,7 +13,13 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from deepspeech_pt.base.atomic import guarding_files
-from deepspeech_pt.base.errors import InputError, Interrupted, explain_os_error, suggestion
+from deepspeech_pt.base.errors import (
+    InputError,
+    Interrupted,
+    explain_os_error,
+    suggestion,
+)
+from deepspeech_pt.base.progress import warn
 from deepspeech_pt.base.settings import (
     REQUIRED,
     Flag,
@@ -23,6 +29,7 @@ from deepspeech_pt.base.settings import (
     settings_from,
 )
 from deepspeech_pt.cli.flags import read_flags
+from deepspeech_pt.text.files import EncodingFlags, using_encoding
 
 S = TypeVar("S")
 
@@ -49,18 +56,18 @@ class Command(Generic[S]):
             return 0 if arguments else 2
         if "--version" in arguments:
             return _print_version()
-        with guarding_files(), _stopping_on_sigterm():
-            settings = self._parse(arguments)
+        known = flags_by_spelling(self.settings_type) | flags_by_spelling(EncodingFlags)
+        given = read_flags(arguments, known, self.positional)
+        if sys.getfilesystemencoding() == "ascii" and not "".join(arguments).isascii():
+            warn("The locale is ASCII, so a path may not be found. If so, set PYTHONUTF8=1.")
+        with guarding_files(), _stopping_on_sigterm(), using_encoding(given.pop("encoding", None)):
+            settings = settings_from(self.settings_type, given)
             check_paths(settings)
             return self.action(settings)
 
-    def _parse(self, arguments: Sequence[str]) -> S:
-        given = read_flags(arguments, flags_by_spelling(self.settings_type), self.positional)
-        return settings_from(self.settings_type, given)
-
     def _help(self, show_hidden: bool) -> str:
         groups: dict[str, list[str]] = {}
-        flags = flags_of(self.settings_type)
+        flags = flags_of(self.settings_type) + flags_of(EncodingFlags)
         for flag in flags:
             if show_hidden or not flag.hidden:
                 groups.setdefault(flag.group, []).append(_flag_help(flag))

@@ -26,7 +26,7 @@ from deepspeech_pt.corpus.transcripts import take_census
 from deepspeech_pt.corpus.writing import manifest_writer
 from deepspeech_pt.text.alphabet import Alphabet, describe_character
 from deepspeech_pt.text.census import Suggester
-from deepspeech_pt.text.normaliser import BRACKETED, Normaliser
+from deepspeech_pt.text.normaliser import BRACKETED, LostSpelling, Normaliser
 
 LONG_SECONDS = 60
 LONG_ADVICE = (
@@ -53,6 +53,7 @@ class SetSummary:
     def __init__(self, description: ModelDescription) -> None:
         self._lacks_space = description.alphabet.space is None
         self._replace = Normaliser(None, description.text_rules)
+        self._spelling = LostSpelling(description.alphabet, description.text_rules)
         self.rows = self.usable = self.changed = 0
         self.seconds = 0.0
         self.problems: Counter[str] = Counter()
@@ -81,6 +82,7 @@ class SetSummary:
             self._audio_remarks[remark] = None
             self._count(remark, row)
         if typed and (text := row.transcript):
+            self._spelling.add(typed)
             if text != typed:
                 self.changed += 1
                 match = BRACKETED.search(typed) and BRACKETED.search(self._replace(typed))
@@ -119,7 +121,7 @@ class SetSummary:
                 "There is a space between all characters in {rows}. WER and a word scorer will "
                 "count characters, and CER the spaces too: go by the CER without spaces."
             )
-        return self._spell(messages)
+        return self._spell(messages) + self._spelling.remarks()
 
     def _count(self, oddity: str, row: Row) -> None:
         self._oddities[oddity] += 1

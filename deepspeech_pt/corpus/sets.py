@@ -30,6 +30,7 @@ from deepspeech_pt.corpus.report import SetSummary
 from deepspeech_pt.corpus.row import describe_problem
 from deepspeech_pt.corpus.settings import CheckSettings, RowLimits
 from deepspeech_pt.corpus.writing import problem_list
+from deepspeech_pt.text.files import given_encoding
 
 _UNUSABLE_ROWS = "unusable.csv"
 
@@ -130,7 +131,9 @@ def _checked_set(
         (str(path), str(path.absolute()), audio_files(path) if path.is_dir() else stamp_of(path))
         for path in manifests
     ]
-    key = key_of(sources, description.to_json(), limits.max_clip_seconds, labelled)
+    key = key_of(
+        sources, description.to_json(), limits.max_clip_seconds, labelled, given_encoding()
+    )
     root = cache_folder("sets")
     for folder in sorted(root.glob(f"{key}-*"), key=os.path.getmtime, reverse=True)[:2]:
         if findings := _findings_if_current(folder):

@@ -32,6 +32,8 @@ from deepspeech_pt.corpus.writing import manifest_writer, problem_list
 from deepspeech_pt.importers.entries import SET_NAMES, Entry
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.census import Census, Suggester
+from deepspeech_pt.text.files import given_encoding
+from deepspeech_pt.text.normaliser import LostSpelling
 from deepspeech_pt.text.rules import TextRules
 
 _ALPHABET, _DRAFT, _LEFT_OUT = "alphabet.txt", "replacements.txt", "left_out.csv"
@@ -74,6 +76,7 @@ def import_corpus(
     rows = [row for rows in sets.values() for row in rows]
     alphabet = alphabet or _derive_alphabet(rows, rules, source)
     _warn_of_long_rows(rows)
+    _note_lost_spelling(rows, alphabet, rules)
     sets |= _parts(sets)
     alphabet_path = None if alphabet.bytes_mode else folder / _ALPHABET
     given_path = text.alphabet_config_path
@@ -210,6 +213,14 @@ def _derive_alphabet(rows: Iterable[Row], rules: TextRules, source: Path) -> Alp
     return census.alphabet()
 
 
+def _note_lost_spelling(rows: Iterable[Row], alphabet: Alphabet, rules: TextRules) -> None:
+    spelling = LostSpelling(alphabet, rules)
+    for row in rows:
+        spelling.add(row.transcript or "")
+    for remark in spelling.remarks():
+        note(remark)
+
+
 def _write_draft(
     folder: Path, rows: Iterable[Row], alphabet: Alphabet, rules: TextRules
 ) -> Path | None:
@@ -253,7 +264,7 @@ def _current_sets(manifest: Path, folder: Path, text: TextFlags) -> list[Path]:
     """Made again only when the manifest changes, so that their check stays remembered."""
     alphabet, rules = text.alphabet(), text.rules()
     receipt = folder / ".source"
-    state = key_of(str(manifest.resolve()), stamp_of(manifest), alphabet)
+    state = key_of(str(manifest.resolve()), stamp_of(manifest), alphabet, given_encoding())
     made_from, *names = receipt.read_text().split() if receipt.is_file() else [""]
     paths = [folder / name for name in names]
     if made_from == state and all(map(Path.is_file, paths)):

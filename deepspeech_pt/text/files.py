@@ -2,20 +2,26 @@
 
 import codecs
 import io
+import os
 import re
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import chain, filterfalse, islice
 from pathlib import Path
 from typing import NamedTuple
 
 from deepspeech_pt.base.errors import InputError, explain_os_error
 from deepspeech_pt.base.progress import warn
+from deepspeech_pt.base.settings import setting
 
 MAX_TYPED_BYTES = 256 << 20
 PIECE_BYTES = 1 << 20
 
 _UTF_16 = ["utf_16_le", "utf_16_be"]
 _CODE_PAGES = [f"cp{page}" for page in (*range(1250, 1259), 874, 932, 936, 949, 950)]
+_VARIABLE = "DEEPSPEECH_PT_ENCODING"  # in the environment, so that child processes have it
+_REMEDY = "Save the file as UTF-8, or name its encoding, as in --encoding cp1252."
 _UNDECODED = "\ufffd"
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
 _MOST_UNDECODED_SHARE = 0.1
@@ -28,6 +34,38 @@ class Block(NamedTuple):
     is_transcript: bool = False
 
 
+@dataclass(frozen=True)
+class EncodingFlags:
+    """Text files."""
+
+    encoding: str | None = setting(
+        None, "The encoding of those that are not UTF-8, such as cp1251."
+    )
+
+
+@contextmanager
+def using_encoding(name: str | None) -> Iterator[None]:
+    """Makes --encoding hold for every reader in this module."""
+    before = given_encoding()
+    try:
+        if name:
+            try:
+                "".encode(name)
+            except (LookupError, ValueError):
+                raise InputError(
+                    f"--encoding {name} is no known encoding. Give one such as cp1252 or gb18030."
+                ) from None
+            os.environ[_VARIABLE] = codecs.lookup(name).name
+        yield
+    finally:
+        if name:
+            os.environ[_VARIABLE] = before
+
+
+def given_encoding() -> str:
+    return os.environ.get(_VARIABLE, "")
+
+
 def read_text(path: Path) -> str:
     """A typed file, such as an alphabet, with every line end as a newline."""
     try:
@@ -38,14 +76,12 @@ def read_text(path: Path) -> str:
         raise InputError(explain_os_error(error)) from error
     if len(content) > MAX_TYPED_BYTES:
         raise InputError(f"{path} is over {MAX_TYPED_BYTES >> 20} MB. Is it the right file?")
-    encoding = unicode_encoding(content)
+    encoding = text_encoding(content)
     try:
         return io.TextIOWrapper(io.BytesIO(content), encoding).read().removeprefix("\ufeff")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{path}, line {line}: not {encoding[:6].upper()}. Save the file as UTF-8."
-        ) from None
+    except UnicodeError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InputError(f"{path}, line {line}: not {encoding.upper()}. {_REMEDY}") from None
 
 
 def read_text_blocks(path: Path) -> Iterator[Block]:
@@ -62,13 +98,13 @@ def read_text_blocks(path: Path) -> Iterator[Block]:
         yield Block(text, path, position / size if size else 0)
     if lost > _MOST_UNDECODED_SHARE * lines:
         raise InputError(
-            f"{path}, line {first_lost}: not UTF-8, like {lost:,} of its {lines:,} lines. Save "
-            "the file as UTF-8."
+            f"{path}, line {first_lost}: not UTF-8, like {lost:,} of its {lines:,} lines. "
+            + _REMEDY
         )
     if lost:
         warn(
             f"{path}: left out {lost:,} of {lines:,} lines that are not UTF-8. The first is line "
-            f"{first_lost}."
+            f"{first_lost}. {_REMEDY}"
         )
 
 
@@ -100,16 +136,28 @@ def unicode_encoding(head: bytes) -> str:
     return codecs.lookup(found[0]).name if found else "utf-8"
 
 
+def text_encoding(content: bytes) -> str:
+    """Unicode where the content is that, or else the --encoding: a command's files may differ."""
+    found, given = unicode_encoding(content), given_encoding()
+    if not given or found != "utf-8" or content.startswith(codecs.BOM_UTF8):
+        return found
+    if content.isascii():  # so far, which leaves open all that extend ASCII
+        return found if given.startswith("utf-") else given
+    return found if _is_mostly_utf8(content) else given
+
+
 def encoding_of(path: Path, labels: Collection[str] = ()) -> str:
-    """A manifest's: Unicode, or a Windows code page in which most letters are among `labels`."""
+    """A manifest's. With no --encoding, a Windows code page will do if it suits the `labels`."""
     with path.open("rb") as file:
-        if (encoding := unicode_encoding(file.read(256))) != "utf-8" or not labels:
+        encoding = unicode_encoding(head := file.read(256))
+        if encoding != "utf-8" or not (labels or given_encoding()):
             return encoding
         file.seek(0)
         lines = iter(lambda: file.readline(PIECE_BYTES), b"")
         sample = b"".join(islice((line for line in lines if not line.isascii()), 1000))
-    beyond_ascii = "".join(filterfalse(str.isascii, sample.decode(errors="replace")))
-    if 3 * beyond_ascii.count(_UNDECODED) < max(len(beyond_ascii), 1):  # at most a damaged row
+    if given_encoding():
+        return text_encoding(sample or head)
+    if _is_mostly_utf8(sample) or head.startswith(codecs.BOM_UTF8):
         return encoding
     known = "".join(filterfalse(str.isascii, labels)).lower()
     pages = [page for page in _CODE_PAGES if page == "cp1252" or known.encode(page, "ignore")]
@@ -120,6 +168,13 @@ def encoding_of(path: Path, labels: Collection[str] = ()) -> str:
 
     best = max(_readings(sample, pages), key=fit, default=None)
     return best if best and fit(best) >= 0 else encoding
+
+
+def _is_mostly_utf8(content: bytes) -> bool:
+    """A UTF-8 file with a damaged row has more valid characters beyond ASCII than invalid bytes."""
+    text = content.decode(errors="replace")
+    beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
+    return 3 * text.count(_UNDECODED) < max(beyond_ascii, 1)
 
 
 def _readings(content: bytes, encodings: list[str]) -> list[str]:
@@ -133,7 +188,7 @@ def _readings(content: bytes, encodings: list[str]) -> list[str]:
 def _whole_lines(path: Path) -> Iterator[tuple[str, int]]:
     pieces = read_pieces(path)
     head, position = next(pieces, (b"", 0))
-    encoding = unicode_encoding(head)
+    encoding = text_encoding(head)
     start = head[:1024].decode(encoding, "replace")
     if len(_CONTROL.findall(start)) > max(len(start) / 50, 2):
         raise InputError(

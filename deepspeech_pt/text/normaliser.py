@@ -2,11 +2,14 @@
 
 import re
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Collection
+from functools import cache
+from itertools import pairwise
 from typing import Literal
 from unicodedata import normalize
 
-from deepspeech_pt.text.alphabet import BYTE_ORDER_AND_DIRECTION_MARKS, Alphabet
+from deepspeech_pt.text.alphabet import BYTE_ORDER_AND_DIRECTION_MARKS, Alphabet, describe_character
 from deepspeech_pt.text.rules import Replacer, TextRules
 
 # Soft hyphen, zero-width space, word joiner. The zero-width joiners are spelling, so not these.
@@ -14,7 +17,7 @@ LINE_BREAK_HINTS = "\u00ad\u200b\u2060"
 
 APOSTROPHES = "'’ʼ‘‛`´＇"  # in the order in which one stands in for the others
 HYPHENS = "-‐‑"
-BRACKETED = re.compile(r"\[[^][]{1,80}\]|<[^<>]{1,80}>|\([^()]{1,80}\)")
+BRACKETED = re.compile(r"\[[^][]{1,80}\]|<[^<>]{1,80}>|\([^()]{1,80}\)|\{[^{}]{1,80}\}")
 
 # Unicode files these under punctuation, but they are read aloud or are part of a word's spelling.
 _NOT_SENTENCE_PUNCTUATION = frozenset("%&@#/\\*§¶‰‱′″‴٪؉؊٫٬％＆＠＃／＼＊﹪﹠﹫﹟⁊〃〽་༌׳")
@@ -25,6 +28,19 @@ _MARKS = re.compile(f"[{BYTE_ORDER_AND_DIRECTION_MARKS}]")
 _SINGLE_QUOTED = re.compile(r"(?<!\w)‘([^‘]*?)’(?!\w)")
 # "wait...what", "end.Next" and "3.5", but not "U.S.A."
 _DOTS_BETWEEN_WORDS = re.compile(r"\.(?:\.+|(?<=\w\w\.)(?=\w\w)|(?<=\d\.)(?=\d))")
+# Marks that some orthography uses as letters, for length, clicks or the glottal stop.
+_MARK = f"[!:;?·•‧†‡‖״{APOSTROPHES}]"
+_LETTER = r"[^\W\d_\u2e80-\u9fff\u0e00-\u0eff]|[\u0300-\u036f]"  # of scripts that use spaces
+_BESIDE_LETTERS = re.compile(
+    rf"(?<={_LETTER})(?P<inside>{_MARK}|[\"¡¿]|(?<=\w\w)\.(?=[a-z]))(?={_LETTER})"
+    rf"|(?<![^\s\"“«(])(?P<start>{_MARK}){_MARK}*(?={_LETTER})"
+    rf"|(?<={_LETTER})(?P<end>[{APOSTROPHES}])(?!\w)"
+)
+_ANY_MARK = re.compile(rf"{_MARK}|\w[.\"¡¿]\w")
+_QUOTED = re.compile(r"(?<!\w)['‘]([^‘]{1,500}?)['’](?!\w)")
+_PLACES = {"inside": "inside", "start": "the start of", "end": "the end of"}
+_AS_LETTERS = {":": "ː", "!": "ǃ", "?": "ʔ", "·": "ꞏ", "‡": "ǂ", "‖": "ǁ"}
+_INNER_CAPITALS = 0.02  # the share of rows from which they are more than a few names
 
 
 class Normaliser:
@@ -47,6 +63,61 @@ class Normaliser:
         if not text.isascii():
             text = normalize("NFC", _MARKS.sub("", text))
         return self._fit(text) if self._fit else " ".join(text.split())
+
+
+class LostSpelling:
+    """Finds what the normaliser removes though it may be a letter. Add each transcript as typed."""
+
+    def __init__(self, alphabet: Alphabet, rules: TextRules) -> None:
+        self._replace = Normaliser(None, rules)
+        fit = Normaliser(alphabet, TextRules(rules.normalize))
+        self._removes = cache(lambda mark: fit(mark) == "")
+        self._folds_case = fit("a") == fit("A")
+        self._rows = self._rows_with_capitals = 0
+        self._counts: Counter[tuple[str, str]] = Counter()
+        self._examples: dict[str, dict[str, None]] = defaultdict(dict)  # by mark; "" for capitals
+
+    def add(self, transcript: str) -> None:
+        self._rows += 1
+        text = self._replace(transcript)
+        for word in _QUOTED.sub(r"\1", text).split() if _ANY_MARK.search(text) else ():
+            for found in _BESIDE_LETTERS.finditer(word):
+                if (place := found.lastgroup) and self._removes(found[place]):
+                    self._counts[found[place], place] += 1
+                    self._keep_example(found[place], word)
+        if self._folds_case and not text[1:].islower():
+            words = list(filter(_has_inner_capital, text.split()))
+            self._rows_with_capitals += bool(words)
+            for word in words:
+                self._keep_example("", word)
+
+    def remarks(self) -> list[str]:
+        remarks = []
+        for mark in dict.fromkeys(mark for (mark, _), _ in self._counts.most_common()):
+            places = " and ".join(
+                f"{spelt} {count:,} word{'s' * (count > 1)}"
+                for place, spelt in _PLACES.items()
+                if (count := self._counts[mark, place])
+            )
+            letter = "ʼ" if mark in APOSTROPHES else _AS_LETTERS.get(mark)
+            rule = f", or make it one with the --text_replacements rule `{mark} -> {letter}`"
+            remarks.append(
+                f"{describe_character(mark)} is removed from {places} "
+                f"({', '.join(self._examples[mark])}). If it is a letter, list it in the alphabet "
+                f"file (--alphabet_config_path){rule if letter else ''}."
+            )
+        if self._rows_with_capitals > _INNER_CAPITALS * self._rows:
+            remarks.append(
+                f"Capitals inside words are merged with small letters in "
+                f"{self._rows_with_capitals:,} of {self._rows:,} rows "
+                f"({', '.join(self._examples[''])}). If they are letters of their own, list both "
+                "cases in the alphabet file (--alphabet_config_path), or give --nonormalize_text."
+            )
+        return remarks
+
+    def _keep_example(self, kind: str, word: str) -> None:
+        if len(self._examples[kind]) < 3 and word.isprintable():
+            self._examples[kind][word[:30]] = None
 
 
 class _Fitter:
@@ -122,3 +193,7 @@ def _only_case(labels: Collection[str]) -> Literal["lower", "upper", None]:
     if has_upper == has_lower:
         return None
     return "upper" if has_upper else "lower"
+
+
+def _has_inner_capital(word: str) -> bool:
+    return any(a.islower() and b.isupper() for a, b in pairwise(word))

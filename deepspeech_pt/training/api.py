@@ -11,6 +11,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, verbosity, warn
 from deepspeech_pt.base.settings import check_paths, settings_from
 from deepspeech_pt.decoding.settings import DecoderSettings
+from deepspeech_pt.text.files import using_encoding
 from deepspeech_pt.training.settings import TrainSettings
 
 if TYPE_CHECKING:
@@ -24,7 +25,8 @@ def train(**flags: Any) -> "TrainResult":
 
     A mistake in them, or in the data, raises `InputError`.
     """
-    return train_with(settings_from(TrainSettings, flags))
+    with using_encoding(flags.pop("encoding", None)):
+        return train_with(settings_from(TrainSettings, flags))
 
 
 def train_with(settings: TrainSettings) -> "TrainResult":

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deepspeech_pt import Alphabet, InputError
-from deepspeech_pt.text.normaliser import Normaliser
+from deepspeech_pt.text.normaliser import LostSpelling, Normaliser
 from deepspeech_pt.text.rules import TextRules, read_replacements
 
 LOWER = " abcdefghijklmnopqrstuvwxyz'"
@@ -68,3 +68,44 @@ def test_a_faulty_rule_is_named_by_its_line(tmp_path, second):
     (path := tmp_path / "rules.txt").write_text(f"a -> b\n{second}\n")
     with pytest.raises(InputError, match=r"rules\.txt, line 2: "):
         read_replacements(path)
+
+
+def lost(labels, *transcripts, **rules):
+    spelling = LostSpelling(Alphabet(tuple(labels)), TextRules(**rules))
+    for transcript in transcripts:
+        spelling.add(transcript)
+    return spelling.remarks()
+
+
+@pytest.mark.parametrize(
+    ("typed", "mark", "finding"),
+    [
+        ("ka:ra ke\u0331:ton kara: no", ":", "inside 2 words (ka:ra, ke\u0331:ton)"),
+        ("!nona ti !gai ge!", "!", "the start of 2 words (!nona, !gai)"),
+        ("‘o wai kou inoa", "‘", "the start of 1 word"),
+        ("ha' ta", "'", "the end of 1 word"),
+        ("?a ma?o", "?", "inside 1 word and the start of 1 word"),
+        ("col·legi", "·", "inside 1 word"),
+    ],
+)
+def test_a_mark_that_may_be_a_letter_is_named_and_both_remedies_keep_it(typed, mark, finding):
+    letters = LOWER[:-1] + "\u0331"
+    (remark,) = lost(letters, typed)
+    assert remark.startswith(repr(mark)) and f"removed from {finding}" in remark
+
+    assert not lost(letters + mark, typed)
+    assert normaliser(letters + mark)(typed) == typed
+    old, new = remark.split("`")[1].split(" -> ")
+    assert not lost(letters + new, typed, replacements=((old, new),))
+    assert normaliser(letters + new, replacements=((old, new),))(typed) == typed.replace(old, new)
+
+
+def test_ordinary_punctuation_and_a_few_names_draw_no_remark():
+    prose = ["He said: ‘Go!’ or 'stay', e.g. in the U.S.A.", "¿Well-known?", "“What?” (no...yes)"]
+    assert not lost(LOWER[:-1], *prose * 20, "McDonald at 10:30", "你好:我")
+
+
+def test_capitals_inside_words_are_named_only_where_case_is_folded():
+    (remark,) = lost(LOWER, "sAlam Talib", "HarAm", "darb")
+    assert "2 of 3 rows (sAlam, HarAm)" in remark
+    assert not lost(LOWER + "AHT", "sAlam") and not lost(LOWER, "sAlam ka:ra", normalize=False)

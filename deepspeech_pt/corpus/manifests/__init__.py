@@ -16,7 +16,7 @@ from deepspeech_pt.corpus.manifests.shards import manifest_of, read_sample_datab
 from deepspeech_pt.corpus.manifests.tables import read_json_lines, read_table
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.text.alphabet import Alphabet
-from deepspeech_pt.text.files import encoding_of, unicode_encoding
+from deepspeech_pt.text.files import encoding_of, given_encoding, unicode_encoding
 from deepspeech_pt.text.rules import TextRules
 
 _HEAD_BYTES = 4096
@@ -153,7 +153,7 @@ def _read(
     reader = read_json_lines if _JSON_OBJECT.search(text) else read_table
     replaced = "".join(old for old, _ in rules.replacements) if rules else ""
     labels = [*alphabet.characters, *replaced] if alphabet and not alphabet.bytes_mode else []
-    if not (encoding := encoding_of(content, labels)).startswith("utf"):
+    if not (encoding := encoding_of(content, labels)).startswith("utf") and not given_encoding():
         note(f"{manifest} is not UTF-8. Read as {encoding}, it fits the alphabet.")
     return reader(manifest, content, encoding, labelled)
 

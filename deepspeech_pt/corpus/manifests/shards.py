@@ -22,7 +22,7 @@ from deepspeech_pt.corpus.manifests.columns import (
     note_undecoded,
 )
 from deepspeech_pt.corpus.row import Row, bad_row
-from deepspeech_pt.text.files import unicode_encoding
+from deepspeech_pt.text.files import text_encoding
 
 _TEXT_SUFFIXES = {".txt", ".text", ".transcript", ".lab", ".wrd"}
 _RAW_OPUS = "application/vnd.mozilla.opus"
@@ -224,7 +224,7 @@ def _read_text(file: BinaryIO, member: Member, limit: int) -> str:
     file.seek(member.start)
     if len(content := file.read(member.size)) < member.size:
         raise EOFError(member.name)
-    return content.decode(unicode_encoding(content), "replace").removeprefix("\ufeff").strip()
+    return content.decode(text_encoding(content), "replace").removeprefix("\ufeff").strip()
 
 
 def _read_schema(manifest: Path, text: bytes, labelled: bool) -> tuple[list[str], bool]:

@@ -9,7 +9,7 @@ from deepspeech_pt.base.progress import note
 from deepspeech_pt.base.settings import REQUIRED, setting
 from deepspeech_pt.cli.command import Command
 from deepspeech_pt.config.architectures import ARCHITECTURES
-from deepspeech_pt.config.flags import ModelFlags
+from deepspeech_pt.config.flags import AUTO, ModelFlags
 from deepspeech_pt.corpus.settings import CheckOutputs, RowLimits
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def _check(settings: CheckCommandSettings) -> int:
 
 
 def _open_trained_model(flags: ModelFlags) -> "AcousticModel | None":
-    if not flags.model or flags.model in ARCHITECTURES:
+    if not flags.model or flags.model in (AUTO, *ARCHITECTURES):
         return None
     from deepspeech_pt.checkpoints.stored import locate
 

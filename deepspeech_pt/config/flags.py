@@ -10,13 +10,16 @@ from deepspeech_pt.base.settings import setting
 from deepspeech_pt.config.architectures import (
     ARCHITECTURES,
     Architecture,
+    Conformer,
     DeepSpeech,
     Wav2Vec2,
 )
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules, read_replacements
 
-_MODELS = [name for name, traits in ARCHITECTURES.items() if traits.transcribes]
+AUTO = "auto"
+
+_MODELS = [AUTO, *(name for name, traits in ARCHITECTURES.items() if traits.transcribes)]
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,9 @@ class ModelFlags:
     """Model and features (a checkpoint remembers them)."""
 
     model: str | None = setting(
-        None, f"The architecture: {', '.join(_MODELS)}. Default: {DeepSpeech.name}."
+        None,
+        f"The architecture: {', '.join(_MODELS)}. auto also chooses the size, the epochs and a "
+        f"scorer to suit the data. Default: {DeepSpeech.name}.",
     )
     preset: str | None = setting(
         None,
@@ -111,6 +116,8 @@ class ModelFlags:
     def traits(self, stored: Architecture | None = None) -> type[Architecture]:
         if self.model and self.model not in _MODELS:
             raise InputError(f"--model must be one of {', '.join(_MODELS)}, not {self.model!r}.")
+        if self.model == AUTO:
+            return ARCHITECTURES[(stored or (Wav2Vec2 if self.pretrained else Conformer)).name]
         usual = stored or (Wav2Vec2 if self.pretrained else DeepSpeech)
         return ARCHITECTURES[self.model or usual.name]
 

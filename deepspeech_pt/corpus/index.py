@@ -3,9 +3,10 @@
 import hashlib
 import json
 import os
+import tempfile
 import weakref
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -108,6 +109,17 @@ def write_index(folder: Path) -> Iterator[IndexWriter]:
         yield (writer := IndexWriter(rows))
     (folder / _BOUNDS).write_bytes(writer.bounds)
     (folder / _SAMPLES).write_bytes(writer.samples)
+
+
+def subset(
+    parts: Iterable[tuple[CorpusIndex, Iterable[int]]], name: str, scratch: Path
+) -> CorpusIndex:
+    """Those rows of each index, as a new one that lies in `scratch`."""
+    with write_index(folder := Path(tempfile.mkdtemp(dir=scratch))) as writer:
+        for index, numbers in parts:
+            for number in numbers:
+                writer.add(index.row(number), int(index.samples[number]))
+    return CorpusIndex(folder, name, 0, writer.fingerprint)
 
 
 def _map(path: Path) -> Ints:

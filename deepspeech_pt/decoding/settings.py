@@ -79,6 +79,11 @@ class DecoderSettings(SearchSettings):
     def __post_init__(self) -> None:
         self.boosts()
 
+    def scorer_choices(self) -> list[str]:
+        """The flags that were given, of those that tuning a scorer would overrule."""
+        names = ("scorer", "decoder", "lm_alpha", "lm_beta", "unknown_word_penalty")
+        return [name for name in names if getattr(self, name) != getattr(DecoderSettings(), name)]
+
     def boosts(self) -> dict[str, float]:
         """--hot_words as a mapping of phrase to boost."""
         return dict(map(_read_hot_word, self.hot_words))

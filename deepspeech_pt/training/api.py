@@ -10,12 +10,11 @@ from deepspeech_pt.base.atomic import guarding_files, require_writable_folder
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, verbosity, warn
 from deepspeech_pt.base.settings import check_paths, settings_from
-from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.text.files import using_encoding
 from deepspeech_pt.training.settings import TrainSettings
 
 if TYPE_CHECKING:
-    from deepspeech_pt.training.run import TrainResult
+    from deepspeech_pt.training.finishing import TrainResult
 
 _LOG_LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)
 
@@ -83,7 +82,7 @@ def _check_flags_have_their_sets(settings: TrainSettings) -> None:
         return
     if settings.output.write_augmented and not data.train_files:
         raise InputError("--write_augmented needs --train_files, the clips to augment.")
-    if data.train_files and stopping.watches_dev and not data.dev_files:
+    if data.train_files and stopping.watches_dev and not settings.has_dev_set:
         warn("Early stopping and plateaus need --dev_files, so every epoch will run at its rate.")
     if not data.train_files and ((data.dev_files and not data.scorer_text) or data.metrics_files):
         warn("--dev_files and --metrics_files are scored only in training. Use --test_files.")
@@ -95,14 +94,13 @@ def _check_scorer_text(settings: TrainSettings) -> None:
     data, decoder = settings.data, settings.decoder
     if not data.scorer_text:
         return
-    if not (data.dev_files or data.auto_input_dataset):
+    if not settings.has_dev_set:
         raise InputError("--scorer_text needs --dev_files, on which the scorer is tuned.")
-    for name in ("scorer", "decoder", "lm_alpha", "lm_beta", "unknown_word_penalty"):
-        if getattr(decoder, name) != getattr(DecoderSettings(), name):
-            raise InputError(
-                f"--scorer_text makes a scorer and chooses how to use it, so it cannot go with "
-                f"--{name}. Remove one of the two."
-            )
+    for name in decoder.scorer_choices():
+        raise InputError(
+            f"--scorer_text makes a scorer and chooses how to use it, so it cannot go with "
+            f"--{name}. Remove one of the two."
+        )
     from deepspeech_pt.corpus.manifests import expand_patterns
 
     for file in expand_patterns(data.scorer_text):

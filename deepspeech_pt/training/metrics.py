@@ -139,7 +139,7 @@ def _stalled_error(state: RunState) -> float | None:
         for record in state.history
         if (cer := record.get("dev_cer", record.get("train_sample_cer"))) is not None
     ]
-    if not errors or state.step < _FEWEST_STEPS_IN_A_STALL:
+    if not errors or errors[-1][0] < max(state.step, _FEWEST_STEPS_IN_A_STALL):
         return None
     earlier = [cer for step, cer in errors if step <= state.step / 2]
     best = min(cer for _, cer in errors)

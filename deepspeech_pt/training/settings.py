@@ -8,7 +8,7 @@ from typing import Literal
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import REQUIRED, setting, settings_from
 from deepspeech_pt.config.architectures import Architecture
-from deepspeech_pt.config.flags import ModelFlags
+from deepspeech_pt.config.flags import AUTO, ModelFlags
 from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.corpus.settings import CheckSettings
 from deepspeech_pt.decoding.settings import DecoderSettings
@@ -313,6 +313,11 @@ class TrainSettings:
     hardware: DeviceSettings
     output: LoggingSettings
     legacy: LegacyFlags
+
+    @property
+    def has_dev_set(self) -> bool:
+        holds_out = self.model.model == AUTO and self.data.train_files
+        return bool(self.data.dev_files or self.data.auto_input_dataset or holds_out)
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,7 @@ from deepspeech_pt.training.validation import (
 )
 
 _ROWS_WATCHED_WITHOUT_DEV_SET = 8
+_HOURS_FOR_THE_DEFAULT = 10  # with less, it plainly does not suit
 _PARTS = 10**12  # ranks agree on whole numbers
 
 
@@ -74,8 +75,8 @@ def fit(
         return
     optimizer = _make_optimizer(settings, start, recipe, sets.train, loader, world)
     _announce(state, recipe, optimizer, world)
-    if not (start.source or settings.model.n_hidden):
-        _suggest_smaller_network(start.description, sets.train)
+    if not (start.source or settings.model.model or settings.model.n_hidden):
+        _suggest_auto(start.description, sets.train)
     pieces = _piece_budget(settings.batches, state, optimizer, sets.train, world)
     evaluator = Evaluator(
         loader, world, evaluation_budget(start.description, settings.batches.dev_batch_size, pieces)
@@ -260,7 +261,8 @@ class Trainer:
         state.stopped_early = state.time_share >= 1
         left = (time.monotonic() - began) * (state.end_epoch - state.epoch)
         left = min(left, self.deadline.seconds_left) if self.deadline else left
-        self.world.on_main(lambda: self.logger and self.logger.record_epoch(state, title, left))
+        logger = self.logger
+        self.world.on_main(lambda: logger.record_epoch(state, title, left) if logger else None)
         if "dev" in scores:
             track_dev_loss(state, scores["dev"]["loss"], self.stopping)
             self._save_if_best(self.optimizer.result, scores["dev"])
@@ -387,13 +389,12 @@ def _score_what_was_loaded(trainer: Trainer) -> None:
     trainer.score_before_training(trainer.optimizer.result)
 
 
-def _suggest_smaller_network(description: ModelDescription, train_set: CorpusIndex) -> None:
+def _suggest_auto(description: ModelDescription, train_set: CorpusIndex) -> None:
     hours = train_set.samples.sum() / description.features.sample_rate / 3600
-    units = 256 if hours < 1 else 512
-    if hours < 10 and (default := getattr(description.architecture, "n_hidden", 0)) > 2 * units:
+    if description.architecture.transcribes and hours < _HOURS_FOR_THE_DEFAULT:
         warn(
-            f"The default of {default} units suits hundreds of hours. With this much speech, "
-            f"--n_hidden {units} is a better start, and trains many times faster."
+            "The default network suits hundreds of hours. With this much speech, --model auto "
+            "trains many times faster and makes fewer errors."
         )
 
 

@@ -10,7 +10,7 @@ import pytest
 from deepspeech_pt import InputError, train
 from deepspeech_pt.checkpoints.checkpoint import list_checkpoints, newest_state
 from deepspeech_pt.checkpoints.stored import load_model
-from deepspeech_pt.training import run as run_module
+from deepspeech_pt.training import finishing
 from deepspeech_pt.training.validation import Evaluator
 from tests.support import run
 from tests.training.support import (
@@ -119,7 +119,7 @@ def test_a_damaged_latest_checkpoint_falls_back_with_a_warning(tmp_path, capsys)
 def test_a_run_is_finished_only_with_its_export(tmp_path, monkeypatch):
     flags = {"export_dir": tmp_path / "export", "export_format": "onnx"}
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(run_module, "export_model", lambda *_: 1 / 0)
+        patch.setattr(finishing, "export_model", lambda *_: 1 / 0)
         train_tiny(tmp_path, **flags)
     outcome = train_tiny(tmp_path, **flags)
     assert len(outcome.history) == 2 and outcome.exported[0].exists()

@@ -229,7 +229,7 @@ def test_the_default_size_is_questioned_on_a_small_corpus(tmp_path, monkeypatch,
     for n_hidden, is_questioned in [(None, True), (2048, False)]:
         with pytest.raises(SystemExit):
             train_tiny(tmp_path, n_hidden=n_hidden, checkpoint_dir=tmp_path / str(n_hidden))
-        assert ("--n_hidden 256 is a better start" in capsys.readouterr().err) == is_questioned
+        assert ("--model auto trains many times faster" in capsys.readouterr().err) == is_questioned
 
 
 def test_a_network_too_large_for_memory_is_refused_before_it_is_built(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from deepspeech_pt import InputError
-from deepspeech_pt.training import run
+from deepspeech_pt.training.finishing import Finisher
 from deepspeech_pt.training.optimizer import Optimizer
 from deepspeech_pt.training.validation import Evaluator
 from tests.training.support import corpus, train_tiny
@@ -21,7 +21,7 @@ class Clock:
 
 @pytest.fixture
 def clock(monkeypatch):
-    clock, update, finish = Clock(), Optimizer.update, run._finish
+    clock, update, finish = Clock(), Optimizer.update, Finisher.finish
 
     def slow_update(self, pieces, rows, rate, step):
         clock.now += STEP_SECONDS
@@ -36,8 +36,8 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(time, "monotonic", lambda: clock.now)
     monkeypatch.setattr(Optimizer, "update", slow_update)
-    monkeypatch.setattr(run, "_finish", slow_finish)
-    monkeypatch.setattr(run, "_finishing_seconds", lambda *_: FINISHING_SECONDS)
+    monkeypatch.setattr(Finisher, "finish", slow_finish)
+    monkeypatch.setattr(Finisher, "seconds_needed", lambda *_: FINISHING_SECONDS)
     return clock
 
 
@@ -90,9 +90,9 @@ def test_a_limit_that_starting_uses_up_is_named(tmp_path):
 
 
 def test_the_time_to_finish_grows_with_the_test_set(tmp_path, monkeypatch):
-    ticks, estimates, estimate = iter(range(10**6)), [], run._finishing_seconds
+    ticks, estimates, estimate = iter(range(10**6)), [], Finisher.seconds_needed
     monkeypatch.setattr(time, "monotonic", lambda: next(ticks))
-    monkeypatch.setattr(run, "_finishing_seconds", lambda *a: estimates.append(estimate(*a)) or 0)
+    monkeypatch.setattr(Finisher, "seconds_needed", lambda *a: estimates.append(estimate(*a)) or 0)
     for rows in (8, 32):
         test = corpus(tmp_path, rows, f"test{rows}")
         train_tiny(tmp_path, epochs=1, max_minutes=1000, test_files=test)

@@ -1,0 +1,141 @@
+"""`--model auto`: fills in the flags that were left out, from the data, device and time."""
+
+import hashlib
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from deepspeech_pt.base.atomic import write_atomically
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import note
+from deepspeech_pt.checkpoints.agreement import architecture_from
+from deepspeech_pt.config.flags import ModelFlags
+from deepspeech_pt.corpus.index import CorpusIndex, subset
+from deepspeech_pt.training.data import Sets
+from deepspeech_pt.training.distributed import World
+from deepspeech_pt.training.initialization import Start
+from deepspeech_pt.training.settings import TrainSettings
+
+_DEV_SHARE, _FEWEST_DEV_ROWS, _MOST_DEV_ROWS = 0.05, 20, 500
+_FEWEST_ROWS = 10
+_HOURS_FOR_MEDIUM, _HOURS_FOR_LARGE = 5, 200  # on a GPU
+_HOURS_FOR_SMALL, _NARROW = 0.5, 96  # units for less than that
+_CPU_HOURS_A_MINUTE = 3.3  # of speech, that one core trains on
+_FEWEST_EPOCHS_TO_SPLICE = 25  # it doubles their cost
+_HOURS_TO_DO_WITHOUT_PRETRAINING = 10
+_EPOCHS_OF_ONE_HOUR, _FEWEST_EPOCHS, _MOST_EPOCHS = 50, 20, 200
+_MOST_EPOCHS_FACTOR = 8  # with --max_minutes, which may be far more than a small corpus can use
+
+
+def with_choices(
+    settings: TrainSettings, start: Start, sets: Sets, world: World, scratch: Path
+) -> tuple[TrainSettings, Start, Sets]:
+    """The same command chooses the same again, and a resumed run keeps its network.
+
+    `scratch` is this rank's own, and lasts as long as the run.
+    """
+    assert sets.train
+    rate = start.description.features.sample_rate
+    hours = int(sets.train.samples.sum()) / rate / 3600
+    choices = []
+    if not start.source:
+        flags, reason = _network_for(settings.model, hours, world)
+        description = replace(start.description, architecture=architecture_from(flags))
+        start = replace(start, description=description)
+        choices.append(reason)
+    if settings.recipe.epochs is None:
+        epochs, reason = _epochs_for(hours, settings.recipe.max_minutes)
+        settings = replace(settings, recipe=replace(settings.recipe, epochs=epochs))
+        choices.append(reason)
+    if start.description.architecture.recipe().splice is not None and not start.state.fine_tuning:
+        settings, reason = _with_batches(settings, hours, world)
+        choices.append(reason)
+    if not sets.dev:
+        train, dev = _hold_out(sets.train, scratch)
+        sets = replace(sets, train=train, dev=dev)
+        choices.append(f"Holding out {len(dev):,} rows, as there are no --dev_files.")
+    if not settings.decoder.scorer_choices():
+        settings = _with_training_text(settings, sets, scratch)
+        choices.append("Making a scorer of the training text, and of any --scorer_text.")
+    if hours < _HOURS_TO_DO_WITHOUT_PRETRAINING and not start.state.fine_tuning:
+        choices.append(
+            "Downloading nothing. With this little speech a pretrained encoder usually makes far "
+            "fewer errors, in a larger and slower model: add --pretrained openai/whisper-small."
+        )
+    amount = f"{hours:.1f} hours" if hours >= 2 else f"{60 * hours:.0f} minutes"
+    heading = f"--model auto, for {amount} of speech on {world.device.type}:"
+    note("\n  ".join([heading, *choices]))
+    return settings, start, sets
+
+
+def _network_for(flags: ModelFlags, hours: float, world: World) -> tuple[ModelFlags, str]:
+    if flags.preset or flags.n_hidden or flags.n_layers:
+        return flags, "A conformer of the size that you gave."
+    if hours < _HOURS_FOR_SMALL:
+        reason = (
+            f"A small conformer of only {_NARROW} units: a wider one memorises so little speech."
+        )
+        return replace(flags, n_hidden=_NARROW), reason
+    if world.device.type == "cpu" or hours < _HOURS_FOR_MEDIUM:
+        return flags, "A small conformer: many steps gain more than many weights would."
+    preset = "medium" if hours < _HOURS_FOR_LARGE else "large"
+    return replace(
+        flags, preset=preset
+    ), f"A {preset} conformer: there is speech enough, and a GPU."
+
+
+def _with_batches(settings: TrainSettings, hours: float, world: World) -> tuple[TrainSettings, str]:
+    recipe, batches, on_cpu = settings.recipe, settings.batches, world.device.type == "cpu"
+    assert recipe.epochs is not None
+    epochs: float = recipe.epochs
+    if recipe.max_minutes and on_cpu:
+        epochs = min(epochs, recipe.max_minutes * _CPU_HOURS_A_MINUTE / hours)
+    if recipe.splice is None:
+        recipe = replace(recipe, splice=float(epochs >= _FEWEST_EPOCHS_TO_SPLICE))
+    if on_cpu and not (batches.train_batch_size or batches.batch_seconds):
+        seconds = 12 if hours < _HOURS_FOR_SMALL else 16 if recipe.splice else 24
+        batches = replace(batches, batch_seconds=seconds)
+    reason = "Small batches, for many steps" if batches != settings.batches else "The usual batches"
+    reason += ", with spliced clips against memorising." if recipe.splice else "."
+    return replace(settings, recipe=recipe, batches=batches), reason
+
+
+def _epochs_for(hours: float, minutes: float | None) -> tuple[int, str]:
+    epochs = min(max(round(_EPOCHS_OF_ONE_HOUR / math.sqrt(hours)), _FEWEST_EPOCHS), _MOST_EPOCHS)
+    if not minutes:
+        return (
+            epochs,
+            f"{epochs} epochs: less speech needs more. --max_minutes sets a time instead.",
+        )
+    epochs *= _MOST_EPOCHS_FACTOR
+    return epochs, f"As many epochs as fit in {minutes:g} minutes, up to {epochs}."
+
+
+def _hold_out(index: CorpusIndex, scratch: Path) -> tuple[CorpusIndex, CorpusIndex]:
+    """By each clip's name, so that the order of the rows and their folder make no difference."""
+    if len(index) < _FEWEST_ROWS:
+        raise InputError(
+            f"--model auto cannot hold a dev set out of {len(index)} rows. Add rows, or give "
+            "--dev_files."
+        )
+    count = max(round(_DEV_SHARE * len(index)), min(_FEWEST_DEV_ROWS, len(index) // 5))
+    clips = (index.row(number).clip for number in range(len(index)))
+    names = (ascii(clip._replace(file=clip.path.name)).encode() for clip in clips)
+    order = np.argsort([hashlib.sha256(name).hexdigest() for name in names], kind="stable")
+    dev, train = np.split(order, [min(count, _MOST_DEV_ROWS)])
+    return (
+        subset([(index, np.sort(train))], index.name, scratch),
+        subset([(index, np.sort(dev))], "dev", scratch),
+    )
+
+
+def _with_training_text(settings: TrainSettings, sets: Sets, folder: Path) -> TrainSettings:
+    """The manifests themselves would bring the rows that are held out."""
+    assert sets.train
+    data, file = settings.data, folder / "training-text.txt"
+    rows = map(sets.train.row, range(len(sets.train)))
+    write_atomically(file, "".join(f"{row.transcript}\n" for row in rows))
+    others = (path for path in data.scorer_text if path not in data.train_files)
+    return replace(settings, data=replace(data, scorer_text=(file, *others)))

@@ -1,0 +1,200 @@
+"""What is done with trained weights: tuning a scorer, the tests, the report and the export."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import torch
+
+from deepspeech_pt.audio.clip import Clip
+from deepspeech_pt.audio.reading import load
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import note
+from deepspeech_pt.config.model import ModelDescription, StoredModel
+from deepspeech_pt.corpus.index import CorpusIndex
+from deepspeech_pt.corpus.manifests import expand_patterns
+from deepspeech_pt.corpus.transcripts import read_sentences
+from deepspeech_pt.dataloading.loader import Loader
+from deepspeech_pt.decoding.factory import AnyDecoder, make_decoder
+from deepspeech_pt.evaluation.report import print_report, write_json
+from deepspeech_pt.evaluation.results import Emission, SetResult, score_rows
+from deepspeech_pt.evaluation.tuning import OVERTRUST, Sample, make_scorer, warn_of_leaks
+from deepspeech_pt.export.exporter import check_export, export_model
+from deepspeech_pt.export.settings import Format
+from deepspeech_pt.models.network import Network, restore_network
+from deepspeech_pt.scorer.building import CountedText
+from deepspeech_pt.scorer.settings import TUNED_SCORER
+from deepspeech_pt.training.data import Sets
+from deepspeech_pt.training.distributed import World
+from deepspeech_pt.training.settings import TrainSettings
+from deepspeech_pt.training.validation import Evaluator, evaluation_budget
+
+_ROWS_TIMED = 8
+_SECONDS_TO_EXPORT = 5  # and a second for each of these many weights, to save and export them:
+_WEIGHTS_A_SECOND = 2e6
+_SHARE_FOR_TUNING, _MOST_SECONDS_FOR_TUNING = 0.03, 30  # of --max_minutes
+_AUDIO_FOR_A_SECOND_OF_TUNING = 40  # seconds of dev rows, which leave time for some 30 trials
+_COST_OF_A_SCORER = 3  # of decoding with and without one, as a multiple of decoding without
+
+
+@dataclass(frozen=True)
+class TestScores:
+    manifest: str
+    wer: float
+    cer: float
+    loss: float
+    rows: int
+    left_out: int
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    model: Path | None = None  # the checkpoint that was tested and exported
+    history: tuple[Mapping[str, float], ...] = field(default=(), repr=False)  # one for each epoch
+    tests: tuple[TestScores, ...] = ()
+    exported: tuple[Path, ...] = ()
+
+
+def check_finishing(
+    settings: TrainSettings, description: ModelDescription, folder: Path
+) -> AnyDecoder:
+    """A bad scorer or export setting is found here, before the work that it would waste."""
+    check_export(description, settings.export, _default_formats(description))
+    earlier = None if settings.data.scorer_text else folder
+    return make_decoder(description, settings.decoder, earlier, only_tuned=True)
+
+
+class Finisher:
+    """The main rank's alone. It is made before training, so that bad text is named early."""
+
+    def __init__(
+        self,
+        settings: TrainSettings,
+        description: ModelDescription,
+        sets: Sets,
+        folder: Path,
+        device: torch.device,
+        decoder: AnyDecoder,
+    ) -> None:
+        """`decoder` is from `check_finishing`."""
+        self._settings, self._description, self._sets = settings, description, sets
+        self._folder, self._device, self._decoder = folder, device, decoder
+        self._text = self._read_scorer_text() if settings.data.scorer_text else None
+
+    def finish(
+        self,
+        stored: StoredModel,
+        loader: Loader,
+        history: Sequence[Mapping[str, float]],
+        report: Path | None,
+    ) -> TrainResult:
+        settings, decoder, results = self._settings, self._decoder, []
+        if self._text or self._sets.tests:
+            network = restore_network(stored).to(self._device)
+            decoder = self.best_decoder(network, loader)
+            results = self._test(network, loader, decoder)
+        if report:
+            from deepspeech_pt.evaluation.html_report import write_html_report
+
+            write_html_report(report, stored.description, history, results)
+            note(f"Report: {report}")
+        exported = []
+        if settings.export.export_dir:
+            formats = _default_formats(stored.description)
+            used = decoder.scorer.path if decoder.scorer else None
+            packed, tuned = (used, None) if settings.decoder.scorer else (None, used)
+            exported = export_model(stored, settings.export, formats, packed, tuned)
+        if settings.output.one_shot_infer:
+            print(_transcribe_once(stored, settings.output.one_shot_infer, decoder))
+        tests = tuple(
+            TestScores(r.name, r.wer, r.cer, r.loss, len(r.rows), r.left_out) for r in results
+        )
+        return TrainResult(stored.source, tuple(history), tests, tuple(exported))
+
+    def seconds_needed(self, loader: Loader, network: Network) -> float:
+        """For the last validation and `finish`, from the time that a few rows take."""
+        sets = self._sets
+        scored = [index for index in (*sets.tests, sets.dev, *sets.metrics) if index]
+        seconds = sum(parameter.numel() for parameter in network.parameters()) / _WEIGHTS_A_SECOND
+        seconds += _SECONDS_TO_EXPORT * bool(self._settings.export.export_dir)
+        if not scored:
+            return seconds
+        began = time.monotonic()
+        emissions = list(self.emissions(network, loader, scored[0], _ROWS_TIMED))
+        ran = time.monotonic()
+        self._decoder.decode_batch([log_probs for _, log_probs, _ in emissions])
+        running, decoding = ran - began, time.monotonic() - ran
+        if self._text:
+            seconds, decoding = seconds + (self._tuning_seconds or 0), decoding * _COST_OF_A_SCORER
+        timed = max(sum(int(scored[0].samples[row]) for row, _, _ in emissions), 1)
+        seconds += running * sum(int(index.samples.sum()) for index in scored) / timed
+        return seconds + decoding * sum(int(index.samples.sum()) for index in sets.tests) / timed
+
+    def best_decoder(self, network: Network, loader: Loader) -> AnyDecoder:
+        """With --scorer_text this tunes a scorer for the network, and uses it if it helps."""
+        if not (self._text and (dev := self._sets.dev)):
+            return self._decoder
+        began, seconds, flags = time.monotonic(), self._tuning_seconds, self._settings.decoder
+        audio = int(dev.samples.sum()) / self._description.features.sample_rate
+        share = (seconds or _MOST_SECONDS_FOR_TUNING) * _AUDIO_FOR_A_SECOND_OF_TUNING / audio
+        emissions = self.emissions(network, loader, dev, math.ceil(share * len(dev)))
+        samples = [Sample(frames.copy(), dev.row(n).transcript or "") for n, frames, _ in emissions]
+        if not samples:
+            raise InputError("No row of --dev_files can be read any more. Is its disk still there?")
+        target, left = self._folder / TUNED_SCORER, seconds and seconds - (time.monotonic() - began)
+        if make_scorer(self._text, samples, target, flags.beam_width, left):
+            return make_decoder(self._description, replace(flags, scorer=target))
+        target.unlink(missing_ok=True)
+        return self._decoder
+
+    def emissions(
+        self, network: Network, loader: Loader, index: CorpusIndex, most_rows: int | None = None
+    ) -> Iterator[Emission]:
+        budget = evaluation_budget(self._description, self._settings.batches.test_batch_size)
+        return Evaluator(loader, World(self._device), budget, most_rows).emissions(network, index)
+
+    @property
+    def _tuning_seconds(self) -> float | None:
+        minutes = self._settings.recipe.max_minutes
+        return minutes and min(60 * minutes * _SHARE_FOR_TUNING, _MOST_SECONDS_FOR_TUNING)
+
+    def _read_scorer_text(self) -> CountedText:
+        files = expand_patterns(self._settings.data.scorer_text)
+        alphabet, rules = self._description.alphabet, self._description.text_rules
+        source = str(files[0]) if len(files) == 1 else "--scorer_text"
+        note(f"Reading {source} for the scorer.")
+        text = CountedText(read_sentences(files, alphabet, rules), alphabet, rules, source)
+        assert self._sets.dev
+        warn_of_leaks(self._sets.dev, text, OVERTRUST)
+        for index in self._sets.tests:
+            warn_of_leaks(index, text, "the test will flatter the scorer")
+        return text
+
+    def _test(self, network: Network, loader: Loader, decoder: AnyDecoder) -> list[SetResult]:
+        settings, results = self._settings, []
+        plain = None if decoder is self._decoder else self._decoder
+        for file, index in zip(settings.data.test_files, self._sets.tests, strict=True):
+            result = score_rows(index, self.emissions(network, loader, index), decoder, plain)
+            if not result.rows:
+                raise InputError(f"No row of {file} can be read any more. Is its disk still there?")
+            results.append(replace(result, name=str(file)))
+            print_report(results[-1], settings.report)
+        if results and settings.report.test_output_file:
+            write_json(results, settings.report.test_output_file)
+        return results
+
+
+def _default_formats(description: ModelDescription) -> tuple[Format, ...]:
+    return ("onnx", "pb") if "pb" in description.architecture.export_formats else ("onnx",)
+
+
+def _transcribe_once(stored: StoredModel, recording: Path, decoder: AnyDecoder) -> str:
+    from deepspeech_pt.inference.acoustic import AcousticModel
+    from deepspeech_pt.inference.pauses import Segment
+    from deepspeech_pt.inference.recogniser import Recogniser
+
+    samples = load(Clip(recording), stored.description.features.sample_rate)
+    (result,) = Recogniser(AcousticModel(stored), decoder).recognise([Segment(samples)])
+    return result.transcripts[0].text

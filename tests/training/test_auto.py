@@ -1,0 +1,61 @@
+"""--model auto."""
+
+import pytest
+
+from deepspeech_pt import InputError, Model, train
+from deepspeech_pt.training import finishing
+from tests.training.support import (
+    assert_same_weights,
+    before_each_step,
+    corpus,
+    interrupt_at,
+    saved,
+    train_tiny,
+)
+
+AUTO = {"model": "auto", "n_hidden": None, "train_batch_size": None, "alphabet_config_path": None}
+
+
+def test_rows_that_it_holds_out_reach_neither_training_nor_the_scorer(tmp_path, monkeypatch, capfd):
+    manifest, trained_on, tuned = corpus(tmp_path, 15), set(), []
+    spoken = {line.split(",")[2] for line in manifest.read_text().splitlines()[1:]}
+
+    def make_scorer(text, samples, *_):
+        tuned.extend((each.transcript, text.has_seen(each.transcript)) for each in samples)
+        tuned.append(sum(map(text.has_seen, spoken)))
+
+    monkeypatch.setattr(finishing, "make_scorer", make_scorer)
+    before_each_step(monkeypatch, lambda _, pieces, __: trained_on.update(pieces[0].rows.tolist()))
+    result = train(
+        model="auto", train_files=manifest, epochs=1, checkpoint_dir=tmp_path / "run", beam_width=4
+    )
+    *dev, sentences_in_scorer = tuned
+    assert len(spoken) == 15 and len(trained_on) == sentences_in_scorer == 12
+    assert [(text in spoken, is_seen) for text, is_seen in dev] == [(True, False)] * 3
+    assert "dev_cer" in result.history[-1]
+    assert saved(tmp_path / "run").model.description.architecture.n_hidden == 96
+    said = capfd.readouterr().err
+    assert "Holding out 3 rows" in said and "--pretrained openai/whisper-small" in said
+
+
+def test_it_keeps_the_flags_that_are_given_and_resumes_exactly(tmp_path, monkeypatch):
+    corpus(tmp_path, 10)
+    flags = AUTO | {"n_hidden": 16, "n_layers": 1, "streaming": True, "decoder": "greedy"}
+    train_tiny(tmp_path, **flags, checkpoint_dir=tmp_path / "whole")
+    interrupt_at(monkeypatch, tmp_path, 1, **flags)
+    train_tiny(tmp_path, **flags)
+    assert_same_weights(tmp_path / "whole", tmp_path / "run")
+    assert saved(tmp_path / "run").model.description.architecture.n_hidden == 16
+    assert Model(tmp_path / "run").createStream().finishStream() == ""
+
+
+def test_it_goes_on_with_the_architecture_that_a_folder_holds(tmp_path):
+    dev = corpus(tmp_path, 1, "dev")
+    train_tiny(tmp_path, epochs=1)
+    assert len(train_tiny(tmp_path, **AUTO, epochs=1, dev_files=dev, decoder="greedy").history) == 2
+    assert saved(tmp_path / "run").model.description.architecture.name == "deepspeech"
+
+
+def test_too_few_rows_to_hold_out_are_named(tmp_path):
+    with pytest.raises(InputError, match=r"out of 6 rows.*--dev_files"):
+        train_tiny(tmp_path, **AUTO)

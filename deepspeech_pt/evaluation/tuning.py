@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -125,30 +126,33 @@ class Trials:
         """The best so far after each step along one weight, until half steps gain nothing too.
 
         From a fair start this needs a fraction of the trials that `explore` would for five weights.
+        Steps grow for as long as they do no harm, which carries them over flat ground.
         """
-        names = [name for name in _STEPS if self._spells or not name.startswith("letter")]
+        spells = bool(self.scorer and self.scorer.spelling)
+        limits = {
+            name: (lowest, (highest or {}).get(name, limit))
+            for name, (_, lowest, limit) in _STEPS.items()
+            if spells or not name.startswith("letter")
+        }
+
+        def moved(weights: Weights, along: str, step: float) -> Weights:
+            values = asdict(weights) | {along: getattr(weights, along) + step}
+            kept = {name: min(max(values[name], low), high) for name, (low, high) in limits.items()}
+            return replace(weights, **{name: round(value, 3) for name, value in kept.items()})
+
         best, tried, scale = start, {start.weights}, 1.0
         while scale >= 0.5:
             before = best
-            for name, direction in ((name, sign) for name in names for sign in (1, -1)):
-                step, lowest, limit = _STEPS[name]
-                step *= direction * scale
-                limit = (highest or {}).get(name, limit)
-                while True:
-                    value = round(min(max(getattr(best.weights, name) + step, lowest), limit), 3)
-                    if (weights := replace(best.weights, **{name: value})) in tried:
-                        break
+            for name, direction in product(limits, (1, -1)):
+                weights, step = best.weights, _STEPS[name][0] * direction * scale
+                while (weights := moved(weights, name, step)) not in tried:
                     tried.add(weights)
                     best = min(best, trial := self.measure(weights), key=self.cost)
                     yield best
-                    if best is not trial:
+                    if self.cost(trial) > self.cost(best):
                         break
-                    step *= 1.5
+                    step *= 1.5 if best is trial else 3
             scale /= 2 if best is before else 1
-
-    @property
-    def _spells(self) -> bool:
-        return bool(self.scorer and self.scorer.spelling)
 
     def _try(
         self, study: "optuna.Study", start: Trial, highest: Mapping[str, float]

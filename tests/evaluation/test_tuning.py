@@ -3,15 +3,20 @@
 import json
 import re
 from itertools import islice
+from pathlib import Path
 
 import pytest
+from rapidfuzz.distance import Levenshtein
 
-from deepspeech_pt import Decoder
+from deepspeech_pt import Decoder, Model
 from deepspeech_pt.cli.scorer import main
-from deepspeech_pt.evaluation.tuning import Sample, Trials
+from deepspeech_pt.evaluation.tuning import Sample, Trials, make_scorer
 from deepspeech_pt.inference.acoustic import AcousticModel
+from deepspeech_pt.scorer.building import CountedText
 from deepspeech_pt.scorer.reader import open_scorer
 from deepspeech_pt.scorer.scorer import Weights
+from deepspeech_pt.text.files import Block
+from deepspeech_pt.text.rules import TextRules
 from tests.decoding.cases import BYTES, LETTERS, SENTENCES, build_scorer, mumble, speak
 from tests.support import DEMO, ENGLISH, run
 
@@ -83,6 +88,31 @@ def test_lm_optimizers_flags_tune_a_closed_scorer_within_their_limits(trained, t
     stored = open_scorer(scorer)
     assert stored.alpha <= 0.7 and stored.beta <= 0.3
     assert stored.closed_vocabulary and stored.unknown_word_penalty is None
+
+
+def test_tuning_tells_each_gain_and_the_rates_with_no_scorer(trained, tmp_path, capsys):
+    assert (
+        ds_scorer(*tuning(trained, untuned(tmp_path, "--spelling_order", 3), "--metric", "cer"))
+        == 0
+    )
+    output = capsys.readouterr()
+    assert re.search(r"Trial \d of 5: WER", output.err)
+    stored = open_scorer(tmp_path / "lm.scorer")
+    assert f"letter bonus {stored.spelling.letter_bonus:g}," in output.out.splitlines()[1]
+    rows = [line.split(",") for line in DEV.read_text().splitlines()[1:]]
+    model = Model(trained)
+    model.setBeamWidth(16)
+    heard = model.sttBatch([DEMO / row[0] for row in rows])
+    errors = sum(Levenshtein.distance(row[2], text) for row, text in zip(rows, heard, strict=True))
+    cer = errors / sum(len(row[2]) for row in rows)
+    assert re.search(rf"No scorer: WER \S+, CER {cer:.2%}", output.out)
+
+
+def test_a_scorer_that_harms_gets_a_warning(trained, tmp_path, capsys):
+    (text := tmp_path / "text.txt").write_text("zebra\n")
+    scorer = untuned(tmp_path, "--closed_vocabulary", text=text)
+    assert ds_scorer(*tuning(trained, scorer)) == 0
+    assert re.search("Even tuned, the scorer raises .*CER", capsys.readouterr().err)
 
 
 def test_a_bare_model_is_left_alone(trained, tmp_path, capsys):
@@ -165,3 +195,47 @@ def test_hopeless_trials_on_a_large_set_end_early(trials_on, monkeypatch):
     best = best_after(trials.explore(start, {"alpha": 1}), 15)
     assert len(stages) < 3 * 15
     assert best.cer < start.cer and best == trials.measure(best.weights)
+
+
+def test_the_metric_decides_between_fewer_wrong_words_and_fewer_wrong_letters(trials_on):
+    mended = [Sample(mumble("the cot", "the cat", share=0.9), "the cat")] * 2
+    spoilt = Sample(mumble("oxxxce", "office", share=0.55), "oxxxce")
+    for metric, errors in [("wer", (1 / 5, 3 / 20)), ("cer", (2 / 5, 2 / 20))]:
+        trials = trials_on([*mended, spoilt], metric)
+        best = min(map(trials.measure, [Weights(0, 0, 3), Weights(1, 0, 3)]), key=trials.cost)
+        assert (best.wer, best.cer) == errors
+
+
+def test_a_descent_reaches_a_far_weight_stays_within_limits_and_ends(trials_on):
+    trials = trials_on([Sample(mumble("on the cat", "on the mat", share=0.99), "on the mat")])
+    start = trials.measure(Weights(0.1, 0, 3))
+    assert start.wer > 0 and list(trials.descend(start))[-1].wer == 0
+    assert list(trials.descend(start, {"alpha": 0.2}))[-1] is start
+
+
+def counted(sentences, alphabet=LETTERS):
+    block = Block("\n".join([*sentences, ""]), Path("text.txt"))
+    return CountedText([block], alphabet, TextRules(), "text.txt")
+
+
+@pytest.mark.parametrize("alphabet", [LETTERS, BYTES], ids=["words", "characters"])
+def test_a_scorer_is_made_where_it_helps(tmp_path, alphabet):
+    heard = mumble("the cot sat", "the cat sat", alphabet)
+    samples, target = [Sample(heard, "the cat sat")], tmp_path / "new.scorer"
+    assert make_scorer(counted(SENTENCES, alphabet), samples, target, beam_width=16)
+    assert Decoder(alphabet, target).decode(heard)[0].text == "the cat sat"
+
+
+@pytest.mark.parametrize("share", [0.5001, 0.9999], ids=["harms", "changes nothing"])
+def test_no_scorer_is_written_that_does_not_help(tmp_path, capsys, share):
+    samples = [Sample(mumble("the cqt sat", "the cat sat", share=share), "the cqt sat")]
+    assert not make_scorer(counted(SENTENCES), samples, tmp_path / "new.scorer", beam_width=16)
+    assert "does not help" in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_with_no_time_a_scorer_is_still_built_and_checked(tmp_path, monkeypatch):
+    decoded, original = [], Decoder.decode_batch
+    monkeypatch.setattr(Decoder, "decode_batch", lambda *a: decoded.append(1) or original(*a))
+    samples = [Sample(mumble("the cot sat", "the cat sat"), "the cat sat")]
+    assert make_scorer(counted(SENTENCES), samples, tmp_path / "new.scorer", seconds=0)
+    assert len(decoded) == 3

@@ -150,6 +150,16 @@ def test_hot_words_are_added_and_erased(model):
     assert model.stt(SPEECH) == TEXT
 
 
+def test_adding_hot_words_builds_one_decoder_and_spares_an_open_stream(model, monkeypatch):
+    stream, built, original = model.createStream(), [], Decoder.__init__
+    monkeypatch.setattr(Decoder, "__init__", lambda *a, **k: built.append(1) or original(*a, **k))
+    for word in ["call", *("z" * n for n in range(1, 50))]:
+        model.addHotWord(word, -50)
+    assert "call" not in model.stt(SPEECH).split() and len(built) == 1
+    stream.feedAudioContent(SPEECH)
+    assert stream.finishStream() == TEXT
+
+
 def test_a_refused_change_raises_runtime_error_and_changes_nothing(model, tmp_path):
     model.addHotWord("please", 1)
     for refused in [

@@ -121,7 +121,7 @@ def misheard(alphabet, heard, said):
     ids=["alphabet", "bytes", "bytes without spaces"],
 )
 def test_deepspeech_decodes_with_our_scorer(tmp_path, alphabet, text, heard, said):
-    flags = [] if alphabet else ["--bytes_output_mode"]
+    flags = ["--spelling_order", 4] if alphabet else ["--bytes_output_mode"]
     scorer = build(tmp_path, text * 3, *flags, alphabet=alphabet)
     write_weights(scorer, Weights(0.5, 2.25, 4))
     probs = misheard(Alphabet.from_file(alphabet) if alphabet else Alphabet.of_bytes(), heard, said)

@@ -43,7 +43,7 @@ def open_with_ffmpeg(
 ) -> Decoding | None:
     """None if FFmpeg cannot open it. A source that is no span is a pipe, and is not held up."""
     try:
-        container = av.open(source, "r", None, _OPTIONS, metadata_errors="ignore")
+        container = av.open(source, "r", container_options=_OPTIONS, metadata_errors="ignore")
     except _ERRORS:
         return None
     cleanup.enter_context(container)
@@ -74,7 +74,10 @@ def open_with_ffmpeg(
 def is_bare_stream(head: bytes) -> bool:
     """Whether bytes with no signature are MP3 or the like. Raw samples may only look so."""
     decoded = 0
-    with suppress(*_ERRORS), av.open(io.BytesIO(head), "r", None, _OPTIONS) as container:
+    with (
+        suppress(*_ERRORS),
+        av.open(io.BytesIO(head), "r", container_options=_OPTIONS) as container,
+    ):
         for packet in container.demux() if _demuxer(container) in _BARE_STREAMS else ():
             with suppress(av.InvalidDataError):
                 decoded += packet.size * bool(packet.decode())

@@ -13,7 +13,7 @@ def muxed(container, codec, rate, *tracks, default=None, picture_seconds=0, opti
     with av.open(file, "w", format=container, options=options) as output:
         streams = [output.add_stream(codec, rate, layout="mono") for _ in tracks]
         if default is not None:
-            streams[default].disposition = av.stream.Disposition.default
+            streams[default].disposition = av.stream.Disposition.default.value
         packets = []
         if picture_seconds:
             video = output.add_stream("mpeg4", 5, width=16, height=16)

@@ -129,7 +129,7 @@ def _next_steps(imported: "Imported", text: TextFlags, folder: Path) -> str:
     sets = [word for name, paths in files.items() for word in (f"--{name}_files", *paths)]
     commands = [
         ["ds-check", *(path for paths in files.values() for path in paths), *flags],
-        ["ds-train", *sets, *flags, "--checkpoint_dir", folder / "checkpoints"],
+        ["ds-train", "--model", "auto", *sets, *flags, "--checkpoint_dir", folder / "checkpoints"],
     ]
     steps = "".join(f"\n  {shlex.join(map(str, command))}" for command in commands)
     if not imported.draft:

@@ -88,6 +88,7 @@ def test_raw_text_reaches_training_by_the_printed_commands(tmp_path):
     advice = run(*command, *shlex.split(again), cwd=tmp_path).stderr
 
     check, train = (shlex.split(line) for line in advice.splitlines() if line.startswith("  ds-"))
+    assert train[:3] == ["ds-train", "--model", "auto"]
     run(*check, cwd=tmp_path)
     run(*train, "--n_hidden", 8, "--epochs", 1, cwd=tmp_path)
     labels = (tmp_path / "it's out" / "alphabet.txt").read_text(encoding="utf-8").split()

@@ -7,6 +7,7 @@ from torch.nn import functional
 from deepspeech_pt.models.network import Network, within_lengths
 
 _MOST_RANGE = 10  # from a clip's loudest frame to its silence, in logarithms of power: 43 dB
+_FADED = 3.5  # that far below a clip's loud frames, with none to come, the speech has ended
 _C0_TO_LOG_POWER = 2 / 80**0.5  # the first coefficient sums 40 logarithms of amplitude
 
 
@@ -90,8 +91,13 @@ def _log_power(network: Network, inputs: Tensor, frames: int) -> Tensor:
 
 
 def _speech(log_power: Tensor, is_real: Tensor) -> Tensor:
-    """From 0, in a clip's quietest frames, to 1, in the louder half of its range."""
-    loudest = log_power.masked_fill(~is_real, -torch.inf).amax(1, keepdim=True) - 1
+    """From 0, in a clip's quietest frames, to 1, in the louder half of its range.
+
+    What only fades after the last loud frame is the room's echo, which can last a second.
+    """
+    loudest_later = log_power.masked_fill(~is_real, -torch.inf).flip(1).cummax(1).values.flip(1)
+    loudest = loudest_later[:, :1] - 1
+    is_before_end = ((loudest_later - loudest + _FADED) / 1.5).clamp(0, 1)
     quietest = log_power.masked_fill(~is_real, torch.inf).amin(1, keepdim=True) + 0.5
     span = (loudest - quietest).clamp(1e-3, _MOST_RANGE)
-    return ((0.8 + (log_power - loudest) / span) / 0.3).clamp(0, 1)
+    return ((0.8 + (log_power - loudest) / span) / 0.3).clamp(0, 1) * is_before_end

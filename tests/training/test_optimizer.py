@@ -63,9 +63,10 @@ def test_deepspeechs_network_resumes_exactly_with_muon_and_a_flat_start(tmp_path
     ids=lambda sizes: sizes.default_features.kind,
 )
 def test_the_flat_start_spreads_the_labels_over_the_loud_frames(sizes):
-    """Two bursts of noise in digital silence, of 0.6 s each, hold six labels each."""
+    """Two bursts of noise, of 0.6 s each, hold six labels each. The second has an echo."""
     samples = np.random.default_rng(0).normal(0, 0.1, 48000).astype("f")
-    samples[:8000] = samples[17600:32000] = samples[41600:] = 0
+    samples[:8000] = samples[17600:32000] = 0
+    samples[41600:] *= 0.08
     description = ModelDescription(sizes, Alphabet(tuple("abcdefghijkl")), sizes.default_features)
     features = torch.from_numpy(FeatureExtractor(description.features)(samples))
     inputs = torch.stack([features, features])
@@ -76,7 +77,7 @@ def test_the_flat_start_spreads_the_labels_over_the_loud_frames(sizes):
     flat_start(Network(description), inputs, log_probs, lengths, labels, label_lengths).backward()
     pull = -log_probs.grad[0]
     assert pull[[26, 53, 101, 128]].argmax(1).tolist() == [0, 5, 6, 11]
-    assert pull[60:95].abs().max() < 0.02 * pull.max()
+    assert pull[[*range(60, 95), *range(133, len(pull))]].abs().max() < 0.02 * pull.max()
     assert not pull[:, -1].any() and not log_probs.grad[1].any()
 
 

@@ -1,6 +1,7 @@
 """Decoding by the FFmpeg libraries inside PyAV, on the clock that a player shows."""
 
 import io
+import math
 import re
 import struct
 from collections.abc import Iterable, Iterator
@@ -64,7 +65,8 @@ def open_with_ffmpeg(
         if landed and (landed.time or 0.0) <= origin + offset:
             break
     rate = first.sample_rate if first else stream.rate or _OPUS_RATE
-    pieces = _on_clock(frames, rate, origin, round(offset * rate), remarks, _is_flac(stream))
+    silence = 0 if _is_flac(stream) else _most_silence(source) * min(rate, _OPUS_RATE)
+    pieces = _on_clock(frames, rate, origin, round(offset * rate), remarks, silence)
     blocks = _joined(pieces, _BLOCK_SAMPLES if isinstance(source, Span) else rate // 8)
     names = dict.fromkeys([_demuxer(container), stream.codec_context.codec.canonical_name])
     channels = first.layout.nb_channels if first else 1
@@ -176,9 +178,13 @@ def _decode(
 
 
 def _on_clock(
-    frames: _Frames, rate: int, origin: float, wanted: int, remarks: set[str], is_gapless: bool
+    frames: _Frames, rate: int, origin: float, wanted: int, remarks: set[str], silence: float
 ) -> _Blocks:
-    """At one rate, from sample `wanted` after the time `origin`, with silence in the gaps."""
+    """At one rate, from sample `wanted` after the time `origin`, with silence in the gaps.
+
+    `silence` is how many samples of it are plausible. With none, any gap is a lost frame.
+    """
+    is_gapless = not silence
     resamplers: dict[tuple[int, str, str], av.AudioResampler] = {}
     position = None  # of the next sample
     for frame in frames:
@@ -191,6 +197,9 @@ def _on_clock(
         late = (due - position) / rate
         if not -_SEEK_LEAD < late < _LONGEST_GAP:
             origin += late
+        elif not is_gapless and late > _JITTER and due - max(position, wanted) > silence:
+            yield damaged(f"its times leap by {late:,.0f} s, too far for a file of its size")
+            origin += late
         elif late > (0.001 if is_gapless else _JITTER):
             if due > wanted and is_gapless:
                 yield damaged(f"a part near {position / rate:.1f} s is lost")
@@ -200,6 +209,7 @@ def _on_clock(
                 yield np.zeros(
                     (min(due - at, _BLOCK_SAMPLES), frame.layout.nb_channels), np.float32
                 )
+            silence -= max(due - max(position, wanted), 0)
             position = due
         parts = [frame]
         if frame.sample_rate != rate:
@@ -239,6 +249,11 @@ def _peek(frames: _Frames) -> tuple[av.AudioFrame | None, _Frames]:
         if not isinstance(frame, AudioError):
             return frame, chain(seen, frames)
     return None, iter(seen)
+
+
+def _most_silence(source: Span | io.RawIOBase) -> float:
+    """Seconds of gaps to believe, so that a damaged time cannot make hours of a small file."""
+    return 300 + source.size / 200 if isinstance(source, Span) else math.inf
 
 
 def _start_time(container: InputContainer) -> float:

@@ -258,6 +258,14 @@ def test_times_follow_the_picture_and_gaps_are_kept(read, container, codec):
         assert min(errors) < 1e-4  # Matroska's times are whole milliseconds
 
 
+def test_a_leap_of_time_too_far_for_the_file_is_damage(read, tmp_path):
+    first, second = np.split(sweep(16000), 2)
+    content = muxed("matroska", "pcm_s16le", 16000, [(0, first), (3000, second)])
+    with pytest.raises(AudioError, match="times leap by 2,998 s"):
+        read(content)
+    np.testing.assert_allclose(salvaged(tmp_path, content)[0], sweep(16000), atol=1e-4)
+
+
 def test_the_default_track_is_read(tmp_path):
     tracks = [(0, 0 * sweep(16000))], [(0, sweep(16000))]
     samples, sound = salvaged(tmp_path, muxed("matroska", "flac", 16000, *tracks, default=1))

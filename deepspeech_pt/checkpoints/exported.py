@@ -1,4 +1,4 @@
-"""What an ONNX export says about itself, as one JSON value in its metadata."""
+"""What an ONNX export says about itself: one JSON value in its metadata, and a checksum."""
 
 import io
 import json
@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
+
+import google_crc32c
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.config.model import ModelDescription, StoredModel
@@ -15,7 +17,8 @@ DEFAULT_BEAM_WIDTH = 500
 
 PREVIOUS_STATE, NEW_STATE = "previous_state", "new_state"  # how a streaming graph's names start
 
-_KEY = "deepspeech_pt"
+_KEY, _CHECKSUM_KEY = "deepspeech_pt", "deepspeech_pt_crc32c"
+_BLOCK = 1 << 20  # bytes
 _METADATA_FIELD = 14  # of ModelProto
 
 
@@ -59,6 +62,11 @@ class ExportInfo:
         raise InputError(f"{source} was written by a newer deepspeech_pt. Upgrade to open it.")
 
 
+def write_with_checksum(file: Path, model: bytes) -> None:
+    with file.open("wb") as stream:
+        stream.writelines([model, _checksum_entry(google_crc32c.value(model))])
+
+
 def read_onnx(file: Path) -> StoredModel:
     """Reads the description alone. The `onnx` package would load the weights too."""
     try:
@@ -69,7 +77,30 @@ def read_onnx(file: Path) -> StoredModel:
     except (ValueError, IndexError) as error:
         raise InputError(f"{file} is cut short or damaged. Copy it again.") from error
     info = ExportInfo.from_metadata(metadata, file)
+    if _CHECKSUM_KEY in metadata and not _has_its_checksum(file):  # release 0.1.0 wrote none
+        raise InputError(
+            f"{file} is damaged: its checksum is wrong. Copy it again. If you changed it on "
+            f"purpose, remove {_CHECKSUM_KEY} from its metadata."
+        )
     return StoredModel(info.description, {}, file, beam_width=info.beam_width, is_onnx=True)
+
+
+def _checksum_entry(checksum: int) -> bytes:
+    """One more of the model's metadata_props, as protobuf. It ends the file and covers the rest."""
+
+    def encoded(number: int, content: bytes) -> bytes:
+        return bytes([number << 3 | 2, len(content)]) + content
+
+    pair = encoded(1, _CHECKSUM_KEY.encode()) + encoded(2, b"%08x" % checksum)
+    return encoded(_METADATA_FIELD, pair)
+
+
+def _has_its_checksum(file: Path) -> bool:
+    checksum, covered = 0, file.stat().st_size - len(_checksum_entry(0))
+    with file.open("rb") as stream:
+        while block := stream.read(min(_BLOCK, covered - stream.tell())):
+            checksum = google_crc32c.extend(checksum, block)
+        return stream.read() == _checksum_entry(checksum)
 
 
 def _fields(message: BinaryIO, *numbers: int) -> Iterator[bytes]:

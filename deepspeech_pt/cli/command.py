@@ -9,7 +9,7 @@ import textwrap
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from deepspeech_pt.base.atomic import guarding_files
@@ -45,6 +45,8 @@ class Command(Generic[S]):
     settings_type: type[S]
     action: Callable[[S], int | None]  # returns the exit status; None is success
     positional: str | None = None  # the flag that takes the words that follow no flag
+    # Where there are too many flags for --help: the few that it shows, each in a line.
+    essentials: Mapping[str, str] = field(default_factory=dict)
 
     def run(self, arguments: Sequence[str] | None = None) -> int:
         arguments = sys.argv[1:] if arguments is None else arguments
@@ -76,6 +78,13 @@ class Command(Generic[S]):
             f"usage: {self.name}{words} [flags]",
             self.summary,
             "Example:\n" + textwrap.indent(self.example, "  "),
+        ]
+        if self.essentials and not show_hidden:
+            known = flags_by_spelling(self.settings_type)
+            lines = [f"{_heading(known[name]):31} {text}" for name, text in self.essentials.items()]
+            more = f"--helpfull explains these, and the other {len(flags) - len(lines)} flags."
+            return "\n\n".join([*sections, "Main flags:\n" + "\n".join(lines), more])
+        sections += [
             *(f"{title}:\n" + "\n".join(lines) for title, lines in groups.items()),
             "Turn a switch off with --noNAME. --flagfile FILE reads flags from a file.",
         ]
@@ -108,8 +117,12 @@ def _print_usage(name: str, commands: Mapping[str, Command[Any]], first: str) ->
     return 2
 
 
-def _flag_help(flag: Flag) -> str:
+def _heading(flag: Flag) -> str:
     value = "|".join(flag.choices) or _PLACEHOLDERS.get(flag.kind.__name__, "")
+    return f"  --{flag.name} {value}{'...' if flag.is_list else ''}".rstrip()
+
+
+def _flag_help(flag: Flag) -> str:
     text = flag.help
     if flag.default is REQUIRED:
         text += " Required."
@@ -117,8 +130,7 @@ def _flag_help(flag: Flag) -> str:
         shown = ",".join(map(str, flag.default)) if flag.is_list else flag.default
         text += f" Default: {'on' if shown is True else shown}."
     width = min(shutil.get_terminal_size().columns, 100)
-    heading = f"  --{flag.name} {value}{'...' if flag.is_list else ''}".rstrip()
-    return heading + "\n" + textwrap.indent(textwrap.fill(text, max(width - 6, 20)), " " * 6)
+    return _heading(flag) + "\n" + textwrap.indent(textwrap.fill(text, max(width - 6, 20)), " " * 6)
 
 
 def _print_version() -> int:

@@ -18,6 +18,27 @@ COMMAND = Command(
     "  --n_hidden 512 --epochs 30 --checkpoint_dir checkpoints --export_dir export",
     TrainSettings,
     _train,
+    essentials={
+        "train_files": "Manifests to train on.",
+        "dev_files": "Manifests that choose the best epoch.",
+        "test_files": "Manifests to test on at the end.",
+        "auto_input_dataset": "Or one manifest, to be split into the three.",
+        "checkpoint_dir": "Where the run is kept and resumed from.",
+        "export_dir": "Where the finished model is written.",
+        "model": "auto, conformer, deepspeech (default), ...",
+        "max_minutes": "End within this time, tested and exported.",
+        "epochs": "Passes over the training set.",
+        "streaming": "Train a conformer for live audio.",
+        "preset": "Its size: small, medium or large.",
+        "n_hidden": "The size of a deepspeech network.",
+        "pretrained": "Start from this Hugging Face model or folder.",
+        "load_checkpoint_dir": "Or from this model, ours or DeepSpeech's.",
+        "scorer": "Test with this language model.",
+        "alphabet_config_path": "The labels. Default: from the transcripts.",
+        "text_replacements": "Lines such as `7 -> seven`, run on all text.",
+        "audio_sample_rate": "All audio is resampled to this.",
+        "device": "cpu, cuda or mps. Default: every GPU.",
+    },
 )
 
 

@@ -27,8 +27,9 @@ def check_legacy(
 ) -> None:
     """Refuses what the format cannot hold or its client cannot run."""
     sizes = description.architecture
-    if not isinstance(sizes, DeepSpeech):
+    if format not in sizes.export_formats:
         raise _refusal(format, f"holds DeepSpeech's network only, not {sizes.name}")
+    assert isinstance(sizes, DeepSpeech)
     shapes = variable_shapes(sizes.n_hidden, len(description.alphabet), sizes.layer_norm)
     if format != "pbmm" and 4 * sum(map(math.prod, shapes.values())) > _MOST_BYTES:
         raise _refusal(format, f"holds 2 GB at most, too little for {sizes.n_hidden} units")

@@ -15,7 +15,12 @@ from onnx import numpy_helper
 
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.atomic import atomic_path
-from deepspeech_pt.checkpoints.exported import NEW_STATE, PREVIOUS_STATE, ExportInfo
+from deepspeech_pt.checkpoints.exported import (
+    NEW_STATE,
+    PREVIOUS_STATE,
+    ExportInfo,
+    write_with_checksum,
+)
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.export.verification import verify_onnx
 from deepspeech_pt.models.network import Network, build_network, restore_network
@@ -40,7 +45,7 @@ def write_onnx(stored: StoredModel, info: ExportInfo, target: Path) -> None:
     graph = build(stored, info.quantized)
     onnx.helper.set_model_props(graph, info.to_metadata())
     with atomic_path(target) as partial:
-        partial.write_bytes(graph.SerializeToString())
+        write_with_checksum(partial, graph.SerializeToString())
         del graph
         verify_onnx(partial, stored, info.quantized)
 

@@ -5,7 +5,8 @@ from typing import Literal
 import pytest
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.settings import setting, settings_from
+from deepspeech_pt.base.settings import flags_of, setting, settings_from
+from deepspeech_pt.cli import train
 from deepspeech_pt.cli.command import Command
 
 
@@ -117,3 +118,13 @@ def test_python_values_are_checked_like_text():
     for wrong in ({"count": True}, {"count": [1]}, {"files": 3}, {"cuont": 1}):
         with pytest.raises(InputError, match=r"--(count|files)"):
             settings_from(Example, wrong)
+
+
+def test_ds_trains_help_fits_two_screens_and_helpfull_has_the_rest(capsys):
+    assert train.COMMAND.run(["--help"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) <= 48 and "--helpfull" in lines[-1]
+    assert train.COMMAND.run(["--helpfull"]) == 0
+    assert {f"--{flag.name}" for flag in flags_of(train.COMMAND.settings_type)} <= set(
+        capsys.readouterr().out.split()
+    )

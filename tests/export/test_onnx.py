@@ -144,3 +144,18 @@ def test_a_wrong_description_is_caught(stored, tmp_path):
     info = ExportInfo(replace(stored.description, text_rules=TextRules(normalize=False)))
     with pytest.raises(InputError, match="describes another model"):
         write_onnx(stored, info, tmp_path / "model.onnx")
+
+
+def test_damage_anywhere_is_refused_and_a_deliberate_change_can_be_kept(stored, tmp_path):
+    write(stored, file := tmp_path / "model.onnx")
+    content, graph = file.read_bytes(), onnx.load(file)
+    onnx.checker.check_model(graph)
+    in_the_alphabet = content.rindex(b'"q"') + 1
+    for place in (len(content) // 2, in_the_alphabet, len(content) - 1):
+        file.write_bytes(content[:place] + b"Q" + content[place + 1 :])
+        with pytest.raises(InputError, match="checksum is wrong"):
+            Model(file)
+    graph.doc_string = "changed"
+    del graph.metadata_props[-1]
+    onnx.save(graph, file)
+    assert Model(file).alphabet == stored.description.alphabet

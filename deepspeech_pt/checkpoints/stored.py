@@ -1,7 +1,12 @@
 """The one place that decides which model a path holds, and opens it. Needs no torch."""
 
+import shutil
+import zipfile
+import zlib
 from collections.abc import Collection
-from pathlib import Path
+from functools import cache
+from pathlib import Path, PureWindowsPath
+from tempfile import TemporaryDirectory
 from typing import Literal, NamedTuple
 
 from deepspeech_pt.base.atomic import protect
@@ -28,6 +33,7 @@ _KINDS: dict[Preference, tuple[Kind, ...]] = {
     "last": ("latest",),
 }
 _TENSORFLOW_SUFFIXES = (".pb", ".pbmm", ".tflite")  # the one with exact weights first
+_PACKED_SUFFIXES = (".onnx", *_TENSORFLOW_SUFFIXES, ".scorer")
 # Of a checkpoint folder, ours or TensorFlow's.
 _PARTS = ("checkpoint.json", "*.safetensors", "*-[0-9]*/*", "*.index", "*.data-*")
 
@@ -39,6 +45,7 @@ class Location(NamedTuple):
 
 def locate(path: Path, wanted: Collection[Storage] = RUNNABLE) -> Location | None:
     """The model at a path, whole or not. Of the exports in a folder, only the `wanted` count."""
+    path = unpacked(path)
     if holds_checkpoint(path):  # ours outranks DeepSpeech's: it was fine-tuned from it, in place
         return Location("checkpoint", path)
     if "onnx" in wanted and (file := _only_model(path, (".onnx",))):
@@ -65,6 +72,7 @@ def load_model(
     With `any_alphabet` the output layer is about to be replaced, so the flags may name the new
     alphabet. If the old one cannot be found, its labels are placeholders.
     """
+    protect(path, "the model")
     found = locate(path, wanted)
     if not (found or path.exists()):
         raise InputError(f"The model {path} does not exist. Check the path.")
@@ -82,6 +90,36 @@ def load_model(
     if storage not in wanted:
         raise InputError(f"{path} is already an export. Give the checkpoint that it came from.")
     return read_onnx(path)
+
+
+def unpacked(path: Path) -> Path:
+    """For an export's zip, a folder of its models and scorers that lasts as long as the process."""
+    if path.suffix.lower() != ".zip" or not path.is_file():
+        return path
+    status = path.stat()
+    return next(Path(_unpack(path.absolute(), status.st_size, status.st_mtime_ns).name).iterdir())
+
+
+@cache
+def _unpack(file: Path, *_version: int) -> "TemporaryDirectory[str]":
+    scratch = TemporaryDirectory(prefix="deepspeech_pt-", ignore_cleanup_errors=True)
+    (folder := Path(scratch.name, file.name)).mkdir()
+    try:
+        with zipfile.ZipFile(file) as archive:
+            for member in archive.infolist():
+                name = PureWindowsPath(member.filename).name  # it may have been zipped in a folder
+                name += ".scorer" * name.endswith((".arpa", ".arpa.gz", ".binary"))
+                if name.startswith(".") or not name.endswith(_PACKED_SUFFIXES):
+                    continue
+                if (folder / name).exists():
+                    raise InputError(f"{file} holds {name} twice. Unpack it, and give one.")
+                with archive.open(member) as packed, (folder / name).open("wb") as copy:
+                    shutil.copyfileobj(packed, copy)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise InputError(f"{file} cannot be unpacked ({error}). Copy it again.") from error
+    if all(part.suffix == ".scorer" for part in folder.iterdir()):
+        raise InputError(f"{file} holds no exported model. Unpack it, and give the folder inside.")
+    return scratch
 
 
 def require_recogniser(stored: StoredModel) -> StoredModel:

@@ -48,7 +48,8 @@ def _run(settings: ExportCommandSettings) -> None:
     stored = read_source(source, settings.model, settings.load_evaluate, packed)
     alphabet = stored.description.alphabet
     tuned = None if settings.scorer else scorer_of_model(source, alphabet, only_tuned=True)
-    for file in export_model(stored, settings.export, ("onnx",), packed, tuned and tuned.path):
+    beside = tuned.path if tuned else None
+    for file in export_model(stored, settings.export, ("onnx",), packed, beside):
         print(file)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import REQUIRED, setting
 from deepspeech_pt.cli.command import Command
+from deepspeech_pt.config.flags import TextFlags
 from deepspeech_pt.corpus.settings import CheckSettings
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.evaluation.report import ReportSettings
@@ -30,6 +31,9 @@ class TranscribeSettings:
     )
     test_files: tuple[Path, ...] = setting(
         (), "Manifests on which to report WER, CER and loss, in place of --audio."
+    )
+    text_replacements: Path | None = setting(
+        None, "Run these on the test's transcripts, in place of the model's, and on its outputs."
     )
     input_sample_rate: int | None = setting(
         None,
@@ -58,6 +62,8 @@ class TranscribeSettings:
             raise InputError("--input_sample_rate is for --audio -; a file knows its own rate.")
         if self.test_files and self.output != OutputSettings():
             raise InputError("--test_files prints a report. For JSON, give --test_output_file.")
+        if (self.text_replacements or self.report.scoring_replacements) and not self.test_files:
+            raise InputError("Replacements apply only to --test_files. Remove that flag.")
         if self.report.test_output_file and not self.test_files:
             raise InputError("--test_output_file needs --test_files. For --audio, give --json.")
 
@@ -66,7 +72,8 @@ def _run(settings: TranscribeSettings) -> int:
     if settings.test_files:
         from deepspeech_pt.evaluation.exported import report_on
 
-        report_on(_open(settings), settings.test_files, settings.check, settings.report)
+        text = TextFlags(text_replacements=settings.text_replacements)
+        report_on(_open(settings), settings.test_files, settings.check, settings.report, text)
         return 0
     if _STANDARD_INPUT in settings.audio:
         from deepspeech_pt.transcription.live import transcribe_live

@@ -1,6 +1,7 @@
 """Tests an exported model through the same report as a checkpoint, without torch."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,18 @@ from deepspeech_pt.audio.reading import load
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn
+from deepspeech_pt.config.flags import TextFlags
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.settings import CheckSettings
-from deepspeech_pt.evaluation.report import ReportSettings, print_report, write_json
-from deepspeech_pt.evaluation.results import Emission, score_rows
+from deepspeech_pt.evaluation.report import (
+    ReportSettings,
+    next_steps,
+    print_next_steps,
+    print_report,
+    write_json,
+)
+from deepspeech_pt.evaluation.results import Emission, ctc_loss, score_rows
 from deepspeech_pt.inference.acoustic import AcousticModel
 from deepspeech_pt.inference.recogniser import Recogniser
 
@@ -21,19 +29,27 @@ _ROWS_RUN_TOGETHER = 16
 
 
 def report_on(
-    recogniser: Recogniser, manifests: Sequence[Path], check: CheckSettings, report: ReportSettings
+    recogniser: Recogniser,
+    manifests: Sequence[Path],
+    check: CheckSettings,
+    report: ReportSettings,
+    text: TextFlags,
 ) -> None:
     """Each manifest is a set of its own, as in DeepSpeech."""
     model = recogniser.acoustic
-    indexes = [load_set([path], model.description, check, name=str(path)) for path in manifests]
+    trained = model.description.text_rules
+    description = replace(model.description, text_rules=text.rules(trained))
+    indexes = [load_set([path], description, check, name=str(path)) for path in manifests]
     results = []
     for index in indexes:
-        results.append(score_rows(index, emissions_of(model, index), recogniser.decoder))
+        result = score_rows(index, emissions_of(model, index), recogniser.decoder)
+        results.append(result.rescored(report.replacements(), description.text_rules, trained))
         if not results[-1].rows:
             raise InputError(f"No row of {index.name} can be read any more. Check its files.")
         print_report(results[-1], report)
     if report.test_output_file:
         write_json(results, report.test_output_file)
+    print_next_steps(next_steps(description, [], results))
 
 
 def emissions_of(model: AcousticModel, index: CorpusIndex) -> Iterator[Emission]:
@@ -54,19 +70,3 @@ def outputs_of(model: AcousticModel, index: CorpusIndex) -> Iterator[tuple[int, 
             except InputError as error:
                 warn(f"Left out: {error}")
         yield from zip(clips, model.log_probs_batch(list(clips.values())), strict=True)
-
-
-def ctc_loss(log_probs: Floats, labels: Sequence[int]) -> float:
-    """-ln P(labels) by the forward algorithm (Graves et al. 2006, equations 6 to 8)."""
-    blank = log_probs.shape[1] - 1
-    states = np.full(2 * len(labels) + 1, blank)  # the labels, with blanks around each
-    states[1::2] = labels
-    skip_cost = np.full(len(states), -np.inf)  # of passing over the blank before a state
-    skip_cost[3::2] = np.where(np.diff(labels) != 0, 0, -np.inf)
-
-    alpha = np.full(2 + len(states), -np.inf)  # two states that nothing reaches come first
-    alpha[2] = 0
-    for frame in log_probs:
-        stayed_or_moved = np.logaddexp(alpha[2:], alpha[1:-1])
-        alpha[2:] = np.logaddexp(stayed_or_moved, alpha[:-2] + skip_cost) + frame[states]
-    return -float(np.logaddexp(alpha[-1], alpha[-2]))

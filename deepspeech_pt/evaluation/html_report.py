@@ -26,6 +26,7 @@ from deepspeech_pt.audio.reading import blocks
 from deepspeech_pt.base.atomic import write_atomically
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.config.model import ModelDescription
+from deepspeech_pt.evaluation.report import next_steps
 from deepspeech_pt.evaluation.results import RowResult, SetResult
 
 Epochs = Sequence[Mapping[str, float | None]]
@@ -36,6 +37,7 @@ Runs = list[tuple[str, bool]]  # pieces of a text, and whether each is wrong
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 328, 10, 184  # of a plot, in the template's viewBox
 _MOST_POINTS = 200
 _MOST_ROWS_COUNTED = 5000
+_CONFUSIONS_SHOWN = 12
 _LONGEST_RUN_SEARCHED = 5  # words
 _WORST_IN_A_SET, _WORST_IN_ALL = 20, 40
 _LONGEST_TEXT = 1500  # characters
@@ -44,7 +46,11 @@ _AUDIO_RATE = 16000
 
 
 def write_html_report(
-    path: Path, description: ModelDescription, epochs: Epochs, results: Sequence[SetResult]
+    path: Path,
+    description: ModelDescription,
+    epochs: Epochs,
+    results: Sequence[SetResult],
+    trained_on: Sequence[Path] = (),
 ) -> None:
     """`epochs` are the run's records, in which `seconds` counts from its start."""
     templates = jinja2.Environment(
@@ -60,6 +66,7 @@ def write_html_report(
         "duration": _duration,
         "shortened": _shortened,
         "direction": _direction,
+        "commonest": _commonest,
         "edit_totals": _edit_totals,
         "category": unicodedata.category,
         "code": lambda character: f"U+{ord(character):04X}",
@@ -74,6 +81,8 @@ def write_html_report(
         plots=_plots(epochs),
         columns=_columns(epochs),
         results=results,
+        trained_on=trained_on,
+        next_steps=next_steps(description, epochs, results),
         confusions=_confusions,
         worst=_worst,
         differences=_differences,
@@ -100,7 +109,7 @@ _CHARTS = (
         may_be_logarithmic=True,
     ),
     _Chart(
-        "Errors on the dev set",
+        "Dev errors, greedy decoding",
         {"dev_wer": "WER", "dev_cer": "CER", "dev_empty": "Empty outputs"},
         "{:.1%}".format,
         lambda share: f"{share * 100:g}%",
@@ -145,6 +154,7 @@ def _thinned(points: Points) -> Points:
 def _columns(epochs: Epochs) -> list[tuple[str, str, Callable[[float], str]]]:
     """Of the table of epochs: the records' key, the heading, and the format."""
     count = "{:,.0f}".format
+    columns: list[tuple[str, str, Callable[[float], str]]]
     columns = [("epoch", "Epoch", count), ("step", "Step", count), ("seconds", "Time", _duration)]
     columns += [(*label, chart.value_text) for chart in _CHARTS for label in chart.labels.items()]
     return [column for column in columns if _points(epochs, column[0])]
@@ -221,6 +231,14 @@ def _paired(first: list[str], second: list[str]) -> list[Confusion]:
     )
     partners = dict(zip(places, second, strict=True))
     return [(word, partners.get(i, "")) for i, word in enumerate(first)]
+
+
+def _commonest(counts: Counter[Confusion]) -> list[tuple[Confusion, int]]:
+    """Half are kept for changes, such as of tone, which a weak model's omissions would hide."""
+    changes = Counter({pair: count for pair, count in counts.items() if all(pair)})
+    kept = Counter(dict(changes.most_common(_CONFUSIONS_SHOWN // 2)))
+    others = (counts - kept).most_common(_CONFUSIONS_SHOWN - len(kept))
+    return (kept + Counter(dict(others))).most_common()
 
 
 def _edit_totals(counts: Counter[Confusion]) -> str:

@@ -1,19 +1,25 @@
-"""Test results as text for people and as DeepSpeech's JSON for scripts."""
+"""Test results as text and as DeepSpeech's JSON, what to do about them, and comparing two."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING
+from pathlib import Path, PureWindowsPath
+from typing import TYPE_CHECKING, Any
 
 from deepspeech_pt.base.atomic import write_atomically
+from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn
 from deepspeech_pt.base.settings import setting
+from deepspeech_pt.text.files import read_text
+from deepspeech_pt.text.rules import read_replacements
 
 if TYPE_CHECKING:
+    from deepspeech_pt.config.model import ModelDescription
     from deepspeech_pt.evaluation.results import RowResult, SetResult
 
 _RULE = "-" * 80
+_FEWEST_COMPARED = 10  # rows
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,17 @@ class ReportSettings:
     test_output_file: Path | None = setting(
         None, "Write every test sample's result here as JSON.", use="write"
     )
+    scoring_replacements: Path | None = setting(
+        None,
+        "Lines such as `á -> a`, run on both the transcripts and the outputs before errors are "
+        "counted. The model is not changed.",
+    )
+
+    def __post_init__(self) -> None:
+        self.replacements()
+
+    def replacements(self) -> tuple[tuple[str, str], ...]:
+        return read_replacements(self.scoring_replacements) if self.scoring_replacements else ()
 
 
 def print_report(result: "SetResult", settings: ReportSettings) -> None:
@@ -36,6 +53,56 @@ def print_report(result: "SetResult", settings: ReportSettings) -> None:
             f"{result.coverage.sentences_seen} of {len(result.rows)} test sentences seem to be in "
             "the scorer's text, which flatters the result. Build the scorer without them."
         )
+
+
+def print_next_steps(steps: Sequence[str]) -> None:
+    if steps:
+        print("\n".join(["What to do next:", *(f" - {step}" for step in steps)]), flush=True)
+
+
+def next_steps(
+    model: "ModelDescription", epochs: Sequence[Mapping[str, Any]], results: Sequence["SetResult"]
+) -> list[str]:
+    """Rules of thumb, from the run's records and its first test set; the likeliest help first."""
+    result = next((result for result in results if result.rows), None)
+    scored = [record for record in epochs if record.get("dev_cer") is not None]
+    cer = result.cer if result else min((record["dev_cer"] for record in scored), default=None)
+    if cer is None:
+        return []
+    steps = list(_training_steps(scored)) if cer > 0.02 else []
+    if cer > 0.15 and not getattr(model.architecture, "pretrained", None):
+        steps.append(
+            f"Start from a pretrained encoder: {cer:.1%} of the characters are wrong, and with a "
+            "few hours of speech or less that usually helps most. Train with --model auto "
+            "--pretrained NAME."
+        )
+    if result and not result.coverage and result.wer > 0.02:
+        steps.append(
+            "Add text: no scorer was used, and one made from enough text lowers WER. Give what "
+            "you have to --scorer_text, or to ds-scorer build."
+        )
+    elif result and result.coverage and (share := result.coverage.unknown_word_share) > 0.05:
+        steps.append(f"Add more text: the scorer lacks {share:.1%} of the test's words.")
+    if result and len(result.rows) < 100:
+        steps.append(
+            f"Test on more rows: with only {len(result.rows)}, similar models cannot be told apart."
+        )
+    return steps or [
+        "Listen to the worst rows: mend wrong transcripts, and record more speech like the others."
+    ]
+
+
+def _training_steps(scored: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """A network that fits its training set no better than the dev set has more to learn from it."""
+    last = scored[-1] if scored else {}
+    train, dev = last.get("train_loss"), last.get("dev_loss")
+    if train is None or dev is None:
+        return
+    losses = f"the last epoch's loss was {train:.3f} on the training set and {dev:.3f} on dev"
+    if dev <= 1.25 * train:
+        yield f"Train longer: {losses}, so it has more to learn. Raise --epochs or --max_minutes."
+    else:
+        yield f"Add more data: {losses}, so it knows the speech that it has better than new speech."
 
 
 def write_json(results: Iterable["SetResult"], path: Path) -> None:
@@ -58,6 +125,54 @@ def write_json(results: Iterable["SetResult"], path: Path) -> None:
     write_atomically(path, json.dumps(samples, indent=1) + "\n")
 
 
+def compare_files(first: Path, second: Path, replacements: Sequence[tuple[str, str]]) -> list[str]:
+    """Both are resampled on the same rows, so what makes a row hard cancels out."""
+    from deepspeech_pt.evaluation.results import bootstrap, scoring_replacer
+    from deepspeech_pt.text.error_rates import char_distance, word_distance
+
+    replacer = scoring_replacer(replacements)
+    before, after = (_read_outputs(path, replacer) for path in (first, second))
+    if not (paired := sorted(before.keys() & after.keys())):
+        raise InputError(
+            f"{first} and {second} share no row with the same recording and transcript. "
+            "Test both models on one manifest."
+        )
+    if unpaired := len(before.keys() ^ after.keys()):
+        warn(f"{unpaired} rows are in one file only, or differ in transcript, and are left out.")
+    lines = [f"From {first} to {second}, on the {len(paired)} rows that they share:"]
+    for name, distance in [("WER", word_distance), ("CER", char_distance)]:
+        errors = [(distance(key[1], before[key]), distance(key[1], after[key])) for key in paired]
+        lengths = [[distance(key[1], "")] * 3 for key in paired]
+        old, new, change = bootstrap([(a, b, b - a) for a, b in errors], lengths)
+        verdict = "That may be chance."
+        if len(paired) < _FEWEST_COMPARED:
+            verdict = "There are too few rows to judge."
+        elif change.high < 0 or change.low > 0:
+            verdict = f"{second if change.high < 0 else first} is better."
+        points = "{:+.1f} points (95% interval {:+.1f} to {:+.1f})".format(
+            *(100 * x for x in change)
+        )
+        lines.append(f"{name} {old.value:.1%} to {new.value:.1%}: {points}. {verdict}")
+    return lines
+
+
+def _read_outputs(path: Path, replacer: Callable[[str], str]) -> dict[tuple[str, str, int], str]:
+    """By the recording's name (its folder may have moved), the transcript, and which repeat."""
+    outputs, seen = {}, Counter[tuple[str, str]]()
+    text = read_text(path)
+    try:
+        for sample in json.loads(text):
+            name = PureWindowsPath(sample["wav_filename"]).name
+            reference, output = (replacer("" + sample[side]) for side in ("src", "res"))
+            seen[name, reference] += 1
+            outputs[name, reference, seen[name, reference]] = output
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise InputError(
+            f"{path} is not a list of test results. Write one with --test_output_file."
+        ) from None
+    return outputs
+
+
 def _summary(result: "SetResult") -> Iterator[str]:
     # This line keeps DeepSpeech's form, which scripts search for.
     yield (
@@ -65,17 +180,33 @@ def _summary(result: "SetResult") -> Iterator[str]:
         f"loss: {result.loss:.6f}"
     )
     yield f"{len(result.rows)} rows tested, {result.left_out} left out as unusable."
+    yield _rates(result) + (f", by {result.decoder}." if result.decoder else ".")
+    yield f"In brackets are 95% intervals, from resampling the {result.resampled}."
+    if result.has_replacements:
+        yield "The replacements ran on both the transcripts and the outputs."
     if _characters_stand_apart(result):
         yield (
             "The transcripts have a space between all characters, so WER counts characters. "
-            f"CER without spaces: {result.cer_without_spaces:.6f}"
+            f"CER without spaces: {result.cer_without_spaces:.1%}"
         )
     if result.empty_share:
         yield f"{result.empty_share:.1%} of the outputs are empty."
     if plain := result.without_scorer:
-        yield f"Without the scorer, WER is {plain.wer:.2%} and CER {plain.cer:.2%}."
+        yield f"Without the scorer, WER is {plain.wer:.1%} and CER {plain.cer:.1%}."
     if result.coverage:
         yield f"{result.coverage.unknown_word_share:.1%} of the words are outside the scorer."
+    if shown := result.worst_speakers():
+        every = len(shown) == len(result.speakers)
+        yield (
+            "By speaker:"
+            if every
+            else f"The worst {len(shown)} of {len(result.speakers)} speakers:"
+        )
+        yield from (f" - {part.name}: {_rates(part)}, {len(part.rows)} rows" for part in shown)
+
+
+def _rates(result: "SetResult") -> str:
+    return "WER {}, CER {}".format(*result.estimates)
 
 
 def _characters_stand_apart(result: "SetResult") -> bool:
@@ -96,6 +227,6 @@ def _samples(result: "SetResult", count: int) -> Iterator[str]:
 
 def _sample(row: "RowResult") -> str:
     return (
-        f"WER: {row.wer:.6f}, CER: {row.cer:.6f}, loss: {row.loss:.6f}\n"
+        f"WER: {row.wer:.1%}, CER: {row.cer:.1%}, loss: {row.loss:.3f}\n"
         f' - wav: {row.row.clip}\n - src: "{row.reference}"\n - res: "{row.hypothesis}"'
     )

@@ -1,22 +1,46 @@
-"""What a model got right and wrong on a set of rows."""
+"""What a model got right and wrong on a set of rows, and how sure those figures are."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.progress import progress
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.row import Row
+from deepspeech_pt.decoding.decoder import Decoder
 from deepspeech_pt.decoding.factory import AnyDecoder
+from deepspeech_pt.decoding.greedy import GreedyDecoder
 from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.error_rates import char_distance, word_distance
+from deepspeech_pt.text.rules import Replacer, TextRules
 
 Emission = tuple[int, Floats, float]  # row number, log-probabilities, CTC loss
 
 _ROWS_DECODED_TOGETHER = 32
 FEWEST_WORDS_IN_A_LEAK = 4  # shorter sentences recur in any text
+_RESAMPLES = 1000
+_FEWEST_SPEAKERS_RESAMPLED = 10  # with fewer, resampling them gives too narrow an interval
+_SPEAKERS_SHOWN = 12
+_IMPOSSIBLE = -1e30  # a finite log of zero, so that differences are never NaN
+
+
+class Estimate(NamedTuple):
+    """A rate and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.1%} ({self.low:.1%} to {self.high:.1%})"
 
 
 @dataclass(frozen=True)
@@ -64,6 +88,8 @@ class SetResult:
     left_out: int = 0
     coverage: ScorerCoverage | None = None
     without_scorer: "SetResult | None" = None
+    decoder: str = ""  # in words
+    has_replacements: bool = False  # they ran on the outputs too
 
     @property
     def wer(self) -> float:
@@ -85,6 +111,59 @@ class SetResult:
     @property
     def empty_share(self) -> float:
         return _ratio((not row.hypothesis.strip(), 1) for row in self.rows)
+
+    @cached_property
+    def speakers(self) -> dict[str, list[RowResult]]:
+        """Empty unless there are several."""
+        found: dict[str, list[RowResult]] = {}
+        for result in self.rows:
+            found.setdefault(result.row.speaker or "unknown", []).append(result)
+        return found if len(found) > 1 else {}
+
+    @property
+    def resampled(self) -> str:
+        """One speaker's errors go together (Liu and Peng 2020), so whole speakers if possible."""
+        are_known = all(result.row.speaker for result in self.rows)
+        return (
+            "speakers" if are_known and len(self.speakers) >= _FEWEST_SPEAKERS_RESAMPLED else "rows"
+        )
+
+    @cached_property
+    def estimates(self) -> list[Estimate]:
+        """Of WER and CER."""
+        by_speaker = self.resampled == "speakers"
+        groups = self.speakers.values() if by_speaker else ([row] for row in self.rows)
+        counts = [
+            [(r.word_distance, r.char_distance, r.word_length, r.char_length) for r in group]
+            for group in groups
+        ]
+        errors, lengths = np.hsplit(np.array([np.sum(group, 0) for group in counts]), 2)
+        return bootstrap(errors, lengths)
+
+    def worst_speakers(self) -> list["SetResult"]:
+        parts = [SetResult(name, rows) for name, rows in self.speakers.items()]
+        return sorted(parts, key=lambda part: -part.cer)[:_SPEAKERS_SHOWN]
+
+    def rescored(
+        self, for_scoring: Sequence[tuple[str, str]], rules: TextRules, trained: TextRules
+    ) -> "SetResult":
+        """`for_scoring` run on both sides. The references have been through `rules`, so the
+        outputs go through those of them that the model was not `trained` with.
+        """
+        new = [pair for pair in rules.replacements if pair not in trained.replacements]
+        if not (new or for_scoring):
+            return self
+        on_outputs, on_both = scoring_replacer(new), scoring_replacer(for_scoring)
+        rows = [
+            RowResult.compare(
+                r.row._replace(transcript=on_both(r.reference)),
+                on_both(on_outputs(r.hypothesis)),
+                r.loss,
+            )
+            for r in self.rows
+        ]
+        plain = self.without_scorer and self.without_scorer.rescored(for_scoring, rules, trained)
+        return replace(self, rows=rows, without_scorer=plain, has_replacements=True)
 
 
 def score_rows(
@@ -110,7 +189,87 @@ def score_rows(
     rows, *plain_rows = ([results[number] for number in sorted(results)] for results in scored)
     coverage = _coverage(rows, decoder.scorer, decoder.alphabet) if decoder.scorer else None
     without = SetResult(index.name, plain_rows[0]) if plain else None
-    return SetResult(index.name, rows, index.left_out + len(index) - len(rows), coverage, without)
+    left_out = index.left_out + len(index) - len(rows)
+    return SetResult(index.name, rows, left_out, coverage, without, _in_words(decoder))
+
+
+def _in_words(decoder: AnyDecoder) -> str:
+    if isinstance(decoder, GreedyDecoder):
+        return "greedy decoding"
+    search = "pyctcdecode"
+    if isinstance(decoder, Decoder):
+        search = f"beam search of width {decoder.beam_width}"
+    return f"{search} with {decoder.scorer.path.name if decoder.scorer else 'no scorer'}"
+
+
+def scoring_replacer(pairs: Sequence[tuple[str, str]]) -> Callable[[str], str]:
+    """A rule for a combining mark also finds it inside a composed letter."""
+    if not pairs:
+        return str
+    marks = {ord(old): new for old, new in pairs if len(old) == 1 and unicodedata.combining(old)}
+    replacer = Replacer(pairs)
+
+    def replaced(text: str) -> str:
+        decomposed = unicodedata.normalize("NFD", replacer(text)).translate(marks)
+        return " ".join(unicodedata.normalize("NFC", decomposed).split())
+
+    return replaced
+
+
+def bootstrap(errors: ArrayLike, lengths: ArrayLike) -> list[Estimate]:
+    """For each column of [units, rates], by resampling the units (Bisani and Ney 2004)."""
+    counts, generator = np.hstack([errors, lengths]).astype(float), np.random.default_rng(0)
+    units = len(counts)
+    draws = (
+        np.bincount(generator.integers(units, size=units), None, units) for _ in range(_RESAMPLES)
+    )
+    wrong, total = np.hsplit(np.array([counts.sum(0), *(draw @ counts for draw in draws)]), 2)
+    rates = wrong / np.maximum(total, 1)
+    bounds = np.percentile(rates[1:], [2.5, 97.5], axis=0)
+    return [Estimate(*column) for column in np.vstack([rates[0], bounds]).T.tolist()]
+
+
+def ctc_loss(log_probs: Floats, labels: Sequence[int]) -> float:
+    """-ln P(labels) by the forward algorithm (Graves et al. 2006, equations 6 to 8).
+
+    Memory is one frame's states, and only those from which both ends can be reached are visited.
+    """
+    count, frames, classes = len(labels), len(log_probs), np.asarray(labels, np.intp)
+    if count > frames:
+        return np.inf
+    repeats = np.flatnonzero(classes[1:] == classes[:-1]) + 1
+    # blanks[i] comes before label i, whose state is written[i + 1].
+    blanks, written = np.full((2, count + 1), _IMPOSSIBLE, np.float32)
+    blanks[0] = total = 0.0
+    add = _log_add if count > 200 else np.logaddexp
+    for time, frame in enumerate(log_probs):
+        low, high = max(count - (frames - time) - 1, 0), min(time + 1, count)
+        entered = add(blanks[low : high + 1], written[low : high + 1])
+        arriving = entered[:-1].copy()
+        same = repeats[slice(*repeats.searchsorted([low, high]))]
+        arriving[same - low] = blanks[same]  # a repeated label must pass through the blank
+        written[low + 1 : high + 1] = (
+            add(written[low + 1 : high + 1], arriving) + frame[classes[low:high]]
+        )
+        blanks[low : high + 1] = entered + frame[-1]
+        if time % 16 == 15:  # float32 is precise only near zero
+            peak = max(blanks[low : high + 1].max(), written[low : high + 1].max())
+            blanks -= peak
+            written -= peak
+            total += float(peak)
+    loss = -total - float(np.logaddexp(blanks[-1], written[-1]))
+    return loss if loss < -_IMPOSSIBLE / 2 else np.inf
+
+
+def _log_add(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
+    """As np.logaddexp, in steps that have vector instructions: several times as fast."""
+    larger, result = np.maximum(a, b), np.minimum(a, b)
+    result -= larger
+    np.exp(np.maximum(result, -20, out=result), out=result)
+    result += 1
+    np.log(result, out=result)
+    result += larger
+    return np.asarray(result)
 
 
 def _coverage(rows: Sequence[RowResult], scorer: Scorer, alphabet: Alphabet) -> ScorerCoverage:

@@ -1,10 +1,12 @@
 """Writes a trained model in the formats asked for, with its zip and its card."""
 
 import json
+import shlex
 import shutil
 import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import get_args
 
@@ -22,11 +24,13 @@ from deepspeech_pt.base.atomic import (
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.checkpoints.agreement import agreed_description
+from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, read_state
 from deepspeech_pt.checkpoints.exported import ExportInfo
 from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.checkpoints.tensorflow.checkpoint import Preference
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import ModelDescription, StoredModel
+from deepspeech_pt.evaluation.results import SetResult
 from deepspeech_pt.export.settings import CardSettings, ExportSettings, Format
 
 
@@ -84,10 +88,11 @@ def export_model(
     default_formats: Sequence[Format] = ("onnx",),
     scorer: Path | None = None,
     tuned_scorer: Path | None = None,
+    tests: Sequence[SetResult] = (),
 ) -> list[Path]:
     """Returns the files written: the models as asked for, `tuned_scorer`, the card and any zip.
 
-    `scorer` goes into the zip alone.
+    `scorer` goes into the zip alone, and so do the figures of `tests`.
     """
     if not settings.export_dir:
         raise InputError("--export_dir is required: the folder to write the model to.")
@@ -112,10 +117,12 @@ def export_model(
         card = settings.export_dir / card_name(settings.card)
         packed = [*files, scorer] if scorer and settings.export_zip else files
         names = [file.name for file in packed]
-        write_atomically(card, card_text(settings.card, stored.description, names))
+        _write_card(card, card_text(settings.card, stored.description, names))
         files.append(card)
         if settings.export_zip:
-            files.append(_write_zip(_zip_path(settings.export_dir), files, scorer))
+            target = _zip_path(settings.export_dir)
+            guide = _guide(target.name, stored, formats, tests)
+            files.append(_write_zip(target, files, scorer, guide))
     return files
 
 
@@ -190,18 +197,56 @@ def _handle_earlier_exports(settings: ExportSettings, kept: list[Path]) -> None:
             warn(f"{path} is left from an earlier export. --remove_export removes it.")
 
 
-def _write_zip(target: Path, files: list[Path], scorer: Path | None) -> Path:
+def _write_zip(target: Path, files: list[Path], scorer: Path | None, guide: str) -> Path:
     if not (scorer or any(file.suffix == ".scorer" for file in files)):
         note(f"{target} holds no scorer. Give --scorer to add one.")
     with (
         atomic_path(target) as partial,
         zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive,
     ):
+        archive.writestr("README.md", guide)
         for file in [*files, scorer] if scorer else files:
             for name, part in _files_of(file).items():
                 archive.write(part, name)
     note(f"Packed {target}.")
     return target
+
+
+def _guide(
+    zip_name: str, stored: StoredModel, formats: Sequence[Format], tests: Sequence[SetResult]
+) -> str:
+    """For whoever is sent the zip."""
+    lines = [f"# A speech recogniser ({stored.description.architecture.name})", ""]
+    if set(formats) == {"transformers"}:
+        lines += ["Unpack it, and open the folder with `transformers.AutoModelForCTC`."]
+    else:
+        model = shlex.quote(zip_name)
+        lines += [
+            "Install the Python package `deepspeech_pt`. It runs this zip, with any scorer",
+            "inside, on audio of any format and sample rate:",
+            "",
+            f"    ds-transcribe --model {model} --audio recording.wav",
+            f"    ds-transcribe --model {model} --test_files your-own-rows.csv",
+            "",
+            f'In Python: `deepspeech_pt.Model({zip_name!r}).stt("recording.wav")`.',
+        ]
+    figures = [
+        f"- `{Path(test.name).name}`, {len(test.rows)} rows, by {test.decoder}: "
+        + "WER {}, CER {}. In brackets are 95% intervals.".format(*test.estimates)
+        + " Replacements ran on both sides first." * test.has_replacements
+        for test in tests
+    ]
+    state = read_state(stored.source) if holds_checkpoint(stored.source) else {}
+    figures += [
+        f"- The dev set that chose it, by greedy decoding: WER {record['dev_wer']:.1%}, "
+        f"CER {record['dev_cer']:.1%}."
+        for record in state.get("history", [])[-1:]
+        if record["step"] == state["step"] and "dev_cer" in record
+    ]
+    if figures:
+        figures += ["", "These are the checkpoint's. Expect more errors on speech unlike that."]
+    figures = figures or ["None were recorded. Test it on recordings like yours."]
+    return "\n".join([*lines, "", "## Word and character error rates", "", *figures, ""])
 
 
 def _files_of(export: Path) -> dict[str, Path]:
@@ -223,6 +268,18 @@ def _scorer_path(settings: ExportSettings) -> Path:
 
 def _zip_path(export_dir: Path) -> Path:
     return Path(f"{export_dir.resolve()}.zip")
+
+
+def _write_card(card: Path, text: str) -> None:
+    """An earlier card is kept if it says something that its header and the new card do not."""
+    earlier = card.read_bytes() if card.is_file() else b""
+    header, _, body = earlier.decode(errors="replace").partition("\n---\n")
+    is_ours = "\narchitecture: " in header and "\nfiles: " in header
+    if earlier and not (is_ours and body.strip() in text):
+        names = (card.with_name(f"{card.name}.{number}.bak") for number in count(1))
+        write_atomically(copy := next(name for name in names if not name.exists()), earlier)
+        warn(f"{card} held other text, which is kept as {copy.name}.")
+    write_atomically(card, text)
 
 
 def card_name(card: CardSettings) -> str:

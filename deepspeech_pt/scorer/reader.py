@@ -14,8 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepspeech_pt._native import ngram
+from deepspeech_pt.base.atomic import protect
 from deepspeech_pt.base.errors import InputError, explain_os_error
 from deepspeech_pt.base.progress import warn
+from deepspeech_pt.checkpoints.stored import unpacked
 from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.scorer.settings import TUNED_SCORER
 from deepspeech_pt.scorer.trailer import CLOSING_SIZE, NewerVersionError, read_trailer
@@ -56,10 +58,11 @@ def open_scorer(path: str | os.PathLike[str]) -> Scorer:
 
 
 def scorer_of_model(model: Path, alphabet: Alphabet, *, only_tuned: bool = False) -> Scorer | None:
-    """The scorer in a model's folder, or the one that shares the name of an ONNX file.
+    """The scorer in a model's folder or zip, or the one that shares the name of an ONNX file.
 
     Nobody asked for it by name, so one that cannot be used costs a warning and not the model.
     """
+    model = unpacked(model)
     if only_tuned or (model / TUNED_SCORER).is_file():
         found = [model / TUNED_SCORER]
     elif model.suffix == ".onnx" and model.is_file():
@@ -73,6 +76,8 @@ def scorer_of_model(model: Path, alphabet: Alphabet, *, only_tuned: bool = False
         warn(f"{model} holds several scorers ({names}), so none is used unless it is named.")
     if len(found) != 1:
         return None
+    if not only_tuned:  # which ds-train may tune again
+        protect(found[0], "the model's scorer")
     try:
         scorer = open_scorer(found[0])
         scorer.check_fits(alphabet)

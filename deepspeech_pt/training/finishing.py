@@ -12,13 +12,14 @@ from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.audio.reading import load
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
+from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, read_description
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.manifests import expand_patterns
 from deepspeech_pt.corpus.transcripts import read_sentences
 from deepspeech_pt.dataloading.loader import Loader
 from deepspeech_pt.decoding.factory import AnyDecoder, make_decoder
-from deepspeech_pt.evaluation.report import print_report, write_json
+from deepspeech_pt.evaluation.report import next_steps, print_next_steps, print_report, write_json
 from deepspeech_pt.evaluation.results import Emission, SetResult, score_rows
 from deepspeech_pt.evaluation.tuning import OVERTRUST, Sample, make_scorer, warn_of_leaks
 from deepspeech_pt.export.exporter import check_export, export_model
@@ -26,6 +27,7 @@ from deepspeech_pt.export.settings import Format
 from deepspeech_pt.models.network import Network, restore_network
 from deepspeech_pt.scorer.building import CountedText
 from deepspeech_pt.scorer.settings import TUNED_SCORER
+from deepspeech_pt.text.rules import TextRules
 from deepspeech_pt.training.data import Sets
 from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.settings import TrainSettings
@@ -94,18 +96,21 @@ class Finisher:
         if self._text or self._sets.tests:
             network = restore_network(stored).to(self._device)
             decoder = self.best_decoder(network, loader)
-            results = self._test(network, loader, decoder)
+            results = self._test(network, loader, decoder, self._trained_rules(stored))
+            print_next_steps(next_steps(stored.description, history, results) if results else [])
         if report:
             from deepspeech_pt.evaluation.html_report import write_html_report
 
-            write_html_report(report, stored.description, history, results)
+            write_html_report(
+                report, stored.description, history, results, settings.data.train_files
+            )
             note(f"Report: {report}")
         exported = []
         if settings.export.export_dir:
             formats = _default_formats(stored.description)
             used = decoder.scorer.path if decoder.scorer else None
             packed, tuned = (used, None) if settings.decoder.scorer else (None, used)
-            exported = export_model(stored, settings.export, formats, packed, tuned)
+            exported = export_model(stored, settings.export, formats, packed, tuned, results)
         if settings.output.one_shot_infer:
             print(_transcribe_once(stored, settings.output.one_shot_infer, decoder))
         tests = tuple(
@@ -172,13 +177,23 @@ class Finisher:
             warn_of_leaks(index, text, "the test will flatter the scorer")
         return text
 
-    def _test(self, network: Network, loader: Loader, decoder: AnyDecoder) -> list[SetResult]:
-        settings, results = self._settings, []
+    def _trained_rules(self, stored: StoredModel) -> TextRules:
+        """Flags may have replaced them in `stored`."""
+        if not self._settings.model.text.text_replacements:
+            return stored.description.text_rules
+        is_ours = holds_checkpoint(stored.source)
+        return read_description(stored.source).text_rules if is_ours else TextRules()
+
+    def _test(
+        self, network: Network, loader: Loader, decoder: AnyDecoder, trained: TextRules
+    ) -> list[SetResult]:
+        settings, rules, results = self._settings, self._description.text_rules, []
         plain = None if decoder is self._decoder else self._decoder
         for file, index in zip(settings.data.test_files, self._sets.tests, strict=True):
             result = score_rows(index, self.emissions(network, loader, index), decoder, plain)
             if not result.rows:
                 raise InputError(f"No row of {file} can be read any more. Is its disk still there?")
+            result = result.rescored(settings.report.replacements(), rules, trained)
             results.append(replace(result, name=str(file)))
             print_report(results[-1], settings.report)
         if results and settings.report.test_output_file:

@@ -15,7 +15,7 @@ from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.dataloading.loader import Batch, Loader, Request
 from deepspeech_pt.dataloading.sampler import Budget, share_of, split_to_fit
 from deepspeech_pt.decoding.greedy import greedy_text
-from deepspeech_pt.evaluation.results import Emission, RowResult
+from deepspeech_pt.evaluation.results import Emission, RowResult, ctc_loss
 from deepspeech_pt.models.network import Network
 from deepspeech_pt.training.checkpointing import Interrupts
 from deepspeech_pt.training.data import to_device
@@ -30,6 +30,7 @@ Scores = dict[str, float]  # always has "loss"
 Validator = Callable[[Network], Scores]
 
 _SECONDS_IN_A_BATCH = 100
+_LARGEST_LATTICE = 10**7  # frames times labels; torch's CTC loss keeps all of it in memory
 
 
 def evaluation_budget(
@@ -62,12 +63,26 @@ class Evaluator:
             inputs, lengths, labels, label_lengths = to_device(batch, self.world.device)
             with torch.no_grad():
                 log_probs = network(inputs, lengths)
-                losses = network.loss(log_probs, lengths, labels, label_lengths).tolist()
+                is_long = log_probs.shape[1] * int(label_lengths.max()) > _LARGEST_LATTICE
+                losses = (
+                    []
+                    if is_long
+                    else network.loss(log_probs, lengths, labels, label_lengths).tolist()
+                )
             frames = network.description.architecture.output_frames(batch.lengths)
-            for row, padded, length, loss in zip(
-                batch.rows.tolist(), log_probs.cpu().numpy(), frames, losses, strict=True
+            for at, (row, padded) in enumerate(
+                zip(batch.rows.tolist(), log_probs.cpu().numpy(), strict=True)
             ):
-                yield row, padded[:length], loss
+                found = padded[: frames[at]]
+                if is_long:
+                    alphabet = network.description.alphabet
+                    yield (
+                        row,
+                        found,
+                        ctc_loss(found, alphabet.encode(index.row(row).transcript or "")),
+                    )
+                else:
+                    yield row, found, losses[at]
 
     def scores(self, network: Network, index: CorpusIndex, interrupts: Interrupts) -> Scores:
         """The loss and greedy error rates over all ranks; of only some rows, if interrupted."""

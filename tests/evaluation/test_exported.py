@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from deepspeech_pt import Model
 from deepspeech_pt.cli import train, transcribe
 from deepspeech_pt.evaluation import exported
-from deepspeech_pt.evaluation.exported import ctc_loss
+from deepspeech_pt.evaluation.results import ctc_loss
 from tests.inference.support import MODEL, RATE, RECORDING, SPEECH, TEXT, export, write_manifest
 from tests.support import DEMO
 
@@ -54,6 +54,30 @@ def test_the_loss_is_torchs(labels, frames):
     targets = torch.tensor(labels, dtype=torch.long)
     expected = torch.nn.functional.ctc_loss(log_probs, targets, (frames,), (len(labels),), 3, "sum")
     assert ctc_loss(log_probs.numpy(), labels) == pytest.approx(expected.item(), rel=1e-5)
+
+
+@pytest.mark.parametrize(("frames", "count"), [(3000, 900), (420, 300), (310, 300)])
+def test_and_so_it_is_for_a_long_transcript(frames, count):
+    generator = torch.Generator().manual_seed(0)
+    log_probs = (4 * torch.randn(frames, 5, generator=generator)).double().log_softmax(-1)
+    labels = torch.randint(4, (count,), generator=generator)
+    expected = torch.nn.functional.ctc_loss(log_probs, labels, (frames,), (count,), 4, "sum")
+    found = ctc_loss(log_probs.float().numpy(), labels.tolist())
+    assert found == pytest.approx(expected.item(), rel=1e-5)
+
+
+@pytest.mark.parametrize("flag", ["--scoring_replacements", "--text_replacements"])
+@pytest.mark.parametrize(
+    ("command", "model"), [(train, "--checkpoint_dir"), (transcribe, "--model")]
+)
+def test_replacements_at_test_time_run_on_both_sides(report, tmp_path, command, model, flag):
+    (rules := tmp_path / "rules.txt").write_text("ll -> k\n")
+    rows = write_manifest(tmp_path / "rows.csv", [(RECORDING, TEXT)])
+    flags = [model, MODEL, "--test_files", rows, "--beam_width", 9]
+    output, [sample] = report(command, *flags, flag, rules)
+    assert sample["src"] == sample["res"] == TEXT.replace("ll", "k") != TEXT
+    assert "by beam search of width 9 with no scorer" in output.out
+    assert "What to do next" in output.out.rpartition("---")[2]
 
 
 def test_an_export_gets_the_checkpoints_report(report, manifest, tmp_path):

@@ -1,12 +1,20 @@
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from deepspeech_pt.audio.clip import Clip
+from deepspeech_pt.cli import compare
 from deepspeech_pt.corpus.row import Row
-from deepspeech_pt.evaluation.report import ReportSettings, print_report
-from deepspeech_pt.evaluation.results import RowResult, SetResult
-from tests.support import DEMO, ENGLISH, run
+from deepspeech_pt.evaluation.report import ReportSettings, next_steps, print_report, write_json
+from deepspeech_pt.evaluation.results import (
+    RowResult,
+    ScorerCoverage,
+    SetResult,
+    bootstrap,
+)
+from tests.support import DEMO, ENGLISH, describe, run
 from tests.training.support import corpus, train_tiny
 
 
@@ -30,7 +38,7 @@ def test_rates_are_over_the_whole_set_and_samples_are_ranked(capsys):
 
 def test_spaced_characters_get_a_cer_without_spaces(capsys):
     print_report(result_of(("早 上 好 啊", "早 上 好")), ReportSettings())
-    assert "CER without spaces: 0.250000" in capsys.readouterr().out
+    assert "CER without spaces: 25.0%" in capsys.readouterr().out
 
 
 def test_words_outside_the_scorer_and_leaked_sentences_are_reported(tmp_path, capsys):
@@ -44,3 +52,73 @@ def test_words_outside_the_scorer_and_leaked_sentences_are_reported(tmp_path, ca
     printed = capsys.readouterr()
     assert "20.0% of the words are outside the scorer" in printed.out
     assert "1 of 2 test sentences seem to be in the scorer's text" in printed.err
+
+
+def spoken_by(result, speakers):
+    rows = [
+        replace(r, row=r.row._replace(speaker=s))
+        for r, s in zip(result.rows, speakers, strict=True)
+    ]
+    return replace(result, rows=rows)
+
+
+def test_the_interval_is_the_binomial_one_for_single_words():
+    [found] = bootstrap(np.arange(400)[:, None] < 100, np.ones((400, 1)))
+    margin = 1.96 * (0.25 * 0.75 / 400) ** 0.5
+    assert found == pytest.approx((0.25, 0.25 - margin, 0.25 + margin), abs=0.005)
+
+
+def test_errors_that_go_with_the_speaker_widen_the_interval(capsys):
+    result = result_of(*[("a", "b")] * 100, *[("a", "a")] * 300)
+    known = spoken_by(result, [f"s{number // 20}" for number in range(400)])
+    by_row, by_speaker = result.estimates[0], known.estimates[0]
+    assert by_speaker.high - by_speaker.low > 3 * (by_row.high - by_row.low)
+    print_report(known, ReportSettings())
+    text = capsys.readouterr().out
+    assert "resampling the speakers" in text and "worst 12 of 20 speakers" in text
+    assert " - s0: WER 100.0% (100.0% to 100.0%)" in text
+
+
+@pytest.mark.parametrize(
+    ("output", "losses", "coverage", "expected"),
+    [
+        ("x y z", (50, 52), None, ["Train longer", "Start from a pretrained encoder", "Add text"]),
+        ("one two thre", (2, 9), ScorerCoverage(0.3, 0), ["Add more data", "Add more text"]),
+        ("one two three", (1, 1), None, ["Listen to the worst rows"]),
+    ],
+)
+def test_the_next_steps_follow_from_the_figures(output, losses, coverage, expected):
+    result = replace(result_of(*[("one two three", output)] * 100), coverage=coverage)
+    epochs = [{"train_loss": losses[0], "dev_loss": losses[1], "dev_cer": result.cer}]
+    assert [step.split(":")[0] for step in next_steps(describe(), epochs, [result])] == expected
+
+
+def test_a_paired_interval_sees_a_gain_that_separate_ones_hide(tmp_path, capsys):
+    def outputs(mended):
+        return [
+            ("á b c d", ["á b c d", "a x x x"][n % 2].replace("x", "b", n < mended))
+            for n in range(60)
+        ]
+
+    old, new = result_of(*outputs(0)), result_of(*outputs(20))
+    assert new.estimates[0].high > old.estimates[0].low
+    files = [str(tmp_path / name) for name in ("old.json", "new.json")]
+    write_json([old], Path(files[0]))
+    write_json([replace(new, rows=new.rows[::-1])], Path(files[1]))
+    assert compare.COMMAND.run(files) == 0
+    line = capsys.readouterr().out.splitlines()[1]
+    assert line.startswith("WER 50.0% to 45.8%: -4.2 points") and "new.json is better" in line
+
+    (rules := tmp_path / "no-tones.txt").write_text("U+0301 ->\n")
+    assert compare.COMMAND.run([files[0], files[0], "--scoring_replacements", str(rules)]) == 0
+    line = capsys.readouterr().out.splitlines()[1]
+    assert line.startswith("WER 37.5% to 37.5%") and "may be chance" in line
+
+
+@pytest.mark.parametrize(
+    "content", ["", "{}", "[1]", '[{"wav_filename": "a", "src": 1, "res": 2}]']
+)
+def test_other_files_are_not_compared(tmp_path, capsys, content):
+    (file := tmp_path / "other.json").write_text(content)
+    assert compare.COMMAND.run([str(file), str(file)]) == 2
+    assert "other.json" in capsys.readouterr().err

@@ -17,6 +17,7 @@ from deepspeech_pt.export.settings import ExportSettings
 from deepspeech_pt.text.alphabet import Alphabet
 from tests.inference.support import MODEL, SPEECH, TEXT, write_arpa
 from tests.support import FIXTURES, describe, random_checkpoint, run
+from tests.training.support import corpus, train_tiny
 
 CARD = "author_model_0.0.1.md"
 
@@ -110,15 +111,15 @@ def test_the_zip_is_all_that_a_recipient_needs(export, folder, tmp_path):
     with zipfile.ZipFile(f"{folder}.zip") as archive:
         archive.extractall(unpacked := tmp_path / "unpacked")
     models = ["output_graph.onnx", "output_graph.tflite"]
-    assert names_in(unpacked) == [CARD, *models, "words.arpa"]
-    assert read_card(unpacked / CARD)[0]["files"] == models
+    assert names_in(unpacked) == ["README.md", CARD, *models, "words.arpa"]
+    assert read_card(unpacked / CARD)[0]["files"] == [*models, "words.arpa"]
     model = Model(unpacked)
     model.enableExternalScorer(unpacked / "words.arpa")
     assert model.stt(SPEECH).startswith("please call")
 
     assert "holds no scorer" in export("--export_zip", "--export_format", "onnx").err
     with zipfile.ZipFile(f"{folder}.zip") as archive:
-        assert archive.namelist() == ["output_graph.onnx", CARD]
+        assert archive.namelist() == ["README.md", "output_graph.onnx", CARD]
 
 
 def test_earlier_formats_are_pointed_out_and_removed_only_when_asked(export, folder):
@@ -182,3 +183,37 @@ def test_mistakes_are_named_and_nothing_is_written(export, folder, arguments, me
 def test_a_folder_in_the_files_place_is_named(export, folder):
     shutil.copytree(MODEL.parent / "checkpoint", folder / "output_graph.onnx")
     assert "output_graph.onnx is a folder" in export(status=2).err
+
+
+def test_the_zip_runs_as_it_is_with_its_scorer(export, folder, tmp_path):
+    export("--export_zip", "--export_format", "onnx", "--scorer", write_arpa(tmp_path / "w.arpa"))
+    packed = folder.with_suffix(".zip")
+    model, expected = Model(packed), Model(folder)
+    expected.enableExternalScorer(tmp_path / "w.arpa")
+    found, wanted = (m.sttWithMetadata(SPEECH).transcripts[0] for m in (model, expected))
+    assert (found.text, found.confidence) == (wanted.text, wanted.confidence)
+    assert model.disableExternalScorer() == 0
+    content = packed.read_bytes()
+    for damaged in (content[:-100], content[:3000] + bytes(500) + content[3500:]):
+        (broken := tmp_path / f"{len(damaged)}.zip").write_bytes(damaged)
+        with pytest.raises(InputError, match=r"\.zip cannot be unpacked"):
+            Model(broken)
+
+
+def test_the_zip_says_how_to_run_it_and_how_good_it_is(tmp_path):
+    rows = corpus(tmp_path, 2)
+    flags = {"export_dir": tmp_path / "my model", "export_format": "onnx", "export_zip": True}
+    outcome = train_tiny(tmp_path, dev_files=rows, test_files=rows, epochs=1, **flags)
+    guide = zipfile.ZipFile(tmp_path / "my model.zip").read("README.md").decode()
+    assert "ds-transcribe --model 'my model.zip' --audio" in guide
+    assert f"width 4 with no scorer: WER {outcome.tests[0].wer:.1%} (" in guide
+    assert f"CER {outcome.history[0]['dev_cer']:.1%}." in guide
+
+
+def test_a_card_that_someone_wrote_is_kept(export, folder):
+    export()
+    export()
+    assert not list(folder.glob("*.bak"))
+    (folder / CARD).write_text(edited := (folder / CARD).read_text() + "Recorded in 2019.\n")
+    assert "is kept as" in export().err
+    assert [file.read_text() for file in folder.glob("*.bak")] == [edited]

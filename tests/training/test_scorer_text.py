@@ -52,7 +52,7 @@ def test_the_export_folder_gives_the_reported_rates_with_and_without_its_scorer(
     (reported,) = made.result.tests
     assert error_rates(made.export, tmp_path) == pytest.approx((reported.wer, reported.cer))
     wer, cer = error_rates(made.export, tmp_path, "--scorer", "none")
-    assert f"Without the scorer, WER is {wer:.2%} and CER {cer:.2%}." in made.printed
+    assert f"Without the scorer, WER is {wer:.1%} and CER {cer:.1%}." in made.printed
     assert reported.wer < wer and reported.cer < cer
 
 

@@ -34,7 +34,7 @@ def memory_bytes() -> int:
 def require_transformers() -> None:
     if find_spec("transformers") is None:
         raise InputError(
-            "wav2vec 2.0 needs transformers. Install the extra: "
+            "Pretrained encoders and wav2vec 2.0 need transformers. Install the extra: "
             "pip install 'deepspeech_pt[wav2vec2]'. An ONNX export runs without it."
         )
 

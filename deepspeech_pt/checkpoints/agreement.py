@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.checkpoints.hugging_face import one_spelling, wav2vec2_sizes
+from deepspeech_pt.checkpoints.hugging_face import one_spelling, pretrained_sizes
 from deepspeech_pt.config.architectures import Architecture
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import ModelDescription, StoredModel
@@ -25,7 +25,7 @@ def architecture_from(flags: ModelFlags, stored: Architecture | None = None) -> 
         sizes["pretrained"] = one_spelling(flags.pretrained)
     if stored and stored.name == traits.name:
         return replace(stored, **sizes)
-    return traits(**(wav2vec2_sizes(sizes) if traits.takes_pretrained else sizes))
+    return traits(**(pretrained_sizes(traits, sizes) if traits.takes_pretrained else sizes))
 
 
 def with_flags(stored: ModelDescription, flags: ModelFlags) -> ModelDescription:

@@ -2,7 +2,8 @@
 
 A checkpoint folder holds `latest-N` and `best-N` folders, numbered in the order of writing. Each
 has `checkpoint.json`, `weights.safetensors` and, if training can resume from it,
-`trainer.safetensors`.
+`trainer.safetensors`. Weights that a run never changes lie once beside them, in a
+`frozen-CRC.safetensors` that `checkpoint.json` names by its checksum.
 """
 
 import json
@@ -30,6 +31,7 @@ Kind = Literal["latest", "best"]
 Arrays = Mapping[str, NDArray[Any]]
 
 _INDEX, _WEIGHTS, _TRAINER = "checkpoint.json", "weights.safetensors", "trainer.safetensors"
+_FROZEN = "frozen"
 
 
 class DamagedCheckpointError(InputError):
@@ -52,8 +54,12 @@ def write_checkpoint(
     state: Mapping[str, Any] | None = None,
     trainer_arrays: Arrays | None = None,
     keep: int = 1,
+    frozen: int | None = None,
 ) -> Path:
-    """Add a checkpoint, then remove all but the newest `keep` of its kind (0 keeps all)."""
+    """Add a checkpoint, then remove all but the newest `keep` of its kind (0 keeps all).
+
+    `frozen` is what `write_frozen` gave for the rest of the weights.
+    """
     earlier = list_checkpoints(folder, kind)
     target = folder / f"{kind}-{_number(earlier[0]) + 1 if earlier else 1:06}"
     files = {_WEIGHTS: weights} | ({_TRAINER: trainer_arrays} if trainer_arrays else {})
@@ -67,11 +73,26 @@ def write_checkpoint(
             "state": state or {},
             "crc32c": {name: _file_checksum(partial / name) for name in files},
         }
+        if frozen is not None:
+            index["crc32c"][_FROZEN] = frozen
         index["crc32c_of_index"] = _index_checksum(index)
         (partial / _INDEX).write_text(json.dumps(index, indent=1), encoding="utf-8")
     for old in earlier[keep - 1 :] if keep else []:
         remove_atomically(old)
     return target
+
+
+def write_frozen(folder: Path, weights: Arrays) -> int:
+    """Returns the file's checksum. The same weights give the same file, so it replaces itself."""
+    with atomic_path(unnamed := folder / f"{_FROZEN}.safetensors") as partial:
+        _save_arrays(partial, weights)
+    checksum = _file_checksum(unnamed)
+    unnamed.replace(_frozen_file(folder, checksum))
+    return checksum
+
+
+def list_frozen(folder: Path) -> list[Path]:
+    return sorted(folder.glob(f"{_FROZEN}-*.safetensors"))
 
 
 def list_checkpoints(folder: Path, kind: Kind) -> list[Path]:
@@ -143,10 +164,21 @@ def _read_checkpoint(path: Path, with_trainer: bool) -> Checkpoint:
     description = ModelDescription.from_json(index["description"], path / _INDEX)
     checksums = index["crc32c"]
     weights = _load_arrays(path / _WEIGHTS, checksums[_WEIGHTS])
+    if (frozen := checksums.get(_FROZEN)) is not None:
+        if not (file := _frozen_file(path.resolve().parent, frozen)).is_file():
+            raise InputError(
+                f"{path} needs {file.name} beside it, which holds its frozen encoder. Copy the "
+                "whole --checkpoint_dir."
+            )
+        weights = {**_load_arrays(file, frozen), **weights}
     wants_trainer = with_trainer and _TRAINER in checksums
     trainer_arrays = _load_arrays(path / _TRAINER, checksums[_TRAINER]) if wants_trainer else {}
     model = StoredModel(description, weights, path, empty_share=index["state"].get("empty_share"))
     return Checkpoint(model, index["state"], trainer_arrays)
+
+
+def _frozen_file(folder: Path, checksum: int) -> Path:
+    return folder / f"{_FROZEN}-{checksum:08x}.safetensors"
 
 
 def _read_index(file: Path) -> dict[str, Any]:

@@ -1,12 +1,13 @@
-"""Finds a pretrained wav2vec 2.0 model and reads its configuration and labels, without torch.
+"""Finds a pretrained model's files and reads its configuration and labels, without torch.
 
 A name is a checkpoint folder of ours, a `transformers` folder, or a model on Hugging Face's hub.
 """
 
 import json
+import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,49 @@ from deepspeech_pt.base.machine import require_transformers
 from deepspeech_pt.base.progress import warn
 from deepspeech_pt.checkpoints.checkpoint import read_description
 from deepspeech_pt.checkpoints.stored import locate
-from deepspeech_pt.config.architectures import Wav2Vec2
+from deepspeech_pt.config.architectures import Architecture, FromPretrained, Wav2Vec2
 from deepspeech_pt.text.files import read_text
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]")
+_MIXED_SIXTHS = (2, 3, 4, 5, 6)  # the depths of the layers that a head mixes
+
+_NOT_SHARED = re.compile("codevector|negatives|contrastive|diversity|adapter")
+_CONVOLUTIONAL = {k: v for k, v in Wav2Vec2.base_config.items() if not _NOT_SHARED.search(k)}
+# By model_type: the settings that shape the network, with transformers' defaults.
+FAMILIES: Mapping[str, Mapping[str, Any]] = {
+    "whisper": {
+        "num_mel_bins": 80,
+        "d_model": 384,
+        "encoder_layers": 4,
+        "encoder_attention_heads": 6,
+        "encoder_ffn_dim": 1536,
+        "max_source_positions": 1500,
+    },
+    "wav2vec2": Wav2Vec2.base_config,
+    "hubert": _CONVOLUTIONAL | {"feat_proj_layer_norm": True},
+    "wavlm": _CONVOLUTIONAL | {"num_buckets": 320, "max_bucket_distance": 800},
+    "wav2vec2-bert": {
+        "feature_projection_input_dim": 160,
+        "hidden_size": 1024,
+        "num_hidden_layers": 24,
+        "num_attention_heads": 16,
+        "intermediate_size": 4096,
+        "hidden_act": "swish",
+        "layer_norm_eps": 1e-5,
+        "left_max_position_embeddings": 64,
+        "right_max_position_embeddings": 8,
+        "conv_depthwise_kernel_size": 31,
+    },
+}
+_ONLY_VALUES: Mapping[str, Mapping[str, Any]] = {
+    "whisper": {"activation_function": "gelu"},
+    "hubert": {"conv_pos_batch_norm": False},
+    "wav2vec2-bert": {
+        "position_embeddings_type": "relative_key",
+        "feature_projection_input_dim": 160,
+    },
+}
 
 
 def is_own_checkpoint(name: str) -> bool:
@@ -33,24 +72,62 @@ def one_spelling(name: str) -> str:
     return (exports[0] if len(exports) == 1 else path).as_posix()
 
 
-def wav2vec2_sizes(given: Mapping[str, Any]) -> dict[str, Any]:
+def pretrained_sizes(traits: type[Architecture], given: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of a new model's traits, from the flags that were given."""
     require_transformers()
     name, preset = given.get("pretrained"), given.get("preset", "small")
     if name and "preset" in given:
         raise InputError("A --pretrained model has its own sizes. Remove --preset.")
     if name:
-        return {**given, **_pretrained_sizes(name, given.get("pretrained_language"))}
+        sizes = {**given, **_published_sizes(name, given.get("pretrained_language"), traits)}
+        return _with_layers_chosen(sizes) if traits.adds_head else sizes
+    if traits.adds_head:
+        raise InputError("--model encoder needs --pretrained, such as openai/whisper-small.")
     if "pretrained_language" in given:
         raise InputError("--pretrained_language needs --pretrained, such as facebook/mms-1b-all.")
-    if preset in Wav2Vec2.presets:
-        return {"preset": preset, "config": _network_config(Wav2Vec2.presets[preset], preset)}
-    if not Path(preset).is_file():
+    if preset not in Wav2Vec2.presets and not Path(preset).is_file():
         raise InputError(
             f"--preset must be one of {', '.join(Wav2Vec2.presets)}, or the path of a "
             f"transformers config.json, not {preset!r}."
         )
-    return {"preset": preset, "config": _network_config(_read_json(Path(preset)), preset)}
+    config = Wav2Vec2.presets[preset] if preset in Wav2Vec2.presets else _read_json(Path(preset))
+    return {"preset": preset, "config": _network_config(config, preset, traits)}
+
+
+def licence_of(name: str) -> str | None:
+    """What the header of its model card says."""
+    if is_own_checkpoint(name):
+        return getattr(read_description(Path(name)).architecture, "licence", None)
+    from huggingface_hub import metadata_load
+
+    try:
+        card = model_file(name, "README.md")
+        header = (metadata_load(card) if card else None) or {}
+    except Exception:  # the model works without its card, which may be offline or hand-written
+        return None
+    licence = header.get("license_name") or header.get("license")
+    return ", ".join(map(str, licence)) if isinstance(licence, list) else licence and str(licence)
+
+
+def weight_files(name: str, is_wanted: Callable[[str], bool]) -> list[Path]:
+    """Fetches one format only, and only the shards that hold a wanted key."""
+    for file_name in ("model.safetensors", "pytorch_model.bin"):
+        if file := model_file(name, file_name):
+            return [file]
+        if shards := _document(name, f"{file_name}.index.json").get("weight_map"):
+            wanted = sorted({shard for key, shard in shards.items() if is_wanted(key)})
+            return [first_file(name, shard) for shard in wanted]
+    return [first_file(name, "model.safetensors", "pytorch_model.bin")]
+
+
+def first_file(name: str, *file_names: str) -> Path:
+    for file_name in file_names:
+        if file := model_file(name, file_name):
+            return file
+    raise InputError(
+        f"The weights of {name} cannot be loaded: it has no {' or '.join(file_names)}. Copy it "
+        "again."
+    )
 
 
 def pretrained_labels(name: str, language: str | None) -> tuple[dict[str, int], int] | None:
@@ -73,17 +150,43 @@ def pretrained_labels(name: str, language: str | None) -> tuple[dict[str, int], 
     return {label: row for label, row in rows.items() if len(label) == 1}, blank
 
 
-def _pretrained_sizes(name: str, language: str | None) -> dict[str, Any]:
+def model_file(name: str, file_name: str) -> Path | None:
+    """None if the model has no such file. One on the hub is fetched into its cache."""
+    if Path(name).is_dir():
+        return file if (file := Path(name, file_name)).is_file() else None
+    if os.path.lexists(name) or not _HUB_NAME.fullmatch(name):
+        raise InputError(
+            f"--pretrained {name} is not a folder. Give a model's folder, or its name on Hugging "
+            "Face, such as openai/whisper-small."
+        )
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    try:
+        return Path(hf_hub_download(name, file_name))
+    except Exception as error:  # its errors and its HTTP library's share no narrower base
+        is_offline = isinstance(error, errors.LocalEntryNotFoundError)
+        # The cache also remembers which files a model lacks.
+        known = is_offline and try_to_load_from_cache(name, file_name) is not None
+        if known or (isinstance(error, errors.EntryNotFoundError) and not is_offline):
+            return None
+        raise InputError(
+            f"--pretrained {name} is no folder here, and could not be fetched from Hugging Face "
+            f"({file_name}). Check the name, the network and the room in HF_HOME, then run this "
+            f"again. ({' '.join(str(error).split())[:200]})"
+        ) from error
+
+
+def _published_sizes(name: str, language: str | None, traits: type[Architecture]) -> dict[str, Any]:
     if is_own_checkpoint(name):
-        traits = read_description(Path(name)).architecture
-        if not isinstance(traits, Wav2Vec2):
+        own = read_description(Path(name)).architecture
+        if not isinstance(own, FromPretrained) or (own.adds_head and not traits.adds_head):
             raise InputError(
-                f"--pretrained takes a wav2vec2 model, and {name} is a {traits.name} one. "
+                f"--pretrained takes a wav2vec2 model here, and {name} is a {own.name} one. "
                 "Fine-tune it with --load_checkpoint_dir."
             )
         if language:
             raise InputError(f"{name} has only one language. Remove --pretrained_language.")
-        return {"config": traits.config, "normalize_audio": traits.normalize_audio}
+        return {"config": own.config, "normalize_audio": own.normalize_audio}
     if not (config := _document(name, "config.json")):
         raise InputError(
             f"--pretrained {name} holds no config.json and no checkpoint. Give a folder that "
@@ -91,34 +194,56 @@ def _pretrained_sizes(name: str, language: str | None) -> dict[str, Any]:
         )
     if language and not config.get("adapter_attn_dim"):
         raise InputError(f"{name} has no language adapters. Remove --pretrained_language.")
-    config = _network_config(config, name)
+    config = _network_config(config, name, traits)
     audio = _document(name, "preprocessor_config.json")
     audio = audio or _document(name, "processor_config.json").get("feature_extractor", {})
     if (rate := audio.get("sampling_rate", 16000)) != Wav2Vec2.default_features.sample_rate:
         raise InputError(f"{name} takes audio at {rate} Hz. Choose a model of 16000 Hz.")
-    normalises = bool(audio.get("do_normalize", True))
+    normalises = "conv_dim" in config and bool(audio.get("do_normalize", True))
     return {"config": config, "normalize_audio": normalises}
 
 
-def _network_config(config: Mapping[str, Any], source: str) -> dict[str, Any]:
+def _with_layers_chosen(sizes: dict[str, Any]) -> dict[str, Any]:
+    name, config = sizes["pretrained"], sizes["config"]
+    key = "encoder_layers" if "encoder_layers" in config else "num_hidden_layers"
+    if (kept := sizes.get("encoder_layers", config[key])) > config[key]:
+        raise InputError(f"--encoder_layers must be at most {config[key]}, the layers of {name}.")
+    return sizes | {
+        "config": config | {key: kept},
+        "encoder_layers": kept,
+        "mixed_layers": sorted({math.ceil(kept * sixths / 6) for sixths in _MIXED_SIXTHS}),
+        "licence": licence_of(name),
+    }
+
+
+def _network_config(
+    config: Mapping[str, Any], source: str, traits: type[Architecture]
+) -> dict[str, Any]:
     """Every setting that shapes the network, and no other."""
-    if (kind := config.get("model_type", "wav2vec2")) != "wav2vec2":
+    if not (isinstance(kind := config.get("model_type", "wav2vec2"), str) and kind in FAMILIES):
         raise InputError(
-            f"{source} is a {kind} model. Choose one whose model_type is wav2vec2, such as "
-            "facebook/wav2vec2-base-960h, XLS-R or MMS."
+            f"{source} is a {kind} model. Choose one whose model_type is one of "
+            f"{', '.join(FAMILIES)}, such as openai/whisper-small."
         )
-    if config.get("add_adapter"):
+    if kind != "wav2vec2" and not traits.adds_head:
+        raise InputError(f"{source} is a {kind} model, which ds-train takes with --model encoder.")
+    if config.get("add_adapter") and not traits.adds_head:
         raise InputError(
             f"{source} shortens its output for a decoder (add_adapter), which leaves CTC too few "
             "frames. Choose the model that it was made from."
         )
-    settings = {key: config.get(key, usual) for key, usual in Wav2Vec2.base_config.items()}
+    for key, only in _ONLY_VALUES.get(kind, {}).items():
+        if config.get(key, only) != only:
+            raise InputError(f"{source}: {key} must be {json.dumps(only)}. Choose another model.")
+    settings = {key: config.get(key, usual) for key, usual in FAMILIES[kind].items()}
     for key, value in settings.items():
-        if not _is_like(value, Wav2Vec2.base_config[key]):
+        if not _is_like(value, FAMILIES[kind][key]):
             raise InputError(f"{source}: {key} cannot be {value!r}. Mend its configuration.")
-    if len({len(settings[key]) for key in ("conv_dim", "conv_kernel", "conv_stride")}) > 1:
+    if len({len(settings.get(key, ())) for key in ("conv_dim", "conv_kernel", "conv_stride")}) > 1:
         raise InputError(f"{source}: give conv_dim, conv_kernel and conv_stride the same length.")
-    return settings
+    if kind == "whisper" and settings["d_model"] % settings["encoder_attention_heads"]:
+        raise InputError(f"{source}: d_model must be a multiple of encoder_attention_heads.")
+    return settings | ({"model_type": kind} if traits.adds_head else {})
 
 
 def _is_like(value: Any, usual: object) -> bool:
@@ -148,29 +273,7 @@ def _token(tokenizer: Mapping[str, Any], key: str) -> Any:
 
 def _document(name: str, file_name: str) -> dict[str, Any]:
     """Empty if the model has no such file."""
-    if Path(name).is_dir():
-        file = Path(name, file_name)
-        return _read_json(file) if file.is_file() else {}
-    if os.path.lexists(name) or not _HUB_NAME.fullmatch(name):
-        raise InputError(
-            f"--pretrained {name} is not a folder. Give a model's folder, or its name on Hugging "
-            "Face, such as facebook/wav2vec2-base-960h."
-        )
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
-
-    try:
-        path = hf_hub_download(name, file_name)
-    except Exception as error:  # its errors and its HTTP library's share no narrower base
-        is_offline = isinstance(error, errors.LocalEntryNotFoundError)
-        # The cache also remembers which files a model lacks.
-        known = is_offline and try_to_load_from_cache(name, file_name) is not None
-        if known or (isinstance(error, errors.EntryNotFoundError) and not is_offline):
-            return {}
-        raise InputError(
-            f"--pretrained {name} is no folder here, and could not be fetched from Hugging Face. "
-            f"Check the name and the network. ({' '.join(str(error).split())[:200]})"
-        ) from error
-    return _read_json(Path(path))
+    return _read_json(file) if (file := model_file(name, file_name)) else {}
 
 
 def _read_json(file: Path) -> dict[str, Any]:

@@ -37,12 +37,23 @@ class Architecture:
     # "module:function" that builds its ONNX graph without torch. Otherwise the network is traced.
     graph_builder: ClassVar[str | None] = None
     takes_pretrained: ClassVar[bool] = False  # its sizes come from Hugging Face's files
+    adds_head: ClassVar[bool] = False  # of fresh layers, so that --pretrained begins a new model
     transcribes: ClassVar[bool] = True
 
     @property
     def chunking(self) -> Chunking | None:
         """None for a network that needs whole clips."""
         return None
+
+    @property
+    def flags(self) -> str:
+        """Those that decide which settings it has, for a message."""
+        return f"--model {self.name}"
+
+    @property
+    def encodes_once(self) -> bool:
+        """Whether training reads a frozen encoder's output from a cache."""
+        return False
 
     @property
     def stride(self) -> int:
@@ -255,12 +266,114 @@ class Conformer(Architecture):
 
 
 @dataclass(frozen=True)
-class Wav2Vec2(Architecture):
+class FromPretrained(Architecture):
+    """`config` holds the settings of a transformers config.json that shape the network."""
+
+    default_features = FeatureSettings("waveform")
+    takes_pretrained = True
+
+    pretrained: str | None = None
+    pretrained_language: str | None = None
+    normalize_audio: bool = True
+    config: dict[str, Any] = field(default_factory=dict, hash=False)
+
+    @property
+    def model_type(self) -> str:
+        return str(self.config.get("model_type", "wav2vec2"))
+
+    @property
+    def width(self) -> int:
+        return int(self.config.get("d_model") or self.config["hidden_size"])
+
+    @property
+    def has_adapters(self) -> bool:
+        return bool(self.config.get("adapter_attn_dim") and self.config["do_stable_layer_norm"])
+
+    @property
+    def stride(self) -> int:
+        return math.prod(step for _, step in self._windows)
+
+    def output_frames(self, input_frames: Length) -> Length:
+        frames = input_frames
+        for size, step in self._windows:
+            frames = (frames - size) // step + 1
+        return frames * (frames > 0)
+
+    @property
+    def _windows(self) -> list[tuple[int, int]]:
+        """The size and step of each stage that shortens the input."""
+        if self.model_type == "whisper":
+            return [(1, 320)]
+        if self.model_type == "wav2vec2-bert":
+            return [(400, 160), (2, 2)]
+        return list(zip(self.config["conv_kernel"], self.config["conv_stride"], strict=True))
+
+
+@dataclass(frozen=True)
+class Encoder(FromPretrained):
+    name = "encoder"
+    network = "encoder_head:EncoderNetwork"
+    adds_head = True
+
+    licence: str | None = None
+    encoder_layers: int = 0
+    mixed_layers: list[int] = field(default_factory=list, hash=False)  # counted from 1
+    freeze_encoder: bool = False
+    n_hidden: int = 128  # of the head
+    n_layers: int = 2
+
+    @property
+    def flags(self) -> str:
+        how = "with" if self.freeze_encoder else "without"
+        return f"--model encoder on {self.pretrained}, {how} --freeze_encoder"
+
+    @property
+    def encodes_once(self) -> bool:
+        return self.freeze_encoder
+
+    @property
+    def encoding_width(self) -> int:
+        return len(self.mixed_layers) * self.width + 1
+
+    def recipe(self) -> Recipe:
+        rate = 0.004 * min(128 / self.n_hidden, 1) ** 0.5
+        head = Recipe(
+            optimizer="muon",
+            learning_rate=rate,
+            fine_tuning_learning_rate=rate / 4,
+            beta2=0.98,
+            weight_decay=0.1,
+            warmup=0.05,
+            lr_decay="linear",
+            clip_gradient_norm=1.0,
+            shuffle_batches=True,
+            flat_start=0.15,
+            best_by="cer",
+            dropout_rate=0.1,
+        )
+        if self.freeze_encoder:
+            return replace(head, speeds=(0.9, 1.0, 1.1))
+        # fairseq's masks start at random places, so its 0.65 and 0.25 cover these shares. Whisper
+        # never learnt to fill in what is hidden.
+        return replace(
+            head,
+            encoder_learning_rate=5e-5,
+            head_only=0.25,
+            adapters_only=self.has_adapters or None,
+            freeze_feature_encoder=True,
+            gradient_checkpointing=False,
+            masked_share=0.1 if self.model_type == "whisper" else 0.48,
+            masked_channel_share=0.1 if self.model_type == "whisper" else 0.22,
+            layer_drop=0.0 if self.model_type == "whisper" else 0.1,
+            augment=("speed[factor=1~0.1]",),
+        )
+
+
+@dataclass(frozen=True)
+class Wav2Vec2(FromPretrained):
     name = "wav2vec2"
     network = "wav2vec2:Wav2Vec2Network"
-    default_features = FeatureSettings("waveform")
     export_formats = ("onnx", "transformers")
-    takes_pretrained = True
     # The keys of transformers' Wav2Vec2Config that shape the network, with their defaults there.
     base_config: ClassVar[Mapping[str, Any]] = {
         "conv_dim": [512] * 7,
@@ -306,23 +419,7 @@ class Wav2Vec2(Architecture):
         "base": {},
     }
 
-    pretrained: str | None = None
-    pretrained_language: str | None = None
     preset: str | None = None
-    normalize_audio: bool = True
-    config: dict[str, Any] = field(default_factory=dict, hash=False)
-
-    @property
-    def stride(self) -> int:
-        return math.prod(self.config["conv_stride"])
-
-    def output_frames(self, input_frames: Length) -> Length:
-        frames = input_frames
-        for kernel, step in zip(
-            self.config["conv_kernel"], self.config["conv_stride"], strict=True
-        ):
-            frames = (frames - kernel) // step + 1
-        return frames * (frames > 0)
 
     def recipe(self) -> Recipe:
         rate = 0.002 * min(128 / int(self.config["hidden_size"]), 1)
@@ -337,7 +434,9 @@ class Wav2Vec2(Architecture):
             dropout_rate=0.1,
             freeze_feature_encoder=self.pretrained is not None,
             gradient_checkpointing=False,
+            adapters_only=False if self.has_adapters and self.transcribes else None,
             masked_share=0.1,
+            masked_channel_share=0.0 if self.transcribes else None,
             layer_drop=0.05 if self.config["num_hidden_layers"] >= 12 else 0.0,
         )
 
@@ -373,6 +472,7 @@ _ALL: list[type[Architecture]] = [
     Conformer,
     Jasper,
     QuartzNet,
+    Encoder,
     Wav2Vec2,
     Wav2Vec2Pretraining,
 ]

@@ -12,6 +12,7 @@ from deepspeech_pt.config.architectures import (
     Architecture,
     Conformer,
     DeepSpeech,
+    Encoder,
     Wav2Vec2,
 )
 from deepspeech_pt.text.alphabet import Alphabet
@@ -69,21 +70,30 @@ class ModelFlags:
     )
     pretrained: str | None = setting(
         None,
-        "A wav2vec 2.0 model to start from: its folder, or its name on Hugging Face, such as "
-        "facebook/wav2vec2-base-960h.",
+        "A speech encoder to start from: its folder, or its name on Hugging Face, such as "
+        "openai/whisper-small or facebook/wav2vec2-base-960h.",
     )
     pretrained_language: str | None = setting(
         None, "Which of an MMS model's language adapters to start from, such as cym."
     )
+    encoder_layers: int | None = setting(
+        None, "encoder: keep only this many of its lowest layers. Default: all.", at_least=1
+    )
+    freeze_encoder: bool | None = setting(
+        None, "encoder: run it once for each clip, and train only the head. This suits a CPU."
+    )
     n_hidden: int | None = setting(
         None,
-        "Units in each layer of deepspeech or conformer; channels in the first layer of jasper or "
-        "quartznet, which scale the others. Default: 2048; the preset's.",
+        "Units in each layer of deepspeech, conformer or an encoder's head; channels in the first "
+        "layer of jasper or quartznet, which scale the others. Default: 2048; the preset's; 128.",
         at_least=1,
         at_most=16384,
     )
     n_layers: int | None = setting(
-        None, "A conformer's blocks. Default: the preset's.", at_least=1, at_most=100
+        None,
+        "The blocks of a conformer, or of an encoder's head. Default: the preset's; 2.",
+        at_least=1,
+        at_most=100,
     )
     streaming: bool | None = setting(
         None, "Train a conformer in chunks of 600 ms, so that it can stream."
@@ -117,8 +127,9 @@ class ModelFlags:
         if self.model and self.model not in _MODELS:
             raise InputError(f"--model must be one of {', '.join(_MODELS)}, not {self.model!r}.")
         if self.model == AUTO:
-            return ARCHITECTURES[(stored or (Wav2Vec2 if self.pretrained else Conformer)).name]
-        usual = stored or (Wav2Vec2 if self.pretrained else DeepSpeech)
+            return ARCHITECTURES[(stored or (Encoder if self.pretrained else Conformer)).name]
+        pretrained = Encoder if self.freeze_encoder or self.encoder_layers else Wav2Vec2
+        usual = stored or (pretrained if self.pretrained else DeepSpeech)
         return ARCHITECTURES[self.model or usual.name]
 
     def sizes(self, traits: type[Architecture]) -> dict[str, Any]:

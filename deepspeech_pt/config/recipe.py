@@ -36,6 +36,11 @@ class Recipe:
     freeze_feature_encoder: bool | None = None
     gradient_checkpointing: bool | None = None
     masked_share: float | None = None
+    masked_channel_share: float | None = None
     layer_drop: float | None = None
+    adapters_only: bool | None = None
+    encoder_learning_rate: float | None = None
+    head_only: float | None = None  # a share of the run
+    speeds: tuple[float, ...] | None = None
     voice_variation: float | None = None
     splice: float | None = None

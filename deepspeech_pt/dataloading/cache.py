@@ -29,29 +29,40 @@ class FeatureCache:
 
     def get(self, clip: Clip, compute: Callable[[], Floats]) -> Floats:
         try:
-            entry = self._entry(clip)
+            entry = entry_path(self.folder, clip, self.features)
         except OSError:
             return compute()  # which says what is wrong with the file
-        with suppress(OSError):
-            content = entry.read_bytes()
-            if len(content) > 4 and content[:4] == _checksum(content[4:]):
-                return np.frombuffer(content, "<f4", offset=4).reshape(-1, self.features.width)
+        if values := read_entry(entry):
+            return np.frombuffer(values, "<f4").reshape(-1, self.features.width)
         features = compute()
-        values = features.astype("<f4").tobytes()
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            entry.write_bytes(_checksum(values) + values)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(entry)) from error
+        write_entry(entry, features.astype("<f4").tobytes())
         return features
 
-    def _entry(self, clip: Clip) -> Path:
-        path = os.path.realpath(clip.path)
-        file = Path(path).stat()
-        identity = (path, clip.member, clip.offset, clip.duration, clip.channel)
-        version = (file.st_size, file.st_mtime_ns, file.st_ctime_ns, self.features, _VERSION)
-        name = hashlib.blake2b(ascii((identity, version)).encode(), digest_size=16).hexdigest()
-        return self.folder / name[:2] / name[2:]
+
+def entry_path(folder: Path, clip: Clip, settings: object) -> Path:
+    """`settings` is all that the values depend on, besides the audio."""
+    path = os.path.realpath(clip.path)
+    file = Path(path).stat()
+    identity = (path, clip.member, clip.offset, clip.duration, clip.channel)
+    version = (file.st_size, file.st_mtime_ns, file.st_ctime_ns, settings, _VERSION)
+    name = hashlib.blake2b(ascii((identity, version)).encode(), digest_size=16).hexdigest()
+    return folder / name[:2] / name[2:]
+
+
+def read_entry(entry: Path) -> bytes | None:
+    with suppress(OSError), entry.open("rb") as file:
+        checksum, values = file.read(4), file.read()
+        if checksum == _checksum(values):
+            return values
+    return None
+
+
+def write_entry(entry: Path, values: bytes) -> None:
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        entry.write_bytes(_checksum(values) + values)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(entry)) from error
 
 
 def _checksum(values: bytes) -> bytes:

@@ -78,7 +78,7 @@ class BatchMaker:
                 except InputError as error:
                     failures.append((row, str(error)))
             if examples:
-                batches.append(_pad(examples))
+                batches.append(padded_batch(examples))
         return Delivery(batches, failures)
 
     def _example(self, row: Row, number: int, request: Request) -> tuple[Floats, list[int]]:
@@ -181,7 +181,7 @@ def exit_with_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _pad(examples: dict[int, tuple[Floats, list[int]]]) -> Batch:
+def padded_batch(examples: dict[int, tuple[Floats, list[int]]]) -> Batch:
     features, labels = zip(*examples.values(), strict=True)
     lengths = np.array([len(clip) for clip in features], np.int64)
     inputs = np.zeros((len(features), lengths.max(), features[0].shape[1]), np.float32)

@@ -1,6 +1,8 @@
 """Writes a wav2vec 2.0 model as a folder that `transformers` loads, and verifies it."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,6 @@ from deepspeech_pt.base.machine import require_transformers
 from deepspeech_pt.config.architectures import Wav2Vec2
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.models.network import restore_network
-from deepspeech_pt.models.pretrained import quiet_transformers
 
 _TOLERANCE = 5e-3  # in log-probabilities
 
@@ -45,7 +46,7 @@ def write_transformers(stored: StoredModel, target: Path) -> None:
             (partial / name).write_text(text + "\n", encoding="utf-8")
         weights = partial / "model.safetensors"
         safetensors.numpy.save_file(dict(stored.weights), weights, {"format": "pt"})
-        with quiet_transformers():
+        with _quiet_transformers():
             _verify(partial, stored)
         if target.exists():
             remove_atomically(target)
@@ -86,6 +87,23 @@ def _documents(description: ModelDescription) -> dict[str, dict[str, Any]]:
             "clean_up_tokenization_spaces": False,
         },
     }
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """It reports each weight that a model lacks, which is normal here and checked by the caller."""
+    from transformers.utils import logging
+
+    controls: Any = logging
+    level, shows_progress = controls.get_verbosity(), controls.is_progress_bar_enabled()
+    controls.set_verbosity_error()
+    controls.disable_progress_bar()
+    try:
+        yield
+    finally:
+        controls.set_verbosity(level)
+        if shows_progress:
+            controls.enable_progress_bar()
 
 
 @torch.inference_mode()

@@ -132,6 +132,20 @@ class ConformerNetwork(Network):
         return logits.float().log_softmax(-1)
 
 
+class ConvolutionBlocks(nn.ModuleList):
+    """Blocks without attention, for whole clips whose frames already know their context."""
+
+    def __init__(self, sizes: Conformer) -> None:
+        super().__init__(_Block(sizes, attends=False) for _ in range(sizes.n_layers))
+        self._past_shape = sizes.layout.kernel // 2, sizes.n_hidden
+
+    def forward(self, hidden: Tensor, is_real: Tensor, dropout: nn.Module) -> Tensor:
+        past = _Past([hidden.new_zeros(hidden.shape[0], *self._past_shape)] * len(self))
+        for block in self:
+            hidden = block(hidden, is_real, None, past, dropout)
+        return hidden
+
+
 class _Past:
     """Hands out a state's parts in order, and collects those of the next state."""
 

@@ -1,6 +1,6 @@
 """What the trainer, the exporter and inference need from an architecture."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pkgutil import resolve_name
 from typing import Any, cast
 
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.config.recipe import Recipe
@@ -47,6 +48,24 @@ class Network(nn.Module):
         """
         raise NotImplementedError
 
+    def pretrained_keys(self) -> set[str]:
+        """Of `state_dict`: an encoder under a new head. It has its own rate, and never Muon."""
+        return set()
+
+    def load_pretrained(self, weights: Mapping[str, Floats]) -> None:
+        """Takes the encoder's weights, and keeps its own head."""
+        state = self.state_dict()
+        for key in self.pretrained_keys():
+            state[key].copy_(torch.tensor(weights[key]))
+
+    def frozen_keys(self) -> set[str]:
+        """Of `state_dict`, once configured: a large part that the run never changes."""
+        return set()
+
+    def changing_state(self) -> dict[str, Tensor]:
+        frozen = self.frozen_keys()
+        return {key: value for key, value in self.state_dict().items() if key not in frozen}
+
     def set_input_statistics(self, mean: Tensor, deviation: Tensor) -> None:
         """Called once, for fresh weights, with the training set's statistics [width]."""
 
@@ -83,6 +102,11 @@ class Network(nn.Module):
     ) -> Tensor | None:
         """Anything more that training should minimise, summed over the batch."""
         return None
+
+
+def sent_to(tensor: Tensor, device: torch.device) -> Tensor:
+    """Without waiting, where that is safe: Apple GPUs may read the source after it is freed."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 def within_lengths(lengths: Tensor, frames: int) -> Tensor:

@@ -1,42 +1,56 @@
 """Turns what --pretrained names into a model of ours, with the alphabet that is wanted."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import re
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors
 import torch
 
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.checkpoints.checkpoint import read_description, read_newest
-from deepspeech_pt.checkpoints.hugging_face import is_own_checkpoint, pretrained_labels
-from deepspeech_pt.config.architectures import Architecture, Wav2Vec2
+from deepspeech_pt.checkpoints.hugging_face import (
+    first_file,
+    is_own_checkpoint,
+    licence_of,
+    pretrained_labels,
+    weight_files,
+)
+from deepspeech_pt.config.architectures import Architecture, FromPretrained
 from deepspeech_pt.config.model import ModelDescription, StoredModel
+from deepspeech_pt.models.encoders import SpeechEncoder
 from deepspeech_pt.models.network import build_network
 from deepspeech_pt.text.alphabet import Alphabet
 
 _OUTPUT_LAYER = ("lm_head.weight", "lm_head.bias")
-_MASK_EMBEDDING = "wav2vec2.masked_spec_embed"  # fine-tuned models are often saved without it
+# Fine-tuned models are often saved without the first. The second is ours, and is computed.
+_OFTEN_ABSENT = re.compile("masked_spec_embed|silence_")
 
 
 class Pretrained:
-    """`alphabet` holds the model's own labels, if it writes text."""
+    """`alphabet` holds the model's own labels, if it writes text and gets no new head."""
 
     def __init__(self, sizes: Architecture) -> None:
-        assert isinstance(sizes, Wav2Vec2) and sizes.pretrained
+        assert isinstance(sizes, FromPretrained) and sizes.pretrained
         self.name, self._language = sizes.pretrained, sizes.pretrained_language
         self._is_ours = is_own_checkpoint(self.name)
         self.alphabet: Alphabet | None = None
         self._rows: dict[bytes, int] = {}
         self._blank = 0
+        self._model_type, self._adds_head = sizes.model_type, sizes.adds_head
+        self.licence = licence_of(self.name) or "not stated, so ask its publisher"
         if self._is_ours:
-            if (own := read_description(Path(self.name))).architecture.transcribes:
+            own = read_description(Path(self.name))
+            self._transcribes = own.architecture.transcribes
+            if self._transcribes and not sizes.adds_head:
                 self.alphabet, self._blank = own.alphabet, own.alphabet.blank
                 self._rows = {label: row for row, label in enumerate(own.alphabet.label_bytes)}
-        elif found := pretrained_labels(self.name, self._language):
+        elif not sizes.adds_head and (found := pretrained_labels(self.name, self._language)):
             rows, self._blank = _in_lower_case(found[0]), found[1]
             self.alphabet = Alphabet(tuple(sorted(rows, key=_usual_order)))
             self._rows = {label.encode(): row for label, row in rows.items()}
@@ -56,16 +70,36 @@ class Pretrained:
         """Whatever the pretrained model lacks is drawn afresh."""
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
-            weights = _arrays(build_network(description).state_dict())
-            loaded = dict(self._weights(description.architecture.transcribes))
-        output_layer = {key: loaded.pop(key) for key in _OUTPUT_LAYER if key in loaded}
-        needed = {key for key in weights if key.startswith("wav2vec2.")} - {_MASK_EMBEDDING}
-        if missing := sorted(needed - loaded.keys()):
+            network = build_network(description)
+        prefix, encoder = next(
+            (f"{name}.", part)
+            for name, part in network.named_children()
+            if isinstance(part, SpeechEncoder)
+        )
+        tensors = {key.removeprefix(prefix): value for key, value in network.state_dict().items()}
+        needed = {key for key in encoder.state_dict() if not _OFTEN_ABSENT.match(key)}
+        # Only wav2vec 2.0's own networks have the published layers above the encoder.
+        wanted = set(encoder.state_dict() if self._adds_head else tensors)
+        output_layer = {}
+        for key, tensor in self._weights(wanted):
+            if key in _OUTPUT_LAYER:
+                output_layer[key] = tensor.float().numpy()
+            elif tensor.shape == tensors[key].shape:
+                tensors[key].copy_(tensor)
+                needed.discard(key)
+            else:
+                raise InputError(
+                    f"The weights of {self.name} cannot be loaded: {key} is {list(tensor.shape)}, "
+                    f"and config.json asks for {list(tensors[key].shape)}. Copy both again."
+                )
+        if needed:
             raise InputError(
-                f"{self.name} lacks {len(missing)} of the weights that its configuration "
-                f"describes, such as {missing[0]}. Copy it again."
+                f"{self.name} lacks {len(needed)} of the weights that its configuration "
+                f"describes, such as {min(needed)}. Copy it again."
             )
-        weights |= {key: array for key, array in loaded.items() if key in weights}
+        if not self._is_ours:
+            encoder.complete()
+        weights = {key: tensor.numpy() for key, tensor in network.state_dict().items()}
         if description.architecture.transcribes and self.alphabet:
             self._copy_rows(output_layer, weights, description.alphabet)
         return StoredModel(description, weights, Path(self.name))
@@ -82,48 +116,48 @@ class Pretrained:
         if len(shared) < len(alphabet):
             note(f"{len(shared)} of the {len(alphabet)} labels keep their pretrained weights.")
 
-    def _weights(self, for_recognition: bool) -> Mapping[str, Floats]:
+    def _weights(self, wanted: set[str]) -> Iterator[tuple[str, torch.Tensor]]:
+        """One at a time, so that a decoder is never read. A later one replaces an earlier one."""
         if self._is_ours:
             # A lower contrastive loss can mean a poorer codebook, so "best" means little there.
-            kinds: Any = ("best", "latest") if self.alphabet else ("latest", "best")
-            return read_newest(Path(self.name), kinds).model.weights
-        from transformers import Wav2Vec2ForCTC, Wav2Vec2ForPreTraining
+            kinds: Any = ("best", "latest") if self._transcribes else ("latest", "best")
+            stored = read_newest(Path(self.name), kinds).model
+            prefix = "encoder." if stored.description.architecture.adds_head else "wav2vec2."
+            for key, array in stored.weights.items():
+                if key.removeprefix(prefix) in wanted:
+                    yield key.removeprefix(prefix), torch.tensor(array)
+            return
+        files = weight_files(self.name, lambda key: self._our_key(key) in wanted)
+        if self._language:
+            adapter = f"adapter.{self._language}"
+            files.append(first_file(self.name, f"{adapter}.safetensors", f"{adapter}.bin"))
+        for file in files:
+            try:
+                keys, read = _open_weights(file)
+                yield from ((ours, read(k)) for k in keys if (ours := self._our_key(k)) in wanted)
+            except Exception as error:  # its readers' errors share no narrower base
+                raise InputError(
+                    f"The weights of {self.name} cannot be loaded: {file} is damaged. Copy it, or "
+                    f"delete it to fetch it again. ({' '.join(str(error).split())[:200]})"
+                ) from error
 
-        has_head = self._language or (for_recognition and self.alphabet)
-        kind: Any = Wav2Vec2ForCTC if has_head else Wav2Vec2ForPreTraining
-        try:
-            with quiet_transformers():
-                model, loading = kind.from_pretrained(self.name, output_loading_info=True)
-                if self._language:
-                    model.load_adapter(self._language)
-        except Exception as error:  # its readers' errors share no narrower base
-            raise InputError(
-                f"The weights of {self.name} cannot be loaded. Check the files, or the network. "
-                f"({' '.join(str(error).split())[:300]})"
-            ) from error
-        weights = _arrays(model.state_dict())
-        return {key: weights[key] for key in weights.keys() - set(loading["missing_keys"])}
-
-
-@contextmanager
-def quiet_transformers() -> Iterator[None]:
-    """It reports each weight that a model lacks, which is normal here and checked by the caller."""
-    from transformers.utils import logging
-
-    controls: Any = logging
-    level, shows_progress = controls.get_verbosity(), controls.is_progress_bar_enabled()
-    controls.set_verbosity_error()
-    controls.disable_progress_bar()
-    try:
-        yield
-    finally:
-        controls.set_verbosity(level)
-        if shows_progress:
-            controls.enable_progress_bar()
+    def _our_key(self, key: str) -> str:
+        """Without the name of the model inside a larger one, and with today's weight norm."""
+        outer = (
+            r"(model\.)?encoder" if self._model_type == "whisper" else r"wav2vec2\w*|hubert|wavlm"
+        )
+        key = re.sub(rf"^({outer})\.", "", key)
+        key = key.replace(".weight_g", ".parametrizations.weight.original0")
+        return key.replace(".weight_v", ".parametrizations.weight.original1")
 
 
-def _arrays(tensors: Mapping[str, torch.Tensor]) -> dict[str, Floats]:
-    return {key: tensor.float().numpy() for key, tensor in tensors.items()}
+def _open_weights(file: Path) -> tuple[Iterable[str], Callable[[str], torch.Tensor]]:
+    if file.suffix == ".safetensors":
+        opened = safetensors.safe_open(file, "pt")
+        return opened.keys(), opened.get_tensor
+    # Files from before torch 1.6 are not zip archives, and cannot be mapped.
+    tensors = torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
+    return tensors.keys(), tensors.__getitem__
 
 
 def _in_lower_case(rows: Mapping[str, int]) -> Mapping[str, int]:

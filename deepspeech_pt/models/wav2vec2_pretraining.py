@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from deepspeech_pt.config.model import ModelDescription
-from deepspeech_pt.models.network import within_lengths
-from deepspeech_pt.models.wav2vec2 import Wav2Vec2Encoder, masked_spans
+from deepspeech_pt.models.encoders import masked_spans
+from deepspeech_pt.models.network import sent_to, within_lengths
+from deepspeech_pt.models.wav2vec2 import Wav2Vec2Base
 
 _FIRST_TEMPERATURE, _LAST_TEMPERATURE = 2.0, 0.5
 
@@ -57,7 +58,7 @@ class _Quantiser(nn.Module):
         return quantised, choices.argmax(-1), 1 - perplexity / math.prod(self._shape)
 
 
-class PretrainingNetwork(Wav2Vec2Encoder):
+class PretrainingNetwork(Wav2Vec2Base):
     """It writes no text: `forward` gives each clip's loss, and `loss` passes that on."""
 
     def __init__(self, description: ModelDescription) -> None:
@@ -90,16 +91,20 @@ class PretrainingNetwork(Wav2Vec2Encoder):
         return contest.contrastive_losses() + weight * contest.unused_share
 
     def contest(self, inputs: Tensor, lengths: Tensor) -> Contest:
-        projected, normalised = self.latents(inputs, lengths)
+        encoder = self.wav2vec2
+        convolved = encoder.convolved(inputs[..., 0], lengths)
+        projected, normalised = encoder.feature_projection(convolved)
         frames, device = self.output_frames(lengths), inputs.device
-        masked = masked_spans(frames, projected.shape[1], self.recipe.masked_share or 0.5)
+        masked = masked_spans(frames, projected.shape[1], encoder.recipe.masked_share or 0.5)
         counts = masked.sum(1)
         most = max(int(counts.max()), 1)
-        is_real = within_lengths(counts, most).to(device, non_blocking=True)
+        is_real = sent_to(within_lengths(counts, most), device)
         places = masked.argsort(dim=1, descending=True, stable=True)[:, :most, None]
-        places = places.to(device, non_blocking=True)
+        places = sent_to(places, device)
 
-        context = self.in_context(projected, frames, masked).take_along_dim(places, 1)
+        context = encoder.output(encoder.states(projected, frames, masked)).take_along_dim(
+            places, 1
+        )
         quantised, codes, unused = self.quantizer(normalised.take_along_dim(places, 1), is_real)
         guesses = nn.functional.normalize(self.project_hid(context).float(), dim=-1)
         targets = nn.functional.normalize(self.project_q(quantised).float(), dim=-1)

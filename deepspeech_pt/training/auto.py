@@ -6,16 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from deepspeech_pt.base.atomic import write_atomically
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.checkpoints.agreement import architecture_from
+from deepspeech_pt.config.architectures import Encoder
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.corpus.index import CorpusIndex, subset
 from deepspeech_pt.training.data import Sets
 from deepspeech_pt.training.distributed import World
-from deepspeech_pt.training.initialization import Start
+from deepspeech_pt.training.initialization import Start, pretrained_for_training
 from deepspeech_pt.training.settings import TrainSettings
 
 _DEV_SHARE, _FEWEST_DEV_ROWS, _MOST_DEV_ROWS = 0.05, 20, 500
@@ -25,6 +27,10 @@ _HOURS_FOR_SMALL, _NARROW = 0.5, 96  # units for less than that
 _CPU_HOURS_A_MINUTE = 3.3  # of speech, that one core trains on
 _FEWEST_EPOCHS_TO_SPLICE = 25  # it doubles their cost
 _HOURS_TO_DO_WITHOUT_PRETRAINING = 10
+_BYTES_TO_FINE_TUNE, _BYTES_WITH_ADAPTERS = 32, 12  # of a GPU for each weight, with a batch's needs
+_CPU_FLOPS, _MOST_USEFUL_THREADS = 50e9, 8  # of one core. Not timed, so that a rerun chooses alike
+_SHARE_FOR_ENCODING = 0.65  # of --max_minutes, at most
+_HOURS_FOR_ONE_SPEED = 2
 _EPOCHS_OF_ONE_HOUR, _FEWEST_EPOCHS, _MOST_EPOCHS = 50, 20, 200
 _MOST_EPOCHS_FACTOR = 8  # with --max_minutes, which may be far more than a small corpus can use
 
@@ -45,6 +51,9 @@ def with_choices(
         description = replace(start.description, architecture=architecture_from(flags))
         start = replace(start, description=description)
         choices.append(reason)
+    elif start.description.architecture.adds_head:
+        settings, start, reasons = _with_encoder_route(settings, start, sets, world)
+        choices += reasons
     if settings.recipe.epochs is None:
         epochs, reason = _epochs_for(hours, settings.recipe.max_minutes)
         settings = replace(settings, recipe=replace(settings.recipe, epochs=epochs))
@@ -59,7 +68,8 @@ def with_choices(
     if not settings.decoder.scorer_choices():
         settings = _with_training_text(settings, sets, scratch)
         choices.append("Making a scorer of the training text, and of any --scorer_text.")
-    if hours < _HOURS_TO_DO_WITHOUT_PRETRAINING and not start.state.fine_tuning:
+    is_pretrained = start.state.fine_tuning or start.description.architecture.adds_head
+    if hours < _HOURS_TO_DO_WITHOUT_PRETRAINING and not is_pretrained:
         choices.append(
             "Downloading nothing. With this little speech a pretrained encoder usually makes far "
             "fewer errors, in a larger and slower model: add --pretrained openai/whisper-small."
@@ -84,6 +94,52 @@ def _network_for(flags: ModelFlags, hours: float, world: World) -> tuple[ModelFl
     return replace(
         flags, preset=preset
     ), f"A {preset} conformer: there is speech enough, and a GPU."
+
+
+def _with_encoder_route(
+    settings: TrainSettings, start: Start, sets: Sets, world: World
+) -> tuple[TrainSettings, Start, list[str]]:
+    sizes, flags, recipe = start.description.architecture, settings.model, settings.recipe
+    assert isinstance(sizes, Encoder) and start.source and sets.train
+    weights = sum(array.size for array in start.source.weights.values())
+    is_open = start.is_new_run and not start.state.fine_tuning
+    if is_open and flags.freeze_encoder is None:
+        needed = weights * (_BYTES_WITH_ADAPTERS if sizes.has_adapters else _BYTES_TO_FINE_TUNE)
+        is_cuda = world.device.type == "cuda"
+        room = torch.cuda.get_device_properties(world.device).total_memory if is_cuda else 0
+        freezes = bool(recipe.speeds) or needed > min(world.gather(room))
+        sizes = replace(sizes, freeze_encoder=freezes)
+        start = replace(start, description=replace(start.description, architecture=sizes))
+    if not sizes.freeze_encoder:
+        return settings, start, ["Fine-tuning the encoder, after its head has learnt alone."]
+
+    reasons = ["Freezing the encoder, so that it runs only once for each clip."]
+    rate = start.description.features.sample_rate
+    train = int(sets.train.samples.sum()) / rate
+    scored = (index for index in (sets.dev, *sets.metrics, *sets.tests) if index)
+    others = sum(int(index.samples.sum()) for index in scored) / rate
+    affordable = math.inf  # seconds of audio
+    if recipe.max_minutes and world.device.type == "cpu":
+        flops = _CPU_FLOPS * min(torch.get_num_threads(), _MOST_USEFUL_THREADS) * world.size
+        cost = 2 * weights / start.description.seconds_per_output_frame / min(world.gather(flops))
+        affordable = _SHARE_FOR_ENCODING * 60 * recipe.max_minutes / cost
+    if recipe.speeds is None:
+        usual = sizes.recipe().speeds or ()
+        varies = train < 3600 * _HOURS_FOR_ONE_SPEED and len(usual) * train + others <= affordable
+        settings = replace(settings, recipe=replace(recipe, speeds=usual if varies else (1.0,)))
+        reasons.append(
+            f"{len(usual)} speeds, against memorising."
+            if varies
+            else "One speed: more would cost too much time or disk."
+        )
+    share = affordable / (len(settings.recipe.speeds or ()) * train + others)
+    if share < 1 and is_open and not flags.encoder_layers:
+        layers = max(int(share * sizes.encoder_layers), math.ceil(sizes.encoder_layers / 3))
+        reasons.append(f"Only {layers} of its {sizes.encoder_layers} layers, to end in time.")
+        flags, alphabet = replace(flags, encoder_layers=layers), start.description.alphabet
+        stored = pretrained_for_training(replace(flags, freeze_encoder=True), lambda _: alphabet)
+        start = replace(start, description=stored.description, source=stored)
+    return settings, start, reasons
 
 
 def _with_batches(settings: TrainSettings, hours: float, world: World) -> tuple[TrainSettings, str]:

@@ -4,7 +4,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
@@ -24,8 +24,10 @@ from deepspeech_pt.checkpoints.checkpoint import (
     Arrays,
     Kind,
     list_checkpoints,
+    list_frozen,
     newest_state,
     write_checkpoint,
+    write_frozen,
 )
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.scorer.settings import TUNED_SCORER
@@ -37,6 +39,7 @@ from deepspeech_pt.training.state import RunState
 class RunFolder:
     path: Path
     keep: int
+    frozen: int | None = None  # the checksum of the weights that are stored once
 
     @classmethod
     def of(cls, settings: CheckpointSettings) -> "RunFolder":
@@ -61,6 +64,11 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+    def with_frozen(self, weights: Arrays) -> "RunFolder":
+        """Stores weights that the run never changes. Checkpoints are then saved without them."""
+        with self._saving():
+            return replace(self, frozen=write_frozen(self.path, weights))
 
     def save_latest(
         self, description: ModelDescription, weights: Arrays, state: RunState, trainer: Arrays
@@ -93,6 +101,7 @@ class RunFolder:
             *self.path.glob(TUNED_SCORER),
             *list_checkpoints(self.path, "best"),
             *reversed(list_checkpoints(self.path, "latest")),
+            *list_frozen(self.path),
         ]
         if earlier:
             target = next(p for n in count(1) if not (p := self.path / f"earlier-run-{n}").exists())
@@ -118,8 +127,16 @@ class RunFolder:
                 f"Training diverged: the weights are no longer finite, so they were not saved. "
                 f"Rerun with a lower --learning_rate to resume from {self.path}."
             )
+        with self._saving():
+            document = state.to_json()
+            write_checkpoint(
+                self.path, kind, description, weights, document, trainer, keep, self.frozen
+            )
+
+    @contextmanager
+    def _saving(self) -> Iterator[None]:
         try:
-            write_checkpoint(self.path, kind, description, weights, state.to_json(), trainer, keep)
+            yield
         except OSError as error:
             raise InputError(
                 f"Could not save a checkpoint in {self.path}: {error.strerror}. The earlier "

@@ -83,6 +83,7 @@ def open_loader(
     world: World,
     augmenter: Augmenter | None,
     train_set: CorpusIndex | None = None,
+    maker: BatchMaker | None = None,
 ) -> Iterator[Loader]:
     folder = data.feature_cache
     if folder and augmenter and augmenter.changes_audio:
@@ -105,7 +106,8 @@ def open_loader(
             if 4 * values <= _LARGEST_DEFAULT_CACHE:
                 folder = Path(stack.enter_context(TemporaryDirectory(prefix="ds-features-")))
         cache = FeatureCache(folder, description.features) if folder else None
-        yield stack.enter_context(Loader(BatchMaker(description, augmenter, cache), processes))
+        maker = maker or BatchMaker(description, augmenter, cache)
+        yield stack.enter_context(Loader(maker, processes))
 
 
 def _numbered(name: str, files: Sequence[Path]) -> list[tuple[str, Path]]:

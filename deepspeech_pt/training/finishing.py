@@ -134,6 +134,8 @@ class Finisher:
         if self._text:
             seconds, decoding = seconds + (self._tuning_seconds or 0), decoding * _COST_OF_A_SCORER
         timed = max(sum(int(scored[0].samples[row]) for row, _, _ in emissions), 1)
+        if sets.tests and network.description.architecture.encodes_once:
+            scored = list(sets.tests)  # the others are encoded already
         seconds += running * sum(int(index.samples.sum()) for index in scored) / timed
         return seconds + decoding * sum(int(index.samples.sum()) for index in sets.tests) / timed
 

@@ -78,7 +78,8 @@ def find_start(
         return Start(description, replace(state, fine_tuning=True), stored)
     if flags.pretrained and not origin:
         stored = pretrained_for_training(flags, derive)
-        return Start(stored.description, replace(state, fine_tuning=True), stored)
+        fine_tuning = not stored.description.architecture.adds_head
+        return Start(stored.description, replace(state, fine_tuning=fine_tuning), stored)
     if mode != "init" and (origin or dropped or mode != "auto"):
         raise InputError(
             f"{source} holds no model to start from. Check the path, or train from scratch "
@@ -122,7 +123,10 @@ def _fine_tuned_description(
 ) -> ModelDescription:
     """The alphabet may change. With the output layer dropped, it is derived unless given."""
     wanted = with_flags(stored.description, flags)
-    if found := differences(replace(stored.description, alphabet=wanted.alphabet), wanted):
+    before = replace(stored.description, alphabet=wanted.alphabet)
+    if flags.freeze_encoder is not None and before.architecture.name == wanted.architecture.name:
+        before = with_flags(before, ModelFlags(freeze_encoder=flags.freeze_encoder))
+    if found := differences(before, wanted):
         raise InputError(
             f"{stored.source} is another model: {'; '.join(found)}. Fine-tuning keeps a model's "
             "sizes and features, so leave those flags out."
@@ -143,13 +147,15 @@ def pretrained_for_training(
         if source.alphabet and len(source.shared_rows(alphabet)) == len(alphabet):
             alphabet = source.alphabet
             note(f"{source.name} knows them all, so it keeps its own {len(alphabet)} labels.")
-    note(f"Fine-tuning {source.name}.")
+    note(f"Starting from {source.name}. Its licence: {source.licence}.")
     return source.as_model(ModelDescription(architecture, alphabet, features, rules))
 
 
 def pretrained_as_it_is(flags: ModelFlags) -> StoredModel:
     architecture, rules = architecture_from(flags), flags.text.rules()
     features, source = flags.features(architecture.default_features), Pretrained(architecture)
+    if architecture.adds_head:
+        raise InputError("--model encoder adds a head that has yet to learn. Give --train_files.")
     if source.alphabet is None:
         raise InputError(
             f"{source.name} has no output layer with a vocab.json, so it cannot write text yet. "
@@ -162,7 +168,7 @@ def pretrained_as_it_is(flags: ModelFlags) -> StoredModel:
             f"{source.name} cannot write {len(unknown)} of the alphabet's labels, such as "
             f"{unknown[0]!r}. Leave the alphabet out, or fine-tune it with --train_files."
         )
-    note(f"Using {source.name} as it is, without fine-tuning.")
+    note(f"Using {source.name} as it is, without fine-tuning. Its licence: {source.licence}.")
     return source.as_model(ModelDescription(architecture, alphabet, features, rules))
 
 
@@ -172,7 +178,9 @@ def initial_network(start: Start, recipe: Recipe) -> Network:
     torch.default_generator.manual_seed(start.state.seed)
     network = build_network(start.description)
     network.initialise(recipe)
-    if start.source:
+    if start.source and not start.state.fine_tuning:  # a pretrained encoder, under a new head
+        network.load_pretrained(start.source.weights)
+    elif start.source:
         _carry_over(start.source, network, start.state.dropped_layers)
     return network
 

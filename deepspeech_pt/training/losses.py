@@ -81,6 +81,8 @@ def _even_pace(weights: Tensor, label_lengths: Tensor, most: int) -> Tensor:
 def _log_power(network: Network, inputs: Tensor, frames: int) -> Tensor:
     """[batch, output frames], but for a constant."""
     kind, stride = network.description.features.kind, network.description.architecture.stride
+    if kind == "waveform" and inputs.shape[2] > 1:  # a frozen encoder's output, which ends with it
+        return inputs[:, :frames, -1]
     if kind == "waveform":
         power = functional.avg_pool1d(inputs[..., 0] ** 2, stride, ceil_mode=True)
         return (power[:, :frames] + 1e-10).log()

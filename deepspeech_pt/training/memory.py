@@ -10,6 +10,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import memory_bytes
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.config.model import ModelDescription
+from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.models.network import build_network
 from deepspeech_pt.training.data import placeholder_batch
@@ -22,9 +23,13 @@ _PEAK_PER_SAVED_BYTE = 2  # the backward pass needs about as much again as the f
 _OUTLIER_RATIO, _OUTLIER_SECONDS = 8, 30
 
 
-def require_room_for_weights(description: ModelDescription, device: torch.device) -> None:
+def require_room_for_weights(
+    description: ModelDescription, recipe: Recipe, device: torch.device
+) -> None:
     with torch.device("meta"):
-        weights = list(build_network(description).parameters())
+        network = build_network(description)
+    network.configure(recipe)
+    weights = list(network.parameters())
     # Two moments pass through main memory to be saved. A CPU also holds gradients and an average.
     copies = 4 if device.type == "cpu" else 2
     needed = sum(weight.nbytes * (1 + copies * weight.requires_grad) for weight in weights)
@@ -32,7 +37,7 @@ def require_room_for_weights(description: ModelDescription, device: torch.device
         raise InputError(
             f"Training {sum(map(torch.numel, weights)) / 1e6:,.0f} million weights needs at least "
             f"{needed / 1e9:.1f} GB of memory, and this process may use {room / 1e9:.1f}. "
-            "Lower --n_hidden or --preset."
+            "Lower --n_hidden or --preset or, with --pretrained, give --freeze_encoder."
         )
 
 
@@ -83,7 +88,8 @@ def _estimate(optimizer: Optimizer) -> Fits:
     rate = optimizer.network.description.features.sample_rate
     one, two = (_bytes_saved_for_backward(optimizer, rows, rate // 2) for rows in (1, 2))
     bytes_per_sample = max(two - one, 1) / (rate // 2) * _PEAK_PER_SAVED_BYTE * _HEADROOM
-    room = 0.8 * memory_bytes() - 6 * sum(p.nbytes for p in optimizer.network.parameters())
+    weights = optimizer.network.parameters()
+    room = 0.8 * memory_bytes() - sum(p.nbytes * (6 if p.requires_grad else 2) for p in weights)
     return lambda rows, samples: rows * samples * bytes_per_sample <= room
 
 

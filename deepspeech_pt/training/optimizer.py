@@ -36,15 +36,22 @@ class Optimizer:
         self.scaler = torch.amp.GradScaler(world.device.type, enabled=half is not None)
         self._recipe, self._team, self._half = recipe, world, half
         self._trainable = {k: p for k, p in network.named_parameters() if p.requires_grad}
-        self._matrices = _hidden_matrices(network) if recipe.optimizer == "muon" else set()
+        keys = network.pretrained_keys()
+        pretrained: set[Tensor] = {p for key, p in self._trainable.items() if key in keys}
+        hidden = _hidden_matrices(network) if recipe.optimizer == "muon" else set()
+        self._matrices = hidden - pretrained
         self._muon = Muon(
             [p for p in self._trainable.values() if p in self._matrices], recipe.weight_decay
         )
         others = [p for p in self._trainable.values() if p not in self._matrices]
+        gentle, others = ([p for p in others if (p in pretrained) == is_] for is_ in (True, False))
         groups: list[dict[str, Any]] = [
             {"params": [p for p in others if p.ndim > 1]},
             {"params": [p for p in others if p.ndim <= 1], "weight_decay": 0},
         ]
+        if gentle:
+            share = (recipe.encoder_learning_rate or recipe.learning_rate) / recipe.learning_rate
+            groups.append({"params": gentle, "weight_decay": 0, "share": share})
         self._adam = torch.optim.AdamW(
             groups,
             betas=(recipe.beta1, recipe.beta2),
@@ -90,7 +97,7 @@ class Optimizer:
         limit = self._recipe.clip_gradient_norm or torch.finfo(torch.float32).max
         norm = nn.utils.clip_grad_norm_(parameters, limit)
         for group in self._adam.param_groups:
-            group["lr"] = rate
+            group["lr"] = rate * group.get("share", 1)
         # As GradScaler does: the fused kernel skips the update on the device.
         self._adam.found_inf = (~norm.isfinite()).float()  # type: ignore[attr-defined]
         self._adam.step()
@@ -120,13 +127,16 @@ class Optimizer:
             for field, value in optimizer.state.get(parameter, {}).items()
         }
         if self.averaged:
-            tensors |= {f"live/{key}": value for key, value in self.network.state_dict().items()}
+            tensors |= {
+                f"live/{key}": value for key, value in self.network.changing_state().items()
+            }
         return to_arrays(tensors)
 
     def restore(self, arrays: Arrays) -> None:
         live = {k.removeprefix("live/"): v for k, v in arrays.items() if k.startswith("live/")}
         if live:
-            self.network.load_state_dict({key: torch.tensor(array) for key, array in live.items()})
+            tensors = {key: torch.tensor(array) for key, array in live.items()}
+            self.network.load_state_dict(self.network.state_dict() | tensors)
         for key, parameter in self._trainable.items():
             if f"momentum/{key}" in arrays and parameter in self._matrices:
                 momentum = torch.tensor(arrays[f"momentum/{key}"], device=parameter.device)
@@ -181,7 +191,7 @@ class Optimizer:
             return
         share = 1 - (1 - 1 / (step + 1)) ** _AVERAGING_POWER
         live = self.network.state_dict()
-        for key, averaged in self.averaged.state_dict().items():
+        for key, averaged in self.averaged.changing_state().items():
             if averaged.is_floating_point():
                 averaged.lerp_(live[key], share)
 

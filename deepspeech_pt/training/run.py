@@ -2,6 +2,7 @@
 
 import os
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,6 +23,7 @@ from deepspeech_pt.training.auto import with_choices
 from deepspeech_pt.training.checkpointing import RunFolder
 from deepspeech_pt.training.data import Sets, load_sets, open_loader
 from deepspeech_pt.training.distributed import World
+from deepspeech_pt.training.encoding import encoded_batches
 from deepspeech_pt.training.finishing import Finisher, TrainResult, check_finishing
 from deepspeech_pt.training.initialization import Start, find_start, find_trained_model
 from deepspeech_pt.training.schedule import Deadline
@@ -46,7 +48,8 @@ def _train_and_finish(settings: TrainSettings, started: float, world: World) -> 
         start = world.on_main(
             lambda: find_start(settings.checkpoints, settings.model, folder, derive)
         )
-        _resolve_recipe(settings, start)  # a bad flag is named before the data is checked
+        if not (settings.model.model == AUTO and settings.model.pretrained):  # its route is open
+            _resolve_recipe(settings, start)  # a bad flag is named before the data is checked
         check = partial(check_finishing, settings, start.description, folder.path)
         decoder = world.main_first(lambda: check() if world.is_main else None)
         lists = folder.path if world.is_main else None
@@ -63,8 +66,14 @@ def _train_and_finish(settings: TrainSettings, started: float, world: World) -> 
         make_finisher = partial(Finisher, settings, description, sets, folder.path, world.device)
         finisher = world.main_first(lambda: make_finisher(decoder) if decoder else None)
 
+        maker = None
+        if start.source and description.architecture.encodes_once:
+            cache = settings.data.feature_cache or folder.path / "encodings"
+            speeds, seed = recipe.speeds or (1.0,), settings.recipe.random_seed
+            source = replace(start.source, description=description)
+            maker = encoded_batches(source, sets, speeds, seed, cache, world)
         loader = stack.enter_context(
-            open_loader(settings.data, description, world, augmenter, sets.train)
+            open_loader(settings.data, description, world, augmenter, sets.train, maker)
         )
         deadline = None
         if minutes := settings.recipe.max_minutes:

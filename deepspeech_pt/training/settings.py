@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import REQUIRED, setting, settings_from
@@ -19,6 +19,7 @@ from deepspeech_pt.training.legacy_flags import LegacyFlags
 _LONGEST_RECORDING = 86400  # seconds
 
 
+_ADAPTER_LEARNING_RATE: Any = 1e-3
 DEFAULT_EPOCHS = 75
 
 LoadMode = Literal["auto", "last", "best", "init"]
@@ -150,14 +151,14 @@ class RecipeFlags:
     )
     freeze_feature_encoder: bool | None = setting(
         None,
-        "wav2vec2: leave the convolutions unchanged. Default: on when fine-tuning --pretrained.",
+        "encoder, wav2vec2: leave the lowest part unchanged. Default: on with --pretrained.",
     )
     gradient_checkpointing: bool | None = setting(
-        None, "wav2vec2: save memory by computing each layer again for its gradient."
+        None, "encoder, wav2vec2: save memory by computing each layer again for its gradient."
     )
     masked_share: float | None = setting(
         None,
-        "conformer, wav2vec2: the share of each clip's frames that is hidden.",
+        "conformer, encoder, wav2vec2: the share of each clip's frames that is hidden.",
         at_least=0,
         at_most=0.9,
     )
@@ -174,7 +175,22 @@ class RecipeFlags:
         at_most=10,
     )
     layer_drop: float | None = setting(
-        None, "wav2vec2: the chance that a step skips a layer.", at_least=0, at_most=0.9
+        None, "encoder, wav2vec2: the chance that a step skips a layer.", at_least=0, at_most=0.9
+    )
+    masked_channel_share: float | None = setting(
+        None, "encoder, wav2vec2: the share of channels that is hidden.", at_least=0, at_most=0.9
+    )
+    adapters_only: bool | None = setting(
+        None, "MMS: of its own weights, train only the adapters. Default: on for --model encoder."
+    )
+    encoder_learning_rate: float | None = setting(
+        None, "encoder: the peak rate of the pretrained weights.", above=0
+    )
+    head_only: float | None = setting(
+        None, "encoder: the share of the run before it begins to learn.", at_least=0, at_most=1
+    )
+    speeds: tuple[float, ...] | None = setting(
+        None, "With --freeze_encoder: the speeds to encode each clip at.", at_least=0.5, at_most=2
     )
     random_seed: int = setting(4568, "Seeds weights, batches and augmentation.", at_least=0)
 
@@ -196,13 +212,20 @@ class RecipeFlags:
         flags = {field.name: getattr(self, field.name, None) for field in fields(Recipe)}
         for name, value in flags.items():
             if value is not None and getattr(architecture.recipe(), name) is None:
-                raise InputError(
-                    f"--{name} does not apply to --model {architecture.name}. Remove it."
-                )
+                raise InputError(f"--{name} does not apply to {architecture.flags}. Remove it.")
         if more_augment:
             flags["augment"] = (*(self.augment or ()), *more_augment)
         recipe = replace(recipe, **{k: value for k, value in flags.items() if value is not None})
-        return replace(recipe, augment=tuple(spec for spec in recipe.augment if spec != "none"))
+        rate_flag = "encoder_learning_rate" if recipe.encoder_learning_rate else "learning_rate"
+        if recipe.adapters_only and flags[rate_flag] is None:
+            recipe = replace(recipe, **{rate_flag: _ADAPTER_LEARNING_RATE})
+        recipe = replace(recipe, augment=tuple(spec for spec in recipe.augment if spec != "none"))
+        if recipe.augment and architecture.encodes_once:
+            raise InputError(
+                "--freeze_encoder encodes each clip once, so --augment cannot vary it in each "
+                "epoch. Remove one of them. --speeds varies a frozen encoder's clips."
+            )
+        return recipe
 
 
 @dataclass(frozen=True)

@@ -106,6 +106,11 @@ def fit(
         )
         if start.is_new_run:
             world.on_main(folder.set_aside)
+        if keys := optimizer.result.frozen_keys():
+            weights = optimizer.result.state_dict()
+            frozen = {key: weights[key] for key in keys}
+            trainer.folder = world.on_main(lambda: folder.with_frozen(to_arrays(frozen)))
+        if start.is_new_run:
             trainer.save()
         if sets.dev and state.best_loss is None and (state.fine_tuning or state.epoch):
             _score_what_was_loaded(trainer)
@@ -147,7 +152,7 @@ class Trainer:
 
     def save(self) -> None:
         def write() -> None:
-            weights = to_arrays(self.optimizer.result.state_dict())
+            weights = to_arrays(self.optimizer.result.changing_state())
             description = self.optimizer.result.description
             self.folder.save_latest(description, weights, self.state, self.optimizer.arrays())
 
@@ -282,7 +287,7 @@ class Trainer:
         state, by = self.state, self.recipe.best_by
 
         def write() -> None:
-            weights = to_arrays(network.state_dict())
+            weights = to_arrays(network.changing_state())
             self.folder.save_if_best(network.description, weights, state, by)
 
         if "cer" in dev and (state.best_cer is None or dev["cer"] < state.best_cer):
@@ -326,7 +331,7 @@ def _make_optimizer(
     loader: Loader,
     world: World,
 ) -> Optimizer:
-    require_room_for_weights(start.description, world.device)
+    require_room_for_weights(start.description, recipe, world.device)
     network = initial_network(start, recipe)
     if not start.source and recipe.normalize_features:
         measure_inputs(network, train_set, loader)
@@ -411,7 +416,7 @@ def _announce(state: RunState, recipe: Recipe, optimizer: Optimizer, world: Worl
         f"Learning rate: {recipe.learning_rate * state.plateau_scale:.3g}."
     )
     parts = [
-        f"{name}={' '.join(value) if isinstance(value, tuple) else value}"
+        f"{name}={' '.join(map(str, value)) if isinstance(value, tuple) else value}"
         for name, value in asdict(recipe).items()
         if value and value != -1 and not name.endswith("learning_rate")
     ]

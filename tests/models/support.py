@@ -49,6 +49,60 @@ def saved_model(folder, head=True, **config):
     return model
 
 
+_CONVOLUTIONAL = {key: value for key, value in TINY.items() if "codevector" not in key}
+_WHISPER = {"d_model": 32, "encoder_attention_heads": 2, "encoder_ffn_dim": 128} | {
+    "encoder_layers": 2,
+    "max_source_positions": 40,
+    "decoder_layers": 1,
+    "decoder_attention_heads": 2,
+    "decoder_ffn_dim": 8,
+    "max_target_positions": 4,
+    "vocab_size": 4,
+    "begin_suppress_tokens": None,
+    **dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"], 0),
+}
+_BERT = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2} | {
+    "intermediate_size": 128,
+    "left_max_position_embeddings": 6,
+    "right_max_position_embeddings": 2,
+    "conv_depthwise_kernel_size": 5,
+}
+_WAVLM = _CONVOLUTIONAL | {"num_buckets": 16, "max_bucket_distance": 20}
+# The class that each publisher saved, and the settings in which its models differ.
+FAMILIES = {
+    "whisper": ("WhisperForConditionalGeneration", _WHISPER),
+    "whisper-v3": ("WhisperForConditionalGeneration", _WHISPER | {"num_mel_bins": 128}),
+    "wav2vec2": ("Wav2Vec2ForCTC", TINY),
+    "xls-r": ("Wav2Vec2ForPreTraining", TINY | XLS_R),
+    "mms": ("Wav2Vec2ForCTC", TINY | MMS),
+    "hubert": ("HubertModel", _CONVOLUTIONAL),
+    "hubert-large": ("HubertForCTC", _CONVOLUTIONAL | XLS_R | {"feat_proj_layer_norm": False}),
+    "wavlm": ("WavLMModel", _WAVLM),
+    "wavlm-large": ("WavLMModel", _WAVLM | XLS_R),
+    "w2v-bert": ("Wav2Vec2BertModel", _BERT),
+    "w2v-bert-ctc": ("Wav2Vec2BertForCTC", _BERT | {"add_adapter": True, "vocab_size": 4}),
+}
+
+
+def saved_encoder(folder, family, **config):
+    """Returns the model, in eval mode, and its feature extractor."""
+    torch.manual_seed(1)
+    kind = getattr(transformers, FAMILIES[family][0])
+    model = kind(kind.config_class(**FAMILIES[family][1] | config)).eval()
+    for parameter in model.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    if "whisper" in family:
+        extractor = transformers.WhisperFeatureExtractor(model.config.num_mel_bins)
+    elif "w2v-bert" in family:
+        extractor = transformers.SeamlessM4TFeatureExtractor()
+    else:
+        extractor = transformers.Wav2Vec2FeatureExtractor(do_normalize=family != "wavlm")
+    model.save_pretrained(folder)
+    extractor.save_pretrained(folder)
+    (folder / "README.md").write_text("---\ntags:\n- audio\nlicense: cc-by-nc-4.0\n---\nA model.")
+    return model, extractor
+
+
 def _save_vocabulary(folder, model):
     vocabulary, language = {token: row for row, token in enumerate(TOKENS)}, None
     if model.config.adapter_attn_dim:

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.checkpoints.agreement import architecture_from
 from deepspeech_pt.config.architectures import Wav2Vec2
+from deepspeech_pt.models.encoders import masked_spans
 from deepspeech_pt.models.network import restore_network
-from deepspeech_pt.models.wav2vec2 import masked_spans
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.training.initialization import pretrained_as_it_is, pretrained_for_training
 from tests.models.support import MMS, TOKENS, WELSH_TOKENS, XLS_R, flags, saved_model, their_logits

@@ -7,9 +7,9 @@ import torch
 from deepspeech_pt.checkpoints.agreement import architecture_from
 from deepspeech_pt.config.architectures import Wav2Vec2Pretraining
 from deepspeech_pt.config.model import ModelDescription
+from deepspeech_pt.models.encoders import masked_spans
 from deepspeech_pt.models.network import restore_network
 from deepspeech_pt.models.pretrained import Pretrained
-from deepspeech_pt.models.wav2vec2 import masked_spans
 from deepspeech_pt.models.wav2vec2_pretraining import Contest
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.training.pretraining import contest_totals

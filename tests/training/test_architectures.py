@@ -14,7 +14,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.cli import export, transcribe
 from deepspeech_pt.config.architectures import ARCHITECTURES
 from deepspeech_pt.inference.acoustic import open_acoustic_model
-from tests.models.support import MMS, saved_model, their_logits, tiny_config
+from tests.models.support import MMS, saved_encoder, saved_model, their_logits, tiny_config
 from tests.support import DEMO, run
 from tests.training.support import assert_same_weights, corpus, interrupt_at, saved, train_tiny
 
@@ -26,6 +26,9 @@ def model_flags(name, folder, **config):
     if name in ("conformer", STREAMING):
         sizes = {"n_hidden": 16, "n_layers": 3, "streaming": name == STREAMING}
         return {"model": "conformer", "splice": 1, **sizes}
+    if name == "encoder":
+        saved_encoder(folder / "pretrained", "whisper")
+        return {"model": name, "pretrained": folder / "pretrained", "n_hidden": 16}
     if name != "wav2vec2":
         return {"model": name, "n_hidden": 64 if name == "quartznet" else 16}
     saved_model(folder / "pretrained", **config)
@@ -53,7 +56,7 @@ def test_training_under_spawn_resume_export_and_batching(name, tmp_path, monkeyp
     assert outcome.tests[0].rows == 6 and name.split()[-1] in (whole / "report.html").read_text()
 
     interrupt_at(monkeypatch, tmp_path, 3, **flags)
-    if name == "wav2vec2":  # a checkpoint needs nothing of the model that it began with
+    if "pretrained" in flags:  # a checkpoint needs nothing of the model that it began with
         (tmp_path / "pretrained").rename(tmp_path / "gone")
     train_tiny(tmp_path, **flags)
     assert_same_weights(whole, resumed)

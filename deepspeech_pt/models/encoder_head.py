@@ -1,0 +1,122 @@
+"""A pretrained encoder under a small head, which learns a mix of its layers.
+
+An encoding is what the head is given: [batch, frames, layers * width + 1]. It holds each mixed
+layer, normalised frame by frame, and last the frame's log power, which guides the flat start.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from deepspeech_pt.config.architectures import Conformer, Encoder
+from deepspeech_pt.config.model import ModelDescription
+from deepspeech_pt.config.recipe import Recipe
+from deepspeech_pt.models.conformer import ConvolutionBlocks
+from deepspeech_pt.models.encoders import (
+    SpeechEncoder,
+    Wav2Vec2BertEncoder,
+    Wav2Vec2Encoder,
+    WavLMEncoder,
+    masked_spans,
+)
+from deepspeech_pt.models.network import Dropout, Network, sent_to, within_lengths
+from deepspeech_pt.models.whisper import WhisperEncoder
+
+_FAMILIES: dict[str, type[SpeechEncoder]] = {  # by transformers' model_type
+    "whisper": WhisperEncoder,
+    "wav2vec2": Wav2Vec2Encoder,
+    "hubert": Wav2Vec2Encoder,
+    "wavlm": WavLMEncoder,
+    "wav2vec2-bert": Wav2Vec2BertEncoder,
+}
+_MIX_GAIN = 3  # lets the mix move as fast as the other weights do
+_MASKED_SHARE, _LONGEST_MASK = 0.1, 5  # of the head's input, while the encoder has no masks
+_BLANK_LEAD = 2.0  # the blank's first bias: most frames are blanks
+
+
+class EncoderNetwork(Network):
+    """Inputs are waveforms, or their encodings. Lengths are in samples either way."""
+
+    def __init__(self, description: ModelDescription) -> None:
+        super().__init__(description)
+        assert isinstance(description.architecture, Encoder)
+        self.sizes = sizes = description.architecture
+        units = sizes.n_hidden
+        self.skips_parameters = self._encoder_learns = not sizes.freeze_encoder
+        self.encoder = _FAMILIES[sizes.model_type](sizes)
+        if sizes.freeze_encoder:
+            self.encoder.requires_grad_(False)
+        self.input_dropout, self.dropout = Dropout(0), Dropout(0)
+        self.mix = _Mix(len(sizes.mixed_layers), sizes.width, units)
+        # As in the Conformer, the blocks run on pairs of frames.
+        self.pairing = nn.Sequential(nn.Linear(2 * units, units), nn.LayerNorm(units))
+        self.blocks = ConvolutionBlocks(Conformer(n_hidden=units, n_layers=sizes.n_layers))
+        self.upsampling = nn.Sequential(nn.LayerNorm(units), nn.Linear(units, 2 * units), nn.SiLU())
+        self.output = nn.Linear(units, len(description.alphabet) + 1)
+        nn.init.constant_(self.output.bias[-1:], _BLANK_LEAD)
+
+    def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        is_waveform = int(inputs.shape[2]) == 1
+        layers = self._layers_of(inputs[..., 0], lengths) if is_waveform else inputs[..., :-1]
+        (batch, total, _), frames = layers.shape, self.output_frames(lengths)
+        is_heard = is_real = within_lengths(frames, total)
+        if self.training and not self._encoder_learns:
+            is_heard = is_real & ~masked_spans(frames, total, _MASKED_SHARE, _LONGEST_MASK)
+        hidden = self.mix(layers, self.input_dropout) * sent_to(is_heard, inputs.device)[..., None]
+        units = self.sizes.n_hidden
+        pairs = functional.pad(hidden, (0, 0, 0, total % 2)).reshape(batch, -1, 2 * units)
+        is_real = sent_to(is_real[:, ::2, None].float(), inputs.device)
+        hidden = self.blocks(self.pairing(pairs), is_real, self.dropout)
+        doubled = self.upsampling(hidden).reshape(batch, -1, units)[:, :total]
+        logits: Tensor = self.output(self.dropout(doubled))
+        return logits.float().log_softmax(-1)
+
+    def encode(self, samples: Tensor, lengths: Tensor) -> Tensor:
+        layers = self._layers_of(samples, lengths)
+        power = functional.avg_pool1d(samples**2, self.sizes.stride, ceil_mode=True)
+        return torch.cat([layers, (power[:, : layers.shape[1], None] + 1e-10).log()], 2)
+
+    def layers(self) -> list[nn.Module]:
+        head = [self.mix, self.pairing, *self.blocks, self.upsampling, self.output]
+        return [*self.encoder.parts(), *head]
+
+    def pretrained_keys(self) -> set[str]:
+        return set(self.encoder.state_dict(prefix="encoder."))
+
+    def frozen_keys(self) -> set[str]:
+        return self.encoder.frozen_keys("encoder.")
+
+    def configure(self, recipe: Recipe) -> None:
+        self.encoder.configure(recipe)
+        self.dropout.p, self.input_dropout.p = (
+            recipe.dropout_rate,
+            min(2 * recipe.dropout_rate, 0.5),
+        )
+
+    def set_progress(self, progress: float) -> None:
+        head_only = self.encoder.recipe.head_only
+        self._encoder_learns = not self.sizes.freeze_encoder and progress >= (head_only or 0)
+
+    def _layers_of(self, samples: Tensor, lengths: Tensor) -> Tensor:
+        learns = self.training and self._encoder_learns
+        self.encoder.train(learns)
+        with torch.set_grad_enabled(learns and torch.is_grad_enabled()):
+            mixed = [
+                functional.layer_norm(state, (self.sizes.width,))
+                for number, state in enumerate(self.encoder.masked_states(samples, lengths), 1)
+                if number in self.sizes.mixed_layers
+            ]
+            return torch.cat(mixed, 2)
+
+
+class _Mix(nn.Module):
+    def __init__(self, layers: int, width: int, units: int) -> None:
+        super().__init__()
+        self.logits = nn.Parameter(torch.zeros(layers))
+        self.projection = nn.Linear(width, units)
+
+    def forward(self, layers: Tensor, dropout: nn.Module) -> Tensor:
+        shares, each = (_MIX_GAIN * self.logits).softmax(0), self.projection.in_features
+        parts = [share * layer for share, layer in zip(shares, layers.split(each, 2), strict=True)]
+        projected: Tensor = self.projection(dropout(sum(parts[1:], parts[0])))
+        return projected

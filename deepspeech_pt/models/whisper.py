@@ -1,0 +1,120 @@
+"""Whisper's encoder (Radford et al., 2022), at the cost of the clip and not of 30 s.
+
+Whisper has only heard windows filled up with silence, and parks its spare attention there. A window
+that is merely cut short makes it park on the speech. So each layer also attends to keys and values
+that were computed once from a silent window. A clip longer than the window takes several.
+"""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from deepspeech_pt.config.architectures import FromPretrained
+from deepspeech_pt.models.encoders import Layer, MelPower, SpeechEncoder, hide
+
+_SILENCE = -0.6  # the floor of the scaled log-mels, under speech of a usual level
+_SINKS, _THINNING = 48, 8  # the silent frames of the largest norm are kept; of the rest, 1 in 8
+
+
+class WhisperEncoder(SpeechEncoder):
+    silence_memory: Tensor  # [layers, keys then values, heads, kept, width / heads]
+    silence_places: Tensor  # [kept]: each one's frame in the window
+    silence_counts: Tensor  # [kept]: how many frames each stands for
+
+    def __init__(self, sizes: FromPretrained) -> None:
+        super().__init__(sizes)
+        config = sizes.config
+        width, heads = config["d_model"], config["encoder_attention_heads"]
+        self._window = window = config["max_source_positions"]
+        scale = {"min_frequency": 0, "norm": "slaney", "mel_scale": "slaney"}
+        self.mel = MelPower(np.diag(np.hanning(401)[:-1]), 400, config["num_mel_bins"], **scale)
+        self.conv1 = nn.Conv1d(config["num_mel_bins"], width, 3, padding=1)
+        self.conv2 = nn.Conv1d(width, width, 3, stride=2, padding=1)
+        self.embed_positions = nn.Embedding(window, width).requires_grad_(False)
+        self.layers = nn.ModuleList(_Layer(config) for _ in range(config["encoder_layers"]))
+        sinks = min(_SINKS, window)
+        kept = sinks + len(range(0, window - sinks, _THINNING))
+        memory = torch.zeros(len(self.layers), 2, heads, kept, width // heads)
+        self.register_buffer("silence_memory", memory)
+        self.register_buffer("silence_places", torch.zeros(kept))
+        self.register_buffer("silence_counts", torch.ones(kept))
+
+    def latents(self, samples: Tensor, lengths: Tensor) -> Tensor:
+        # Frames are centred, with the start mirrored. The last ones hear silence, as in Whisper.
+        padded = functional.pad(samples, (0, 1000))
+        padded = torch.cat([padded[:, 1:201].flip(1), padded], 1)
+        log_mel = self.mel(padded).clamp(min=1e-10).log10()
+        floor = log_mel.amax((1, 2), keepdim=True) - 8
+        latents = self._convolved((torch.maximum(log_mel, floor) + 4) / 4)
+        return latents[:, : (samples.shape[1] + 319) // 320]
+
+    def states(self, latents: Tensor, frames: Tensor, masked: Tensor | None) -> Iterator[Tensor]:
+        hidden, is_real = hide(latents, frames, masked, latents.new_zeros(()))
+        (batch, total, width), window = hidden.shape, self._window
+        span = total - (total - window) * (total > window)  # a minimum that an export can trace
+        missing = (total + span - 1) // span * span - total
+        hidden = functional.pad(hidden, (0, 0, 0, missing)).reshape(-1, span, width)
+        heard = functional.pad(is_real.float(), (0, missing)).reshape(-1, span)
+        is_after = self.silence_places >= heard.sum(1, keepdim=True)
+        bias = torch.cat([heard, is_after * self.silence_counts], 1).log()[:, None, None]
+        layers: list[Layer] = [
+            partial(layer, silence=silence, bias=bias)
+            for layer, silence in zip(self.layers, self.silence_memory, strict=True)
+        ]
+        for state in self._through(layers, hidden + self.embed_positions.weight[:span]):
+            yield state.reshape(batch, -1, width)[:, :total]
+
+    def parts(self) -> list[nn.Module]:
+        return [self.conv1, self.conv2, *self.layers]
+
+    @torch.no_grad()
+    def complete(self) -> None:
+        silence = torch.full((1, self.conv1.in_channels, 2 * self._window), _SILENCE)
+        hidden, memories, norms = self._convolved(silence) + self.embed_positions.weight, [], []
+        layer: Any
+        for layer in self.layers:
+            memories.append(torch.cat(layer.projections(hidden)[1:]))
+            hidden = layer(hidden, memories[-1][:, :, :0], None)
+            norms.append(hidden[0].norm(dim=1))
+        by_norm = torch.stack(norms).amax(0).argsort(descending=True, stable=True)
+        sinks, others = by_norm[:_SINKS], by_norm[_SINKS:].sort().values
+        places = torch.cat([sinks, others[::_THINNING]])
+        self.silence_memory.copy_(torch.stack([memory[:, :, places] for memory in memories]))
+        self.silence_places.copy_(places)
+        self.silence_counts[len(sinks) :] = _THINNING
+
+    def _convolved(self, log_mel: Tensor) -> Tensor:
+        return functional.gelu(self.conv2(functional.gelu(self.conv1(log_mel)))).transpose(1, 2)
+
+
+class _Layer(nn.Module):
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        super().__init__()
+        width, self._heads = config["d_model"], config["encoder_attention_heads"]
+        names = ("q_proj", "k_proj", "v_proj", "out_proj")
+        self.self_attn = nn.ModuleDict({n: nn.Linear(width, width, n != "k_proj") for n in names})
+        self.self_attn_layer_norm, self.final_layer_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.fc1 = nn.Linear(width, config["encoder_ffn_dim"])
+        self.fc2 = nn.Linear(config["encoder_ffn_dim"], width)
+
+    def projections(self, hidden: Tensor) -> list[Tensor]:
+        """Queries, keys and values: [batch, heads, frames, width / heads]."""
+        normalised, size = self.self_attn_layer_norm(hidden), self.fc1.in_features // self._heads
+        projected = (self.self_attn[f"{name}_proj"](normalised) for name in "qkv")
+        return [p.reshape(p.shape[0], -1, self._heads, size).transpose(1, 2) for p in projected]
+
+    def forward(self, hidden: Tensor, silence: Tensor, bias: Tensor | None) -> Tensor:
+        queries, *own = self.projections(hidden)
+        keys, values = (
+            torch.cat([heard, silent.to(heard.dtype).expand(hidden.shape[0], -1, -1, -1)], 2)
+            for heard, silent in zip(own, silence, strict=True)
+        )
+        found = functional.scaled_dot_product_attention(queries, keys, values, bias)
+        hidden = hidden + self.self_attn["out_proj"](found.transpose(1, 2).flatten(2))
+        change: Tensor = self.fc2(functional.gelu(self.fc1(self.final_layer_norm(hidden))))
+        return hidden + change

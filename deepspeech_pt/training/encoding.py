@@ -1,0 +1,213 @@
+"""Runs a frozen encoder once for each clip and speed, and feeds the head from what it gave."""
+
+import hashlib
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import google_crc32c
+import numpy as np
+import soxr
+import torch
+
+from deepspeech_pt.audio.clip import Clip
+from deepspeech_pt.audio.reading import load
+from deepspeech_pt.base.arrays import Floats, Ints
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import note, progress
+from deepspeech_pt.config.architectures import Encoder
+from deepspeech_pt.config.model import ModelDescription, StoredModel
+from deepspeech_pt.corpus.check import frames_needed
+from deepspeech_pt.corpus.index import CorpusIndex
+from deepspeech_pt.dataloading.cache import entry_path, read_entry, write_entry
+from deepspeech_pt.dataloading.loader import Batch, BatchMaker, Delivery, Request, padded_batch
+from deepspeech_pt.dataloading.sampler import Budget, share_of, shortening, split_to_fit
+from deepspeech_pt.models.encoder_head import EncoderNetwork
+from deepspeech_pt.training.data import Sets
+from deepspeech_pt.training.distributed import World
+
+_VERSION = 1  # raise it when an encoder's results change
+_SECONDS_AT_ONCE = {"cpu": 12, "cuda": 120, "mps": 30}  # more gains a CPU nothing
+_LESS_ROOM = (
+    "Make room, give fewer --speeds, or name a folder on another disk with --feature_cache."
+)
+
+
+def encoded_batches(
+    stored: StoredModel, sets: Sets, speeds: Sequence[float], seed: int, folder: Path, world: World
+) -> BatchMaker:
+    """Encodes what `folder` lacks of the sets that each epoch reads."""
+    assert sets.train
+    cache = EncodingCache.of(stored, folder)
+    scored = [(index, [1.0]) for index in (sets.dev, *sets.metrics) if index]
+    _fill(cache, stored, [(sets.train, speeds), *scored], world)
+    return EncodedBatchMaker(stored.description, cache, speeds, seed)
+
+
+@dataclass(frozen=True)
+class EncodingCache:
+    """One file of float16 values for each clip and speed, named by all that they depend on."""
+
+    folder: Path
+    sizes: Encoder
+    fingerprint: str  # of the encoder
+
+    @classmethod
+    def of(cls, stored: StoredModel, folder: Path) -> "EncodingCache":
+        sizes = stored.description.architecture
+        assert isinstance(sizes, Encoder)
+        # Whisper's silence follows from its weights, but its last bits differ between machines.
+        keys = sorted(k for k in stored.weights if k.startswith("encoder.") and "silence" not in k)
+        sums = [google_crc32c.value(stored.weights[key].tobytes()) for key in keys]
+        facts = sums, sorted(sizes.config.items()), sizes.normalize_audio, sizes.mixed_layers
+        return cls(folder, sizes, hashlib.blake2b(ascii((facts, _VERSION)).encode()).hexdigest())
+
+    def read(self, clip: Clip, speed: float) -> Floats | None:
+        with suppress(OSError):
+            if values := read_entry(self._entry(clip, speed)):
+                return np.frombuffer(values, "<f2").reshape(-1, self.sizes.encoding_width)
+        return None
+
+    def write(self, clip: Clip, speed: float, encoding: Floats) -> None:
+        try:
+            write_entry(self._entry(clip, speed), encoding.astype("<f2").tobytes())
+        except OSError as error:
+            raise InputError(
+                f"Could not keep the encoding of {clip} in {self.folder}: {error.strerror}. "
+                f"{_LESS_ROOM} A rerun goes on from here."
+            ) from error
+
+    def _entry(self, clip: Clip, speed: float) -> Path:
+        return entry_path(self.folder, clip, (self.fingerprint, float(speed)))
+
+
+class EncodedBatchMaker(BatchMaker):
+    """Rows that the cache lacks, such as a test set's, come as waveforms for the whole network."""
+
+    def __init__(
+        self,
+        description: ModelDescription,
+        cache: EncodingCache,
+        speeds: Sequence[float],
+        seed: int,
+    ) -> None:
+        super().__init__(description)
+        self._encodings, self._speeds, self._seed = cache, sorted(speeds), seed
+
+    def __call__(self, request: Request) -> Delivery:
+        found = [(piece, self._encoded(request, piece)) for piece in request.pieces]
+        rest = super().__call__(replace(request, pieces=[p for p, batch in found if not batch]))
+        return Delivery([*(batch for _, batch in found if batch), *rest.batches], rest.failures)
+
+    def _encoded(self, request: Request, piece: Ints) -> Batch | None:
+        examples, speeds = {}, self._speeds
+        for number in piece.tolist():
+            row, speed = request.index.row(number), 1.0
+            if request.epoch is not None:  # the sampler has batched it by this draw
+                draw = (shortening(self._seed, request.epoch, number) + 1) / 2
+                speed = speeds[min(int(draw * len(speeds)), len(speeds) - 1)]
+                speed = _possible(speed, request.index, number, self._description)
+            if (encoding := self._encodings.read(row.clip, speed)) is None:
+                return None
+            examples[number] = encoding, self._description.alphabet.encode(row.transcript or "")
+        batch, fewest = padded_batch(examples), self._description.architecture.fewest_input_frames
+        return replace(batch, lengths=np.array([fewest(n) for n in batch.lengths.tolist()]))
+
+
+def _fill(
+    cache: EncodingCache,
+    stored: StoredModel,
+    sets: Sequence[tuple[CorpusIndex, Sequence[float]]],
+    world: World,
+) -> None:
+    """Each rank takes a share."""
+    description = stored.description
+    rate = description.features.sample_rate
+    jobs = [
+        job for index, speeds in sets for job in _missing(index, speeds, cache, description, world)
+    ]
+    samples = sum(float(index.samples[rows].sum()) / speed for index, speed, rows in jobs)
+    if total := sum(world.gather(samples)):
+        size = total / cache.sizes.stride * cache.sizes.encoding_width * 2
+        _require_room(cache.folder, size)
+        note(
+            f"Encoding {total / rate / 60:.1f} minutes of audio, speeds included, into "
+            f"{size / 1e6:,.1f} MB in {cache.folder}. Delete that when training is done."
+        )
+    if samples:
+        network = EncoderNetwork(description)
+        network.load_pretrained(stored.weights)
+        network.eval().to(world.device)
+        budget = Budget(samples=_SECONDS_AT_ONCE[world.device.type] * rate)
+        with progress("Encoding", samples / rate) as advance:
+            for index, speed, rows in jobs:
+                for piece in split_to_fit(rows, index.samples, budget):
+                    clips = [index.row(number).clip for number in piece.tolist()]
+                    _encode(network, clips, speed, cache, world.device)
+                    advance(float(index.samples[piece].sum()) / speed / rate)
+    world.gather(None)
+
+
+def _missing(
+    index: CorpusIndex,
+    speeds: Sequence[float],
+    cache: EncodingCache,
+    description: ModelDescription,
+    world: World,
+) -> Iterator[tuple[CorpusIndex, float, Ints]]:
+    """This rank's rows that are not whole in the cache, longest first, for each speed."""
+    mine = share_of(np.arange(len(index)), index.samples, world.rank, world.size)
+    for speed in sorted({*speeds, 1.0}):
+
+        def is_missing(number: int, speed: float = speed) -> bool:
+            used = (_possible(each, index, number, description) for each in speeds)
+            return speed in used and cache.read(index.row(number).clip, speed) is None
+
+        yield index, speed, mine[np.fromiter(map(is_missing, map(int, mine)), bool, len(mine))]
+
+
+def _possible(
+    speed: float, index: CorpusIndex, number: int, description: ModelDescription
+) -> float:
+    """A clip that would be too short for its transcript keeps its own speed."""
+    if speed <= 1:
+        return speed
+    needed = frames_needed(description.alphabet.encode(index.row(number).transcript or ""))
+    fits = description.output_frames(int(index.samples[number] / speed) - 2) >= max(needed, 1)
+    return speed if fits else 1.0
+
+
+@torch.no_grad()
+def _encode(
+    network: EncoderNetwork,
+    clips: Sequence[Clip],
+    speed: float,
+    cache: EncodingCache,
+    device: torch.device,
+) -> None:
+    rate, waveforms = network.description.features.sample_rate, {}
+    for clip in clips:
+        with suppress(InputError):  # the loader names a row that has gone bad since the check
+            samples = load(clip, rate)
+            played = samples if speed == 1 else soxr.resample(samples, speed * rate, rate)
+            if network.sizes.output_frames(len(played)):
+                waveforms[clip] = torch.tensor(played)
+    if not waveforms:
+        return
+    lengths = torch.tensor([len(waveform) for waveform in waveforms.values()])
+    padded = torch.nn.utils.rnn.pad_sequence(list(waveforms.values()), batch_first=True)
+    encodings = network.encode(padded.to(device), lengths).half().cpu().numpy()
+    frames = network.output_frames(lengths).tolist()
+    for clip, encoding, count in zip(waveforms, encodings, frames, strict=True):
+        cache.write(clip, speed, encoding[:count])
+
+
+def _require_room(folder: Path, size: float) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if size > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"The encodings need {size / 1e6:,.1f} MB in {folder}, and its disk has "
+            f"{free / 1e6:,.1f} MB free. {_LESS_ROOM}"
+        )

@@ -1,0 +1,283 @@
+"""--model encoder: the frozen route's cache and checkpoints, fine-tuning, and the export."""
+
+import errno
+import os
+import shutil
+from collections import namedtuple
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+from deepspeech_pt import train
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.checkpoints.exported import ExportInfo
+from deepspeech_pt.export.onnx_file import write_onnx
+from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
+from deepspeech_pt.models.encoder_head import EncoderNetwork
+from deepspeech_pt.training import auto, encoding
+from tests.models.support import MMS, saved_encoder, saved_model
+from tests.models.test_encoders import CLIPS, SPEECH, loaded
+from tests.training.support import (
+    assert_same_weights,
+    before_each_step,
+    corpus,
+    interrupt_at,
+    saved,
+    train_tiny,
+)
+
+
+@pytest.fixture(scope="module")
+def whisper(tmp_path_factory):
+    saved_encoder(folder := tmp_path_factory.mktemp("whisper"), "whisper")
+    return folder
+
+
+@pytest.fixture
+def frozen(whisper):
+    return {"model": "encoder", "pretrained": whisper, "freeze_encoder": True}
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """The length of each clip that is encoded for the cache."""
+    lengths, encode = [], EncoderNetwork.encode
+
+    def watched(self, samples, these):
+        lengths.extend(these.tolist())
+        return encode(self, samples, these)
+
+    monkeypatch.setattr(EncoderNetwork, "encode", watched)
+    return lengths
+
+
+def entries(folder):
+    return sorted((folder / "run" / "encodings").glob("*/*"))
+
+
+def test_each_clip_is_encoded_once_at_each_speed(tmp_path, frozen, encoded, monkeypatch, capsys):
+    dev, seen = corpus(tmp_path, 2, "dev", first=6), {}
+
+    def record(_, pieces, __):
+        for batch in pieces:
+            assert batch.inputs.shape[2] == 2 * 32 + 1
+            for row, length in zip(batch.rows.tolist(), batch.lengths.tolist(), strict=True):
+                seen.setdefault(row, set()).add(length)
+
+    before_each_step(monkeypatch, record)
+    result = train_tiny(tmp_path, **frozen, dev_files=dev, test_files=dev, epochs=4)
+    own = {name: [soundfile.info(f).frames for f in tmp_path.glob(f"{name}*.wav")] for name in "td"}
+    expected = own["d"] + [length / speed for length in own["t"] for speed in (0.9, 1, 1.1)]
+    np.testing.assert_allclose(sorted(encoded), sorted(expected), atol=1)
+    assert max(map(len, seen.values())) > 1
+    size = sum(file.stat().st_size for file in entries(tmp_path))
+    stated = capsys.readouterr().err.partition("speeds included, into ")[2].partition(" MB")[0]
+    assert float(stated) == pytest.approx(size / 1e6, abs=0.06)
+    # The dev set was scored from the cache, and the test set from its audio.
+    epoch = result.history[saved(tmp_path / "run", "best").state["epoch"] - 1]
+    assert result.tests[0].loss == pytest.approx(epoch["dev_loss"], rel=1e-3)
+    assert result.history[-1]["train_loss"] < result.history[0]["train_loss"]
+
+
+def test_a_stopped_run_resumes_without_encoding_again(tmp_path, frozen, encoded, monkeypatch):
+    train_tiny(tmp_path, **frozen, checkpoint_dir=tmp_path / "whole")
+    interrupt_at(monkeypatch, tmp_path, 3, **frozen)
+    encoded.clear()
+    train_tiny(tmp_path, **frozen)
+    assert not encoded
+    assert_same_weights(tmp_path / "whole", tmp_path / "run")
+
+
+def test_only_what_is_damaged_or_changed_is_encoded_again(tmp_path, frozen, encoded):
+    flags = frozen | {"epochs": 1, "speeds": 1, "feature_cache": tmp_path / "run" / "encodings"}
+    train_tiny(tmp_path, **flags)
+    half_written = entries(tmp_path)[0]
+    half_written.write_bytes(half_written.read_bytes()[:999])
+    encoded.clear()
+    train_tiny(tmp_path, **flags, checkpoint_dir=tmp_path / "second", n_hidden=8)
+    assert len(encoded) == 1
+    soundfile.write(tmp_path / "train0.wav", SPEECH, 16000)
+    train_tiny(tmp_path, **flags)
+    assert encoded[1:] == [len(SPEECH)]
+    saved_encoder(other := tmp_path / "other", "whisper", encoder_ffn_dim=64)
+    train_tiny(tmp_path, **flags | {"pretrained": other}, checkpoint_dir=tmp_path / "third")
+    assert len(encoded) == 2 + 6
+
+
+def test_a_full_disk_is_explained_and_loses_no_work(tmp_path, frozen, encoded, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1000))
+        with pytest.raises(InputError, match=r"encodings need .* has 0.0 MB free.*--feature_cache"):
+            train_tiny(tmp_path, **frozen)
+    assert not encoded
+    write = encoding.write_entry
+
+    def until_full(entry, values):
+        if len(entries(tmp_path)) == 10:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        write(entry, values)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(encoding, "write_entry", until_full)
+        with pytest.raises(InputError, match=r"Could not keep the encoding .* No space left"):
+            train_tiny(tmp_path, **frozen)
+    encoded.clear()
+    train_tiny(tmp_path, **frozen, epochs=1)
+    assert len(encoded) == 18 - 10
+
+
+def test_a_clip_too_short_to_speed_up_keeps_its_speed(tmp_path, frozen, encoded):
+    manifest = corpus(tmp_path, 2, transcripts=["ab" * 7 + "c", "ab"], seconds=0.3)
+    result = train_tiny(tmp_path, **frozen, train_files=manifest, speeds=1.2)
+    assert sorted(encoded) == [4000, 4800]
+    assert np.isfinite(result.history[-1]["train_loss"])
+
+
+@pytest.mark.parametrize("average", [None, True])
+def test_a_frozen_encoder_is_stored_once_and_the_folder_stands_alone(tmp_path, average):
+    saved_encoder(tmp_path / "model", "whisper")
+    flags = {"pretrained": tmp_path / "model", "freeze_encoder": True, "average_weights": average}
+    train_tiny(tmp_path, **flags, dev_files=corpus(tmp_path), speeds=1)
+    before = loaded(tmp_path / "model").weights
+    shutil.rmtree(tmp_path / "model")
+    shutil.rmtree(tmp_path / "run" / "encodings")
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    holders = [f for f in moved.rglob("*.safetensors") if b"encoder.conv1" in f.read_bytes()]
+    assert [file.parent for file in holders] == [moved]
+    after = saved(moved).model.weights
+    assert all(np.array_equal(after[k], before[k]) for k in before if k.startswith("encoder."))
+
+    newest = max(moved.glob("latest-*"))
+    assert len(open_acoustic_model(newest).log_probs(SPEECH))
+    with pytest.raises(InputError, match=r"needs frozen-\w+.safetensors beside it"):
+        open_acoustic_model(Path(shutil.copytree(newest, tmp_path / "alone")))
+
+
+def test_starting_afresh_leaves_the_earlier_run_whole(tmp_path, frozen):
+    train_tiny(tmp_path, **frozen, epochs=1, speeds=1)
+    before = open_acoustic_model(tmp_path / "run").log_probs(SPEECH)
+    train_tiny(tmp_path, **frozen, epochs=1, speeds=1, load_train="init", encoder_layers=1)
+    earlier = open_acoustic_model(tmp_path / "run" / "earlier-run-1")
+    np.testing.assert_array_equal(earlier.log_probs(SPEECH), before)
+
+
+@pytest.mark.parametrize("family", ["whisper", "wavlm", "w2v-bert"])
+def test_fine_tuning_trains_the_head_first_and_then_the_encoder(tmp_path, monkeypatch, family):
+    saved_encoder(tmp_path / "model", family)
+    states = []
+    before_each_step(
+        monkeypatch,
+        lambda o, *_: states.append({k: v.clone() for k, v in o.network.state_dict().items()}),
+    )
+    flags = {"head_only": 0.5, "layer_drop": 0, "gradient_checkpointing": True}
+    train_tiny(tmp_path, model="encoder", pretrained=tmp_path / "model", **flags)
+
+    def moved(step, part):
+        keys = [key for key in states[0] if part in key]
+        return max(float((states[step][key] - states[0][key]).abs().max()) for key in keys)
+
+    assert moved(3, "encoder.") == 0 and moved(3, "output.") > 1e-3
+    assert 0 < moved(5, ".layers.1.") < 2e-4
+
+
+def test_fine_tuning_hides_frames_and_channels_as_fairseq_does(tmp_path, monkeypatch):
+    saved_encoder(tmp_path, "hubert")
+    network = EncoderNetwork(loaded(tmp_path).description)
+    network.configure(network.sizes.recipe())
+    monkeypatch.setattr(network.encoder, "states", lambda latents, _, masked: (latents, masked))
+    clip = torch.tensor(np.tile(SPEECH, 3))[None]
+    latents, masked = network.encoder.masked_states(clip, torch.tensor([clip.shape[1]]))
+    assert masked.float().mean() == pytest.approx(1 - np.exp(-0.65), abs=0.06)
+    assert (latents == 0).all(1).float().mean() == pytest.approx(1 - np.exp(-0.25), abs=0.02)
+
+
+def test_a_frozen_run_can_go_on_with_its_encoder_learning(tmp_path, frozen):
+    train_tiny(tmp_path, **frozen, epochs=1, speeds=1)
+    folders = {"load_checkpoint_dir": tmp_path / "run", "checkpoint_dir": tmp_path / "full"}
+    train_tiny(tmp_path, **folders, freeze_encoder=False, epochs=1)
+    first, second = (saved(tmp_path / name).model.weights for name in ("run", "full"))
+    key = "encoder.layers.0.fc1.weight"
+    assert 0 < np.abs(second[key] - first[key]).max() < 1e-3
+    train_tiny(
+        tmp_path, **frozen | {"pretrained": tmp_path / "full"}, checkpoint_dir=tmp_path / "b"
+    )
+    np.testing.assert_array_equal(saved(tmp_path / "b").model.weights[key], second[key])
+
+
+@pytest.mark.parametrize(
+    "flags", [{"model": "encoder"}, {"adapters_only": True, "n_hidden": None}], ids=["new", "own"]
+)
+def test_mms_learns_through_its_adapters(tmp_path, flags):
+    before = saved_model(tmp_path / "model", **MMS).wav2vec2.state_dict()
+    train_tiny(tmp_path, **flags, pretrained=tmp_path / "model", layer_drop=0)
+    after = {key.partition(".")[2]: a for key, a in saved(tmp_path / "run").model.weights.items()}
+    change = {key: np.abs(after[key] - before[key].numpy()).max() for key in before}
+    assert {key for key in change if change[key]} == {key for key in change if "adapter" in key}
+    assert max(change.values()) > 5e-4
+    for file in (tmp_path / "run").glob("latest-*/*.safetensors"):
+        assert b"q_proj" not in file.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ({"augment": "volume"}, "--augment cannot vary it"),
+        ({"masked_share": 0.2}, "--masked_share does not apply .* with --freeze_encoder"),
+        ({"freeze_encoder": False, "speeds": 1}, "--speeds does not .* without --freeze_encoder"),
+        ({"freeze_encoder": False, "adapters_only": True}, "--adapters_only does not apply"),
+        ({"export_format": "transformers", "export_dir": "out"}, "has no encoder network"),
+    ],
+)
+def test_flags_that_do_not_suit_the_route_are_refused(
+    tmp_path, frozen, monkeypatch, mistake, message
+):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=message):
+        train_tiny(tmp_path, **frozen | mistake)
+    assert not entries(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("seconds_affordable", "speeds", "layers"), [(1000, 3, 2), (25, 1, 2), (5, 1, 1)]
+)
+def test_auto_fits_the_encoding_to_the_time(
+    tmp_path, whisper, encoded, monkeypatch, capsys, seconds_affordable, speeds, layers
+):
+    weights = sum(array.size for array in loaded(whisper, n_hidden=16).weights.values())
+    flops = seconds_affordable * 2 * weights * 50 / (auto._SHARE_FOR_ENCODING * 600)
+    monkeypatch.setattr(auto, "_CPU_FLOPS", flops)
+    monkeypatch.setattr(auto, "_MOST_USEFUL_THREADS", 1)
+    sets = {"train_files": corpus(tmp_path), "dev_files": corpus(tmp_path, 2, "dev", 6)}
+    flags = {"model": "auto", "pretrained": whisper, "max_minutes": 10, "scorer": "none"}
+    train_tiny(tmp_path, **sets, **flags, epochs=1)
+    sizes = saved(tmp_path / "run").model.description.architecture
+    assert (sizes.freeze_encoder, sizes.encoder_layers) == (True, layers)
+    assert len(encoded) == 6 * speeds + 2
+    assert "Downloading nothing" not in capsys.readouterr().err
+    train_tiny(tmp_path, **sets, **flags, epochs=1)
+    assert len(encoded) == 6 * speeds + 2
+
+
+def test_a_tested_checkpoint_needs_no_flags(tmp_path, frozen):
+    first = train_tiny(tmp_path, **frozen, epochs=1, speeds=1, test_files=corpus(tmp_path))
+    again = train(checkpoint_dir=tmp_path / "run", test_files=tmp_path / "train.csv", beam_width=4)
+    assert again.tests[0].loss == pytest.approx(first.tests[0].loss, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("family", "int8"), [("whisper", True), ("wavlm", False), ("w2v-bert", False)]
+)
+def test_an_export_holds_the_features_too_for_clips_of_any_length(tmp_path, family, int8):
+    saved_encoder(tmp_path, family)
+    stored, file = loaded(tmp_path), tmp_path / "model.onnx"
+    write_onnx(stored, ExportInfo(stored.description, quantized=int8), file)
+    # Whisper's tiny window is 0.8 s. A tone under a loud one is what int8 features would lose.
+    time = np.arange(9000, dtype=np.float32) / 16000
+    tones = [0.9 * np.sin(2000 * time) + 1e-3 * np.sin(30000 * time**2)] if int8 else []
+    clips = [SPEECH, *CLIPS, *tones]
+    exported, original = open_acoustic_model(file), AcousticModel(stored)
+    for clip, found in zip(clips, exported.log_probs_batch(clips), strict=True):
+        np.testing.assert_allclose(found, original.log_probs(clip), atol=0.02 if int8 else 2e-3)

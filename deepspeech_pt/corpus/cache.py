@@ -128,7 +128,7 @@ class MeasurementCache:
             if self._database:
                 query = f"SELECT * FROM clips WHERE key IN ({','.join('?' * len(keys))})"
                 found = {
-                    (key, stamp ^ self._version): Measurement(*values)._replace(remarks=remarks)
+                    (key, stamp ^ self._version): Measurement(*values, remarks=remarks)
                     for key, stamp, *values, remarks in self._database.execute(query, keys)
                 }
         return [found.get(entry) for entry in zip(keys, stamps, strict=True)]

@@ -83,7 +83,7 @@ def measure(clip: Clip, max_seconds: float) -> Measurement:
                 if samples > max_seconds * sound.rate:
                     return Measurement(samples, sound.rate, problem="too_long")
                 digest.update(np.ascontiguousarray(block).data)
-                is_silent = is_silent and np.abs(block).max(initial=0) <= _SILENCE
+                is_silent = is_silent and block.max() <= _SILENCE and block.min() >= -_SILENCE
     except AudioError as error:
         may_pass = isinstance(error.__cause__, OSError)
         return Measurement(problem=error.problem, detail=error.detail, may_pass=may_pass)
@@ -126,8 +126,9 @@ class _Verdict:
             )
             return "alphabet", f"the alphabet lacks {listed}."
         frames = self._output_frames(resampled_length(audio.samples, audio.rate, self._rate))
-        labels = self._alphabet.encode(text) if text else [0]
-        if frames < 2 * len(labels) and frames < (needed := frames_needed(labels)):
+        if frames >= 2 * len((text or " ").encode(errors="replace")):  # a label is a byte or more
+            return None
+        if frames < (needed := frames_needed(self._alphabet.encode(text) if text else [0])):
             needs = f"the transcript needs {needed}" if text else "one is needed"
             return "too_short", f"{audio.seconds:.2f} s of audio give {frames} frames, and {needs}."
         return None

@@ -1,7 +1,7 @@
 """The usable rows of a set. They stay on disk, where every loader process shares them."""
 
 import hashlib
-import json
+import marshal
 import os
 import tempfile
 import weakref
@@ -19,8 +19,7 @@ from deepspeech_pt.base.arrays import Ints
 from deepspeech_pt.corpus.cache import mark_used
 from deepspeech_pt.corpus.row import Row
 
-_ROWS, _BOUNDS, _SAMPLES = "rows.jsonl", "bounds.int64", "samples.int64"
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_ROWS, _BOUNDS, _SAMPLES = "rows.marshal", "bounds.int64", "samples.int64"
 
 
 class CorpusIndex:
@@ -62,7 +61,7 @@ class CorpusIndex:
         number = range(len(self))[number]
         stored = int(self._chosen[number]) if self._limit else number
         start, end = self._bounds[stored : stored + 2].tolist()
-        record = json.loads(self._read(start, end - start).decode(errors="surrogatepass"))
+        record = marshal.loads(self._read(start, end - start))
         manifest, line, transcript, speaker, file, member, *span = record
         clip = Clip(file, member and Member(*member), *span)
         return Row(Path(manifest), line, clip, transcript, speaker)
@@ -89,11 +88,12 @@ class IndexWriter:
 
     def add(self, row: Row, samples: int) -> None:
         clip = row.clip
-        record = _encode([str(row.manifest), row.line, row.transcript, row.speaker, *clip])
-        size = self._rows.write(record.encode(errors="surrogatepass") + b"\n")
+        file, member = os.fspath(clip.file), clip.member and tuple(clip.member)
+        record = str(row.manifest), row.line, row.transcript, row.speaker, file, member, *clip[2:]
+        size = self._rows.write(marshal.dumps(record, 2))  # several times as fast as JSON
         self.bounds.append(self.bounds[-1] + size)
         self.samples.append(samples)
-        name = clip.member.name if clip.member else os.fspath(clip.file).rpartition(os.sep)[2]
+        name = clip.member.name if clip.member else file.rpartition(os.sep)[2]
         identity = f"{name}\0{clip.offset}\0{samples}\0{row.transcript}\n"
         identity += "" if clip.channel is None else f"{clip.channel}\n"
         self._digest.update(identity.encode(errors="surrogatepass"))

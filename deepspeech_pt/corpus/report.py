@@ -82,7 +82,7 @@ class SetSummary:
             self._audio_remarks[remark] = None
             self._count(remark, row)
         if typed and (text := row.transcript):
-            self._spelling.add(typed)
+            self._spelling.add("" if text == typed else typed)
             if text != typed:
                 self.changed += 1
                 match = BRACKETED.search(typed) and BRACKETED.search(self._replace(typed))

@@ -1,6 +1,7 @@
 """Files as people really save them, through ds-check and through the trainer's own reading."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -50,7 +51,9 @@ def test_training_gets_exactly_the_usable_rows_and_lists_the_others(case, capsys
     COMMAND.run([*arguments(case), "--json"])
     rows = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     usable = [(row["line"], row["transcript"]) for row in rows if not row["problem"]]
-    settings = COMMAND._parse(arguments(case))
+    parsed = []
+    replace(COMMAND, action=parsed.append).run(arguments(case))
+    (settings,) = parsed
     description = describe_new_model(settings.manifest, settings.model)
 
     try:

@@ -19,16 +19,14 @@ from deepspeech_pt.audio.feature_settings import FeatureSettings
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.base.settings import settings_from
-from deepspeech_pt.checkpoints.tensorflow.alphabets import (
-    alphabet_as_trained,
-    english_alphabet,
-    placeholder_alphabet,
-)
 from deepspeech_pt.checkpoints.tensorflow.containers import Damage, read_bundle
 from deepspeech_pt.checkpoints.tensorflow.variables import (
     VARIABLE_NAMES,
+    alphabet_as_trained,
+    english_alphabet,
     is_variable,
     measure,
+    placeholder_alphabet,
     to_parameters,
     to_weights,
 )

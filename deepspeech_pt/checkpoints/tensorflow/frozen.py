@@ -16,12 +16,13 @@ from numpy.typing import NDArray
 
 from deepspeech_pt.audio.feature_settings import FeatureSettings
 from deepspeech_pt.base.arrays import Floats
-from deepspeech_pt.checkpoints.tensorflow.alphabets import deserialise_alphabet, serialise_alphabet
 from deepspeech_pt.checkpoints.tensorflow.containers import require
 from deepspeech_pt.checkpoints.tensorflow.variables import (
     LSTM,
+    deserialise_alphabet,
     fold_normalisation,
     measure,
+    serialise_alphabet,
     to_variables,
     to_weights,
 )

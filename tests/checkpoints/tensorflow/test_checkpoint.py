@@ -8,8 +8,7 @@ from deepspeech_pt.audio.feature_settings import FeatureSettings
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import settings_from
 from deepspeech_pt.checkpoints.stored import load_model, locate
-from deepspeech_pt.checkpoints.tensorflow.alphabets import placeholder_alphabet
-from deepspeech_pt.checkpoints.tensorflow.variables import LSTM
+from deepspeech_pt.checkpoints.tensorflow.variables import LSTM, placeholder_alphabet
 from deepspeech_pt.config.architectures import DeepSpeech
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.text.alphabet import Alphabet

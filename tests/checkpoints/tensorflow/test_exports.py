@@ -11,8 +11,11 @@ from tensorboard.compat.proto import graph_pb2
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.checkpoints.stored import load_model
-from deepspeech_pt.checkpoints.tensorflow.alphabets import deserialise_alphabet, serialise_alphabet
-from deepspeech_pt.checkpoints.tensorflow.variables import transposed
+from deepspeech_pt.checkpoints.tensorflow.variables import (
+    deserialise_alphabet,
+    serialise_alphabet,
+    transposed,
+)
 from deepspeech_pt.text.alphabet import Alphabet
 from tests.checkpoints.tensorflow.support import COQUI
 

@@ -35,7 +35,14 @@ _KINDS: dict[Preference, tuple[Kind, ...]] = {
 _TENSORFLOW_SUFFIXES = (".pb", ".pbmm", ".tflite")  # the one with exact weights first
 _PACKED_SUFFIXES = (".onnx", *_TENSORFLOW_SUFFIXES, ".scorer")
 # Of a checkpoint folder, ours or TensorFlow's.
-_PARTS = ("checkpoint.json", "*.safetensors", "*-[0-9]*/*", "*.index", "*.data-*")
+_PARTS = (
+    "checkpoint.json",
+    "*.safetensors",
+    "*/checkpoint.json",
+    "*/*.safetensors",
+    "*.index",
+    "*.data-*",
+)
 
 
 class Location(NamedTuple):

@@ -62,11 +62,15 @@ class Command(Generic[S]):
             return 0 if arguments else 2
         if "--version" in arguments:
             return _print_version()
+        with guarding_files(), _stopping_on_sigterm():
+            return self._act(arguments)
+
+    def _act(self, arguments: Sequence[str]) -> int | None:
         known = flags_by_spelling(self.settings_type) | flags_by_spelling(EncodingFlags)
         given = read_flags(arguments, known, self.positional)
         if sys.getfilesystemencoding() == "ascii" and not "".join(arguments).isascii():
             warn("The locale is ASCII, so a path may not be found. If so, set PYTHONUTF8=1.")
-        with guarding_files(), _stopping_on_sigterm(), using_encoding(given.pop("encoding", None)):
+        with using_encoding(given.pop("encoding", None)):
             settings = settings_from(self.settings_type, given)
             check_paths(settings)
             return self.action(settings)

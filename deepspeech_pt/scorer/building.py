@@ -17,7 +17,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepspeech_pt._native import ngram
-from deepspeech_pt.base.atomic import atomic_path, require_writable_file, write_atomically
+from deepspeech_pt.base.atomic import (
+    all_or_none,
+    atomic_path,
+    require_writable_file,
+    write_atomically,
+)
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, progress
 from deepspeech_pt.scorer.package import write_scorer
@@ -67,19 +72,20 @@ def build_scorer(
     _note_changed_order(table, estimation.arpa_order)
 
     trie = table.to_trie(estimation.binary_q_bits, estimation.binary_a_bits)
-    if settings.package:
-        closed = bool(settings.decoding.closed_vocabulary)
-        spelling = None if closed else _chosen_spelling(text, estimation.spelling_order)
-        alpha, beta = settings.decoding.weights()
-        scorer = text.scorer(settings.package, trie, spelling, closed)
-        write_scorer(replace(scorer, alpha=alpha, beta=beta))
-    if settings.arpa:
-        _write_arpa(table, settings.arpa)
-    if settings.output_dir:
-        binary, word_list = _parts_in(settings.output_dir, estimation.top_k)
-        write_atomically(binary, trie.tobytes())
-        words = (SPACE_MARKER if word == " " else word for word in text.vocabulary)
-        write_atomically(word_list, "".join(f"{word}\n" for word in words))
+    with all_or_none():
+        if settings.package:
+            closed = bool(settings.decoding.closed_vocabulary)
+            spelling = None if closed else _chosen_spelling(text, estimation.spelling_order)
+            alpha, beta = settings.decoding.weights()
+            scorer = text.scorer(settings.package, trie, spelling, closed)
+            write_scorer(replace(scorer, alpha=alpha, beta=beta))
+        if settings.arpa:
+            _write_arpa(table, settings.arpa)
+        if settings.output_dir:
+            binary, word_list = _parts_in(settings.output_dir, estimation.top_k)
+            write_atomically(binary, trie.tobytes())
+            words = (SPACE_MARKER if word == " " else word for word in text.vocabulary)
+            write_atomically(word_list, "".join(f"{word}\n" for word in words))
     counts = ngram.Model(trie).counts
     note(f"The model has {', '.join(f'{c:,} {n}-grams' for n, c in enumerate(counts, 1))}.")
     return outputs

@@ -10,8 +10,9 @@ import pytest
 
 from deepspeech_pt import InputError
 from deepspeech_pt import train as train_from_python
-from deepspeech_pt.cli import check, export, train, transcribe
+from deepspeech_pt.cli import check, export, scorer, train, transcribe
 from deepspeech_pt.export import exporter
+from deepspeech_pt.scorer import building
 from tests.inference.support import MODEL, RECORDING, TEXT, write_manifest
 from tests.support import SCRIPTS, random_checkpoint
 
@@ -82,6 +83,19 @@ def test_a_stopped_export_leaves_the_whole_earlier_one(project, monkeypatch, num
     monkeypatch.setattr(exporter, "_write_zip", lambda *_: signal.raise_signal(number))
     assert status_of(f"export --checkpoint_dir run {flags}") == 128 + number
     assert files_below(project) == before
+
+
+def test_a_stopped_scorer_build_leaves_none_of_its_files(project, monkeypatch):
+    before = files_below(project)
+    monkeypatch.setattr(building, "_write_arpa", lambda *_: signal.raise_signal(signal.SIGTERM))
+    flags = ["--input_txt", "v.csv", "--package", "lm.scorer", "--arpa", "lm.arpa"]
+    assert scorer.COMMANDS["build"].run(flags) == 128 + signal.SIGTERM
+    assert files_below(project) == before
+
+
+def test_an_export_inside_the_checkpoint_folder_can_be_repeated(project):
+    line = "export --checkpoint_dir run --export_dir run/version-2"
+    assert [status_of(line), status_of(line)] == [0, 0]
 
 
 @pytest.mark.parametrize("command", ["ds-train", "ds-scorer"])

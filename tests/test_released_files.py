@@ -14,12 +14,13 @@ from tests.support import FIXTURES
 
 RELEASES = sorted((FIXTURES / "released").iterdir())
 SPEECH = FIXTURES / "mfcc" / "speech_16000.wav"
-EXPECTED = [path for release in RELEASES for path in sorted(release.glob("*.npy"))]
-CHECKPOINTS = [index.parent for r in RELEASES for index in sorted(r.glob("*/*/checkpoint.json"))]
+FOLDERS = [*RELEASES, FIXTURES / "unreleased"]
+EXPECTED = [path for folder in FOLDERS for path in sorted(folder.glob("*.npy"))]
+CHECKPOINTS = [index.parent for f in FOLDERS for index in sorted(f.glob("*/*/checkpoint.json"))]
 
 
 def short(path):
-    return str(path.relative_to(FIXTURES / "released"))
+    return str(path.relative_to(FIXTURES))
 
 
 @pytest.mark.parametrize("expected", EXPECTED, ids=short)

@@ -112,6 +112,22 @@ def atomic_path(target: Path) -> Iterator[Path]:
             _remove(partial)
 
 
+@contextmanager
+def scratch_beside(target: Path) -> Iterator[Path]:
+    """A folder whose files can be moved to `target` without copying. Errors name `target`."""
+    _prepare(target.parent)
+    folder = _partial_name(target)
+    try:
+        folder.mkdir()
+        yield folder
+    except OSError as error:
+        if error.errno and str(error.filename or folder).startswith(str(folder)):
+            raise OSError(error.errno, error.strerror, str(target)) from error
+        raise
+    finally:
+        _remove(folder)
+
+
 def write_atomically(target: Path, content: bytes | str) -> None:
     with atomic_path(target) as partial:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)

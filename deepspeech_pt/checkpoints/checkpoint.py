@@ -71,7 +71,7 @@ def write_checkpoint(
             "format_version": FORMAT_VERSION,
             "description": description.to_json(),
             "state": state or {},
-            "crc32c": {name: _file_checksum(partial / name) for name in files},
+            "crc32c": {name: file_checksum(partial / name) for name in files},
         }
         if frozen is not None:
             index["crc32c"][_FROZEN] = frozen
@@ -86,7 +86,7 @@ def write_frozen(folder: Path, weights: Arrays) -> int:
     """Returns the file's checksum. The same weights give the same file, so it replaces itself."""
     with atomic_path(unnamed := folder / f"{_FROZEN}.safetensors") as partial:
         _save_arrays(partial, weights)
-    checksum = _file_checksum(unnamed)
+    checksum = file_checksum(unnamed)
     unnamed.replace(_frozen_file(folder, checksum))
     return checksum
 
@@ -211,7 +211,7 @@ def _save_arrays(file: Path, arrays: Arrays) -> None:
 def _load_arrays(file: Path, checksum: int) -> Arrays:
     if not file.is_file():
         raise DamagedCheckpointError(file, "it is missing")
-    if _file_checksum(file) != checksum:
+    if file_checksum(file) != checksum:
         raise DamagedCheckpointError(file, "its checksum is wrong")
     try:
         return safetensors.numpy.load_file(file)
@@ -219,7 +219,7 @@ def _load_arrays(file: Path, checksum: int) -> Arrays:
         raise DamagedCheckpointError(file, error) from error
 
 
-def _file_checksum(file: Path) -> int:
+def file_checksum(file: Path) -> int:
     checksum = 0
     with file.open("rb") as stream:
         while block := stream.read(1 << 20):

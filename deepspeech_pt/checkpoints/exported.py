@@ -10,6 +10,7 @@ from typing import BinaryIO
 import google_crc32c
 
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.checkpoints.checkpoint import file_checksum
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 
 FORMAT_VERSION = 1
@@ -18,6 +19,7 @@ DEFAULT_BEAM_WIDTH = 500
 PREVIOUS_STATE, NEW_STATE = "previous_state", "new_state"  # how a streaming graph's names start
 
 _KEY, _CHECKSUM_KEY = "deepspeech_pt", "deepspeech_pt_crc32c"
+_DATA_KEY = "deepspeech_pt_external_data"  # "CRC NAME" of a file of weights beside the graph
 _BLOCK = 1 << 20  # bytes
 _METADATA_FIELD = 14  # of ModelProto
 
@@ -67,6 +69,15 @@ def write_with_checksum(file: Path, model: bytes) -> None:
         stream.writelines([model, _checksum_entry(google_crc32c.value(model))])
 
 
+def data_file(graph: Path) -> Path:
+    """Where the weights go if they pass protobuf's limit of 2 GB."""
+    return graph.with_name(f"{graph.name}.data")
+
+
+def data_metadata(data: Path) -> dict[str, str]:
+    return {_DATA_KEY: f"{file_checksum(data):08x} {data.name}"}
+
+
 def read_onnx(file: Path) -> StoredModel:
     """Reads the description alone. The `onnx` package would load the weights too."""
     try:
@@ -82,6 +93,13 @@ def read_onnx(file: Path) -> StoredModel:
             f"{file} is damaged: its checksum is wrong. Copy it again. If you changed it on "
             f"purpose, remove {_CHECKSUM_KEY} from its metadata."
         )
+    if entry := metadata.get(_DATA_KEY):
+        data = file.parent / Path(entry.partition(" ")[2]).name
+        if not data.is_file() or data_metadata(data)[_DATA_KEY] != entry:
+            fault = "damaged, or from another export" if data.is_file() else "missing"
+            raise InputError(
+                f"{data} holds the weights of {file}, and is {fault}. Copy both again."
+            )
     return StoredModel(info.description, {}, file, beam_width=info.beam_width, is_onnx=True)
 
 

@@ -33,7 +33,7 @@ _KINDS: dict[Preference, tuple[Kind, ...]] = {
     "last": ("latest",),
 }
 _TENSORFLOW_SUFFIXES = (".pb", ".pbmm", ".tflite")  # the one with exact weights first
-_PACKED_SUFFIXES = (".onnx", *_TENSORFLOW_SUFFIXES, ".scorer")
+_PACKED_SUFFIXES = (".onnx", ".onnx.data", *_TENSORFLOW_SUFFIXES, ".scorer")
 # Of a checkpoint folder, ours or TensorFlow's.
 _PARTS = (
     "checkpoint.json",

@@ -25,7 +25,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.checkpoints.agreement import agreed_description
 from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, read_state
-from deepspeech_pt.checkpoints.exported import ExportInfo
+from deepspeech_pt.checkpoints.exported import ExportInfo, data_file
 from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.checkpoints.tensorflow.checkpoint import Preference
 from deepspeech_pt.config.flags import ModelFlags
@@ -192,6 +192,8 @@ def _handle_earlier_exports(settings: ExportSettings, kept: list[Path]) -> None:
             continue
         if settings.remove_export:
             remove_atomically(path)
+            if data_file(path).is_file():
+                remove_atomically(data_file(path))
             note(f"Removed the earlier export {path}.")
         else:
             warn(f"{path} is left from an earlier export. --remove_export removes it.")
@@ -253,7 +255,8 @@ def _files_of(export: Path) -> dict[str, Path]:
     """By the names that they will have."""
     written = staged_path(export)
     if not written.is_dir():
-        return {export.name: written}
+        has_data = (data := staged_path(data_file(export))) != data_file(export)
+        return {export.name: written} | ({data_file(export).name: data} if has_data else {})
     return {f"{export.name}/{file.name}": file for file in sorted(written.iterdir())}
 
 

@@ -1,4 +1,4 @@
-"""Writes one self-describing ONNX file, and runs it before it replaces an earlier one.
+"""Writes a self-describing ONNX file, and runs it before it replaces an earlier one.
 
 A graph takes `features` [batch, frames, width] and either `lengths` [batch] or, if it streams,
 its state. It gives `log_probs` and any new state.
@@ -12,19 +12,23 @@ import numpy as np
 import onnx
 import torch
 from onnx import numpy_helper
+from onnx.external_data_helper import set_external_data, write_external_data_tensors
 
 from deepspeech_pt.base.arrays import Floats
-from deepspeech_pt.base.atomic import atomic_path
+from deepspeech_pt.base.atomic import all_or_none, atomic_path, remove_atomically, scratch_beside
 from deepspeech_pt.checkpoints.exported import (
     NEW_STATE,
     PREVIOUS_STATE,
     ExportInfo,
+    data_file,
+    data_metadata,
     write_with_checksum,
 )
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.export.verification import verify_onnx
 from deepspeech_pt.models.network import Network, build_network, restore_network
 from deepspeech_pt.models.onnx_builder import (
+    LARGEST_GRAPH,
     OPSET,
     GraphBuilder,
     direct_graph,
@@ -32,9 +36,13 @@ from deepspeech_pt.models.onnx_builder import (
 )
 
 _FEWEST_TO_QUANTISE = 4096  # weights in a tensor; smaller ones would cost accuracy and save nothing
+_SMALLEST_OUTSIDE = 1024  # bytes of a tensor in external data; shapes must stay in the graph
 
 
 def check_onnx_size(description: ModelDescription, quantize: bool) -> None:
+    """Only a traced graph can keep its weights in a second file."""
+    if not description.architecture.graph_builder:
+        return
     with torch.device("meta"):
         network = build_network(description)
     require_one_file(sum(tensor.numel() for tensor in network.state_dict().values()), quantize)
@@ -43,11 +51,27 @@ def check_onnx_size(description: ModelDescription, quantize: bool) -> None:
 def write_onnx(stored: StoredModel, info: ExportInfo, target: Path) -> None:
     build = direct_graph if stored.description.architecture.graph_builder else _traced_graph
     graph = build(stored, info.quantized)
-    onnx.helper.set_model_props(graph, info.to_metadata())
-    with atomic_path(target) as partial:
-        write_with_checksum(partial, graph.SerializeToString())
+    metadata, data = info.to_metadata(), data_file(target)
+    is_large = sum(tensor.ByteSize() for tensor in graph.graph.initializer) > LARGEST_GRAPH
+    # The graph names its data, so both are verified under their own names, in a folder.
+    with scratch_beside(target) as folder:
+        file = folder / target.name
+        if is_large:
+            for tensor in graph.graph.initializer:
+                if len(tensor.raw_data) >= _SMALLEST_OUTSIDE:
+                    set_external_data(tensor, data.name)
+            write_external_data_tensors(graph, str(folder))
+            metadata |= data_metadata(data_file(file))
+        onnx.helper.set_model_props(graph, metadata)
+        write_with_checksum(file, graph.SerializeToString())
         del graph
-        verify_onnx(partial, stored, info.quantized)
+        verify_onnx(file, stored, info.quantized)
+        with all_or_none():
+            for written in list(folder.iterdir()):
+                with atomic_path(target.with_name(written.name)) as partial:
+                    written.replace(partial)
+            if data.is_file() and not is_large:
+                remove_atomically(data)
 
 
 class _Step(torch.nn.Module):
@@ -74,7 +98,7 @@ def _traced_graph(stored: StoredModel, quantize: bool) -> onnx.ModelProto:
         "features": {0: "batch", 1: "frames"},
         "log_probs": {0: "batch", 1: "output_frames"},
     }
-    # Through a file, since a model that only fits as int8 is first written in several.
+    # Through a file, since a model over 2 GB is written in several.
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the tracer's doubts are settled by the verification
         file = Path(folder, "traced.onnx")

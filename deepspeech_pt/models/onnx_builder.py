@@ -18,7 +18,7 @@ _IR_VERSION = 8
 
 # Without VNNI, x86 adds two uint8 x int8 products in 16 bits: 2 * 255 * 64 is the most that fits.
 _WEIGHT_LEVELS = 64
-_LARGEST_GRAPH = 2**31 - 2**24  # bytes: protobuf's limit, less room for the nodes
+LARGEST_GRAPH = 2**31 - 2**24  # bytes: protobuf's limit, less room for the nodes
 
 
 Shape = Sequence[int | str]
@@ -92,7 +92,7 @@ class GraphBuilder:
 
 
 def require_one_file(parameters: int, quantize: bool) -> None:
-    if parameters * (1 if quantize else 4) > _LARGEST_GRAPH:
+    if parameters * (1 if quantize else 4) > LARGEST_GRAPH:
         remedy = "" if quantize else ", or export it with --export_quantize"
         raise InputError(
             f"A model of {parameters / 1e6:,.0f} million weights does not fit ONNX's limit of "

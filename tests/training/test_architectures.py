@@ -169,7 +169,6 @@ def test_ds_check_counts_each_architectures_frames_without_torch(tmp_path):
         ("wav2vec2", {"export_format": "transformers", "bytes_output_mode": True}, "join bytes"),
         ("wav2vec2", {"augment": "frequency_mask"}, "reads waveforms"),
         ("jasper", {"gradient_checkpointing": True}, "does not apply to --model jasper"),
-        ("jasper", {"preset": "10x5", "n_hidden": 512}, "ONNX's limit"),
     ],
 )
 def test_what_an_architecture_cannot_do_is_refused_first(name, mistake, message, tmp_path):

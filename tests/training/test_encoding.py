@@ -3,6 +3,8 @@
 import errno
 import os
 import shutil
+import subprocess
+import sys
 from collections import namedtuple
 from pathlib import Path
 
@@ -11,10 +13,12 @@ import pytest
 import soundfile
 import torch
 
-from deepspeech_pt import train
+from deepspeech_pt import Model, train
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.checkpoints.exported import ExportInfo
+from deepspeech_pt.export.exporter import export_model
 from deepspeech_pt.export.onnx_file import write_onnx
+from deepspeech_pt.export.settings import ExportSettings
 from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
 from deepspeech_pt.models.encoder_head import EncoderNetwork
 from deepspeech_pt.training import auto, encoding
@@ -281,3 +285,34 @@ def test_an_export_holds_the_features_too_for_clips_of_any_length(tmp_path, fami
     exported, original = open_acoustic_model(file), AcousticModel(stored)
     for clip, found in zip(clips, exported.log_probs_batch(clips), strict=True):
         np.testing.assert_allclose(found, original.log_probs(clip), atol=0.02 if int8 else 2e-3)
+
+
+def test_weights_too_large_for_one_file_go_beside_the_graph(tmp_path, whisper, monkeypatch):
+    stored, folder = loaded(whisper), tmp_path / "export"
+    graph, data = folder / "output_graph.onnx", folder / "output_graph.onnx.data"
+    with monkeypatch.context() as patch:
+        patch.setattr("deepspeech_pt.export.onnx_file.LARGEST_GRAPH", 10**5)
+        export_model(stored, ExportSettings(export_dir=folder, export_zip=True))
+    assert data.stat().st_size > graph.stat().st_size
+    assert len(list(folder.iterdir())) == 3  # with the card
+    expected = AcousticModel(stored).log_probs(SPEECH)
+    for path in (folder, tmp_path / "export.zip"):
+        np.testing.assert_allclose(Model(path).log_probs(SPEECH), expected, atol=2e-3)
+
+    data.write_bytes(data.read_bytes()[::-1])
+    with pytest.raises(InputError, match=r"onnx\.data holds the weights .* is damaged"):
+        open_acoustic_model(folder)
+    with pytest.raises(InputError, match=r"onnx\.data holds the weights .* is missing"):
+        open_acoustic_model(Path(shutil.copy(graph, tmp_path)))
+    export_model(stored, ExportSettings(export_dir=folder))
+    assert not data.exists()
+
+    np.save(tmp_path / "speech.npy", SPEECH)
+    script = (
+        "import sys; sys.modules.update(torch=None, transformers=None, huggingface_hub=None)\n"
+        "import deepspeech_pt, numpy\n"
+        "print(len(deepspeech_pt.Model('export').log_probs(numpy.load('speech.npy'))))"
+    )
+    assert int(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)) == len(
+        expected
+    )

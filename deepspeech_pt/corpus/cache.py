@@ -128,14 +128,14 @@ class MeasurementCache:
             if self._database:
                 query = f"SELECT * FROM clips WHERE key IN ({','.join('?' * len(keys))})"
                 found = {
-                    (key, stamp ^ self._version): Measurement(*values, remarks=remarks)
-                    for key, stamp, *values, remarks in self._database.execute(query, keys)
+                    (key, stamp ^ self._version): Measurement(*values)
+                    for key, stamp, *values in self._database.execute(query, keys)
                 }
         return [found.get(entry) for entry in zip(keys, stamps, strict=True)]
 
     def put(self, entries: Iterable[tuple[Clip, int, Measurement]]) -> None:
         self._unwritten += [
-            (_clip_key(clip), stamp ^ self._version, *measurement[:5], measurement.remarks)
+            (_clip_key(clip), stamp ^ self._version, *measurement[:6])
             for clip, stamp, measurement in entries
             if not measurement.problem
         ]

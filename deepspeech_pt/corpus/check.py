@@ -89,7 +89,7 @@ def measure(clip: Clip, max_seconds: float) -> Measurement:
         return Measurement(problem=error.problem, detail=error.detail, may_pass=may_pass)
     number = 0 if is_silent else int.from_bytes(digest.digest()[:8], signed=True)
     remarks = "\n".join(sorted(sound.remarks))
-    return Measurement(samples, sound.rate, sound.channels, sound.format, number, remarks=remarks)
+    return Measurement(samples, sound.rate, sound.channels, sound.format, number, remarks)
 
 
 class _Verdict:

@@ -34,10 +34,10 @@ class Measurement(NamedTuple):
     channels: int = 0
     format: str = ""
     digest: int = 0  # of the samples, so equal for lossless copies; 0 for silence
+    remarks: str = ""  # the audio reader's, one a line
     problem: Problem | None = None
     detail: str = ""
     may_pass: bool = False  # the fault lies with the disk or the machine, not with the file
-    remarks: str = ""  # the audio reader's, one a line
 
     @property
     def seconds(self) -> float:

@@ -1,7 +1,8 @@
 """What runs a network on a padded batch of features: ONNX Runtime or torch."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -39,7 +40,7 @@ def runtime_for(stored: StoredModel, threads: int | None = None) -> Runtime:
         from deepspeech_pt.models.onnx_builder import direct_graph
 
         return OnnxRuntime(direct_graph(stored).SerializeToString(), stored, threads)
-    return TorchRuntime(stored)
+    return TorchRuntime(stored, threads)
 
 
 class OnnxRuntime:
@@ -95,24 +96,36 @@ class OnnxRuntime:
 class TorchRuntime:
     """For a checkpoint whose architecture has no graph until it is exported."""
 
-    def __init__(self, stored: StoredModel) -> None:
+    def __init__(self, stored: StoredModel, threads: int | None = None) -> None:
         import torch
 
         from deepspeech_pt.models.network import restore_network
 
         self._network: Any = restore_network(stored).requires_grad_(False)
-        self._tensor = torch.from_numpy
+        self._torch, self._tensor, self._threads = torch, torch.from_numpy, threads
 
     def run(self, features: Floats, lengths: Ints) -> Floats:
-        log_probs: Floats = self._network(self._tensor(features), self._tensor(lengths)).numpy()
+        with self._bounded_threads():
+            log_probs: Floats = self._network(self._tensor(features), self._tensor(lengths)).numpy()
         return log_probs
 
     def initial_state(self, batch: int) -> State:
         return [part.numpy() for part in self._network.initial_state(batch)]
 
     def step(self, features: Floats, state: State) -> tuple[Floats, State]:
-        log_probs, new = self._network.step(self._tensor(features), [*map(self._tensor, state)])
+        with self._bounded_threads():
+            log_probs, new = self._network.step(self._tensor(features), [*map(self._tensor, state)])
         return log_probs.numpy(), [part.numpy() for part in new]
+
+    @contextmanager
+    def _bounded_threads(self) -> Iterator[None]:
+        """torch's count belongs to the caller, and is put back."""
+        before = self._torch.get_num_threads()
+        self._torch.set_num_threads(self._threads or before)
+        try:
+            yield
+        finally:
+            self._torch.set_num_threads(before)
 
 
 def _default_threads() -> int:

@@ -78,8 +78,12 @@ def _with_automatic_split(settings: TrainSettings) -> TrainSettings:
 
 def _check_flags_have_their_sets(settings: TrainSettings) -> None:
     data, stopping = settings.data, settings.stopping
+    if data.teacher and not data.unlabelled_files:
+        raise InputError("--teacher needs --unlabelled_files, the audio for it to label.")
     if data.auto_input_dataset:
         return
+    if data.unlabelled_files and not data.train_files:
+        raise InputError("--unlabelled_files needs --train_files too: some transcribed rows.")
     if settings.output.write_augmented and not data.train_files:
         raise InputError("--write_augmented needs --train_files, the clips to augment.")
     if data.train_files and stopping.watches_dev and not settings.has_dev_set:

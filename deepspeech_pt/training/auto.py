@@ -44,7 +44,8 @@ def with_choices(
     """
     assert sets.train
     rate = start.description.features.sample_rate
-    hours = int(sets.train.samples.sum()) / rate / 3600
+    speech = filter(None, (sets.train, sets.unlabelled))
+    hours = sum(int(index.samples.sum()) for index in speech) / rate / 3600
     choices = []
     if not start.source:
         flags, reason = _network_for(settings.model, hours, world)

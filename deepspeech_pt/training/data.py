@@ -34,6 +34,7 @@ class Sets:
     dev: CorpusIndex | None
     metrics: Sequence[CorpusIndex]
     tests: Sequence[CorpusIndex]
+    unlabelled: CorpusIndex | None = None
 
     def require_same_on_every_rank(self, world: World) -> None:
         mine = [index.fingerprint for index in (self.train, self.dev, *self.metrics) if index]

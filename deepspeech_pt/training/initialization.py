@@ -92,6 +92,14 @@ def find_start(
     return Start(ModelDescription(architecture, alphabet, features, rules), state)
 
 
+def carried_on(start: Start, folder: Path) -> Start:
+    """For another stage of the same command."""
+    latest = read_newest(folder, ("latest",), with_trainer=True)
+    return replace(
+        start, source=latest.model, trainer_arrays=latest.trainer_arrays, is_new_run=False
+    )
+
+
 def find_trained_model(settings: CheckpointSettings, flags: ModelFlags) -> StoredModel:
     """For a command that tests or exports without training."""
     source: Path = (

@@ -1,7 +1,7 @@
 """One `ds-train` command on one rank: train, test and export, as far as it asks."""
 
 import os
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.corpus.transcripts import derive_alphabet
 from deepspeech_pt.dataloading.augmentation.operations import parse_augmentations
 from deepspeech_pt.dataloading.augmentation.pipeline import Augmenter
+from deepspeech_pt.dataloading.loader import Loader
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 from deepspeech_pt.training.auto import with_choices
@@ -26,9 +27,8 @@ from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.encoding import encoded_batches
 from deepspeech_pt.training.finishing import Finisher, TrainResult, check_finishing
 from deepspeech_pt.training.initialization import Start, find_start, find_trained_model
-from deepspeech_pt.training.schedule import Deadline
+from deepspeech_pt.training.self_training import Rounds, unlabelled_clips
 from deepspeech_pt.training.settings import TrainSettings
-from deepspeech_pt.training.trainer import fit
 
 _AUGMENTED_CLIPS_WRITTEN = 20
 
@@ -55,8 +55,11 @@ def _train_and_finish(settings: TrainSettings, started: float, world: World) -> 
         lists = folder.path if world.is_main else None
         sets = world.main_first(lambda: load_sets(settings, start.description, lists))
         sets.require_same_on_every_rank(world)
+        scratch = Path(stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)))
+        if settings.data.unlabelled_files:
+            cut = partial(unlabelled_clips, settings, start.description, sets, scratch)
+            sets = replace(sets, unlabelled=world.main_first(cut))
         if settings.model.model == AUTO:
-            scratch = Path(stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)))
             settings, start, sets = with_choices(settings, start, sets, world, scratch)
         description, state = start.description, start.state
         recipe, augmenter = _resolve_recipe(settings, start)
@@ -66,21 +69,9 @@ def _train_and_finish(settings: TrainSettings, started: float, world: World) -> 
         make_finisher = partial(Finisher, settings, description, sets, folder.path, world.device)
         finisher = world.main_first(lambda: make_finisher(decoder) if decoder else None)
 
-        maker = None
-        if start.source and description.architecture.encodes_once:
-            cache = settings.data.feature_cache or folder.path / "encodings"
-            speeds, seed = recipe.speeds or (1.0,), settings.recipe.random_seed
-            source = replace(start.source, description=description)
-            maker = encoded_batches(source, sets, speeds, seed, cache, world)
-        loader = stack.enter_context(
-            open_loader(settings.data, description, world, augmenter, sets.train, maker)
-        )
-        deadline = None
-        if minutes := settings.recipe.max_minutes:
-            deadline = Deadline(
-                minutes, started, lambda n: finisher.seconds_needed(loader, n) if finisher else 0
-            )
-        fit(settings, start, recipe, sets, loader, world, deadline)
+        open_batches = partial(_open_loader, settings, start, recipe, augmenter, folder.path, world)
+        rounds = Rounds(settings, sets, folder, scratch, world, finisher, open_batches, started)
+        loader = stack.enter_context(rounds.trained(start, recipe))
         if not finisher:
             return TrainResult(history=tuple(state.history))
         stored = load_model(folder.path, prefer=settings.checkpoints.load_evaluate)
@@ -118,6 +109,25 @@ def _resolve_recipe(settings: TrainSettings, start: Start) -> tuple[Recipe, Augm
     )
     augmentations = parse_augmentations(recipe.augment)
     return recipe, Augmenter(description, augmentations, settings.recipe.random_seed)
+
+
+def _open_loader(
+    settings: TrainSettings,
+    start: Start,
+    recipe: Recipe,
+    augmenter: Augmenter,
+    folder: Path,
+    world: World,
+    sets: Sets,
+) -> AbstractContextManager[Loader]:
+    description, maker = start.description, None
+    if start.source and description.architecture.encodes_once:
+        cache = settings.data.feature_cache or folder / "encodings"
+        # Encoding hours of unlabelled audio takes most of the time even at one speed.
+        speeds = (settings.recipe if sets.unlabelled else recipe).speeds or (1.0,)
+        source = replace(start.source, description=description)
+        maker = encoded_batches(source, sets, speeds, settings.recipe.random_seed, cache, world)
+    return open_loader(settings.data, description, world, augmenter, sets.train, maker)
 
 
 def _derive(settings: TrainSettings, rules: TextRules) -> Alphabet:

@@ -28,9 +28,17 @@ class Deadline:
     """Spreads what is left of a schedule over what is left of `--max_minutes`."""
 
     def __init__(
-        self, minutes: float, started: float, finishing_seconds: Callable[[Network], float]
+        self,
+        minutes: float,
+        started: float,
+        finishing_seconds: Callable[[Network], float],
+        part: float = 1.0,
     ) -> None:
-        """`started` is by `time.monotonic`. Finishing is the last validation and all after it."""
+        """`started` is by `time.monotonic`. Finishing is the last validation and all after it.
+
+        `part` is how much of the time left is for this stage, and not for later ones.
+        """
+        self._part = part
         self._minutes, self._started, self._finishing_seconds = minutes, started, finishing_seconds
         self._limit = started + 60 * minutes - _SECONDS_TO_START_AND_EXIT
         self._read_at = self._end = self._latest_end = 0.0
@@ -45,7 +53,7 @@ class Deadline:
                 f"--max_minutes {self._minutes:g} leaves no time to train: starting took "
                 f"{now - self._started:.0f} s. Allow more. A second start is quicker."
             )
-        self._end = self._latest_end = now + (self._limit - now) * (1 - share)
+        self._end = self._latest_end = now + (self._limit - now) * self._part * (1 - share)
 
     def advance(self, share: float, network: Network) -> float:
         """The share of the time that is used by now, given that at the last call."""

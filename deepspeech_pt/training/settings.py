@@ -16,7 +16,7 @@ from deepspeech_pt.evaluation.report import ReportSettings
 from deepspeech_pt.export.settings import ExportSettings
 from deepspeech_pt.training.legacy_flags import LegacyFlags
 
-_LONGEST_RECORDING = 86400  # seconds
+LONGEST_RECORDING = 86400  # seconds
 
 
 _ADAPTER_LEARNING_RATE: Any = 1e-3
@@ -42,6 +42,11 @@ class DataSettings:
         "Text files or manifests from which to build a scorer. It is tuned on --dev_files, tested "
         "and exported with the model, unless it does not help.",
     )
+    unlabelled_files: tuple[Path, ...] = setting(
+        (),
+        "Folders, recordings or manifests without transcripts, for the model to label and learn.",
+    )
+    teacher: Path | None = setting(None, "A trained model to label --unlabelled_files instead.")
     auto_input_dataset: Path | None = setting(
         None, "One manifest, to be split into training, dev and test sets."
     )
@@ -391,5 +396,5 @@ class PretrainSettings:
             *("max_unusable", "loader_processes", "checkpoint_secs", "max_to_keep"),
         )
         flags = {name: getattr(self, name) for name in shared}
-        settings = settings_from(TrainSettings, flags | {"max_clip_seconds": _LONGEST_RECORDING})
+        settings = settings_from(TrainSettings, flags | {"max_clip_seconds": LONGEST_RECORDING})
         return replace(settings, recipe=self.recipe, batches=self.batches, hardware=self.hardware)

@@ -23,6 +23,7 @@ class RunState:
 
     # A stage is what one command sets out to do: from first_epoch to end_epoch, on one schedule.
     stage: int = 0
+    round: int = 0  # of self-training, each of which is a stage
     first_epoch: int = 0
     end_epoch: int = 0
     time_share: float = 0.0  # of the stage's --max_minutes that is used
@@ -87,9 +88,13 @@ class RunState:
         return max(done / (self.end_epoch - self.first_epoch), self.time_share)
 
 
-def set_epochs(state: RunState, flags: RecipeFlags, is_finished: bool) -> None:
+def epochs_of(flags: RecipeFlags) -> int:
     usual = _UNTIL_TIME_IS_UP if flags.max_minutes else DEFAULT_EPOCHS
-    epochs = usual if flags.epochs is None else flags.epochs
+    return usual if flags.epochs is None else flags.epochs
+
+
+def set_epochs(state: RunState, flags: RecipeFlags, is_finished: bool) -> None:
+    epochs = epochs_of(flags)
     if not flags.max_minutes:
         state.time_share = 0.0
     if not state.stage or is_finished:

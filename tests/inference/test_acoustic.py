@@ -17,6 +17,7 @@ from deepspeech_pt.config.architectures import (
 )
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.inference.acoustic import open_acoustic_model
+from deepspeech_pt.models.jasper import JasperNetwork
 from deepspeech_pt.models.network import restore_network
 from tests.inference.support import MODEL, SPEECH, cut, export
 from tests.support import ENGLISH, FIXTURES, describe, random_checkpoint
@@ -156,3 +157,13 @@ def test_a_flag_that_contradicts_the_model_is_refused(checkpoint):
     assert Model(checkpoint, alphabet_config_path=ENGLISH).sampleRate() == 16000
     with pytest.raises(InputError, match="--audio_sample_rate is 16000 there and 8000 here"):
         Model(checkpoint, audio_sample_rate=8000)
+
+
+def test_threads_bound_a_checkpoint_that_torch_runs(tmp_path, monkeypatch):
+    description = ModelDescription(QuartzNet(), describe().alphabet, QuartzNet.default_features)
+    before, seen, forward = torch.get_num_threads(), [], JasperNetwork.forward
+    monkeypatch.setattr(
+        JasperNetwork, "forward", lambda *a: seen.append(torch.get_num_threads()) or forward(*a)
+    )
+    Model(random_checkpoint(tmp_path, description), threads=before + 1).log_probs(SPEECH[:4000])
+    assert seen == [before + 1] and torch.get_num_threads() == before

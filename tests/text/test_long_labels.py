@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from deepspeech_pt import Alphabet, Decoder, Model, train
 from deepspeech_pt.decoding.greedy import greedy_text
-from deepspeech_pt.evaluation.exported import ctc_loss
+from deepspeech_pt.evaluation.results import ctc_loss
 from deepspeech_pt.scorer.reader import open_scorer
 from deepspeech_pt.text.normaliser import Normaliser
 from tests.decoding.cases import best_text, frames_of, mumble, speak

@@ -1,0 +1,271 @@
+"""Trains in rounds, to learn from untranscribed audio too.
+
+Between rounds a model labels that audio, and the next round adds its surest labels to the
+transcribed rows. Without --unlabelled_files there is one round.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from deepspeech_pt.audio.clip import Clip
+from deepspeech_pt.audio.reading import blocks
+from deepspeech_pt.base.arrays import Floats, Ints
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import note, progress, verbosity
+from deepspeech_pt.checkpoints.stored import load_model
+from deepspeech_pt.config.model import ModelDescription
+from deepspeech_pt.config.recipe import Recipe
+from deepspeech_pt.corpus.index import CorpusIndex, subset, write_index
+from deepspeech_pt.corpus.manifests import expand_patterns, is_manifest
+from deepspeech_pt.corpus.row import Row
+from deepspeech_pt.corpus.sets import load_set
+from deepspeech_pt.corpus.writing import manifest_writer
+from deepspeech_pt.dataloading.loader import Loader
+from deepspeech_pt.decoding.factory import AnyDecoder, make_decoder
+from deepspeech_pt.decoding.settings import DecoderSettings
+from deepspeech_pt.evaluation.exported import outputs_of
+from deepspeech_pt.inference.acoustic import open_acoustic_model
+from deepspeech_pt.inference.pauses import split_at_pauses
+from deepspeech_pt.inference.settings import PauseSettings
+from deepspeech_pt.models.network import Network, restore_network
+from deepspeech_pt.training.checkpointing import RunFolder
+from deepspeech_pt.training.data import Sets
+from deepspeech_pt.training.distributed import World
+from deepspeech_pt.training.finishing import Finisher
+from deepspeech_pt.training.initialization import Start, carried_on
+from deepspeech_pt.training.schedule import Deadline
+from deepspeech_pt.training.settings import LONGEST_RECORDING, TrainSettings
+from deepspeech_pt.training.state import epochs_of
+from deepspeech_pt.training.trainer import fit
+
+OpenLoader = Callable[[Sets], AbstractContextManager[Loader]]  # every rank calls it alike
+Outputs = Callable[[CorpusIndex, Loader], Iterable[tuple[int, Floats]]]
+
+_PAUSES = PauseSettings()
+_BEAM_WIDTH = 32
+_SECONDS_IN_A_SHARD = 600  # between looks at the clock
+_MOST_FOR_LABELLING = 0.6  # of the time left
+_LEAST_TRANSCRIBED = 0.25  # of an epoch's audio. Transcribed rows are repeated to reach it
+
+
+class _Round(NamedTuple):
+    kept: float  # the share of the model's labels that is trained on, the surest first
+    time: float  # for training, relative to the other rounds'
+
+
+_SELF_TAUGHT = {0: _Round(0, 1), 1: _Round(0.6, 2), 2: _Round(0.8, 2)}
+_TAUGHT = {1: _Round(0.9, 1)}
+
+
+class _Label(NamedTuple):
+    confidence: float
+    clip: int
+    text: str
+
+
+@dataclass
+class Rounds:
+    """Every rank calls this in step with the others. The main one labels."""
+
+    settings: TrainSettings
+    sets: Sets
+    folder: RunFolder
+    scratch: Path
+    world: World
+    finisher: Finisher | None  # the main rank's
+    open_loader: OpenLoader
+    started: float
+
+    @contextmanager
+    def trained(self, start: Start, recipe: Recipe) -> Iterator[Loader]:
+        """Train the rounds that are left, and yield the last one's loader."""
+        state, world = start.state, self.world
+        is_finished = world.on_main(lambda: self.folder.is_finished(state))
+        rounds = {0: _SELF_TAUGHT[0]}
+        if self.sets.unlabelled:
+            plan = _TAUGHT if self.settings.data.teacher else _SELF_TAUGHT
+            first = 1 if is_finished else min(state.round, max(plan))
+            rounds = {number: each for number, each in plan.items() if number >= first}
+        for number, this in rounds.items():
+            sets, is_resumed = self.sets, number == state.round and not is_finished
+            if number:
+                sets = self._with_labels(start.description, number, this.kept, is_resumed)
+                if state.stage and not is_resumed:
+                    state.begin_stage(epochs_of(self.settings.recipe))
+                    start = world.on_main(partial(carried_on, start, self.folder.path))
+                    start = replace(start, state=state)
+                if state.stage > 1:  # the weights have their timing already
+                    recipe = replace(recipe, flat_start=0.0)
+            state.round, is_finished = number, False
+            part = this.time / sum(each.time for n, each in rounds.items() if n >= number)
+            with self.open_loader(sets) as loader:
+                fit(self.settings, start, recipe, sets, loader, world, self._deadline(loader, part))
+                if number == max(rounds):
+                    yield loader
+
+    def _deadline(self, loader: Loader, part: float) -> Deadline | None:
+        def finishing_seconds(network: Network) -> float:
+            return self.finisher.seconds_needed(loader, network) if self.finisher else 0
+
+        minutes = self.settings.recipe.max_minutes
+        return Deadline(minutes, self.started, finishing_seconds, part) if minutes else None
+
+    def _with_labels(
+        self, description: ModelDescription, number: int, kept: float, is_resumed: bool
+    ) -> Sets:
+        transcribed, clips, world = self.sets.train, self.sets.unlabelled, self.world
+        assert transcribed and clips
+        is_packed = any(row.clip.member for row in _rows(clips))
+        file = self.folder.path / f"model-labelled-{number}.{'tar' if is_packed else 'csv'}"
+        if not (is_resumed and world.on_main(file.exists)):
+            labels = self._label(clips, description)
+            world.on_main(lambda: _write_surest(labels, kept, clips, file))
+        check = replace(self.settings.check, max_unusable=1.0)
+        labelled = world.main_first(
+            lambda: load_set([file], description, check, name="model-labelled")
+        )
+        ratio = labelled.samples.sum() / transcribed.samples.sum()
+        repeats = max(round(ratio * _LEAST_TRANSCRIBED / (1 - _LEAST_TRANSCRIBED)), 1)
+        parts = [(index, range(len(index))) for index in [*repeats * [transcribed], labelled]]
+        return replace(self.sets, train=subset(parts, transcribed.name, self.scratch))
+
+    def _label(self, clips: CorpusIndex, description: ModelDescription) -> list[_Label]:
+        """Empty, but on the main rank."""
+        settings, world, now = self.settings, self.world, time.monotonic()
+        end = self.started + 60 * (settings.recipe.max_minutes or np.inf)
+        stop = now + _MOST_FOR_LABELLING * (end - now)
+        with self.open_loader(self.sets) as loader:
+            tools = world.main_first(lambda: self._labeller(loader) if world.is_main else None)
+        # One shuffled order, so that labelling which is cut short still hears every source.
+        order = np.random.default_rng(settings.recipe.random_seed).permutation(len(clips))
+        shards = clips.samples.sum() // (_SECONDS_IN_A_SHARD * description.features.sample_rate) + 1
+        labels: list[_Label] = []
+        with progress("Labelling", len(clips)) as advance:
+            for done, numbers in enumerate(np.array_split(order, min(shards, len(order)))):
+                if done and world.on_main(lambda: time.monotonic() > stop):
+                    note("--max_minutes leaves no time to label the other clips.")
+                    break
+                shard = subset([(clips, numbers.tolist())], clips.name, self.scratch)
+                # As a scored set, what a frozen encoder makes of it is kept for training.
+                sets = replace(self.sets, metrics=[] if settings.data.teacher else [shard])
+                with verbosity(logging.WARNING), self.open_loader(sets) as loader:
+                    if tools:
+                        run, decoder = tools
+                        labels += _decoded(dict(run(shard, loader)), decoder, numbers)
+                advance(len(numbers))
+        return labels
+
+    def _labeller(self, loader: Loader) -> tuple[Outputs, AnyDecoder]:
+        if teacher := self.settings.data.teacher:
+            return _open_teacher(teacher)
+        finisher, stored = self.finisher, load_model(self.folder.path)
+        assert finisher
+        network = restore_network(stored).to(self.world.device)
+        scorer = finisher.best_decoder(network, loader).scorer
+        flags = replace(
+            self.settings.decoder, scorer=scorer and scorer.path, beam_width=_BEAM_WIDTH
+        )
+
+        def outputs(index: CorpusIndex, loader: Loader) -> Iterator[tuple[int, Floats]]:
+            return ((row, frames) for row, frames, _ in finisher.emissions(network, loader, index))
+
+        return outputs, make_decoder(stored.description, flags)
+
+
+def unlabelled_clips(
+    settings: TrainSettings, description: ModelDescription, sets: Sets, scratch: Path
+) -> CorpusIndex:
+    """Long recordings are cut at their pauses. Audio that one of the sets has is left out."""
+    paths = expand_patterns(settings.data.unlabelled_files)
+    recordings = [path for path in paths if path.is_file() and not is_manifest(path)]
+    if recordings:
+        with manifest_writer(listing := scratch / "recordings.csv") as add:
+            for path in recordings:
+                add(Row(path, 1, Clip(str(path.absolute())), ""))
+        paths = [listing, *(path for path in paths if path not in recordings)]
+    check = replace(settings.check, max_clip_seconds=LONGEST_RECORDING)
+    index = load_set(paths, description, check, name="unlabelled", labelled=False)
+    taken, overlaps = _Taken(filter(None, (sets.train, sets.dev, *sets.metrics, *sets.tests))), 0
+    (folder := scratch / "unlabelled").mkdir()
+    with write_index(folder) as writer:
+        for whole, length in zip(_rows(index), index.samples.tolist(), strict=True):
+            for row, samples in _between_pauses(whole, length, description.features.sample_rate):
+                if taken.overlaps(row.clip):
+                    overlaps += 1
+                elif description.output_frames(samples):
+                    writer.add(row._replace(transcript=""), samples)
+    if overlaps:
+        note(f"unlabelled: left out {overlaps:,} clips that the transcribed sets have.")
+    if not writer.samples:
+        raise InputError(
+            "--unlabelled_files has no speech beyond that of the other sets. Add some."
+        )
+    return CorpusIndex(folder, index.name, index.left_out, writer.fingerprint)
+
+
+class _Taken:
+    """The stretches of each file that transcribed rows cover."""
+
+    def __init__(self, indexes: Iterable[CorpusIndex]) -> None:
+        self._spans: dict[object, list[tuple[float, float]]] = {}
+        for row in chain.from_iterable(map(_rows, indexes)):
+            self._spans.setdefault(_source(row.clip), []).append(_span(row.clip))
+
+    def overlaps(self, clip: Clip) -> bool:
+        start, end = _span(clip)
+        return any(a < end and start < b for a, b in self._spans.get(_source(clip), ()))
+
+
+def _source(clip: Clip) -> object:
+    return clip.path.resolve(), clip.member
+
+
+def _span(clip: Clip) -> tuple[float, float]:
+    return clip.offset, clip.offset + (clip.duration or np.inf)
+
+
+def _rows(index: CorpusIndex) -> Iterator[Row]:
+    return map(index.row, range(len(index)))
+
+
+def _between_pauses(row: Row, samples: int, rate: int) -> Iterator[tuple[Row, int]]:
+    if samples <= _PAUSES.split_above * rate:
+        yield row, samples
+        return
+    for segment in split_at_pauses(blocks(row.clip, rate), rate, _PAUSES):
+        offset, length = row.clip.offset + segment.start / rate, len(segment.samples)
+        yield row._replace(clip=row.clip._replace(offset=offset, duration=length / rate)), length
+
+
+def _decoded(outputs: Mapping[int, Floats], decoder: AnyDecoder, clips: Ints) -> Iterator[_Label]:
+    for row, (best, *_) in zip(outputs, decoder.decode_batch(outputs.values()), strict=True):
+        if letters := [word.confidence for word in best.words for _ in word.text]:
+            yield _Label(float(np.mean(letters)), int(clips[row]), best.text)
+
+
+def _write_surest(labels: Sequence[_Label], share: float, clips: CorpusIndex, file: Path) -> None:
+    if not labels:
+        raise InputError(
+            "The model hears no words in --unlabelled_files. Train for longer on the transcribed "
+            "rows first, or give a --teacher that knows the language."
+        )
+    kept = sorted(labels, reverse=True)[: max(round(share * len(labels)), 1)]
+    with manifest_writer(file) as add:
+        for label in sorted(kept, key=lambda label: label.clip):
+            add(clips.row(label.clip)._replace(transcript=label.text))
+    note(f"Kept the {len(kept):,} surest of {len(labels):,} model-labelled clips, in {file}.")
+
+
+def _open_teacher(path: Path) -> tuple[Outputs, AnyDecoder]:
+    model = open_acoustic_model(path)
+    decoder = make_decoder(model.description, DecoderSettings(beam_width=_BEAM_WIDTH), path)
+    return lambda index, _: outputs_of(model, index), decoder

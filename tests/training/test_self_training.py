@@ -1,0 +1,83 @@
+"""--unlabelled_files and --teacher."""
+
+import csv
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+
+from deepspeech_pt import InputError, Model
+from deepspeech_pt.training import self_training
+from tests.support import DEMO, describe, random_checkpoint
+from tests.training.support import (
+    assert_same_weights,
+    corpus,
+    history,
+    interrupt_at,
+    train_tiny,
+)
+
+
+def rows_of(manifest):
+    with manifest.open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_teacher_labels_a_long_recording_between_its_pauses(trained, tmp_path):
+    spoken, rng = rows_of(DEMO / "train.csv")[20:30], np.random.default_rng(0)
+    clips = [soundfile.read(DEMO / row["wav_filename"])[0] for row in spoken]
+    pause = rng.normal(0, 1e-4, 16000)
+    soundfile.write(tmp_path / "talk.wav", np.concatenate([[*pause, *c] for c in clips]), 16000)
+    ends = np.cumsum([1 + len(clip) / 16000 for clip in clips])
+    train_tiny(tmp_path, epochs=1, unlabelled_files=tmp_path / "talk.wav", teacher=trained)
+
+    labelled, teacher = rows_of(tmp_path / "run" / "model-labelled-1.csv"), Model(trained)
+    teacher.setBeamWidth(32)
+    recording = soundfile.read(tmp_path / "talk.wav", dtype="float32")[0]
+    assert len(labelled) == 9  # the least sure of ten is left out
+    for row in labelled:
+        start, duration = float(row["offset"]), float(row["duration"])
+        assert np.searchsorted(ends, start) == np.searchsorted(ends, start + duration - 0.2)
+        cut = recording[round(start * 16000) : round((start + duration) * 16000)]
+        assert row["transcript"] == teacher.stt(cut)
+    assert history(tmp_path / "run")[-1]["step"] == 8  # 6 + 9 rows, in twos
+
+
+def test_the_surest_labels_are_kept_and_transcribed_audio_is_left_out(tmp_path, monkeypatch):
+    def by_number(outputs, decoder, clips):
+        return [self_training._Label(-float(n), int(n), "a") for n in clips]
+
+    monkeypatch.setattr(self_training, "_decoded", by_number)
+    test = corpus(tmp_path, 2, "test", first=10)
+    corpus(tmp_path, 5, "other", first=20)
+    train_tiny(tmp_path, epochs=1, unlabelled_files=tmp_path, test_files=test)
+    for number, count in [(1, 3), (2, 4)]:
+        kept = rows_of(tmp_path / "run" / f"model-labelled-{number}.csv")
+        assert [row["wav_filename"][-10:] for row in kept] == [
+            f"other{n}.wav" for n in range(count)
+        ]
+    assert [record["step"] for record in history(tmp_path / "run")] == [3, 8, 13]
+
+
+@pytest.mark.parametrize("step", [1, 4, 9], ids=lambda step: f"step{step}")
+def test_any_round_resumes_exactly(trained, tmp_path, monkeypatch, step):
+    corpus(tmp_path / "other", 5, first=20)
+    source = {"load_checkpoint_dir": trained, "n_hidden": None, "learning_rate": 1e-5}
+    flags = source | {"epochs": 1, "unlabelled_files": tmp_path / "other"}
+    train_tiny(tmp_path, **flags, checkpoint_dir=tmp_path / "whole")
+    interrupt_at(monkeypatch, tmp_path, step, **flags)
+    train_tiny(tmp_path, **flags)
+    assert len(history(tmp_path / "run")) == 3
+    assert_same_weights(tmp_path / "whole", tmp_path / "run")
+
+
+def test_mistakes_are_named(tmp_path):
+    teacher = random_checkpoint(tmp_path / "teacher", describe())
+    with pytest.raises(InputError, match="--teacher needs --unlabelled_files"):
+        train_tiny(tmp_path, teacher=teacher)
+    with pytest.raises(InputError, match="no speech beyond"):
+        train_tiny(tmp_path, unlabelled_files=tmp_path / "train.csv")
+    clip = shutil.copy(tmp_path / "train0.wav", tmp_path / "copy.wav")
+    with pytest.raises(InputError, match="nobody does not exist"):
+        train_tiny(tmp_path, unlabelled_files=clip, teacher=tmp_path / "nobody")

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Streaming speed beside Coqui's `stt`, start-up time, and memory on long recordings.
 
-All three use the demo's model, which is trained first unless `bin/run-demo.sh` has left one. For
-the speed it is widened to 2048 units by repeating each unit. That changes no output, so both sides
+All three use a 256-unit DeepSpeech network, which is first trained on the demo corpus. For the
+speed it is widened to 2048 units by repeating each unit. That changes no output, so both sides
 decode a trained model's real emissions.
 
 Needs Linux and `bin/install-peers.sh .peers --with-trainer`.
@@ -82,8 +82,8 @@ def widened(stored: StoredModel) -> StoredModel:
     return replace(stored, description=description, weights=weights)
 
 
-def prepare(work: Path, checkpoints: Path) -> None:
-    if not checkpoints.exists():
+def prepare(work: Path, checkpoints: Path | None) -> None:
+    if not checkpoints:
         checkpoints = work / "checkpoints"
         flags = ["--train_files", DEMO / "train.csv", "--dev_files", DEMO / "dev.csv"]
         flags += ["--alphabet_config_path", ALPHABET, "--n_hidden", 256, "--epochs", 12]
@@ -191,7 +191,7 @@ def memory(work: Path) -> None:
 def main() -> None:
     parts = {part.__name__: part for part in (streaming, networks, start_up, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--checkpoint_dir", type=Path, default=ROOT / "demo-output" / "checkpoints")
+    parser.add_argument("--checkpoint_dir", type=Path, help="such a network, already trained")
     parser.add_argument("--work", type=Path, help="keeps the models and recordings between runs")
     parser.add_argument("--only", nargs="*", choices=parts, default=list(parts))
     arguments = parser.parse_args()

@@ -92,9 +92,8 @@ def _network_for(flags: ModelFlags, hours: float, world: World) -> tuple[ModelFl
     if world.device.type == "cpu" or hours < _HOURS_FOR_MEDIUM:
         return flags, "A small conformer: many steps gain more than many weights would."
     preset = "medium" if hours < _HOURS_FOR_LARGE else "large"
-    return replace(
-        flags, preset=preset
-    ), f"A {preset} conformer: there is speech enough, and a GPU."
+    reason = f"A {preset} conformer: there is speech enough, and a GPU."
+    return replace(flags, preset=preset), reason
 
 
 def _with_encoder_route(

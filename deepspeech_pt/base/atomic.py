@@ -13,6 +13,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import google_crc32c
+
 from deepspeech_pt.base.errors import InputError
 
 _PARTIAL_PREFIX = ".partial-"
@@ -146,6 +148,14 @@ def remove_partial_writes(folder: Path) -> None:
     """Clear what any killed process left. The caller must be the folder's only writer."""
     for partial in folder.glob(f"{_PARTIAL_PREFIX}*"):
         _remove(partial)
+
+
+def file_checksum(file: Path) -> int:
+    checksum = 0
+    with file.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            checksum = google_crc32c.extend(checksum, block)
+    return checksum
 
 
 def require_writable_folder(folder: Path, flag: str) -> None:

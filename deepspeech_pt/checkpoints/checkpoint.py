@@ -20,7 +20,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from deepspeech_pt.base.atomic import atomic_path, remove_atomically
+from deepspeech_pt.base.atomic import atomic_path, file_checksum, remove_atomically
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn
 from deepspeech_pt.config.model import ModelDescription, StoredModel
@@ -217,14 +217,6 @@ def _load_arrays(file: Path, checksum: int) -> Arrays:
         return safetensors.numpy.load_file(file)
     except (safetensors.SafetensorError, TypeError) as error:
         raise DamagedCheckpointError(file, error) from error
-
-
-def file_checksum(file: Path) -> int:
-    checksum = 0
-    with file.open("rb") as stream:
-        while block := stream.read(1 << 20):
-            checksum = google_crc32c.extend(checksum, block)
-    return checksum
 
 
 def _index_checksum(index: Mapping[str, Any]) -> int:

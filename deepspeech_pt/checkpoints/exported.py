@@ -9,8 +9,8 @@ from typing import BinaryIO
 
 import google_crc32c
 
+from deepspeech_pt.base.atomic import file_checksum
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.checkpoints.checkpoint import file_checksum
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 
 FORMAT_VERSION = 1

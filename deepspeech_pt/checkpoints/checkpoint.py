@@ -28,6 +28,7 @@ from deepspeech_pt.config.model import ModelDescription, StoredModel
 FORMAT_VERSION = 1
 
 Kind = Literal["latest", "best"]
+Preference = Literal["auto", "best", "last"]
 Arrays = Mapping[str, NDArray[Any]]
 
 _INDEX, _WEIGHTS, _TRAINER = "checkpoint.json", "weights.safetensors", "trainer.safetensors"

@@ -11,13 +11,8 @@ from typing import Literal, NamedTuple
 
 from deepspeech_pt.base.atomic import protect
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.checkpoints.checkpoint import Kind, holds_checkpoint, read_newest
+from deepspeech_pt.checkpoints.checkpoint import Kind, Preference, holds_checkpoint, read_newest
 from deepspeech_pt.checkpoints.exported import read_onnx
-from deepspeech_pt.checkpoints.tensorflow.checkpoint import (
-    Preference,
-    holds_legacy_checkpoint,
-    read_legacy_checkpoint,
-)
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import StoredModel
 
@@ -57,6 +52,11 @@ def locate(path: Path, wanted: Collection[Storage] = RUNNABLE) -> Location | Non
         return Location("checkpoint", path)
     if "onnx" in wanted and (file := _only_model(path, (".onnx",))):
         return Location("onnx", file)
+    if path.suffix.lower() == ".onnx" and path.is_file():
+        return Location("onnx", path)
+    # TensorFlow's readers bring protobuf, which would add a fifth to a short transcription.
+    from deepspeech_pt.checkpoints.tensorflow.checkpoint import holds_legacy_checkpoint
+
     if holds_legacy_checkpoint(path):
         return Location("tensorflow_checkpoint", path)
     if path.is_file():
@@ -89,9 +89,11 @@ def load_model(
     if storage == "checkpoint":
         return require_recogniser(read_newest(path, _KINDS[prefer]).model)
     if storage == "tensorflow_checkpoint":
+        from deepspeech_pt.checkpoints.tensorflow.checkpoint import read_legacy_checkpoint
+
         return read_legacy_checkpoint(path, flags or ModelFlags(), prefer, any_alphabet)
     if storage == "tensorflow_export":
-        from deepspeech_pt.checkpoints.tensorflow.exports import read_legacy_export  # slow
+        from deepspeech_pt.checkpoints.tensorflow.exports import read_legacy_export
 
         return read_legacy_export(path)
     if storage not in wanted:
@@ -140,8 +142,7 @@ def require_recogniser(stored: StoredModel) -> StoredModel:
 
 def _is_onnx(file: Path) -> bool:
     with file.open("rb") as stream:
-        starts_with_ir_version = stream.read(1) == b"\x08"
-    return starts_with_ir_version or file.suffix.lower() == ".onnx"
+        return stream.read(1) == b"\x08"  # the tag of its IR version
 
 
 def _only_model(folder: Path, suffixes: tuple[str, ...]) -> Path | None:

@@ -24,10 +24,9 @@ from deepspeech_pt.base.atomic import (
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.checkpoints.agreement import agreed_description
-from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, read_state
+from deepspeech_pt.checkpoints.checkpoint import Preference, holds_checkpoint, read_state
 from deepspeech_pt.checkpoints.exported import ExportInfo, data_file
 from deepspeech_pt.checkpoints.stored import load_model
-from deepspeech_pt.checkpoints.tensorflow.checkpoint import Preference
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.evaluation.results import SetResult

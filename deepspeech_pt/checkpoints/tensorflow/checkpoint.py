@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from deepspeech_pt.audio.feature_settings import FeatureSettings
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.base.settings import settings_from
+from deepspeech_pt.checkpoints.checkpoint import Preference
 from deepspeech_pt.checkpoints.tensorflow.containers import Damage, read_bundle
 from deepspeech_pt.checkpoints.tensorflow.variables import (
     VARIABLE_NAMES,
@@ -39,7 +40,6 @@ from deepspeech_pt.text.files import read_text
 Tensors = Mapping[str, NDArray[Any]]
 
 _UPPER_FREQUENCY_OF_0_6 = 4000.0  # TensorFlow's default, which 0.7 raised to half the rate
-Preference = Literal["auto", "best", "last"]
 
 _POINTERS = {"best": "best_dev_checkpoint", "last": "checkpoint"}
 _PART = re.compile(r"([^.].*)\.(?:index|data-\d{5}-of-\d{5})")

@@ -170,7 +170,11 @@ void ArpaReader::ReadNgram(std::string_view line) {
 
 void ArpaReader::AddUnigram(std::string_view word, Entry entry) {
   const uint64_t hash = HashWord(word);
-  if (index_.Find(hash) != WordIndex::kAbsent) Fail(Quoted(word) + " is listed twice");
+  if (index_.Find(hash) != WordIndex::kAbsent) {
+    // A much-copied tutorial adds a second </s>. KenLM takes the first.
+    if (word == kEndText) return;
+    Fail(Quoted(word) + " is listed twice");
+  }
   entry.key[0] = index_.Add(hash);
   ids_.push_back(WordIndex::kAbsent);
   if (word != kUnknownText && word != kBeginText && word != kEndText && !keep_(word)) return;

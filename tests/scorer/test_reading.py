@@ -135,6 +135,12 @@ def test_an_arpa_file_may_lack_unk_and_the_suffix_of_an_ngram(tmp_path, content)
     assert [p for p, _ in model.score_sentence(["b", "a", "b"])] == [-2, -0.75, -1.75, -1]
 
 
+def test_of_two_ends_of_sentence_the_first_counts_as_in_kenlm(tmp_path):
+    text = ARPA.replace("1=4", "1=5").replace("-1 </s>", "-0.5 </s> -0.5\n-1 </s>")
+    (path := tmp_path / "lm.arpa").write_text(text)
+    assert [p for p, _ in open_verified(path).model.score_sentence(["b"])] == [-2, -0.5]
+
+
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     scorer = build(tmp_path, COMMANDS)
     first, second = (b"DSPT-SCR" + struct.pack("<I", version) for version in (1, 3))

@@ -14,7 +14,7 @@ from torch.nn import functional
 from deepspeech_pt.config.architectures import Conformer
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.config.recipe import Recipe
-from deepspeech_pt.models.network import Dropout, Network, within_lengths
+from deepspeech_pt.models.network import Dropout, Network, sent_to, within_lengths
 
 _SUBSAMPLING = 4
 _CHUNK = Conformer.chunk // _SUBSAMPLING
@@ -120,7 +120,9 @@ class ConformerNetwork(Network):
         normalised, lengths = _filled_up(normalised, unit), (lengths + unit - 1) // unit * unit
         is_real = within_lengths(lengths // _SUBSAMPLING, normalised.shape[1] // _SUBSAMPLING)
         past = _Past(self.initial_state(normalised.shape[0])[2:])
-        return self._encode(normalised, is_real[..., None].to(normalised, non_blocking=True), past)
+        return self._encode(
+            normalised, sent_to(is_real[..., None].float(), normalised.device), past
+        )
 
     def _encode(self, normalised: Tensor, is_real: Tensor, past: "_Past") -> Tensor:
         hidden = self.dropout(self.subsampling(past.before(normalised)))
@@ -165,7 +167,9 @@ class _Filter(nn.Conv2d):
     """Of one channel. Its gradient's strides would differ from its weight's, and DDP would warn."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return self._conv_forward(input, self.weight.flatten().view(self.weight.shape), self.bias)
+        weight = self.weight.flatten().view(self.weight.shape)
+        filtered: Tensor = self._conv_forward(input, weight, self.bias)
+        return filtered
 
 
 class _Subsampling(nn.Module):
@@ -283,7 +287,7 @@ def _attention_bias(is_real: Tensor, sizes: Conformer, all_at_once: bool) -> Ten
         keys = torch.arange(-before * _CHUNK, (after + 1) * _CHUNK, device=device)
     heads = sizes.layout.heads
     slopes = torch.tensor([0.5 * 16 ** (-head / (heads - 1)) for head in range(heads)])
-    bias = -(keys - queries[:, None]).abs() * slopes.to(device, non_blocking=True)[:, None, None]
+    bias = -(keys - queries[:, None]).abs() * sent_to(slopes, device)[:, None, None]
     if all_at_once:
         chunks_ahead = keys // _CHUNK - queries[:, None] // _CHUNK
         bias = bias + _NEVER * ((chunks_ahead < -before) | (chunks_ahead > after))
@@ -332,7 +336,8 @@ def _weighted_mean(values: Tensor, weights: Tensor, running: _Past | None) -> Te
         chunks = torch.cat([next(running.old), chunks], 1)
         number = torch.arange(chunks.shape[1], device=terms.device)
         age = (number[1:, None] - number).to(terms.dtype)
-        sums = (_REMEMBERED ** age.clamp(min=0) * (age >= 0)) @ chunks
+        shares = _REMEMBERED ** age.clamp(min=0) * (age >= 0)
+        sums = (shares[..., None] * chunks[:, None]).sum(2)  # as a product, fp16 would overflow
         running.new.append(sums[:, -1:])
         sums = sums[:, :, None].expand(-1, -1, Conformer.chunk, -1).reshape(batch, -1, width)
     return sums[..., :-1] / (sums[..., -1:] + 1e-12)

@@ -26,6 +26,7 @@ _HOURS_FOR_MEDIUM, _HOURS_FOR_LARGE = 5, 200  # on a GPU
 _HOURS_FOR_SMALL, _NARROW = 0.5, 96  # units for less than that
 _CPU_HOURS_A_MINUTE = 3.3  # of speech, that one core trains on
 _FEWEST_EPOCHS_TO_SPLICE = 25  # it doubles their cost
+_BATCH_SECONDS_OF_ONE_HOUR, _FEWEST_BATCH_SECONDS = 10, 8  # an hour of speech over all epochs
 _HOURS_TO_DO_WITHOUT_PRETRAINING = 10
 _BYTES_TO_FINE_TUNE, _BYTES_WITH_ADAPTERS = 32, 12  # of a GPU for each weight, with a batch's needs
 _CPU_FLOPS, _MOST_USEFUL_THREADS = 50e9, 8  # of one core. Not timed, so that a rerun chooses alike
@@ -151,8 +152,10 @@ def _with_batches(settings: TrainSettings, hours: float, world: World) -> tuple[
     if recipe.splice is None:
         recipe = replace(recipe, splice=float(epochs >= _FEWEST_EPOCHS_TO_SPLICE))
     if on_cpu and not (batches.train_batch_size or batches.batch_seconds):
-        seconds = 12 if hours < _HOURS_FOR_SMALL else 16 if recipe.splice else 24
-        batches = replace(batches, batch_seconds=seconds)
+        # A longer run can afford fewer steps for each hour, and so spends less on Muon.
+        seconds = _BATCH_SECONDS_OF_ONE_HOUR * (hours * epochs) ** (1 / 3)
+        seconds /= 2 if recipe.splice else 1  # the second pass doubles a batch
+        batches = replace(batches, batch_seconds=max(round(seconds), _FEWEST_BATCH_SECONDS))
     reason = "Small batches, for many steps" if batches != settings.batches else "The usual batches"
     reason += ", with spliced clips against memorising." if recipe.splice else "."
     return replace(settings, recipe=recipe, batches=batches), reason

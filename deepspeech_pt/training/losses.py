@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from deepspeech_pt.models.network import Network, within_lengths
+from deepspeech_pt.models.network import Network, sent_to, within_lengths
 
 _MOST_RANGE = 10  # from a clip's loudest frame to its silence, in logarithms of power: 43 dB
 _FADED = 3.5  # that far below a clip's loud frames, with none to come, the speech has ended
@@ -55,12 +55,12 @@ def flat_start(
     which label a frame would have, and leaves it to CTC whether the frame has one.
     """
     device, frames = log_probs.device, log_probs.shape[1]
-    is_real = within_lengths(network.output_frames(lengths), frames).to(device, non_blocking=True)
+    is_real = sent_to(within_lengths(network.output_frames(lengths), frames), device)
     weights = (_speech(_log_power(network, inputs, frames), is_real) + 0.01) * is_real
     padded = nn.utils.rnn.pad_sequence(list(torch.split(labels, label_lengths.tolist())), True)
     found = log_probs[..., :-1].log_softmax(2)
     found = found.gather(2, padded.to(device)[:, None].expand(-1, frames, -1))
-    shares = _even_pace(weights, label_lengths.to(device, non_blocking=True), padded.shape[1])
+    shares = _even_pace(weights, sent_to(label_lengths, device), padded.shape[1])
     return -((shares * found).sum(2) * weights).sum()
 
 

@@ -119,6 +119,17 @@ def test_spliced_frames_keep_their_share_of_the_alignments(monkeypatch):
     assert 2 < (order.diff() != 1).sum() < 20
 
 
+@both
+def test_a_loud_clip_trains_in_half_precision(streaming):
+    network = network_of(streaming, n_layers=3).train()
+    network.configure(replace(Conformer().recipe(), splice=1))
+    inputs, lengths = torch.rand(1, 600, 64) + 9, torch.tensor([600])
+    with torch.autocast("cpu", torch.float16):
+        log_probs = network(inputs, lengths)
+        losses = network.loss(log_probs, lengths, torch.arange(5), torch.tensor([5]))
+        assert network.auxiliary_loss(inputs, lengths, log_probs, losses).isfinite()
+
+
 def test_time_masks_hide_about_their_share():
     torch.manual_seed(0)
     hidden = ~conformer._masked(torch.ones(50, 400, 64), 0.1).any(2)

@@ -116,7 +116,8 @@ class _Mix(nn.Module):
         self.projection = nn.Linear(width, units)
 
     def forward(self, layers: Tensor, dropout: nn.Module) -> Tensor:
-        shares, each = (_MIX_GAIN * self.logits).softmax(0), self.projection.in_features
-        parts = [share * layer for share, layer in zip(shares, layers.split(each, 2), strict=True)]
+        shares = (_MIX_GAIN * self.logits).softmax(0)
+        each = torch.split(layers, self.projection.in_features, 2)
+        parts = [share * layer for share, layer in zip(shares, each, strict=True)]
         projected: Tensor = self.projection(dropout(sum(parts[1:], parts[0])))
         return projected

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import require_transformers
 from deepspeech_pt.config.architectures import FromPretrained
@@ -162,7 +162,7 @@ class WavLMEncoder(Wav2Vec2Encoder):
         found = functional.scaled_dot_product_attention(queries, keys, values, bias)
         hidden = hidden + layer.dropout(attention.out_proj(found.transpose(1, 2).flatten(2)))
         if normalises_first:
-            return hidden + _first(layer.feed_forward(layer.final_layer_norm(hidden)))
+            return _first(hidden + layer.feed_forward(layer.final_layer_norm(hidden)))
         hidden = layer.layer_norm(hidden)
         return _first(layer.final_layer_norm(hidden + layer.feed_forward(hidden)))
 
@@ -205,13 +205,13 @@ class MelPower(nn.Module):
     basis: Tensor
     filters: Tensor
 
-    def __init__(self, steps: Floats, points: int, bands: int, **scale: Any) -> None:
+    def __init__(self, steps: ArrayLike, points: int, bands: int, **scale: Any) -> None:
         """`steps` [400, 400] is what is done to a frame before its Fourier transform."""
         super().__init__()
         require_transformers()
         from transformers.audio_utils import mel_filter_bank
 
-        waves = np.fft.rfft(steps, points, axis=0)
+        waves = np.fft.rfft(np.asarray(steps), points, axis=0)
         filters = mel_filter_bank(
             len(waves), bands, max_frequency=8000, sampling_rate=16000, **scale
         )

@@ -153,7 +153,7 @@ class Pretrained:
 
 def _open_weights(file: Path) -> tuple[Iterable[str], Callable[[str], torch.Tensor]]:
     if file.suffix == ".safetensors":
-        opened = safetensors.safe_open(file, "pt")
+        opened: Any = safetensors.safe_open(file, "pt")
         return opened.keys(), opened.get_tensor
     # Files from before torch 1.6 are not zip archives, and cannot be mapped.
     tensors = torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))

@@ -116,5 +116,5 @@ class _Layer(nn.Module):
         )
         found = functional.scaled_dot_product_attention(queries, keys, values, bias)
         hidden = hidden + self.self_attn["out_proj"](found.transpose(1, 2).flatten(2))
-        change: Tensor = self.fc2(functional.gelu(self.fc1(self.final_layer_norm(hidden))))
-        return hidden + change
+        output: Tensor = hidden + self.fc2(functional.gelu(self.fc1(self.final_layer_norm(hidden))))
+        return output

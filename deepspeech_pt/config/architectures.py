@@ -352,7 +352,7 @@ class Encoder(FromPretrained):
             dropout_rate=0.1,
         )
         if self.freeze_encoder:
-            return replace(head, speeds=(0.9, 1.0, 1.1))
+            return replace(head, speeds=(0.9, 1.0, 1.1), dropout_rate=0.2)
         # fairseq's masks start at random places, so its 0.65 and 0.25 cover these shares. Whisper
         # never learnt to fill in what is hidden.
         return replace(

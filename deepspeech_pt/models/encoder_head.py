@@ -30,7 +30,7 @@ _FAMILIES: dict[str, type[SpeechEncoder]] = {  # by transformers' model_type
     "wav2vec2-bert": Wav2Vec2BertEncoder,
 }
 _MIX_GAIN = 3  # lets the mix move as fast as the other weights do
-_MASKED_SHARE, _LONGEST_MASK = 0.1, 5  # of the head's input, while the encoder has no masks
+_MASKED_SHARE, _LONGEST_MASK = 0.2, 5  # of the head's input, while the encoder has no masks
 _BLANK_LEAD = 2.0  # the blank's first bias: most frames are blanks
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from deepspeech_pt.base.arrays import Floats, Ints
+from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.machine import import_torchaudio
 from deepspeech_pt.base.progress import progress
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.row import Row
+from deepspeech_pt.decoding.alignment import force_align
 from deepspeech_pt.decoding.greedy import greedy_text
 from deepspeech_pt.evaluation.exported import outputs_of
 from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
@@ -30,7 +30,6 @@ class Suspect:
 
 def rank_rows(model: Path | AcousticModel, index: CorpusIndex) -> list[Suspect]:
     """Every row, the most doubtful first. The index must be made for the model's description."""
-    import_torchaudio("Ranking mislabelled rows")
     acoustic = open_acoustic_model(model) if isinstance(model, Path) else model
     suspects = []
     with progress(f"Aligning {index.name}", len(index)) as advance:
@@ -44,11 +43,16 @@ def _examine(row: Row, log_probs: Floats, description: ModelDescription) -> Susp
     """The score is what forcing the transcript costs, against the model's own best path."""
     alphabet = description.alphabet
     labels = alphabet.encode(row.transcript or "")
-    path = _align(log_probs, labels, row)
-    costs = log_probs.max(axis=1) - log_probs[np.arange(len(path)), path]
+    if (path := force_align(log_probs, labels)) is None:
+        raise InputError(
+            f"{row.clip} has changed since it was checked, and is now too short for its "
+            "transcript. Run the command again."
+        )
+    classes = np.full(2 * len(labels) + 1, alphabet.blank)
+    classes[1::2] = labels
+    costs = log_probs.max(axis=1) - log_probs[np.arange(len(path)), classes[path]]
 
-    begins_label = (path != alphabet.blank) & (path != np.concatenate([[-1], path[:-1]]))
-    label_frames = np.flatnonzero(begins_label)
+    label_frames = np.searchsorted(path, np.arange(1, len(classes), 2))
     words = [
         list(positions)
         for is_space, positions in groupby(
@@ -68,21 +72,3 @@ def _examine(row: Row, log_probs: Floats, description: ModelDescription) -> Susp
         float(label_frames[worst[0]] * seconds),
         float((label_frames[worst[-1]] + 1) * seconds),
     )
-
-
-def _align(log_probs: Floats, labels: list[int], row: Row) -> Ints:
-    """The likeliest class for each frame among the paths that spell the labels."""
-    import torch
-    from torchaudio.functional import forced_align
-
-    try:
-        path, _ = forced_align(
-            torch.tensor(log_probs[None]), torch.tensor([labels]), blank=log_probs.shape[1] - 1
-        )
-    except RuntimeError as error:
-        raise InputError(
-            f"{row.clip} has changed since it was checked, and is now too short for its "
-            "transcript. Run the command again."
-        ) from error
-    classes: Ints = path[0].numpy().astype(np.int64)
-    return classes

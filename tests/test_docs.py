@@ -11,6 +11,7 @@ import nbclient
 import nbformat
 import pytest
 
+from tests.inference.support import read_aloud
 from tests.support import DEMO, ENGLISH, ROOT, SCRIPTS, run
 from tests.training.support import corpus
 
@@ -32,6 +33,8 @@ def readers_files(trained, tmp_path_factory):
     for name, count, first in [("train", 20, 0), ("dev", 2, 20), ("test", 2, 22), ("noise", 1, 24)]:
         corpus(folder, count, name, first)
     shutil.copy(folder / "test0.wav", folder / "speech.wav")
+    texts, _ = read_aloud(folder / "book.wav", 12)
+    (folder / "book.txt").write_text("\n".join(texts))
     shutil.copy(ENGLISH, folder / "alphabet.txt")
     shutil.copytree(trained, folder / "checkpoints")
     rows = (DEMO / "train.csv").read_text().splitlines()[30:]

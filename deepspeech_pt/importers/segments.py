@@ -50,6 +50,8 @@ def read_segments(
             files[listing] = _read(listing, speaker_labels)
         except InputError as error:
             yield None, bad_row(listing, 1, str(error).removeprefix(str(listing)).lstrip(",: "))
+    if not tiers and {tier for file in files.values() for tier in file.tiers} == {"lines", "words"}:
+        tiers = ["lines"]  # as ds-align and ds-transcribe write them
     _check_tiers(files, tiers)
     channel_of = _channels_by_name(channels, files.values())
     recordings = _Recordings(folder)

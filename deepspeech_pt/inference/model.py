@@ -1,9 +1,11 @@
 """`Model`: the `deepspeech` package's class of that name, and what it lacked."""
 
+import io
 import os
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from deepspeech_pt.base.settings import settings_from
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.decoding.decoder import Decoder, normalised_boosts
 from deepspeech_pt.inference.acoustic import open_acoustic_model
+from deepspeech_pt.inference.alignment import AlignedLine, align
 from deepspeech_pt.inference.pauses import Segment, split_at_pauses
 from deepspeech_pt.inference.recogniser import CandidateTranscript, Metadata, Recogniser
 from deepspeech_pt.inference.samples import Audio, blocks_of, checked_rate, clip_of
@@ -153,6 +156,21 @@ class Model:
             best = recogniser.recognise([segment])[0].transcripts[0]
             if best.text:
                 yield best
+
+    def align(
+        self, audio: Audio, lines: str | Iterable[str], *, sample_rate: int | None = None
+    ) -> list[AlignedLine]:
+        """When each non-empty line of a text, and each of its words, is spoken.
+
+        Either may hold more than the other. A file of any length is read in pieces.
+        """
+        if isinstance(lines, str):
+            lines = io.StringIO(lines, newline=None)
+        typed = list(lines) if isinstance(lines, Iterable) else [lines]
+        if not all(isinstance(line, str) for line in typed):
+            raise ModelError("`lines` is the text itself: a list of strings, or one string.")
+        blocks = partial(blocks_of, audio, sample_rate, self.sampleRate())
+        return align(self._acoustic, blocks, [line.rstrip("\r\n") for line in typed]).lines()
 
     def log_probs(self, audio: Audio, *, sample_rate: int | None = None) -> Floats:
         """The network's output: [frames, labels + 1], with the blank last."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from deepspeech_pt.base.arrays import Floats
@@ -39,6 +39,7 @@ class Timeline:
     # A network sees a little ahead, so it can write a word before the sound begins.
     earliest: float = 0
     latest: float = math.inf
+    end: float | None = None  # of the clip, where it is known
 
     def time_of(self, frame: int) -> float:
         time = self.start + frame * self.seconds_per_frame
@@ -73,6 +74,19 @@ class CandidateTranscript:
             for w in self._hypothesis.words
         ]
 
+    @property
+    def start_time(self) -> float:
+        """Of the clip, or of the stretch between pauses; in a stream, of the first word."""
+        if self._timeline.end is None and self.words:
+            return self.words[0].start_time
+        return round(self._timeline.start, 6)
+
+    @property
+    def end_time(self) -> float:
+        if self._timeline.end is None:
+            return self.words[-1].end_time if self.words else self.start_time
+        return round(self._timeline.end, 6)
+
     def __repr__(self) -> str:
         return f"CandidateTranscript(confidence={self.confidence!r}, tokens={self.tokens!r})"
 
@@ -97,16 +111,22 @@ class Recogniser:
         clips = [_unless_silent(segment.samples) for segment in segments]
         decoded = self.decoder.decode_batch(self.acoustic.log_probs_batch(clips), n_best)
         return [
-            self.metadata(hypotheses, segment.start, segment.speech)
+            self.metadata(hypotheses, segment.start, segment.speech, len(segment.samples))
             for hypotheses, segment in zip(decoded, segments, strict=True)
         ]
 
     def metadata(
-        self, hypotheses: list[Hypothesis], start: int, speech: tuple[int, int] | None = None
+        self,
+        hypotheses: list[Hypothesis],
+        start: int,
+        speech: tuple[int, int] | None = None,
+        length: int | None = None,
     ) -> Metadata:
-        """`start` and `speech` are a `Segment`'s."""
+        """`start`, `speech` and `length` are a `Segment`'s."""
         seconds = [position / self.sample_rate for position in (start, *(speech or ()))]
         timeline = Timeline(self.acoustic.description.seconds_per_output_frame, *seconds)
+        if length is not None:
+            timeline = replace(timeline, end=(start + length) / self.sample_rate)
         return Metadata([CandidateTranscript(each, timeline) for each in hypotheses])
 
 

@@ -8,7 +8,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import setting, settings_from
 from deepspeech_pt.config.flags import ModelFlags
 
-OutputFormat = Literal["text", "json", "srt", "vtt"]
+OutputFormat = Literal["text", "json", "srt", "vtt", "textgrid", "eaf"]
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,9 @@ class OutputSettings:
     """Output."""
 
     output_format: OutputFormat | None = setting(
-        None, "Plain text, JSON with word times, or subtitles. Default: text.", aliases=("format",)
+        None,
+        "Plain text, JSON with word times, subtitles, or tiers for Praat or ELAN. Default: text.",
+        aliases=("format",),
     )
     json: bool = setting(False, "Short for --output_format json.")
     extended: bool = setting(
@@ -73,3 +75,28 @@ class OutputSettings:
     @property
     def n_best(self) -> int:
         return self.candidate_transcripts if self.format == "json" else 1
+
+
+@dataclass(frozen=True)
+class AlignmentOutputs:
+    """Output."""
+
+    json: bool = setting(False, "Print one JSON object for each line, with its words' times.")
+    output_dir: Path | None = setting(None, "Write files into this folder.")
+    output_format: tuple[Literal["csv", "json", "srt", "vtt", "textgrid", "eaf"], ...] = setting(
+        (),
+        "A manifest to train on, JSON, subtitles, or tiers for Praat or ELAN. Default: csv.",
+        aliases=("format",),
+    )
+    overwrite: bool = setting(False, "Replace the files of an earlier run.")
+    min_confidence: float = setting(
+        0.5, "Leave less certain lines out of the manifest.", at_least=0, at_most=1
+    )
+    max_clip_seconds: float = setting(
+        20.0, "Cut a longer line into sentences, and those at their pauses.", at_least=1
+    )
+
+    @property
+    def formats(self) -> tuple[str, ...]:
+        """Those of the files in `output_dir`."""
+        return tuple(dict.fromkeys(self.output_format or ["csv"])) if self.output_dir else ()

@@ -1,42 +1,58 @@
-"""One recording's transcript as text, JSON or subtitles.
+"""One recording's transcript as text, JSON, subtitles or tiers.
 
 A document takes the recording's segments in turn and keeps only what it will write, since hours
 of tokens would outweigh the model.
 """
 
 import json
-from dataclasses import dataclass, field
+from bisect import bisect
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from pathlib import Path
 from typing import Any, Protocol, TextIO
 
-from deepspeech_pt.inference.recogniser import Metadata, WordMetadata
-from deepspeech_pt.inference.settings import OutputSettings
-from deepspeech_pt.transcription.subtitles import Cue, cues_of, srt_text, vtt_text
+from deepspeech_pt.audio.clip import Clip
+from deepspeech_pt.base.arrays import Floats
+from deepspeech_pt.inference.pauses import split_at_pauses
+from deepspeech_pt.inference.recogniser import CandidateTranscript, Metadata, WordMetadata
+from deepspeech_pt.inference.settings import OutputSettings, PauseSettings
+from deepspeech_pt.transcription import subtitles
+from deepspeech_pt.transcription.subtitles import LINE_LENGTH, Utterance, Word, timed_text
 
-SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}
+SUFFIXES = {"text": ".txt", "json": ".json", **subtitles.SUFFIXES}
 
+_SHORTEST_WORDLESS = 0.4  # seconds, with its margins; a shorter sound is a click or a breath
+_LONGEST_LETTER = 0.8
 _ONE_LINE = str.maketrans("\t\n\r", "   ")
 
 
 class Document(Protocol):
-    def add(self, segment: Metadata) -> None: ...
+    def add(self, segment: Metadata, whole: tuple[Floats, int] | None = None) -> None:
+        """`whole` is the samples and rate of a recording that was not split at its pauses."""
 
     def write(self, out: TextIO, duration: float, name: str | None = None) -> None:
         """A `name` marks this recording among others: it then takes exactly one line."""
 
 
-def new_document(settings: OutputSettings) -> Document:
+def new_document(
+    settings: OutputSettings,
+    pauses: PauseSettings,
+    audio: Clip | None = None,
+    folder: Path | None = None,
+) -> Document:
     if settings.format == "text":
         return _Text()
     if settings.format == "json":
         return _Json(settings.extended)
-    return _Subtitles(settings.format)
+    return _Draft(settings.format, pauses, audio, folder)
 
 
 @dataclass
 class _Text:
     parts: list[str] = field(default_factory=list)
 
-    def add(self, segment: Metadata) -> None:
+    def add(self, segment: Metadata, whole: tuple[Floats, int] | None = None) -> None:
         self.parts.append(segment.transcripts[0].text)
 
     def write(self, out: TextIO, duration: float, name: str | None = None) -> None:
@@ -62,7 +78,7 @@ class _Json:
     extended: bool
     candidates: list[_Candidate] = field(default_factory=list)
 
-    def add(self, segment: Metadata) -> None:
+    def add(self, segment: Metadata, whole: tuple[Floats, int] | None = None) -> None:
         found = [_Candidate(each.confidence, each.words) for each in segment.transcripts]
         if not self.candidates:
             self.candidates = found
@@ -90,12 +106,50 @@ class _Json:
 
 
 @dataclass
-class _Subtitles:
-    format: str
-    cues: list[Cue] = field(default_factory=list)
+class _Draft:
+    """Its utterances run from pause to pause, since a poor model leaves much speech unwritten."""
 
-    def add(self, segment: Metadata) -> None:
-        self.cues += cues_of(segment.transcripts[0])
+    format: str
+    pauses: PauseSettings
+    audio: Clip | None
+    folder: Path | None
+    utterances: list[Utterance] = field(default_factory=list)
+
+    def add(self, segment: Metadata, whole: tuple[Floats, int] | None = None) -> None:
+        transcript = segment.transcripts[0]
+        words, spans = list(_words(transcript)), [(transcript.start_time, transcript.end_time)]
+        if whole:
+            samples, rate = whole
+            parts = split_at_pauses([samples], rate, replace(self.pauses, split_above=0))
+            spans = [(part.start / rate, (part.start + len(part.samples)) / rate) for part in parts]
+        if words and not spans:
+            spans = [(words[0].start, words[-1].end)]
+        borders = [(before[1] + after[0]) / 2 for before, after in pairwise(spans)]
+        groups: list[list[Word]] = [[] for _ in spans]
+        for word in words:
+            groups[bisect(borders, (word.start + word.end) / 2)].append(word)
+        for (start, end), group in zip(spans, groups, strict=True):
+            if group or end - start >= _SHORTEST_WORDLESS:
+                inside = [_within(word, start, end) for word in group]
+                self.utterances.append(Utterance(start, end, inside))
 
     def write(self, out: TextIO, duration: float, name: str | None = None) -> None:
-        out.write((srt_text if self.format == "srt" else vtt_text)(self.cues, duration))
+        out.write(timed_text(self.format, self.utterances, duration, self.audio, self.folder))
+
+
+def _words(transcript: CandidateTranscript) -> Iterator[Word]:
+    """A script without spaces is taken letter by letter."""
+    if all(len(word.text) <= LINE_LENGTH for word in transcript.words):
+        yield from (Word(word.start_time, word.end_time, word.text) for word in transcript.words)
+        return
+    space = ""
+    ends = [token.start_time for token in transcript.tokens[1:]] + [transcript.words[-1].end_time]
+    for token, end in zip(transcript.tokens, ends, strict=True):
+        if token.text != " ":
+            end = min(end, token.start_time + _LONGEST_LETTER)
+            yield Word(token.start_time, end, token.text, space)
+        space = " " if token.text == " " else ""
+
+
+def _within(word: Word, start: float, end: float) -> Word:
+    return word._replace(start=min(max(word.start, start), end), end=max(min(word.end, end), start))

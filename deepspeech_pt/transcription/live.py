@@ -48,7 +48,7 @@ def transcribe_live(
         note("This model cannot stream, so there are no partial results.")
         segments = _segments(blocks, recogniser.sample_rate, pauses)
         utterances = (recogniser.recognise([segment], output.n_best)[0] for segment in segments)
-    document = new_document(output)
+    document = new_document(output, pauses)
     with _ending_on_interrupt(source):
         for utterance in utterances:
             if output.format != "text":

@@ -63,9 +63,11 @@ class OutputNames:
     def path_for(self, recording: Recording) -> Path:
         folder, stem = self._folder / recording.output.parent, recording.output.stem
         path, number = folder / f"{stem}{self._suffix}", 1
-        # What lies beside a recording may be the only copy of its true transcript.
+        # What lies beside a recording may be the only copy of its true transcript, and an earlier
+        # draft for Praat or ELAN may have been corrected since.
         is_beside = _key(folder) == _key(recording.clip.path.parent)
-        while _key(path) in self._taken or (is_beside and path.exists()):
+        is_precious = is_beside or self._suffix in (".TextGrid", ".eaf")
+        while _key(path) in self._taken or (is_precious and path.exists()):
             number += 1
             path = folder / f"{stem}-{number}{self._suffix}"
         self._taken.add(_key(path))

@@ -36,8 +36,10 @@ _Step = tuple[_Job, Segment | None] | InputError  # no segment: the recording ha
 def check_output(paths: Sequence[Path], output: OutputSettings) -> None:
     if output.output_dir:
         require_writable_folder(output.output_dir, "--output_dir")
-    elif output.format in ("srt", "vtt") and not names_one_recording(paths):
-        raise InputError("Subtitles for several recordings need a file each. Give --output_dir.")
+    elif output.format not in ("text", "json") and not names_one_recording(paths):
+        raise InputError(
+            f"--output_format {output.format} needs a file for each recording. Give --output_dir."
+        )
 
 
 def transcribe_files(
@@ -82,7 +84,8 @@ def _steps(
         if isinstance(recording, InputError):
             yield recording
             continue
-        job = _Job(recording, new_document(output))
+        folder = output.output_dir and output.output_dir / recording.output.parent
+        job = _Job(recording, new_document(output, pauses, recording.clip, folder))
         try:
             for segment in split_at_pauses(_timed_blocks(job, rate), rate, pauses):
                 yield job, segment
@@ -110,7 +113,8 @@ def _finished(
                 advance()
                 yield step[0]
             else:
-                step[0].document.add(next(results))
+                whole = None if step[1].speech else (step[1].samples, recogniser.sample_rate)
+                step[0].document.add(next(results), whole)
                 minutes = step[1].start / recogniser.sample_rate / 60
                 advance(0, f"{step[0].recording.clip}, minute {minutes:.0f}")
 

@@ -3,10 +3,12 @@
 import numpy as np
 import soundfile
 
+from deepspeech_pt.audio.clip import Clip
+from deepspeech_pt.audio.reading import load
 from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.export.exporter import export_model
 from deepspeech_pt.export.settings import ExportSettings
-from tests.support import FIXTURES
+from tests.support import DEMO, FIXTURES
 
 MODEL = FIXTURES / "coqui" / "output_graph.pb"
 RECORDING = FIXTURES / "mfcc" / "speech_22050.wav"
@@ -44,6 +46,17 @@ def joined(clips, gaps, rate):
         end = start + len(clip)
         spans.append((start / rate, end / rate))
     return np.concatenate(parts), spans
+
+
+def read_aloud(path, count):
+    """Joins the demo's first training clips, with pauses and faint noise. Their texts and spans."""
+    rows = [
+        line.split(",") for line in (DEMO / "train.csv").read_text().splitlines()[1 : count + 1]
+    ]
+    clips, rng = [load(Clip(DEMO / row[0]), 16000) for row in rows], np.random.default_rng(0)
+    recording, spans = joined(clips, rng.uniform(0.4, 1.5, count), 16000)
+    soundfile.write(path, recording + rng.normal(0, 1e-4, len(recording)), 16000)
+    return [row[2] for row in rows], spans
 
 
 def cut(samples, sizes):

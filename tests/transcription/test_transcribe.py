@@ -4,6 +4,7 @@ import shutil
 import threading
 
 import numpy as np
+import pympi
 import pytest
 import soundfile
 import srt
@@ -186,6 +187,22 @@ def test_subtitles_parse_and_start_within_their_clips(transcribe, talk, tmp_path
     for cue, caption, (start, end) in zip(subrip, captions, spans, strict=True):
         assert start - 0.001 <= cue.start.total_seconds() < end
         assert caption.start.replace(".", ",") == srt.timedelta_to_srt_timestamp(cue.start)
+
+
+@pytest.mark.parametrize("flags", [[], ["--split_above", 0]], ids=["whole", "split"])
+def test_a_draft_has_each_sound_from_pause_to_pause(transcribe, tmp_path, flags):
+    recording, spans = joined([SPEECH, SPEECH[::-1], SPEECH], [1, 1, 1], RATE)
+    soundfile.write(path := tmp_path / "talk.wav", recording, RATE)
+    (out := tmp_path / "drafts").mkdir()
+    (out / "talk.eaf").write_text("corrected")
+    transcribe(path, "--output_format", "eaf", "--output_dir", out, *flags)
+    assert (out / "talk.eaf").read_text() == "corrected"
+    draft = pympi.Elan.Eaf(out / "talk-2.eaf")
+    assert draft.media_descriptors[0]["RELATIVE_MEDIA_URL"] == "./../talk.wav"
+    lines = sorted(draft.get_annotation_data_for_tier("lines"))
+    assert len(lines) == len(spans) and lines[0][2].startswith("p")
+    loud = np.flatnonzero(np.abs(recording) > 300) * 1000 / RATE
+    assert sum(((start <= loud) & (loud <= end)).sum() for start, end, _ in lines) == len(loud)
 
 
 @pytest.mark.parametrize("seconds", [0, 1, 25])

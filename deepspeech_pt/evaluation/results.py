@@ -17,6 +17,7 @@ from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.decoding.decoder import Decoder
 from deepspeech_pt.decoding.factory import AnyDecoder
 from deepspeech_pt.decoding.greedy import GreedyDecoder
+from deepspeech_pt.decoding.phrases import PhraseDecoder
 from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.error_rates import char_distance, word_distance
@@ -196,6 +197,8 @@ def score_rows(
 def _in_words(decoder: AnyDecoder) -> str:
     if isinstance(decoder, GreedyDecoder):
         return "greedy decoding"
+    if isinstance(decoder, PhraseDecoder):
+        return "a phrase list"
     search = "pyctcdecode"
     if isinstance(decoder, Decoder):
         search = f"beam search of width {decoder.beam_width}"

@@ -15,6 +15,7 @@ from deepspeech_pt.base.errors import ModelError, as_model_errors, checked_count
 from deepspeech_pt.base.settings import settings_from
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.decoding.decoder import Decoder, normalised_boosts
+from deepspeech_pt.decoding.phrases import PhraseDecoder
 from deepspeech_pt.inference.acoustic import open_acoustic_model
 from deepspeech_pt.inference.alignment import AlignedLine, align
 from deepspeech_pt.inference.pauses import Segment, split_at_pauses
@@ -28,6 +29,8 @@ from deepspeech_pt.text.alphabet import Alphabet
 
 _OK, _SCORER_NOT_ENABLED = 0, 0x2004  # the `deepspeech` package's status codes
 _CLIPS_READ_TOGETHER = 64
+
+_Phrases = Iterable[str] | None
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ class Model:
     Audio is a file's path, an array of int16 or floats, or 16-bit PCM bytes. An array is at the
     model's rate unless `sample_rate` says otherwise. Threads may share a model; a change to its
     decoding applies to the calls and streams that start afterwards.
+
+    With `phrases`, the text is one of them, or empty where something else was said.
 
     `threads` bounds the cores that one call to the network uses. `model_flags`, such as
     `alphabet_config_path`, supply what a TensorFlow checkpoint does not record.
@@ -114,25 +119,44 @@ class Model:
     def clearHotWords(self) -> None:
         self._change(hot_words={})
 
-    def stt(self, audio_buffer: Audio, *, sample_rate: int | None = None) -> str:
-        return self.sttWithMetadata(audio_buffer, sample_rate=sample_rate).transcripts[0].text
+    def stt(
+        self, audio_buffer: Audio, *, sample_rate: int | None = None, phrases: _Phrases = None
+    ) -> str:
+        return self.sttBatch([audio_buffer], sample_rate=sample_rate, phrases=phrases)[0]
 
     def sttWithMetadata(
-        self, audio_buffer: Audio, num_results: int = 1, *, sample_rate: int | None = None
+        self,
+        audio_buffer: Audio,
+        num_results: int = 1,
+        *,
+        sample_rate: int | None = None,
+        phrases: _Phrases = None,
     ) -> Metadata:
-        return self.sttBatchWithMetadata([audio_buffer], num_results, sample_rate=sample_rate)[0]
+        return self.sttBatchWithMetadata(
+            [audio_buffer], num_results, sample_rate=sample_rate, phrases=phrases
+        )[0]
 
-    def sttBatch(self, clips: Iterable[Audio], *, sample_rate: int | None = None) -> list[str]:
+    def sttBatch(
+        self, clips: Iterable[Audio], *, sample_rate: int | None = None, phrases: _Phrases = None
+    ) -> list[str]:
         """What `stt` gives for each clip, sooner."""
-        results = self.sttBatchWithMetadata(clips, sample_rate=sample_rate)
+        results = self.sttBatchWithMetadata(clips, sample_rate=sample_rate, phrases=phrases)
         return [result.transcripts[0].text for result in results]
 
     def sttBatchWithMetadata(
-        self, clips: Iterable[Audio], num_results: int = 1, *, sample_rate: int | None = None
+        self,
+        clips: Iterable[Audio],
+        num_results: int = 1,
+        *,
+        sample_rate: int | None = None,
+        phrases: _Phrases = None,
     ) -> list[Metadata]:
         if isinstance(clips, str | bytes | os.PathLike):
             raise ModelError("A batch is a list of clips. Put this one in a list, or use stt().")
-        recogniser, n_best = self._recogniser, checked_count("num_results", num_results)
+        recogniser, n_best = (
+            self._recogniser_for(phrases),
+            checked_count("num_results", num_results),
+        )
         segments = (Segment(clip_of(clip, sample_rate, self.sampleRate())) for clip in clips)
         results: list[Metadata] = []
         while group := list(islice(segments, _CLIPS_READ_TOGETHER)):
@@ -145,12 +169,13 @@ class Model:
         *,
         sample_rate: int | None = None,
         min_pause: float = PauseSettings.min_pause,
+        phrases: _Phrases = None,
     ) -> Iterator[CandidateTranscript]:
         """Each stretch of speech between pauses, timed from the start of the recording.
 
         A file of any length is read in bounded memory.
         """
-        recogniser, rate = self._recogniser, self.sampleRate()
+        recogniser, rate = self._recogniser_for(phrases), self.sampleRate()
         settings = settings_from(PauseSettings, {"split_above": 0, "min_pause": min_pause})
         for segment in split_at_pauses(blocks_of(audio, sample_rate, rate), rate, settings):
             best = recogniser.recognise([segment])[0].transcripts[0]
@@ -176,9 +201,17 @@ class Model:
         """The network's output: [frames, labels + 1], with the blank last."""
         return self._acoustic.log_probs(clip_of(audio, sample_rate, self.sampleRate()))
 
-    def createStream(self, *, sample_rate: int | None = None) -> Stream:
+    def createStream(self, *, sample_rate: int | None = None, phrases: _Phrases = None) -> Stream:
+        recogniser = self._recogniser_for(phrases)
         with as_model_errors():
-            return Stream(self._recogniser, checked_rate(sample_rate, self.sampleRate()))
+            return Stream(recogniser, checked_rate(sample_rate, self.sampleRate()))
+
+    def _recogniser_for(self, phrases: _Phrases) -> Recogniser:
+        if phrases is None:
+            return self._recogniser
+        with as_model_errors():
+            rules = self._acoustic.description.text_rules
+            return Recogniser(self._acoustic, PhraseDecoder(self.alphabet, phrases, rules))
 
     @property
     def _recogniser(self) -> Recogniser:

@@ -1,0 +1,48 @@
+#!/usr/bin/env python3
+"""Five spoken digits as a phrase list, on FSDD's test set; and the time that a long list takes."""
+
+import csv
+import random
+import time
+from pathlib import Path
+
+import numpy as np
+
+from deepspeech_pt import Model
+from deepspeech_pt.decoding.greedy import greedy_text
+from deepspeech_pt.decoding.phrases import PhraseDecoder
+
+SHARED = Path(__file__).parents[2] / ".." / "shared"
+DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+
+
+def main() -> None:
+    model = Model(SHARED / "reference" / "digits-model" / "output_graph.pb", threads=1)
+    with (SHARED / "fsdd" / "test.csv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    said = np.array([row["transcript"] for row in rows])
+    outputs = [model.log_probs(SHARED / "fsdd" / row["wav_filename"]) for row in rows]
+    greedy = np.array([greedy_text(output, model.alphabet) for output in outputs])
+    print(f"Greedy decoding: {(greedy == said).mean():.1%} right")
+    for phrases in (DIGITS[:5], DIGITS[5:], DIGITS[::2], DIGITS[1::2]):
+        decoder, listed = PhraseDecoder(model.alphabet, phrases), np.isin(said, phrases)
+        heard = np.array([best.text for (best,) in decoder.decode_batch(outputs)])
+        right, empty = (heard == said)[listed].mean(), (heard == "")[~listed].mean()
+        print(f"{' '.join(phrases)}: {right:.1%} right, {empty:.1%} of the others empty")
+
+    rng = random.Random(0)
+    words = ["".join(rng.choices(model.alphabet.labels[1:27], k=5)) for _ in range(4000)]
+    phrases = [" ".join(words[start::1000]) for start in range(1000)]
+    started = time.process_time()
+    model.createStream(phrases=phrases)
+    print(
+        f"1,000 phrases of 23 characters: ready in {1000 * (time.process_time() - started):.0f} ms"
+    )
+    decoder, frames = PhraseDecoder(model.alphabet, phrases), np.concatenate(outputs)[:1000]
+    started = time.process_time()
+    decoder.decode(frames)
+    print(f"Their search: {1000 * (time.process_time() - started) / len(frames):.2f} ms a frame")
+
+
+if __name__ == "__main__":
+    main()

@@ -67,7 +67,7 @@ def with_choices(
         train, dev = _hold_out(sets.train, scratch)
         sets = replace(sets, train=train, dev=dev)
         choices.append(f"Holding out {len(dev):,} rows, as there are no --dev_files.")
-    if not settings.decoder.scorer_choices():
+    if settings.tunes_scorer:
         settings = _with_training_text(settings, sets, scratch)
         choices.append("Making a scorer of the training text, and of any --scorer_text.")
     is_pretrained = start.state.fine_tuning or start.description.architecture.adds_head

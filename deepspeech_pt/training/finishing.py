@@ -60,11 +60,14 @@ class TrainResult:
 
 
 def check_finishing(
-    settings: TrainSettings, description: ModelDescription, folder: Path
+    settings: TrainSettings, description: ModelDescription, folder: Path | None
 ) -> AnyDecoder:
-    """A bad scorer or export setting is found here, before the work that it would waste."""
+    """A bad scorer or export setting is found here, before the work that it would waste.
+
+    `folder` is the run's, unless any scorer that was tuned there is another run's.
+    """
     check_export(description, settings.export, _default_formats(description))
-    earlier = None if settings.data.scorer_text else folder
+    earlier = None if settings.tunes_scorer else folder
     return make_decoder(description, settings.decoder, earlier, only_tuned=True)
 
 

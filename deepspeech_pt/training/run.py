@@ -50,7 +50,8 @@ def _train_and_finish(settings: TrainSettings, started: float, world: World) -> 
         )
         if not (settings.model.model == AUTO and settings.model.pretrained):  # its route is open
             _resolve_recipe(settings, start)  # a bad flag is named before the data is checked
-        check = partial(check_finishing, settings, start.description, folder.path)
+        resumed = None if start.is_new_run else folder.path
+        check = partial(check_finishing, settings, start.description, resumed)
         decoder = world.main_first(lambda: check() if world.is_main else None)
         lists = folder.path if world.is_main else None
         sets = world.main_first(lambda: load_sets(settings, start.description, lists))

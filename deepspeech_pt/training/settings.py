@@ -347,6 +347,11 @@ class TrainSettings:
         holds_out = self.model.model == AUTO and self.data.train_files
         return bool(self.data.dev_files or self.data.auto_input_dataset or holds_out)
 
+    @property
+    def tunes_scorer(self) -> bool:
+        is_automatic = self.model.model == AUTO and not self.decoder.scorer_choices()
+        return bool(self.data.scorer_text or (is_automatic and self.data.train_files))
+
 
 @dataclass(frozen=True)
 class PretrainSettings:

@@ -12,8 +12,10 @@ import pytest
 
 from deepspeech_pt import Decoder, InputError, Model, train
 from deepspeech_pt.cli import export, transcribe
+from deepspeech_pt.training import finishing
 from tests.decoding.cases import BYTES, build_scorer
 from tests.support import DEMO, ENGLISH, random_checkpoint
+from tests.training.support import train_tiny
 
 TRAIN, DEV, TEST = (DEMO / f"{name}.csv" for name in ("train", "dev", "test"))
 CLIPS = sorted((DEMO / "clips").glob("test-00*"))
@@ -141,3 +143,14 @@ def test_a_mistake_is_found_before_training(tmp_path, monkeypatch, flags, compla
     with pytest.raises(InputError, match=complaint):
         train(checkpoint_dir="run", alphabet_config_path=ENGLISH, **usual | flags)
     assert not list(tmp_path.glob("run/latest-*"))
+
+
+@pytest.mark.parametrize("flags", [{"load_train": "init"}, {"model": "auto"}], ids=["new", "auto"])
+def test_an_earlier_scorer_is_left_out_of_a_new_run_or_tuning(tmp_path, monkeypatch, capsys, flags):
+    train_tiny(tmp_path, epochs=0)
+    build_scorer(tmp_path, ["call me"]).rename(tmp_path / "run" / "tuned.scorer")
+    monkeypatch.setattr(finishing, "make_scorer", lambda *_: None)  # it does not help
+    exporting = {"export_dir": tmp_path / "export", "export_format": "onnx"}
+    result = train_tiny(tmp_path, epochs=0, dev_files=DEV, limit_dev=2, **exporting, **flags)
+    assert [file.suffix for file in result.exported] == [".onnx", ".md"]
+    assert "Using the scorer" not in capsys.readouterr().err

@@ -32,6 +32,8 @@ from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.evaluation.results import SetResult
 from deepspeech_pt.export.settings import CardSettings, ExportSettings, Format
 
+_TUNED_SCORER_KEY = "tuned_scorer"  # in the card
+
 
 def read_source(
     path: Path, flags: ModelFlags, prefer: Preference, scorer: Path | None
@@ -116,7 +118,8 @@ def export_model(
         card = settings.export_dir / card_name(settings.card)
         packed = [*files, scorer] if scorer and settings.export_zip else files
         names = [file.name for file in packed]
-        _write_card(card, card_text(settings.card, stored.description, names))
+        tuned_name = _scorer_path(settings).name if tuned_scorer else None
+        _write_card(card, card_text(settings.card, stored.description, names, tuned_name))
         files.append(card)
         if settings.export_zip:
             target = _zip_path(settings.export_dir)
@@ -189,13 +192,22 @@ def _handle_earlier_exports(settings: ExportSettings, kept: list[Path]) -> None:
         is_export = path.is_dir() if path.suffix == ".transformers" else path.is_file()
         if not is_export or path.resolve() in [file.resolve() for file in kept]:
             continue
-        if settings.remove_export:
+        if path.suffix == ".scorer" and not _was_exported(path):
+            note(f"{path} stays, and will be used with this model. Move it if it does not suit.")
+        elif settings.remove_export:
             remove_atomically(path)
             if data_file(path).is_file():
                 remove_atomically(data_file(path))
             note(f"Removed the earlier export {path}.")
         else:
-            warn(f"{path} is left from an earlier export. --remove_export removes it.")
+            remedy = "Delete it" if path.suffix == ".scorer" else "--remove_export removes it"
+            warn(f"{path} is left from an earlier export. {remedy}.")
+
+
+def _was_exported(scorer: Path) -> bool:
+    """People keep scorers of their own under the model's name, as DeepSpeech's releases did."""
+    line = f"\n{_TUNED_SCORER_KEY}: {_yaml_value(scorer.name)}\n".encode()
+    return any(card.is_file() and line in card.read_bytes() for card in scorer.parent.glob("*.md"))
 
 
 def _write_zip(target: Path, files: list[Path], scorer: Path | None, guide: str) -> Path:
@@ -304,7 +316,12 @@ def card_fields(card: CardSettings) -> dict[str, str]:
     return {key: value for key, value in fields.items() if value and not _is_placeholder(value)}
 
 
-def card_text(card: CardSettings, description: ModelDescription, files: Sequence[str]) -> str:
+def card_text(
+    card: CardSettings,
+    description: ModelDescription,
+    files: Sequence[str],
+    tuned_scorer: str | None = None,
+) -> str:
     """Markdown under a YAML header, with DeepSpeech's keys."""
     given = card_fields(card)
     body = given.pop("description", "")
@@ -315,6 +332,8 @@ def card_text(card: CardSettings, description: ModelDescription, files: Sequence
         "alphabet": "UTF-8 bytes" if alphabet.bytes_mode else alphabet.labels,
         "files": files,
     }
+    if tuned_scorer:
+        header[_TUNED_SCORER_KEY] = tuned_scorer
     lines = [f"{key}: {_yaml_value(value)}" for key, value in header.items()]
     return "\n".join(["---", *lines, "---", body]).rstrip() + "\n"
 

@@ -93,8 +93,16 @@ def test_ds_export_takes_the_tuned_scorer_along_unless_told_not_to(made, tmp_pat
     assert scorer.read_bytes() == (made.checkpoints / "tuned.scorer").read_bytes()
     command(export, *flags, "--scorer", "none")
     assert f"{scorer} is left from an earlier export" in capsys.readouterr().err
+    command(export, *flags)
     command(export, *flags, "--scorer", "none", "--remove_export")
     assert not scorer.exists()
+
+
+def test_remove_export_keeps_a_scorer_that_someone_put_there(tmp_path):
+    flags = ["--checkpoint_dir", random_checkpoint(tmp_path / "run"), "--export_dir", tmp_path]
+    own = build_scorer(tmp_path, ["call me"]).rename(tmp_path / "output_graph.scorer")
+    command(export, *flags, "--remove_export")
+    assert own.exists()
 
 
 def test_a_folders_scorer_is_used_only_if_it_is_the_one_and_fits(tmp_path, capsys):

@@ -394,6 +394,9 @@ class PretrainSettings:
             raise InputError("--masked_share 0 leaves nothing to predict. The usual share is 0.5.")
         if self.recipe.recipe != "tuned":
             raise InputError("--recipe deepspeech does not apply to pretraining. Remove it.")
+        if self.recipe.flat_start or self.recipe.best_by == "cer":
+            flag = "--flat_start" if self.recipe.flat_start else "--best_by cer"
+            raise InputError(f"{flag} needs transcripts, which pretraining lacks. Remove it.")
 
     def for_trainer(self) -> TrainSettings:
         shared = (

@@ -119,3 +119,9 @@ def test_segments_tile_a_long_recording(tmp_path):
 def test_the_command_names_a_mistake(tmp_path):
     flags = ["--train_files", tmp_path, "--checkpoint_dir", tmp_path, "--masked_share", 0]
     assert "nothing to predict" in run("ds-pretrain", *flags, status=2).stderr
+
+
+@pytest.mark.parametrize("flag", ["--flat_start=0.1", "--best_by=cer"])
+def test_a_flag_that_needs_transcripts_is_refused(tmp_path, capsys, flag):
+    assert COMMAND.run([f"--train_files={tmp_path}", f"--checkpoint_dir={tmp_path}", flag]) == 2
+    assert "needs transcripts" in capsys.readouterr().err

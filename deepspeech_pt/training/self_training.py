@@ -103,8 +103,6 @@ class Rounds:
                     state.begin_stage(epochs_of(self.settings.recipe))
                     start = world.on_main(partial(carried_on, start, self.folder.path))
                     start = replace(start, state=state)
-                if state.stage > 1:  # the weights have their timing already
-                    recipe = replace(recipe, flat_start=0.0)
             state.round, is_finished = number, False
             part = this.time / sum(each.time for n, each in rounds.items() if n >= number)
             with self.open_loader(sets) as loader:

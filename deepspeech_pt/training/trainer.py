@@ -308,6 +308,8 @@ def _apply_command(
     state, flags = start.state, settings.recipe
     is_finished = world.on_main(lambda: RunFolder.of(settings.checkpoints).is_finished(state))
     set_epochs(state, flags, is_finished)
+    if state.first_epoch:  # the weights have their timing already
+        recipe = replace(recipe, flat_start=0.0)
     rate = start.description.features.sample_rate
     set_batches(
         state,

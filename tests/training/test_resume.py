@@ -213,3 +213,11 @@ def test_load_train_best_goes_back_to_the_best_weights(tmp_path, monkeypatch):
     before_each_step(monkeypatch, lambda it, *_: biases.append(it.network.layer_6.bias.tolist()))
     train_tiny(tmp_path, dev_files=tmp_path / "train.csv", load_train="best", epochs=1)
     assert biases[0] == best["layer_6.bias"].tolist()
+
+
+def test_a_finished_run_goes_on_without_a_second_flat_start(tmp_path, monkeypatch):
+    guided = []
+    before_each_step(monkeypatch, lambda optimizer, *_: guided.append(optimizer._guide > 0))
+    for _ in range(2):
+        train_tiny(tmp_path, epochs=1, flat_start=0.9)
+    assert guided == [True] * 3 + [False] * 3

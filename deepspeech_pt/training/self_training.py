@@ -170,7 +170,7 @@ class Rounds:
         network = restore_network(stored).to(self.world.device)
         scorer = finisher.best_decoder(network, loader).scorer
         flags = replace(
-            self.settings.decoder, scorer=scorer and scorer.path, beam_width=_BEAM_WIDTH
+            self.settings.decoder, scorer=scorer.path if scorer else None, beam_width=_BEAM_WIDTH
         )
 
         def outputs(index: CorpusIndex, loader: Loader) -> Iterator[tuple[int, Floats]]:

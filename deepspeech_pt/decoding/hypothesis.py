@@ -24,7 +24,7 @@ _SPACES = re.compile(" {2,}")
 
 @dataclass(frozen=True, slots=True)
 class Token:
-    """One character of the text, and the frame at which it starts."""
+    """One character of the text, or one label of several, and the frame at which it starts."""
 
     text: str
     frame: int

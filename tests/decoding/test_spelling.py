@@ -24,7 +24,7 @@ from tests.decoding.cases import (
     speak,
 )
 from tests.scorer.support import COMMANDS, build, ds_scorer, textbook_model
-from tests.support import KENLM
+from tests.support import FIXTURES, KENLM
 
 ABC = Alphabet(tuple(" abc"))
 # The last letter and word occur once, without which lmplz departs from the textbook.
@@ -96,6 +96,12 @@ def test_every_text_and_score_equals_exhaustive_search(tmp_path, order):
         log_probs = noise(seed, 2 + seed, ABC)
         expected = dict(exhaustive_search(log_probs, ABC, text_score(order, weights)))
         assert scores_of(decoder, log_probs) == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_stored_scorer_gives_the_scores_of_its_text_and_weights():
+    log_probs, score = noise(0, 5, ABC), text_score(3, Weights(0.7, 0.5, 0.2, 2, 0.5))
+    found = scores_of(Decoder(ABC, FIXTURES / "spelling.scorer", 5000), log_probs)
+    assert found == pytest.approx(dict(exhaustive_search(log_probs, ABC, score)), abs=1e-3)
 
 
 def test_pruning_keeps_the_best_of_more_prefixes_than_fit(tmp_path):

@@ -176,8 +176,11 @@ void BeamSearch::OfferExtension(int32_t source, Label label) {
 void BeamSearch::AdoptShortlist() {
   next_beam_.clear();
   for (const Candidate& chosen : shortlist_.Tighten()) {
-    next_beam_.push_back(chosen.label == kNoLabel ? Stayed(chosen.source)
-                                                  : Extended(chosen.source, chosen.label));
+    if (chosen.label == kNoLabel) {
+      Prolong(next_beam_.emplace_back(beam_[chosen.source]), stays_[chosen.source]);
+    } else {
+      next_beam_.push_back(Extended(chosen.source, chosen.label));
+    }
   }
   beam_.swap(next_beam_);
 }
@@ -199,9 +202,7 @@ void BeamSearch::DropRivals() {
   beam_.swap(next_beam_);
 }
 
-BeamSearch::Prefix BeamSearch::Stayed(int32_t source) {
-  Prefix prefix = beam_[source];
-  const Stay& stay = stays_[source];
+void BeamSearch::Prolong(Prefix& prefix, const Stay& stay) {
   prefix.blank = stay.blank;
   prefix.label = stay.label;
   prefix.total = stay.total;
@@ -215,7 +216,6 @@ BeamSearch::Prefix BeamSearch::Stayed(int32_t source) {
         std::max(prefix.last.probability, std::exp(log_probs_[prefix.last.label]));
     prefix.stored = Trail::kGone;
   }
-  return prefix;
 }
 
 BeamSearch::Prefix BeamSearch::Extended(int32_t source, Label label) {

@@ -75,7 +75,7 @@ class BeamSearch {
   void OfferExtension(int32_t source, Label label);
   void AdoptShortlist();
   void DropRivals();
-  Prefix Stayed(int32_t source);
+  void Prolong(Prefix& prefix, const Stay& stay);
   Prefix Extended(int32_t source, Label label);
   void Settle();
 

@@ -1,6 +1,7 @@
 """The same scorer and interface, searched by pyctcdecode."""
 
 import copy
+import re
 import tempfile
 import weakref
 from pathlib import Path
@@ -24,6 +25,7 @@ from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 
 _FORBIDDING_OFFSET = -1000.0  # log10; the nearest that pyctcdecode has to a closed vocabulary
+_RESERVED_LABEL = re.compile(r"[<\[](unk|pad)[>\]]|▁.+", re.IGNORECASE)
 _OWN_SEARCH_ONLY = ("cutoff_prob", "cutoff_top_n", "unknown_word_penalty")
 
 
@@ -37,6 +39,11 @@ class PyctcDecoder(SerialDecoder):
             raise InputError(
                 "--decoder pyctcdecode needs an alphabet of letters with a space label. "
                 "Use --decoder beam for this model."
+            )
+        for label in filter(_RESERVED_LABEL.fullmatch, alphabet.long_labels):
+            raise InputError(
+                f"--decoder pyctcdecode gives the label {label} a meaning of its own. Use "
+                "--decoder beam for this model."
             )
         for name in _OWN_SEARCH_ONLY:
             if getattr(settings, name) != getattr(DecoderSettings(), name):

@@ -30,11 +30,13 @@ def check_transformers(description: ModelDescription) -> None:
             "--export_format transformers needs an alphabet, because that library's CTC tokenizer "
             "cannot join bytes. Export it as onnx, or train without --bytes_output_mode."
         )
-    if "|" in description.alphabet.labels:
-        raise InputError(
-            "--export_format transformers cannot hold the label |, which that library's tokenizer "
-            "reads as a space. Export it as onnx, or take | out of the alphabet."
-        )
+    for label in description.alphabet.labels:
+        if "|" in label or label == "<pad>":
+            raise InputError(
+                f"--export_format transformers cannot hold the label {label}: that library's "
+                "tokenizer reads | as a space and <pad> as the blank. Export it as onnx, or take "
+                "that label out of the alphabet."
+            )
     require_transformers()
 
 

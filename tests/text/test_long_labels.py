@@ -1,12 +1,16 @@
 """Labels of several characters, from the alphabet's file to the original client."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deepspeech_pt import Alphabet, Decoder, Model, train
+from deepspeech_pt import Alphabet, Decoder, InputError, Model, train
+from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.decoding.greedy import greedy_text
 from deepspeech_pt.evaluation.results import ctc_loss
+from deepspeech_pt.export.transformers_folder import check_transformers
 from deepspeech_pt.scorer.reader import open_scorer
 from deepspeech_pt.text.normaliser import Normaliser
 from tests.decoding.cases import best_text, frames_of, mumble, speak
@@ -101,3 +105,12 @@ def test_training_counts_labels_against_frames_and_every_export_holds_them(tmp_p
     labels = [LABELS.index("tʃʰ"), LABELS.index("ɛ́")] * count
     expected = ctc_loss(models[0].log_probs(speech), labels)
     assert result.tests[0].loss == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_label_that_another_library_reserves_is_refused():
+    alphabet = Alphabet((" ", "a", "<pad>"))
+    with pytest.raises(InputError, match=r"label <pad>.*--decoder beam"):
+        pyctcdecode(alphabet)
+    description = load_model(FIXTURES / "released" / "0.1.0" / "wav2vec2").description
+    with pytest.raises(InputError, match=r"label <pad>.*onnx"):
+        check_transformers(replace(description, alphabet=alphabet))

@@ -192,51 +192,54 @@ class Trials:
             yield Trial(weights, word_errors / words, char_errors / chars)
 
 
+class ScorerDraft:
+    """A text's first scorer. It is built before training, so that its cost is paid and known."""
+
+    def __init__(self, text: CountedText, path: Path) -> None:
+        self.text, self._path, self._spelling = text, path, text.spelling()
+        first, *self.other_orders = (3, 4, 2, 5) if self._spelling else (5, 6, 4, 3)
+        started = time.monotonic()
+        self.scorer = self.of_order(first)
+        self.seconds_to_build = time.monotonic() - started
+
+    def of_order(self, order: int) -> Scorer:
+        with verbosity(logging.ERROR):
+            trie = self.text.estimate(order).to_trie(8, 255)
+        return self.text.scorer(self._path, trie, self._spelling)
+
+
 def make_scorer(
-    text: CountedText,
+    draft: ScorerDraft,
     samples: Sequence[Sample],
-    target: Path,
     beam_width: int | None = None,
     seconds: float | None = None,
 ) -> Scorer | None:
-    """Write the scorer of `text` that decodes `samples` best, if it does better than no scorer.
+    """Write the scorer that decodes `samples` best, if it does better than no scorer.
 
-    `seconds` cuts the search short. One scorer is always built, and checked at `beam_width`.
+    `seconds` cuts the search short, but never the last check, which is at `beam_width`.
     """
     started, width = time.monotonic(), beam_width or DEFAULT_BEAM_WIDTH
     narrow = {"beam_width": min(width, _TRIAL_BEAM_WIDTH)}
-    spelling = text.spelling()
-    trials = Trials(samples, text.alphabet, None, narrow, "both")
-
-    def with_order(order: int) -> Trials:
-        with verbosity(logging.ERROR):
-            trie = text.estimate(order).to_trie(8, 255)
-        return replace(trials, scorer=text.scorer(target, trie, spelling))
-
-    first_order, other_orders = (3, (4, 2, 5)) if spelling else (5, (6, 4, 3))
-    trials = with_order(first_order)
-    building = time.monotonic() - started
-    best = trials.measure(_START_WITH_SPELLING if spelling else _START_FOR_CHARACTERS)
-    one_trial = time.monotonic() - started - building
-    deadline = (
-        started + (math.inf if seconds is None else seconds) - _TRIALS_IN_THE_CHECK * one_trial
-    )
+    trials = Trials(samples, draft.text.alphabet, draft.scorer, narrow, "both")
+    best = trials.measure(_START_WITH_SPELLING if draft.scorer.spelling else _START_FOR_CHARACTERS)
+    one_trial = time.monotonic() - started
+    one_order = draft.seconds_to_build + one_trial
+    allowed = (math.inf if seconds is None else seconds) - _TRIALS_IN_THE_CHECK * one_trial
 
     def has_time(needed: float) -> bool:
-        return time.monotonic() + needed < deadline
+        return time.monotonic() - started + needed < allowed
 
     with progress("Tuning the scorer", None) as advance:
         descent = trials.descend(best)
-        for_orders = min(2 * (building + one_trial), (deadline - started) / 5)
         for _ in range(_MOST_TRIALS):
-            if not has_time(one_trial + for_orders):
+            if not has_time(one_trial + min(2 * one_order, allowed / 5)):
                 break
             best = next(descent, best)
             advance(status=f"best {best.rates}")
-        for order in other_orders:
-            if has_time(building + one_trial):
-                trial = (rival := with_order(order)).measure(best.weights)
-                if trials.cost(trial) < trials.cost(best):
+        for order in draft.other_orders:
+            if has_time(one_order):
+                rival = replace(trials, scorer=draft.of_order(order))
+                if trials.cost(trial := rival.measure(best.weights)) < trials.cost(best):
                     trials, best = rival, trial
 
     assert trials.scorer
@@ -248,7 +251,7 @@ def make_scorer(
         warn(f"The scorer does not help, so none is used: {figures}.")
         return None
     write_scorer(scorer)
-    note(f"Tuned a scorer of order {scorer.order}: {figures}. It is {target}.")
+    note(f"Tuned a scorer of order {scorer.order}: {figures}. It is {scorer.path}.")
     return scorer
 
 

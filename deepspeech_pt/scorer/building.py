@@ -275,8 +275,9 @@ class _Estimator:
         )
         if not (folder := self._settings.kenlm_bins):
             raise InputError(
-                f"{reason}. Allow more, use less text, lower --arpa_order, prune with "
-                "--arpa_prune, or give --kenlm_bins so that KenLM's lmplz counts on disk."
+                f"{reason}. Use less text; or in ds-scorer build allow more, lower "
+                "--arpa_order, prune with --arpa_prune, or give --kenlm_bins so that KenLM's "
+                "lmplz counts on disk."
             )
         self._lmplz = shutil.which("lmplz", path=folder)
         if not self._lmplz:

@@ -21,7 +21,13 @@ from deepspeech_pt.dataloading.loader import Loader
 from deepspeech_pt.decoding.factory import AnyDecoder, make_decoder
 from deepspeech_pt.evaluation.report import next_steps, print_next_steps, print_report, write_json
 from deepspeech_pt.evaluation.results import Emission, SetResult, score_rows
-from deepspeech_pt.evaluation.tuning import OVERTRUST, Sample, make_scorer, warn_of_leaks
+from deepspeech_pt.evaluation.tuning import (
+    OVERTRUST,
+    Sample,
+    ScorerDraft,
+    make_scorer,
+    warn_of_leaks,
+)
 from deepspeech_pt.export.exporter import check_export, export_model
 from deepspeech_pt.export.settings import Format
 from deepspeech_pt.models.network import Network, restore_network
@@ -86,7 +92,7 @@ class Finisher:
         """`decoder` is from `check_finishing`."""
         self._settings, self._description, self._sets = settings, description, sets
         self._folder, self._device, self._decoder = folder, device, decoder
-        self._text = self._read_scorer_text() if settings.data.scorer_text else None
+        self._draft = self._draft_scorer() if settings.data.scorer_text else None
 
     def finish(
         self,
@@ -96,7 +102,7 @@ class Finisher:
         report: Path | None,
     ) -> TrainResult:
         settings, decoder, results = self._settings, self._decoder, []
-        if self._text or self._sets.tests:
+        if self._draft or self._sets.tests:
             network = restore_network(stored).to(self._device)
             decoder = self.best_decoder(network, loader)
             results = self._test(network, loader, decoder, self._trained_rules(stored))
@@ -134,7 +140,7 @@ class Finisher:
         ran = time.monotonic()
         self._decoder.decode_batch([log_probs for _, log_probs, _ in emissions])
         running, decoding = ran - began, time.monotonic() - ran
-        if self._text:
+        if self._draft:
             seconds, decoding = seconds + (self._tuning_seconds or 0), decoding * _COST_OF_A_SCORER
         timed = max(sum(int(scored[0].samples[row]) for row, _, _ in emissions), 1)
         if sets.tests and network.description.architecture.encodes_once:
@@ -144,7 +150,7 @@ class Finisher:
 
     def best_decoder(self, network: Network, loader: Loader) -> AnyDecoder:
         """With --scorer_text this tunes a scorer for the network, and uses it if it helps."""
-        if not (self._text and (dev := self._sets.dev)):
+        if not (self._draft and (dev := self._sets.dev)):
             return self._decoder
         began, seconds, flags = time.monotonic(), self._tuning_seconds, self._settings.decoder
         audio = int(dev.samples.sum()) / self._description.features.sample_rate
@@ -154,7 +160,7 @@ class Finisher:
         if not samples:
             raise InputError("No row of --dev_files can be read any more. Is its disk still there?")
         target, left = self._folder / TUNED_SCORER, seconds and seconds - (time.monotonic() - began)
-        if make_scorer(self._text, samples, target, flags.beam_width, left):
+        if make_scorer(self._draft, samples, flags.beam_width, left):
             return make_decoder(self._description, replace(flags, scorer=target))
         target.unlink(missing_ok=True)
         return self._decoder
@@ -170,7 +176,7 @@ class Finisher:
         minutes = self._settings.recipe.max_minutes
         return minutes and min(60 * minutes * _SHARE_FOR_TUNING, _MOST_SECONDS_FOR_TUNING)
 
-    def _read_scorer_text(self) -> CountedText:
+    def _draft_scorer(self) -> ScorerDraft:
         files = expand_patterns(self._settings.data.scorer_text)
         alphabet, rules = self._description.alphabet, self._description.text_rules
         source = str(files[0]) if len(files) == 1 else "--scorer_text"
@@ -180,7 +186,7 @@ class Finisher:
         warn_of_leaks(self._sets.dev, text, OVERTRUST)
         for index in self._sets.tests:
             warn_of_leaks(index, text, "the test will flatter the scorer")
-        return text
+        return ScorerDraft(text, self._folder / TUNED_SCORER)
 
     def _trained_rules(self, stored: StoredModel) -> TextRules:
         """Flags may have replaced them in `stored`."""

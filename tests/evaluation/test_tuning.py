@@ -10,7 +10,7 @@ from rapidfuzz.distance import Levenshtein
 
 from deepspeech_pt import Decoder, Model
 from deepspeech_pt.cli.scorer import main
-from deepspeech_pt.evaluation.tuning import Sample, Trials, make_scorer
+from deepspeech_pt.evaluation.tuning import Sample, ScorerDraft, Trials, make_scorer
 from deepspeech_pt.inference.acoustic import AcousticModel
 from deepspeech_pt.scorer.building import CountedText
 from deepspeech_pt.scorer.reader import open_scorer
@@ -98,7 +98,7 @@ def test_tuning_tells_each_gain_and_the_rates_with_no_scorer(trained, tmp_path, 
     output = capsys.readouterr()
     assert re.search(r"Trial \d of 5: WER", output.err)
     stored = open_scorer(tmp_path / "lm.scorer")
-    assert f"letter bonus {stored.spelling.letter_bonus:g}," in output.out.splitlines()[1]
+    assert f"letter bonus {stored.spelling.letter_bonus:g}," in output.out.splitlines()[-2]
     rows = [line.split(",") for line in DEV.read_text().splitlines()[1:]]
     model = Model(trained)
     model.setBeamWidth(16)
@@ -213,23 +213,23 @@ def test_a_descent_reaches_a_far_weight_stays_within_limits_and_ends(trials_on):
     assert list(trials.descend(start, {"alpha": 0.2}))[-1] is start
 
 
-def counted(sentences, alphabet=LETTERS):
-    block = Block("\n".join([*sentences, ""]), Path("text.txt"))
-    return CountedText([block], alphabet, TextRules(), "text.txt")
+def draft(folder, alphabet=LETTERS):
+    block = Block("\n".join([*SENTENCES, ""]), Path("text.txt"))
+    return ScorerDraft(CountedText([block], alphabet, TextRules(), "text"), folder / "new.scorer")
 
 
 @pytest.mark.parametrize("alphabet", [LETTERS, BYTES], ids=["words", "characters"])
 def test_a_scorer_is_made_where_it_helps(tmp_path, alphabet):
     heard = mumble("the cot sat", "the cat sat", alphabet)
     samples, target = [Sample(heard, "the cat sat")], tmp_path / "new.scorer"
-    assert make_scorer(counted(SENTENCES, alphabet), samples, target, beam_width=16)
+    assert make_scorer(draft(tmp_path, alphabet), samples, beam_width=16)
     assert Decoder(alphabet, target).decode(heard)[0].text == "the cat sat"
 
 
 @pytest.mark.parametrize("share", [0.5001, 0.9999], ids=["harms", "changes nothing"])
 def test_no_scorer_is_written_that_does_not_help(tmp_path, capsys, share):
     samples = [Sample(mumble("the cqt sat", "the cat sat", share=share), "the cqt sat")]
-    assert not make_scorer(counted(SENTENCES), samples, tmp_path / "new.scorer", beam_width=16)
+    assert not make_scorer(draft(tmp_path), samples, beam_width=16)
     assert "does not help" in capsys.readouterr().err and not list(tmp_path.iterdir())
 
 
@@ -237,5 +237,5 @@ def test_with_no_time_a_scorer_is_still_built_and_checked(tmp_path, monkeypatch)
     decoded, original = [], Decoder.decode_batch
     monkeypatch.setattr(Decoder, "decode_batch", lambda *a: decoded.append(1) or original(*a))
     samples = [Sample(mumble("the cot sat", "the cat sat"), "the cat sat")]
-    assert make_scorer(counted(SENTENCES), samples, tmp_path / "new.scorer", seconds=0)
+    assert make_scorer(draft(tmp_path), samples, seconds=0)
     assert len(decoded) == 3

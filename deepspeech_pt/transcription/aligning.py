@@ -6,7 +6,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -153,21 +153,22 @@ def align_files(acoustic: AcousticModel, plan: Plan) -> int:
 
 
 def _aligned(acoustic: AcousticModel, job: _Job) -> Alignment:
-    lines, rate = read_text(job.text).split("\n"), acoustic.description.features.sample_rate
-    if not any(map(str.isalnum, "".join(lines))):
+    typed, description = read_text(job.text), acoustic.description
+    if not any(map(str.isalnum, typed)):
         raise InputError(f"{job.text} has no words. Save the recording's text in it.")
-    alignment = align(acoustic, partial(blocks, job.audio, rate), lines)
+    normalise = Normaliser(description.alphabet, replace(description.text_rules, normalize=True))
+    letters = Counter(filter(str.isalpha, normalise(typed)))
+    unknown = description.alphabet.unknown("".join(dict(letters.most_common())))
+    if sum(letters[letter] for letter in unknown) > letters.total() / 2:
+        raise InputError(
+            f"The model's alphabet lacks much of {job.text}, such as {' '.join(unknown[:8])}. "
+            "Use a model of that language and script."
+        )
+    recording = partial(blocks, job.audio, description.features.sample_rate)
+    alignment = align(acoustic, recording, typed.split("\n"))
     if not alignment.speech:
         raise InputError(f"{job.audio} holds no speech. Check that it plays.")
     if not alignment.words:
-        normalise = Normaliser(acoustic.description.alphabet, acoustic.description.text_rules)
-        text = normalise(" ".join(lines))
-        unknown = acoustic.description.alphabet.unknown(text)
-        if sum(map(text.count, unknown[:200])) > len(text) / 3:
-            raise InputError(
-                f"The model's alphabet lacks much of {job.text}, such as {' '.join(unknown[:8])}. "
-                "Use a model of that language and script."
-            )
         raise InputError(
             f"{job.text} does not match what is said in {job.audio}. Check that they belong "
             "together. If they do, the model cannot follow this speech yet: train it on more."

@@ -168,6 +168,13 @@ def accuracy(acoustic, clips, others, work):
     compare(acoustic, audio, spoken, text)
 
 
+def write_true_rows(spoken, audio, manifest):
+    with manifest.open("w", encoding="utf-8", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(["wav_filename", "transcript", "offset", "duration"])
+        table.writerows((audio, text, start, end - start) for start, end, text in spoken)
+
+
 def gain(corpus, model, rest, work, epochs):
     """The whole loop: align the rest of the training set as one recording, and train further."""
     spoken = join(rest, audio := work / "rest.wav")
@@ -187,9 +194,11 @@ def gain(corpus, model, rest, work, epochs):
     )
     test = ["--test_files", corpus / "test.csv", "--decoder", "greedy", "--report_count", 0]
     small = corpus / "train-small.csv"
+    write_true_rows(spoken, audio, work / "true.csv")
     for name, files in {
         "aligned": [small, work / "rest.csv"],
-        "true": [corpus / "train.csv"],
+        "true": [small, work / "true.csv"],
+        "original": [corpus / "train.csv"],
     }.items():
         print(f"Trained further with the {name} clips:", flush=True)
         flags = ["--load_checkpoint_dir", model, "--save_checkpoint_dir", work / name]

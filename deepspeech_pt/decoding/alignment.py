@@ -204,7 +204,7 @@ class Aligner:
             word = generator.choice(generator.choice(self._sentences).words)
             labels += word.space + word.labels
         columns = self._column_of[labels[:length]]
-        return columns[columns != self._width]
+        return np.extract(columns != self._width, columns)
 
     def _price_pauses(self) -> None:
         chance = self._chance

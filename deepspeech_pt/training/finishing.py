@@ -36,6 +36,7 @@ from deepspeech_pt.scorer.settings import TUNED_SCORER
 from deepspeech_pt.text.rules import TextRules
 from deepspeech_pt.training.data import Sets
 from deepspeech_pt.training.distributed import World
+from deepspeech_pt.training.schedule import Deadline
 from deepspeech_pt.training.settings import TrainSettings
 from deepspeech_pt.training.validation import Evaluator, evaluation_budget
 
@@ -210,6 +211,22 @@ class Finisher:
         if results and settings.report.test_output_file:
             write_json(results, settings.report.test_output_file)
         return results
+
+
+def deadline_for(
+    settings: TrainSettings,
+    started: float,
+    finisher: Finisher | None,
+    loader: Loader,
+    part: float = 1.0,
+) -> Deadline | None:
+    """Only the main rank has a finisher, and only its clock counts."""
+
+    def finishing_seconds(network: Network) -> float:
+        return finisher.seconds_needed(loader, network) if finisher else 0
+
+    minutes = settings.recipe.max_minutes
+    return Deadline(minutes, started, finishing_seconds, part) if minutes else None
 
 
 def _default_formats(description: ModelDescription) -> tuple[Format, ...]:

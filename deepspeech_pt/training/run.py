@@ -25,10 +25,11 @@ from deepspeech_pt.training.checkpointing import RunFolder
 from deepspeech_pt.training.data import Sets, load_sets, open_loader
 from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.encoding import encoded_batches
-from deepspeech_pt.training.finishing import Finisher, TrainResult, check_finishing
+from deepspeech_pt.training.finishing import Finisher, TrainResult, check_finishing, deadline_for
 from deepspeech_pt.training.initialization import Start, find_start, find_trained_model
 from deepspeech_pt.training.self_training import Rounds, unlabelled_clips
 from deepspeech_pt.training.settings import TrainSettings
+from deepspeech_pt.training.trainer import fit
 
 _AUGMENTED_CLIPS_WRITTEN = 20
 
@@ -71,8 +72,13 @@ def _train_and_finish(settings: TrainSettings, started: float, world: World) -> 
         finisher = world.main_first(lambda: make_finisher(decoder) if decoder else None)
 
         open_batches = partial(_open_loader, settings, start, recipe, augmenter, folder.path, world)
-        rounds = Rounds(settings, sets, folder, scratch, world, finisher, open_batches, started)
-        loader = stack.enter_context(rounds.trained(start, recipe))
+        if sets.unlabelled:
+            rounds = Rounds(settings, sets, folder, scratch, world, finisher, open_batches, started)
+            loader = stack.enter_context(rounds.trained(start, recipe))
+        else:
+            loader = stack.enter_context(open_batches(sets))
+            deadline = deadline_for(settings, started, finisher, loader)
+            fit(settings, start, recipe, sets, loader, world, deadline)
         if not finisher:
             return TrainResult(history=tuple(state.history))
         stored = load_model(folder.path, prefer=settings.checkpoints.load_evaluate)

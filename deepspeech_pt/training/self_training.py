@@ -1,7 +1,7 @@
 """Trains in rounds, to learn from untranscribed audio too.
 
 Between rounds a model labels that audio, and the next round adds its surest labels to the
-transcribed rows. Without --unlabelled_files there is one round.
+transcribed rows.
 """
 
 import logging
@@ -36,13 +36,12 @@ from deepspeech_pt.evaluation.exported import outputs_of
 from deepspeech_pt.inference.acoustic import open_acoustic_model
 from deepspeech_pt.inference.pauses import split_at_pauses
 from deepspeech_pt.inference.settings import PauseSettings
-from deepspeech_pt.models.network import Network, restore_network
+from deepspeech_pt.models.network import restore_network
 from deepspeech_pt.training.checkpointing import RunFolder
 from deepspeech_pt.training.data import Sets
 from deepspeech_pt.training.distributed import World
-from deepspeech_pt.training.finishing import Finisher
+from deepspeech_pt.training.finishing import Finisher, deadline_for
 from deepspeech_pt.training.initialization import Start, carried_on
-from deepspeech_pt.training.schedule import Deadline
 from deepspeech_pt.training.settings import LONGEST_RECORDING, TrainSettings
 from deepspeech_pt.training.state import epochs_of
 from deepspeech_pt.training.trainer import fit
@@ -90,11 +89,9 @@ class Rounds:
         """Train the rounds that are left, and yield the last one's loader."""
         state, world = start.state, self.world
         is_finished = world.on_main(lambda: self.folder.is_finished(state))
-        rounds = {0: _SELF_TAUGHT[0]}
-        if self.sets.unlabelled:
-            plan = _TAUGHT if self.settings.data.teacher else _SELF_TAUGHT
-            first = 1 if is_finished else min(state.round, max(plan))
-            rounds = {number: each for number, each in plan.items() if number >= first}
+        plan = _TAUGHT if self.settings.data.teacher else _SELF_TAUGHT
+        first = 1 if is_finished else min(state.round, max(plan))
+        rounds = {number: each for number, each in plan.items() if number >= first}
         for number, this in rounds.items():
             sets, is_resumed = self.sets, number == state.round and not is_finished
             if number:
@@ -106,16 +103,10 @@ class Rounds:
             state.round, is_finished = number, False
             part = this.time / sum(each.time for n, each in rounds.items() if n >= number)
             with self.open_loader(sets) as loader:
-                fit(self.settings, start, recipe, sets, loader, world, self._deadline(loader, part))
+                deadline = deadline_for(self.settings, self.started, self.finisher, loader, part)
+                fit(self.settings, start, recipe, sets, loader, world, deadline)
                 if number == max(rounds):
                     yield loader
-
-    def _deadline(self, loader: Loader, part: float) -> Deadline | None:
-        def finishing_seconds(network: Network) -> float:
-            return self.finisher.seconds_needed(loader, network) if self.finisher else 0
-
-        minutes = self.settings.recipe.max_minutes
-        return Deadline(minutes, self.started, finishing_seconds, part) if minutes else None
 
     def _with_labels(
         self, description: ModelDescription, number: int, kept: float, is_resumed: bool

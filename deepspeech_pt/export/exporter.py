@@ -1,5 +1,6 @@
 """Writes a trained model in the formats asked for, with its zip and its card."""
 
+import filecmp
 import json
 import shlex
 import shutil
@@ -110,9 +111,7 @@ def export_model(
     with all_or_none():
         files = [_write_model(stored, settings, name) for name in formats]
         if tuned_scorer:
-            files.append(_scorer_path(settings))
-            with atomic_path(files[-1]) as partial:
-                shutil.copyfile(tuned_scorer, partial)
+            files.append(_write_scorer(tuned_scorer, _scorer_path(settings)))
         _handle_earlier_exports(settings, kept=[*files, stored.source, *filter(None, [scorer])])
 
         card = settings.export_dir / card_name(settings.card)
@@ -204,6 +203,21 @@ def _handle_earlier_exports(settings: ExportSettings, kept: list[Path]) -> None:
             warn(f"{path} is left from an earlier export. {remedy}.")
 
 
+def _write_scorer(tuned: Path, target: Path) -> Path:
+    if target.is_file() and not (_was_exported(target) or filecmp.cmp(tuned, target, False)):
+        _back_up(target, "another scorer")
+    with atomic_path(target) as partial:
+        shutil.copyfile(tuned, partial)
+    return target
+
+
+def _back_up(file: Path, content: str) -> None:
+    names = (file.with_name(f"{file.name}.{number}.bak") for number in count(1))
+    with atomic_path(copy := next(name for name in names if not name.exists())) as partial:
+        shutil.copyfile(file, partial)
+    warn(f"{file} held {content}, which is kept as {copy.name}.")
+
+
 def _was_exported(scorer: Path) -> bool:
     """People keep scorers of their own under the model's name, as DeepSpeech's releases did."""
     line = f"\n{_TUNED_SCORER_KEY}: {_yaml_value(scorer.name)}\n".encode()
@@ -290,9 +304,7 @@ def _write_card(card: Path, text: str) -> None:
     header, _, body = earlier.decode(errors="replace").partition("\n---\n")
     is_ours = "\narchitecture: " in header and "\nfiles: " in header
     if earlier and not (is_ours and body.strip() in text):
-        names = (card.with_name(f"{card.name}.{number}.bak") for number in count(1))
-        write_atomically(copy := next(name for name in names if not name.exists()), earlier)
-        warn(f"{card} held other text, which is kept as {copy.name}.")
+        _back_up(card, "other text")
     write_atomically(card, text)
 
 

@@ -98,6 +98,15 @@ def test_ds_export_takes_the_tuned_scorer_along_unless_told_not_to(made, tmp_pat
     assert not scorer.exists()
 
 
+def test_a_tuned_scorer_sets_aside_one_that_someone_put_there(made, tmp_path):
+    own = build_scorer(tmp_path, ["call me"]).rename(tmp_path / "output_graph.scorer")
+    content = own.read_bytes()
+    for _ in range(2):
+        command(export, "--checkpoint_dir", made.checkpoints, "--export_dir", tmp_path)
+    assert [file.read_bytes() for file in tmp_path.glob("*.bak")] == [content]
+    assert own.read_bytes() == (made.checkpoints / "tuned.scorer").read_bytes()
+
+
 def test_remove_export_keeps_a_scorer_that_someone_put_there(tmp_path):
     flags = ["--checkpoint_dir", random_checkpoint(tmp_path / "run"), "--export_dir", tmp_path]
     own = build_scorer(tmp_path, ["call me"]).rename(tmp_path / "output_graph.scorer")

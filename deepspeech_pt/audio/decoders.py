@@ -29,6 +29,7 @@ from deepspeech_pt.audio.clip import (
 from deepspeech_pt.base.arrays import Floats
 
 _PCM, _FLOAT, _MP2, _MP3, _EXTENSIBLE = 1, 3, 0x50, 0x55, 0xFFFE
+_MOST_CHANNELS = 1024  # as in libsndfile. Mixing compares every pair
 _CHUNK_NAME = re.compile(rb"[A-Za-z_][\w ]{3}")
 _TRAILING_CHUNK = re.compile(rb"LIST|id3 |ID3 |cue ")
 _MAX_CHUNKS = 1000
@@ -226,7 +227,7 @@ def _read_layout(span: Span) -> _WavLayout:
     codec, channels, rate, byte_rate, frame_bytes, bits = struct.unpack_from(order + "HHIIHH", fmt)
     if codec == _EXTENSIBLE and len(fmt) == 26:
         (codec,) = struct.unpack_from(order + "H", fmt, 24)
-    if not channels or not rate:
+    if not 0 < channels <= _MOST_CHANNELS or not rate:
         raise damaged(f"its header says {channels} channels at {rate} Hz")
     width = (bits + 7) // 8
     if width == 3 and frame_bytes == 4 * channels:

@@ -108,6 +108,12 @@ def test_a_damaged_header_gives_finite_audio_or_a_named_problem(read, kind, posi
         assert np.isfinite(samples).all()
 
 
+def test_a_header_with_thousands_of_channels_is_refused(read):
+    content = encoded("WAV PCM_16")
+    with pytest.raises(AudioError, match="32766 channels"):
+        read(content[:22] + (32766).to_bytes(2, "little") + content[24:])
+
+
 @pytest.mark.parametrize(
     "habit",
     [

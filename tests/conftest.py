@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from filelock import FileLock
@@ -8,6 +9,9 @@ from tests.support import DEMO, ENGLISH, run
 
 # Tests run one to a core, and thread pools that outnumber the cores spin against each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# A shell starts its background jobs with Ctrl-C ignored, and their children inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",

@@ -103,7 +103,7 @@ def test_the_shortest_spoken_words_have_enough_frames(traits):
         ({"model": "quartznet", "layer_norm": True}, "--layer_norm does not apply"),
         ({"model": "jasper", "pretrained": "a/b"}, "--pretrained does not apply"),
         ({"preset": "small"}, "--preset does not apply to --model deepspeech"),
-        ({"model": "wav2vec2-pretraining"}, "one of deepspeech, conformer, jasper, "),
+        ({"model": "wav2vec2-pretraining"}, "one of auto, deepspeech, conformer, jasper, "),
     ],
 )
 def test_flags_of_another_architecture_are_refused(given, message):

@@ -12,6 +12,7 @@ from tests.training.support import (
     assert_same_weights,
     corpus,
     history,
+    interrupt_at,
     saved,
     start,
     tiny,
@@ -67,7 +68,7 @@ def test_a_bad_file_on_one_rank_and_a_signal_to_the_other_cause_no_hang(tmp_path
         assert part in message
 
 
-def test_two_nodes_resume_after_a_kill_and_one_process_finishes_their_run(tmp_path):
+def test_two_nodes_resume_after_a_kill_and_one_process_finishes_their_run(tmp_path, monkeypatch):
     folder = tmp_path / "nodes"
     flags = tiny(tmp_path, **STEADY, epochs=30, learning_rate=1e-3, checkpoint_dir=folder)
 
@@ -83,6 +84,10 @@ def test_two_nodes_resume_after_a_kill_and_one_process_finishes_their_run(tmp_pa
         message = first.communicate(timeout=120)[1]
         assert ("lost contact" if stop == signal.SIGKILL else "saved at step") in message
     assert "Resuming" in message and saved(folder).state["epoch"] < 30
-    train(**flags)
-    train(**flags | {"checkpoint_dir": tmp_path / "alone"})
+    # Weights are compared here: over the whole run, rounding can flip a ReLU and part them.
+    alone = flags | {"checkpoint_dir": tmp_path / "alone"}
+    interrupt_at(monkeypatch, tmp_path, step() - 1, **alone)
     assert_same_weights(tmp_path / "alone", folder, atol=1e-4)
+    for theirs, ours in zip(train(**flags).history, train(**alone).history, strict=True):
+        assert theirs["step"] == ours["step"]
+        assert theirs["train_loss"] == pytest.approx(ours["train_loss"], rel=1e-4)

@@ -86,7 +86,7 @@ def test_two_nodes_resume_after_a_kill_and_one_process_finishes_their_run(tmp_pa
     assert "Resuming" in message and saved(folder).state["epoch"] < 30
     # Weights are compared here: over the whole run, rounding can flip a ReLU and part them.
     alone = flags | {"checkpoint_dir": tmp_path / "alone"}
-    interrupt_at(monkeypatch, tmp_path, step() - 1, **alone)
+    interrupt_at(monkeypatch, tmp_path, step() - 1, **alone | STEADY)  # whose None must survive
     assert_same_weights(tmp_path / "alone", folder, atol=1e-4)
     for theirs, ours in zip(train(**flags).history, train(**alone).history, strict=True):
         assert theirs["step"] == ours["step"]

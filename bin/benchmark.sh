@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 # Reruns the benchmarks of docs/benchmarks.md beside the peers: all, or those named. It takes about
 # an hour and a quarter on two cores, and nothing else should be busy.
+# The data is made from public sources by bin/benchmarks/sources.py. That needs apt-get, and for
+# the spoken digits FSDD_CLONE, a clone of github.com/Jakobovski/free-spoken-digit-dataset.
 # The scorer's peer needs GENERATE_LM (DeepSpeech's generate_lm.py) and KENLM_BINS (lmplz's folder).
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -12,6 +14,9 @@ done
 [[ $# -gt 0 ]] || set -- "${all[@]}"
 
 bin/setup.sh --dev
+if [[ " $* " =~ \ (phrases|accuracy|architectures)\  ]]; then # so that a lack shows at once
+  .venv/bin/python bin/benchmarks/sources.py fsdd >/dev/null
+fi
 bin/install-peers.sh .peers --with-trainer
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time to accuracy on real speech: whole `ds-train` processes beside Coqui STT's trainer.
 
-Needs `bin/install-peers.sh .peers --with-trainer` and the `shared/` folder beside the checkout.
+Needs `bin/install-peers.sh .peers --with-trainer` and a clone of FSDD: see sources.py.
 """
 
 import argparse
@@ -14,8 +14,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-ROOT = Path(__file__).resolve().parents[2]
-SHARED = ROOT.parent / "shared"
+from sources import DIGITS, ROOT, corpus
+
 OURS = [Path(sys.executable).with_name("ds-train")]
 COQUI = [
     *(ROOT / ".peers/bin/python", "-m", "coqui_stt_training.train"),
@@ -46,20 +46,19 @@ def run(title: str, command: list[object], folder: Path, peer: Result | None = N
 
 
 def digits(work: Path) -> None:
-    fsdd = SHARED / "fsdd"
+    fsdd = corpus("fsdd")
     flags = [*ENGLISH, "--audio_sample_rate", 8000, "--n_hidden", 256]
     for name in ("train", "dev", "test"):
         flags += [f"--{name}_files", fsdd / f"{name}.csv", f"--{name}_batch_size", 32]
     peer = run("FSDD, Coqui STT", [*COQUI, *flags, "--epochs", 25], work / "coqui-fsdd")
     few = [*OURS, *flags, "--epochs", FEW_EPOCHS]
     run(f"FSDD, {FEW_EPOCHS} epochs", few, work / "few", peer)
-    scored = [*OURS, "--test_files", fsdd / "test.csv"]
-    scored += ["--scorer", SHARED / "reference/lm/digits.scorer"]
+    scored = [*OURS, "--test_files", fsdd / "test.csv", "--scorer", _digits_scorer(work)]
     plain, with_scorer = [], []
     for seed in (1, 2, 3):
         command, folder = [*OURS, *flags, "--epochs", 25, "--random_seed", seed], work / f"{seed}"
         plain.append(run(f"FSDD, seed {seed}", command, folder, peer))
-        with_scorer.append(run("  tested with digits.scorer", scored, folder))
+        with_scorer.append(run("  tested with the scorer", scored, folder))
     seconds, wer, _ = map(statistics.mean, zip(*plain, strict=True))
     print(
         f"FSDD, mean: WER {wer:.2%}, {statistics.mean(r.wer for r in with_scorer):.2%} with the "
@@ -68,26 +67,32 @@ def digits(work: Path) -> None:
 
 
 def english(work: Path) -> None:
-    flags = [*_prompts("en", work), *ENGLISH]
+    flags = [*_prompts("en"), *ENGLISH]
     peer = run("English prompts, Coqui STT", [*COQUI, *flags], work / "coqui-en")
     run("English prompts", [*OURS, *flags], work / "run-en", peer)
 
 
 def languages(work: Path) -> None:
     for language in ("ru", "fr", "es", "it"):
-        run(f"Prompts, {language}", [*OURS, *_prompts(language, work)], work / f"run-{language}")
+        run(f"Prompts, {language}", [*OURS, *_prompts(language)], work / f"run-{language}")
     if not (work / "run-en").exists():
-        run("English prompts", [*OURS, *_prompts("en", work), *ENGLISH], work / "run-en")
+        run("English prompts", [*OURS, *_prompts("en"), *ENGLISH], work / "run-en")
     tuning = ["--load_checkpoint_dir", work / "run-en", "--drop_source_layers", 1]
-    run("Prompts, ru, from English", [*OURS, *_prompts("ru", work), *tuning], work / "run-en-ru")
+    run("Prompts, ru, from English", [*OURS, *_prompts("ru"), *tuning], work / "run-en-ru")
 
 
-def _prompts(language: str, work: Path) -> list[object]:
-    if not (corpus := work / language).exists():
-        make = [sys.executable, SHARED / "bin/asterisk-corpus", language, corpus]
-        subprocess.run(make, check=True, stdout=subprocess.DEVNULL)
+def _digits_scorer(work: Path) -> Path:
+    (text := work / "digits.txt").write_text("\n".join(DIGITS))
+    flags = ["--input_txt", text, "--package", work / "digits.scorer", "--closed_vocabulary"]
+    command = [OURS[0].with_name("ds-scorer"), "build", *flags, *ENGLISH, "--arpa_order", "2"]
+    subprocess.run(command, check=True, capture_output=True)
+    return work / "digits.scorer"
+
+
+def _prompts(language: str) -> list[object]:
+    prompts = corpus(f"asterisk-{language}")
     return [
-        *("--train_files", corpus / "train.csv", "--test_files", corpus / "dev.csv"),
+        *("--train_files", prompts / "train.csv", "--test_files", prompts / "dev.csv"),
         *("--n_hidden", 256, "--train_batch_size", 8, "--epochs", 30),
     ]
 
@@ -96,7 +101,7 @@ def main() -> None:
     parts = {part.__name__: part for part in (digits, english, languages)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
-    parser.add_argument("--keep", type=Path, help="An empty folder to keep corpora and models in.")
+    parser.add_argument("--keep", type=Path, help="An empty folder to keep the models in.")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for name in [arguments.only] if arguments.only else parts:

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Each architecture on FSDD: accuracy, training time, and the size and speed of its exports.
 
-Needs the `shared/` folder beside the checkout, and downloads facebook/wav2vec2-base-960h.
+Needs a clone of FSDD (see sources.py), and downloads facebook/wav2vec2-base-960h.
 """
 
 import argparse
@@ -13,14 +13,15 @@ import time
 from pathlib import Path
 
 import numpy as np
-from accuracy import ENGLISH, OURS, ROOT, SHARED, run
+from accuracy import ENGLISH, OURS, run
 from processes import SCRIPTS
+from sources import ROOT, corpus
 
 from deepspeech_pt import Model
 from deepspeech_pt.audio.reading import load
 from deepspeech_pt.corpus.manifests import read_rows
 
-FSDD = SHARED / "fsdd"
+FSDD = corpus("fsdd")
 TEST = ["--test_files", FSDD / "test.csv"]
 DEV = ["--dev_files", FSDD / "dev.csv"]
 FROM_SCRATCH = [*ENGLISH, "--train_files", FSDD / "train.csv", *DEV, *TEST]

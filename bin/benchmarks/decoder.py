@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Decode reference/emissions.npz beside ds_ctcdecoder and pyctcdecode, at beam 500.
+"""Decode wav2vec 2.0's outputs for noisy prompts beside ds_ctcdecoder and pyctcdecode, at beam 500.
 
-Given a model of your own, also compare default pruning with none on its outputs, with no scorer
+Given a model of your own, instead compare default pruning with none on its outputs, with no scorer
 and with one built from its training text. Needs `bin/install-peers.sh .peers`.
 """
 
@@ -21,7 +21,7 @@ from typing import NamedTuple
 import kenlm
 import numpy as np
 import pyctcdecode
-from scorer import gcide_text
+from sources import ENGLISH, ROOT, emissions, gcide
 
 from deepspeech_pt import Alphabet, Decoder
 from deepspeech_pt.base.arrays import Floats
@@ -33,9 +33,6 @@ from deepspeech_pt.inference.acoustic import open_acoustic_model
 from deepspeech_pt.scorer.reader import open_scorer
 from deepspeech_pt.text.error_rates import word_distance
 
-ROOT = Path(__file__).resolve().parents[2]
-ENGLISH = ROOT / "data" / "alphabet.txt"
-EMISSIONS = ROOT.parent / "shared" / "reference" / "emissions.npz"
 BEAM, ALPHA, BETA = 500, 0.93, 1.18
 ROUNDS = 15
 
@@ -75,8 +72,8 @@ def ours(decoder: Decoder, batch: Sequence[Floats], rounds: int = 1) -> Run:
     return timed(lambda log_probs: decoder.decode(log_probs)[0].text, batch, rounds)
 
 
-def run_ds_ctcdecoder(scorer: Path) -> Run:
-    command = [ROOT / ".peers" / "bin" / "python", "-c", DS_CTCDECODER, EMISSIONS, ENGLISH, scorer]
+def run_ds_ctcdecoder(outputs: Path, scorer: Path) -> Run:
+    command = [ROOT / ".peers" / "bin" / "python", "-c", DS_CTCDECODER, outputs, ENGLISH, scorer]
     return Run(*json.loads(subprocess.check_output([*command, *map(str, (BEAM, ALPHA, BETA))])))
 
 
@@ -105,14 +102,14 @@ def print_table(runs: dict[str, Run], transcripts: Sequence[str], unit: str) -> 
         print(f"{name:30}{run.wer(transcripts):7.2f}%{run.seconds:10.3f}{ratio:12.1f}")
 
 
-def compare_with_peers(scorer: Path) -> None:
-    data, alphabet = np.load(EMISSIONS), Alphabet.from_file(ENGLISH)
+def compare_with_peers(outputs: Path, scorer: Path) -> None:
+    data, alphabet = np.load(outputs), Alphabet.from_file(ENGLISH)
     batch = np.split(data["log_probs"].astype(np.float32), data["lengths"].cumsum()[:-1])
     decoder = Decoder(alphabet, scorer, BEAM, ALPHA, BETA)
     runs = {
         "greedy": timed(partial(greedy_text, alphabet=alphabet), batch),
         "ours": ours(decoder, batch, ROUNDS),
-        "ds_ctcdecoder": run_ds_ctcdecoder(scorer),
+        "ds_ctcdecoder": run_ds_ctcdecoder(outputs, scorer),
         "pyctcdecode": run_pyctcdecode(scorer, alphabet, batch),
     }
     print_table(runs, data["transcripts"].tolist(), unit="ours")
@@ -140,12 +137,13 @@ def build_scorer(package: Path, *flags: object) -> Path:
 
 def gcide_scorer(work: Path) -> Path:
     flags = ["--alphabet_config_path", ENGLISH, "--arpa_order", 5, "--arpa_prune", "0|0|1"]
-    return build_scorer(work / "gcide.scorer", "--input_txt", gcide_text(work), *flags)
+    return build_scorer(work / "gcide.scorer", "--input_txt", gcide(), *flags)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scorer", type=Path, help="default: built from Debian's dict-gcide")
+    parser.add_argument("--emissions", type=Path, help="default: made by sources.py")
     parser.add_argument("--model", type=Path, help="an export or a checkpoint folder")
     parser.add_argument("--train_files", type=Path, nargs="+", help="what it was trained on")
     parser.add_argument("--test_files", type=Path, nargs="+", help="rows that it has not seen")
@@ -153,13 +151,12 @@ def main() -> None:
     own = flags.model, flags.train_files, flags.test_files
     if any(own) and not all(own):
         parser.error("--model, --train_files and --test_files go together")
-    if not (EMISSIONS.exists() or flags.model):
-        parser.error(f"{EMISSIONS} is missing, and there is no --model to measure instead")
 
     with tempfile.TemporaryDirectory() as folder:
-        if EMISSIONS.exists():
-            compare_with_peers(flags.scorer or gcide_scorer(Path(folder)))
-        if flags.model:
+        if not flags.model:
+            scorer = flags.scorer or gcide_scorer(Path(folder))
+            compare_with_peers(flags.emissions or emissions(), scorer)
+        else:
             source = ["--checkpoint_dir", flags.model, "--input_txt", *flags.train_files]
             print(f"\n{flags.model}:")
             scorer = build_scorer(Path(folder, "own.scorer"), *source)

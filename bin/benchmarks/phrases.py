@@ -1,27 +1,37 @@
 #!/usr/bin/env python3
-"""Five spoken digits as a phrase list, on FSDD's test set; and the time that a long list takes."""
+"""Five spoken digits as a phrase list, on FSDD's test set; and the time that a long list takes.
+
+The model is trained for only a few epochs, so that it still makes mistakes.
+"""
 
 import csv
 import random
+import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+from sources import DIGITS, ENGLISH, corpus
 
-from deepspeech_pt import Model
+from deepspeech_pt import Model, train
 from deepspeech_pt.decoding.greedy import greedy_text
 from deepspeech_pt.decoding.phrases import PhraseDecoder
 
-SHARED = Path(__file__).parents[2] / ".." / "shared"
-DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+
+def weak_model(fsdd: Path, work: Path) -> Model:
+    flags = {"n_hidden": 256, "audio_sample_rate": 8000, "train_batch_size": 32, "epochs": 3}
+    train(
+        train_files=fsdd / "train.csv", alphabet_config_path=ENGLISH, checkpoint_dir=work, **flags
+    )
+    return Model(work, threads=1)
 
 
-def main() -> None:
-    model = Model(SHARED / "reference" / "digits-model" / "output_graph.pb", threads=1)
-    with (SHARED / "fsdd" / "test.csv").open(encoding="utf-8") as file:
+def main(work: Path) -> None:
+    model = weak_model(fsdd := corpus("fsdd"), work)
+    with (fsdd / "test.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     said = np.array([row["transcript"] for row in rows])
-    outputs = [model.log_probs(SHARED / "fsdd" / row["wav_filename"]) for row in rows]
+    outputs = [model.log_probs(fsdd / row["wav_filename"]) for row in rows]
     greedy = np.array([greedy_text(output, model.alphabet) for output in outputs])
     print(f"Greedy decoding: {(greedy == said).mean():.1%} right")
     for phrases in (DIGITS[:5], DIGITS[5:], DIGITS[::2], DIGITS[1::2]):
@@ -45,4 +55,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

@@ -6,16 +6,12 @@ KenLM's programs and DeepSpeech's data/lm/generate_lm.py; without them only ours
 """
 
 import argparse
-import gzip
-import re
 import tempfile
 from pathlib import Path
 
 from processes import SCRIPTS, Cost, cost_of
+from sources import ENGLISH, ROOT, gcide
 
-ROOT = Path(__file__).resolve().parents[2]
-ENGLISH = ROOT / "data" / "alphabet.txt"
-GCIDE = Path("/usr/share/dictd/gcide.dict.dz")
 MODEL = ["--arpa_order", 5, "--arpa_prune", "0|0|1", "--top_k", 500_000]
 MODEL += ["--binary_a_bits", 255, "--binary_q_bits", 8]
 
@@ -38,12 +34,8 @@ scorer.save_dictionary(package, True)
 """
 
 
-def gcide_text(work: Path, every: int = 1) -> Path:
-    if not GCIDE.exists():
-        raise SystemExit(f"{GCIDE} is missing: install Debian's dict-gcide.")
-    text = re.sub(rb"[^a-z'\n]+", b" ", gzip.decompress(GCIDE.read_bytes()).lower())
-    lines = list(filter(None, map(bytes.strip, text.split(b"\n"))))
-    (path := work / f"gcide-{every}.txt").write_bytes(b"\n".join(lines[::every]) + b"\n")
+def tenth_of(text: Path, work: Path) -> Path:
+    (path := work / "tenth.txt").write_bytes(b"".join(text.read_bytes().splitlines(True)[::10]))
     return path
 
 
@@ -80,8 +72,8 @@ def main() -> None:
         parser.error("--generate_lm and --kenlm_bins go together")
     with tempfile.TemporaryDirectory() as scratch:
         work, package = Path(scratch), Path(scratch, "lm.scorer")
-        show("ours, a tenth of the lines", ours(gcide_text(work, every=10), package), package)
-        text = gcide_text(work)
+        show("ours, a tenth of the lines", ours(tenth_of(gcide(), work), package), package)
+        text = gcide()
         show("ours", cost := ours(text, package), package)
         if flags.generate_lm:
             peer = theirs(text, package, flags.generate_lm, flags.kenlm_bins)

@@ -100,7 +100,10 @@ def read_onnx(file: Path) -> StoredModel:
             raise InputError(
                 f"{data} holds the weights of {file}, and is {fault}. Copy both again."
             )
-    return StoredModel(info.description, {}, file, beam_width=info.beam_width, is_onnx=True)
+    language = info.card.get("language")
+    return StoredModel(
+        info.description, {}, file, beam_width=info.beam_width, language=language, is_onnx=True
+    )
 
 
 def _checksum_entry(checksum: int) -> bytes:

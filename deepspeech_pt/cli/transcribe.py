@@ -1,6 +1,6 @@
 """ds-transcribe"""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,6 @@ from deepspeech_pt.corpus.settings import CheckSettings
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.evaluation.report import ReportSettings
 from deepspeech_pt.inference.settings import OldCheckpointFlags, OutputSettings, PauseSettings
-from deepspeech_pt.scorer.settings import means_no_scorer
 
 if TYPE_CHECKING:
     from deepspeech_pt.inference.recogniser import Recogniser
@@ -62,10 +61,8 @@ class TranscribeSettings:
             raise InputError("Give either --audio, to transcribe, or --test_files, to test.")
         if is_live and (len(self.audio) > 1 or self.output.output_dir):
             raise InputError("--audio - takes no other audio and no --output_dir. Remove them.")
-        search = self.decoding
-        has_scorer = search.scorer and not means_no_scorer(search.scorer)
-        if self.phrases and (has_scorer or search.hot_words or search.decoder != "beam"):
-            raise InputError("--phrases takes no --scorer, --hot_words or --decoder. Remove that.")
+        if self.phrases:
+            self.decoding.refuse_beside_phrases()
         if self.input_sample_rate and not is_live:
             raise InputError("--input_sample_rate is for --audio -; a file knows its own rate.")
         if self.test_files and self.output != OutputSettings():
@@ -99,18 +96,12 @@ def _run(settings: TranscribeSettings) -> int:
 
 
 def _open(settings: TranscribeSettings) -> "Recogniser":
-    from deepspeech_pt.decoding.factory import make_decoder
-    from deepspeech_pt.decoding.phrases import PhraseDecoder
     from deepspeech_pt.inference.acoustic import open_acoustic_model
-    from deepspeech_pt.inference.recogniser import Recogniser
+    from deepspeech_pt.inference.recogniser import recogniser_for
 
     flags = settings.old_checkpoint.model_flags()
     acoustic = open_acoustic_model(settings.model, flags, settings.threads)
-    if settings.phrases:
-        return Recogniser(acoustic, PhraseDecoder.from_file(settings.phrases, acoustic.description))
-    beam_width = settings.decoding.beam_width or acoustic.beam_width
-    decoding = replace(settings.decoding, beam_width=beam_width)
-    return Recogniser(acoustic, make_decoder(acoustic.description, decoding, settings.model))
+    return recogniser_for(acoustic, settings.model, settings.decoding, settings.phrases)
 
 
 COMMAND = Command(

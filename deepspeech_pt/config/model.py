@@ -72,4 +72,5 @@ class StoredModel:
     adam: AdamState | None = None  # only from DeepSpeech's own checkpoints
     empty_share: float | None = None  # of its outputs, when training last scored it
     beam_width: int | None = None  # that an export is used with
+    language: str | None = None  # from an export's card
     is_onnx: bool = False  # then `source` is its graph, which keeps the weights to itself

@@ -1,5 +1,6 @@
 """CTC prefix beam search, with or without a scorer and hot words."""
 
+import copy
 import math
 import os
 import unicodedata
@@ -70,13 +71,13 @@ class Decoder:
             # With a spelling model, no label is ruled out, and many more lie within a margin.
             spells, breadth = self._scorer and self._scorer.spelling, math.log(self._beam_width)
             beam_margin = 3.5 + breadth / 3 if spells else 5 + breadth
-        self._fresh_search = native.BeamSearch(
-            self._text_model(boosts),
+        self._pruning = (
             self._beam_width,
             as_number("beam_margin", beam_margin, _SMALLEST),
             as_number("cutoff_prob", cutoff_prob, _SMALLEST, 1),
             as_count("cutoff_top_n", cutoff_top_n),
         )
+        self._start_with(boosts)
 
     @property
     def alphabet(self) -> Alphabet:
@@ -112,6 +113,16 @@ class Decoder:
 
     def stream(self) -> DecoderStream:
         return DecoderStream(self._fresh_search.copy(), self._alphabet)
+
+    def _favouring(self, boosts: dict[str, float]) -> "Decoder":
+        """A decoder like this one, with these normalised hot words too."""
+        other = copy.copy(self)
+        other._start_with(self._boosts | boosts)
+        return other
+
+    def _start_with(self, boosts: dict[str, float]) -> None:
+        self._boosts = boosts
+        self._fresh_search = native.BeamSearch(self._text_model(boosts), *self._pruning)
 
     def _text_model(self, boosts: Mapping[str, float]) -> native.TextModel:
         return native.TextModel(

@@ -8,7 +8,7 @@ from typing import Literal
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import setting
 from deepspeech_pt.checkpoints.exported import DEFAULT_BEAM_WIDTH
-from deepspeech_pt.scorer.settings import LARGEST_WEIGHT
+from deepspeech_pt.scorer.settings import LARGEST_WEIGHT, means_no_scorer
 
 DEFAULT_CUTOFF_TOP_N = 300
 DEFAULT_BOOST = 10.0
@@ -83,6 +83,11 @@ class DecoderSettings(SearchSettings):
         """The flags that were given, of those that tuning a scorer would overrule."""
         names = ("scorer", "decoder", "lm_alpha", "lm_beta", "unknown_word_penalty")
         return [name for name in names if getattr(self, name) != getattr(DecoderSettings(), name)]
+
+    def refuse_beside_phrases(self) -> None:
+        has_scorer = self.scorer and not means_no_scorer(self.scorer)
+        if has_scorer or self.hot_words or self.decoder != "beam":
+            raise InputError("--phrases takes no --scorer, --hot_words or --decoder. Remove that.")
 
     def boosts(self) -> dict[str, float]:
         """--hot_words as a mapping of phrase to boost."""

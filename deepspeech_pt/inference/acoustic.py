@@ -28,6 +28,7 @@ class AcousticModel:
     def __init__(self, stored: StoredModel, runtime: Runtime | None = None) -> None:
         self.description = stored.description
         self.beam_width = stored.beam_width or DEFAULT_BEAM_WIDTH
+        self.language = stored.language
         self.runtime = runtime or runtime_for(stored)
         self.features = FeatureExtractor(self.description.features)
         self._chunking = self.description.architecture.chunking
@@ -58,7 +59,8 @@ class AcousticModel:
         if not self._chunking:
             raise InputError(
                 f"A {self.description.architecture.name} model cannot stream, because each of its "
-                "outputs depends on later audio. Give it whole clips, or train a deepspeech model."
+                "outputs depends on later audio. Give it whole clips, or have it answer at each "
+                "pause with createStream(min_pause=0.5)."
             )
         return FrameStream(self, self._chunking)
 
@@ -116,26 +118,51 @@ class FrameStream:
     @property
     def ready(self) -> int:
         """Output frames of the whole chunks whose look-ahead has arrived."""
-        chunk, history, look_ahead = self._chunking
-        chunks = max(len(self._features) - history - look_ahead, 0) // chunk
-        return chunks * chunk // self._traits.stride
+        chunk, _, look_ahead = self._chunking
+        return max(self._unrun - look_ahead, 0) // chunk * chunk // self._traits.stride
 
     def take(self) -> Floats:
         """Run the frames that are ready."""
-        count = self.ready * self._traits.stride
-        log_probs, self._state = self._run(count)
-        self._features = self._features[count:]
-        return log_probs
+        return self.take_together([self])[0]
 
     def rest(self) -> Floats:
         """The remaining frames if the audio ended here. The stream can still go on."""
-        count = len(self._features) - self._chunking.history
-        return self._run(count)[0][: self._traits.output_frames(count)]
+        return self.rest_together([self])[0]
 
-    def _run(self, count: int) -> tuple[Floats, State]:
-        start = self._chunking.history
-        found, state = self._model.run_in_steps([self._features], start, start + count, self._state)
-        return found[0], state
+    @staticmethod
+    def take_together(streams: Sequence["FrameStream"]) -> list[Floats]:
+        """`take` for several streams of one model, as a batch."""
+        found = {stream: [stream._model.no_frames()] for stream in streams}
+        while running := [stream for stream in streams if stream.ready]:
+            count = min(stream.ready for stream in running) * running[0]._traits.stride
+            outputs, state = FrameStream._run(running, count)
+            for row, (stream, output) in enumerate(zip(running, outputs, strict=True)):
+                found[stream].append(output)
+                stream._features = stream._features[count:]
+                # A view would keep the whole batch's state alive while this stream is idle.
+                stream._state = [part[row : row + 1].copy() for part in state]
+        return [np.concatenate(parts) for parts in found.values()]
+
+    @staticmethod
+    def rest_together(streams: Sequence["FrameStream"]) -> list[Floats]:
+        found = {stream: stream._model.no_frames() for stream in streams}
+        if running := sorted((s for s in streams if s._unrun), key=lambda s: -s._unrun):
+            outputs, _ = FrameStream._run(running, running[0]._unrun)
+            for stream, output in zip(running, outputs, strict=True):
+                found[stream] = output[: stream._traits.output_frames(stream._unrun)]
+        return list(found.values())
+
+    @property
+    def _unrun(self) -> int:
+        return len(self._features) - self._chunking.history
+
+    @staticmethod
+    def _run(streams: list["FrameStream"], count: int) -> tuple[list[Floats], State]:
+        model, start = streams[0]._model, streams[0]._chunking.history
+        states = zip(*(stream._state for stream in streams), strict=True)
+        state = [np.concatenate(parts) for parts in states]
+        features = [stream._features for stream in streams]
+        return model.run_in_steps(features, start, start + count, state)
 
 
 def open_acoustic_model(

@@ -3,7 +3,7 @@
 import io
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -15,14 +15,13 @@ from deepspeech_pt.base.errors import ModelError, as_model_errors, checked_count
 from deepspeech_pt.base.settings import settings_from
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.decoding.decoder import Decoder, normalised_boosts
-from deepspeech_pt.decoding.phrases import PhraseDecoder
 from deepspeech_pt.inference.acoustic import open_acoustic_model
 from deepspeech_pt.inference.alignment import AlignedLine, align
 from deepspeech_pt.inference.pauses import Segment, split_at_pauses
 from deepspeech_pt.inference.recogniser import CandidateTranscript, Metadata, Recogniser
 from deepspeech_pt.inference.samples import Audio, blocks_of, checked_rate, clip_of
 from deepspeech_pt.inference.settings import PauseSettings
-from deepspeech_pt.inference.stream import Stream
+from deepspeech_pt.inference.stream import Listener, Stream
 from deepspeech_pt.scorer.reader import open_scorer, scorer_of_model
 from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.text.alphabet import Alphabet
@@ -31,6 +30,7 @@ _OK, _SCORER_NOT_ENABLED = 0, 0x2004  # the `deepspeech` package's status codes
 _CLIPS_READ_TOGETHER = 64
 
 _Phrases = Iterable[str] | None
+_HotWords = Mapping[str, float] | None
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,8 @@ class Model:
     model's rate unless `sample_rate` says otherwise. Threads may share a model; a change to its
     decoding applies to the calls and streams that start afterwards.
 
-    With `phrases`, the text is one of them, or empty where something else was said.
+    With `phrases`, the text is one of them, or empty where something else was said. `hot_words`
+    maps words or phrases to boosts. Each holds for that call or stream alone.
 
     `threads` bounds the cores that one call to the network uses. `model_flags`, such as
     `alphabet_config_path`, supply what a TensorFlow checkpoint does not record.
@@ -120,9 +121,16 @@ class Model:
         self._change(hot_words={})
 
     def stt(
-        self, audio_buffer: Audio, *, sample_rate: int | None = None, phrases: _Phrases = None
+        self,
+        audio_buffer: Audio,
+        *,
+        sample_rate: int | None = None,
+        phrases: _Phrases = None,
+        hot_words: _HotWords = None,
     ) -> str:
-        return self.sttBatch([audio_buffer], sample_rate=sample_rate, phrases=phrases)[0]
+        return self.sttBatch(
+            [audio_buffer], sample_rate=sample_rate, phrases=phrases, hot_words=hot_words
+        )[0]
 
     def sttWithMetadata(
         self,
@@ -131,16 +139,28 @@ class Model:
         *,
         sample_rate: int | None = None,
         phrases: _Phrases = None,
+        hot_words: _HotWords = None,
     ) -> Metadata:
         return self.sttBatchWithMetadata(
-            [audio_buffer], num_results, sample_rate=sample_rate, phrases=phrases
+            [audio_buffer],
+            num_results,
+            sample_rate=sample_rate,
+            phrases=phrases,
+            hot_words=hot_words,
         )[0]
 
     def sttBatch(
-        self, clips: Iterable[Audio], *, sample_rate: int | None = None, phrases: _Phrases = None
+        self,
+        clips: Iterable[Audio],
+        *,
+        sample_rate: int | None = None,
+        phrases: _Phrases = None,
+        hot_words: _HotWords = None,
     ) -> list[str]:
         """What `stt` gives for each clip, sooner."""
-        results = self.sttBatchWithMetadata(clips, sample_rate=sample_rate, phrases=phrases)
+        results = self.sttBatchWithMetadata(
+            clips, sample_rate=sample_rate, phrases=phrases, hot_words=hot_words
+        )
         return [result.transcripts[0].text for result in results]
 
     def sttBatchWithMetadata(
@@ -150,11 +170,12 @@ class Model:
         *,
         sample_rate: int | None = None,
         phrases: _Phrases = None,
+        hot_words: _HotWords = None,
     ) -> list[Metadata]:
         if isinstance(clips, str | bytes | os.PathLike):
             raise ModelError("A batch is a list of clips. Put this one in a list, or use stt().")
         recogniser, n_best = (
-            self._recogniser_for(phrases),
+            self._recogniser_for(phrases, hot_words),
             checked_count("num_results", num_results),
         )
         segments = (Segment(clip_of(clip, sample_rate, self.sampleRate())) for clip in clips)
@@ -170,13 +191,14 @@ class Model:
         sample_rate: int | None = None,
         min_pause: float = PauseSettings.min_pause,
         phrases: _Phrases = None,
+        hot_words: _HotWords = None,
     ) -> Iterator[CandidateTranscript]:
         """Each stretch of speech between pauses, timed from the start of the recording.
 
         A file of any length is read in bounded memory.
         """
-        recogniser, rate = self._recogniser_for(phrases), self.sampleRate()
-        settings = settings_from(PauseSettings, {"split_above": 0, "min_pause": min_pause})
+        recogniser, rate = self._recogniser_for(phrases, hot_words), self.sampleRate()
+        settings = _at_every_pause(min_pause)
         for segment in split_at_pauses(blocks_of(audio, sample_rate, rate), rate, settings):
             best = recogniser.recognise([segment])[0].transcripts[0]
             if best.text:
@@ -201,17 +223,24 @@ class Model:
         """The network's output: [frames, labels + 1], with the blank last."""
         return self._acoustic.log_probs(clip_of(audio, sample_rate, self.sampleRate()))
 
-    def createStream(self, *, sample_rate: int | None = None, phrases: _Phrases = None) -> Stream:
-        recogniser = self._recogniser_for(phrases)
+    def createStream(
+        self,
+        *,
+        sample_rate: int | None = None,
+        min_pause: float | None = None,
+        phrases: _Phrases = None,
+        hot_words: _HotWords = None,
+    ) -> Stream:
+        """With `min_pause`, a pause of so many seconds ends an utterance, and any model will do."""
+        recogniser = self._recogniser_for(phrases, hot_words)
         with as_model_errors():
-            return Stream(recogniser, checked_rate(sample_rate, self.sampleRate()))
+            pauses = None if min_pause is None else _at_every_pause(min_pause)
+            rate = checked_rate(sample_rate, self.sampleRate())
+            return Stream(Listener(recogniser, rate, pauses))
 
-    def _recogniser_for(self, phrases: _Phrases) -> Recogniser:
-        if phrases is None:
-            return self._recogniser
+    def _recogniser_for(self, phrases: _Phrases, hot_words: _HotWords) -> Recogniser:
         with as_model_errors():
-            rules = self._acoustic.description.text_rules
-            return Recogniser(self._acoustic, PhraseDecoder(self.alphabet, phrases, rules))
+            return self._recogniser.adapted(phrases, hot_words)
 
     @property
     def _recogniser(self) -> Recogniser:
@@ -242,3 +271,7 @@ class Model:
                 text_rules=self._acoustic.description.text_rules,
             )
             self._decoding, self._built = decoding, Recogniser(self._acoustic, decoder)
+
+
+def _at_every_pause(min_pause: float) -> PauseSettings:
+    return settings_from(PauseSettings, {"split_above": 0, "min_pause": min_pause})

@@ -1,12 +1,14 @@
-"""Splits a recording of any length at its pauses, in bounded memory.
+"""Splits a recording of any length, or live audio, at its pauses, in bounded memory.
 
 A pause is where the speech band stays near the noise floor of the seconds around it. The floor is
 the only yardstick, so a quiet speaker beside a loud one is never taken for a pause.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -30,6 +32,14 @@ _MARGIN = 5  # kept on either side, for faint first and last sounds
 _LONGEST_SEGMENT = 1500
 _WINDOW = 3000  # examined at once
 
+# For live audio, also in frames.
+_TICK = 5  # between decisions
+_MEMORY = 300
+_TRAIL = 15  # kept after the speech: a streaming network may write its last letter late
+_FIRST_LEAD = 100  # kept at the start of the audio, so that a clip is heard as its file would be
+_SOUND_AFTER_MUTING = 75  # after so much, digital silence no longer counts as the floor
+_OVERDUE, _DIP_REACH = 1000, 100  # so long an utterance ends at the next low point of that reach
+
 Powers = NDArray[np.float64]
 Span = tuple[int, int]
 
@@ -49,7 +59,7 @@ def split_at_pauses(
     """The result does not depend on how the recording is cut into blocks."""
     hop = rate // _FRAMES_PER_SECOND
     source = iter(blocks)
-    longest_whole = int(settings.split_above * rate)
+    longest_whole = int(settings.longest_whole * rate)
     held = _filled(np.zeros(0, np.float32), source, longest_whole + 1)
     if len(held) <= longest_whole:
         yield Segment(held)
@@ -72,11 +82,105 @@ def split_at_pauses(
         held, offset = held[done * hop :], offset + done * hop
 
 
-def ends_in_pause(recent: Floats, rate: int, min_pause: float) -> bool:
-    """Whether the last seconds of a live recording are speech and then a pause."""
-    powers = _band_powers(recent, rate)
-    spans = _speech_spans(powers, min_pause)
-    return bool(spans) and len(powers) - spans[-1][1] >= min_pause * _FRAMES_PER_SECOND
+class Piece(NamedTuple):
+    """Of an utterance."""
+
+    samples: Floats
+    start: int  # in samples from the start of the audio
+    is_last: bool
+
+
+class Endpointer:
+    """Cuts live audio into utterances, alike however the audio arrives.
+
+    Each ends at the first pause after `split_above` seconds. If that is 0, the silence between them
+    is left out, since a model of short clips writes letters in it. A pause is then held back until
+    the speech goes on.
+    """
+
+    def __init__(self, rate: int, settings: PauseSettings) -> None:
+        self._rate, self._hop = rate, rate // _FRAMES_PER_SECOND
+        self._shortest = math.ceil(settings.longest_whole * _FRAMES_PER_SECOND)
+        # Smoothing widens each sound, which shortens each pause.
+        self._pause = round(settings.min_pause * _FRAMES_PER_SECOND) - _SMOOTHING + 1
+        self._powers: Powers = np.zeros(0)
+        self._held: Floats = np.zeros(0, np.float32)
+        self._given = 0  # samples before the held ones
+        self._frame = self._start = 0  # now; and where the utterance, or the wait for it, began
+        self._has_speech = False
+
+    def feed(self, samples: Floats) -> Iterator[Piece]:
+        self._held = np.concatenate([self._held, samples])
+        size = _TICK * self._hop
+        while (first := self._frame * self._hop - self._given) + size <= len(self._held):
+            powers = _band_powers(self._held[first : first + size], self._rate)
+            self._powers = np.concatenate([self._powers, powers])[-_MEMORY:]
+            self._frame += _TICK
+            if piece := self._decide():
+                yield piece
+
+    def finish(self) -> Piece | None:
+        """A short clip counts even if nothing in it rose above the rest."""
+        is_wanted = self._has_speech or self._shortest or not self._given
+        return Piece(self._held, self._given, True) if is_wanted else None
+
+    def _decide(self) -> Piece | None:
+        loud, now = self._loud(), self._frame
+        if not self._has_speech:
+            recent = loud[self._start - now :]
+            found = recent.find(b"\1" * _SHORTEST_SPEECH)
+            self._has_speech = found >= 0
+            if not self._shortest and not self._skip_to(now - len(recent) + found):
+                return None
+        quiet = len(loud) - 1 - loud.rfind(1)
+        is_paused = self._has_speech and quiet >= self._pause and now - self._start > self._shortest
+        is_last = is_paused or self._is_overdue()
+        end = now if self._shortest else min(now - quiet + _TRAIL, now)
+        samples = self._held[: max(end * self._hop - self._given, 0)]
+        if not self._shortest and len(samples) and not samples[-1]:
+            samples = np.trim_zeros(samples, "b")
+        piece = Piece(samples, self._given, is_last)
+        self._drop(len(samples))
+        if is_last:
+            self._start, self._has_speech = now, False
+        return piece
+
+    def _skip_to(self, onset: int) -> bool:
+        """Drops the silence before the speech, or the oldest of it. Whether there is speech."""
+        if not self._has_speech:
+            self._drop((self._frame - _MEMORY) * self._hop - self._given)
+            return False
+        muted = int((self._held != 0).argmax())
+        if self._given or onset > _FIRST_LEAD or muted > self._pause * self._hop:
+            self._drop((onset - _MARGIN) * self._hop - self._given)
+            self._drop(int((self._held != 0).argmax()))
+        self._start = self._given // self._hop
+        return True
+
+    def _drop(self, count: int) -> None:
+        if count > 0:
+            self._held, self._given = self._held[count:], self._given + count
+
+    def _is_overdue(self) -> bool:
+        excess = self._frame - self._start - self._shortest
+        if excess < _OVERDUE:
+            return False
+        ticks = self._powers[-_DIP_REACH:].reshape(-1, _TICK).sum(axis=1)
+        return bool(ticks[-1] == ticks.min()) or excess >= _LONGEST_SEGMENT
+
+    def _loud(self) -> bytes:
+        """1 or 0 for the last frames. They are judged anew each time, as the floor is learnt."""
+        background = self._powers
+        muted = np.flatnonzero(background < _LOWEST_FLOOR)
+        if len(muted) and len(background) - muted[-1] > _SOUND_AFTER_MUTING:
+            background = background[muted[-1] + 1 :]
+        floor = _running_mean(background, min(_FLOOR_SMOOTHING, len(background))).min()
+        floor = min(max(floor, _LOWEST_FLOOR), _HIGHEST_FLOOR)
+        return bytes((_running_mean(self._powers, _SMOOTHING) > floor * _ABOVE_FLOOR).data)
+
+
+def _running_mean(values: Powers, width: int) -> Powers:
+    return np.convolve(values, np.full(width, 1 / width), "valid")
 
 
 def _filled(held: Floats, source: Iterator[Floats], wanted: int) -> Floats:

@@ -1,13 +1,18 @@
 """An acoustic model and a decoder together, and their timed results under `deepspeech`'s names."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from deepspeech_pt.base.arrays import Floats
-from deepspeech_pt.decoding.factory import AnyDecoder
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.decoding.decoder import Decoder, normalised_boosts
+from deepspeech_pt.decoding.factory import AnyDecoder, make_decoder
 from deepspeech_pt.decoding.hypothesis import Hypothesis
+from deepspeech_pt.decoding.phrases import PhraseDecoder
+from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.inference.acoustic import AcousticModel
 from deepspeech_pt.inference.pauses import Segment
 from deepspeech_pt.inference.samples import is_silent
@@ -107,6 +112,18 @@ class Recogniser:
     def sample_rate(self) -> int:
         return self.acoustic.description.features.sample_rate
 
+    def adapted(
+        self, phrases: Iterable[str] | None, hot_words: Mapping[str, float] | None
+    ) -> "Recogniser":
+        """For one call: with a phrase list in place of the decoder, or with more hot words."""
+        alphabet, rules = self.acoustic.description.alphabet, self.acoustic.description.text_rules
+        decoder = self.decoder if phrases is None else PhraseDecoder(alphabet, phrases, rules)
+        if hot_words:
+            if not isinstance(decoder, Decoder):
+                raise InputError("Hot words need the beam search, and no phrase list. Remove them.")
+            decoder = decoder._favouring(normalised_boosts(hot_words, alphabet, rules))
+        return Recogniser(self.acoustic, decoder)
+
     def recognise(self, segments: Sequence[Segment], n_best: int = 1) -> list[Metadata]:
         clips = [_unless_silent(segment.samples) for segment in segments]
         decoded = self.decoder.decode_batch(self.acoustic.log_probs_batch(clips), n_best)
@@ -128,6 +145,16 @@ class Recogniser:
         if length is not None:
             timeline = replace(timeline, end=(start + length) / self.sample_rate)
         return Metadata([CandidateTranscript(each, timeline) for each in hypotheses])
+
+
+def recogniser_for(
+    acoustic: AcousticModel, path: Path, decoding: DecoderSettings, phrases: Path | None
+) -> Recogniser:
+    """As a command's flags ask. The model's `path` may hold a scorer."""
+    if phrases:
+        return Recogniser(acoustic, PhraseDecoder.from_file(phrases, acoustic.description))
+    decoding = replace(decoding, beam_width=decoding.beam_width or acoustic.beam_width)
+    return Recogniser(acoustic, make_decoder(acoustic.description, decoding, path))
 
 
 def _unless_silent(samples: Floats) -> Floats:

@@ -8,7 +8,9 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import setting, settings_from
 from deepspeech_pt.config.flags import ModelFlags
 
-OutputFormat = Literal["text", "json", "srt", "vtt", "textgrid", "eaf"]
+OutputFormat = Literal["text", "json", "jsonl", "srt", "vtt", "textgrid", "eaf"]
+
+_LONGEST_WHOLE = 20.0  # seconds
 
 
 @dataclass(frozen=True)
@@ -33,15 +35,20 @@ class OldCheckpointFlags:
 class PauseSettings:
     """Long recordings."""
 
-    split_above: float = setting(
-        20.0,
-        "Split a recording at its pauses if it is longer than this many seconds. 0 splits all.",
+    split_above: float | None = setting(
+        None,
+        "Split a recording at its pauses if it is longer than this many seconds. 0 splits all. "
+        f"Default: {_LONGEST_WHOLE:g}.",
         at_least=0,
         at_most=1e6,
     )
     min_pause: float = setting(
         0.3, "The shortest pause to split at, in seconds.", at_least=0.1, at_most=4
     )
+
+    @property
+    def longest_whole(self) -> float:
+        return _LONGEST_WHOLE if self.split_above is None else self.split_above
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,8 @@ class OutputSettings:
 
     output_format: OutputFormat | None = setting(
         None,
-        "Plain text, JSON with word times, subtitles, or tiers for Praat or ELAN. Default: text.",
+        "Plain text, JSON with word times, a line of JSON for each utterance, subtitles, or tiers "
+        "for Praat or ELAN. Default: text.",
         aliases=("format",),
     )
     json: bool = setting(False, "Short for --output_format json.")
@@ -74,7 +82,7 @@ class OutputSettings:
 
     @property
     def n_best(self) -> int:
-        return self.candidate_transcripts if self.format == "json" else 1
+        return self.candidate_transcripts if self.format in ("json", "jsonl") else 1
 
 
 @dataclass(frozen=True)

@@ -227,7 +227,7 @@ def _rows(index: CorpusIndex) -> Iterator[Row]:
 
 
 def _between_pauses(row: Row, samples: int, rate: int) -> Iterator[tuple[Row, int]]:
-    if samples <= _PAUSES.split_above * rate:
+    if samples <= _PAUSES.longest_whole * rate:
         yield row, samples
         return
     for segment in split_at_pauses(blocks(row.clip, rate), rate, _PAUSES):

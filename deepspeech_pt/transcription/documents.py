@@ -20,7 +20,7 @@ from deepspeech_pt.inference.settings import OutputSettings, PauseSettings
 from deepspeech_pt.transcription import subtitles
 from deepspeech_pt.transcription.subtitles import LINE_LENGTH, Utterance, Word, timed_text
 
-SUFFIXES = {"text": ".txt", "json": ".json", **subtitles.SUFFIXES}
+SUFFIXES = {"text": ".txt", "json": ".json", "jsonl": ".jsonl", **subtitles.SUFFIXES}
 
 _SHORTEST_WORDLESS = 0.4  # seconds, with its margins; a shorter sound is a click or a breath
 _LONGEST_LETTER = 0.8
@@ -32,7 +32,7 @@ class Document(Protocol):
         """`whole` is the samples and rate of a recording that was not split at its pauses."""
 
     def write(self, out: TextIO, duration: float, name: str | None = None) -> None:
-        """A `name` marks this recording among others: it then takes exactly one line."""
+        """A `name` marks this recording among others: its lines then start with it."""
 
 
 def new_document(
@@ -45,7 +45,9 @@ def new_document(
         return _Text()
     if settings.format == "json":
         return _Json(settings.extended)
-    return _Draft(settings.format, pauses, audio, folder)
+    if settings.format == "jsonl":
+        return _JsonLines(settings.extended)
+    return Draft(settings.format, pauses, audio, folder)
 
 
 @dataclass
@@ -106,7 +108,29 @@ class _Json:
 
 
 @dataclass
-class _Draft:
+class _JsonLines(_Json):
+    """A line for each utterance that has words."""
+
+    lines: list[dict[str, Any]] = field(default_factory=list)
+
+    def add(self, segment: Metadata, whole: tuple[Floats, int] | None = None) -> None:
+        best = segment.transcripts[0]
+        if best.text:
+            start, duration = round(best.start_time, 4), round(best.end_time - best.start_time, 4)
+            found = [_Candidate(each.confidence, each.words) for each in segment.transcripts]
+            self.lines.append(
+                {"text": best.text, "start_time": start, "duration": duration, "transcripts": found}
+            )
+
+    def write(self, out: TextIO, duration: float, name: str | None = None) -> None:
+        heading = {"audio": name} if name else {}
+        out.writelines(
+            json.dumps(heading | line, default=self._fields) + "\n" for line in self.lines
+        )
+
+
+@dataclass
+class Draft:
     """Its utterances run from pause to pause, since a poor model leaves much speech unwritten."""
 
     format: str
@@ -140,7 +164,8 @@ class _Draft:
 def _words(transcript: CandidateTranscript) -> Iterator[Word]:
     """A script without spaces is taken letter by letter."""
     if all(len(word.text) <= LINE_LENGTH for word in transcript.words):
-        yield from (Word(word.start_time, word.end_time, word.text) for word in transcript.words)
+        for word in transcript.words:
+            yield Word(word.start_time, word.end_time, word.text, confidence=word.confidence)
         return
     space = ""
     ends = [token.start_time for token in transcript.tokens[1:]] + [transcript.words[-1].end_time]

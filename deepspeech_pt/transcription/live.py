@@ -10,6 +10,7 @@ import wave
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,15 +20,15 @@ from deepspeech_pt.audio.reading import Resampler, open_pipe, to_mono
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
-from deepspeech_pt.inference.pauses import Segment, ends_in_pause, split_at_pauses
+from deepspeech_pt.decoding.phrases import PhraseDecoder
 from deepspeech_pt.inference.recogniser import Metadata, Recogniser
 from deepspeech_pt.inference.samples import has_file_header
 from deepspeech_pt.inference.settings import OutputSettings, PauseSettings
-from deepspeech_pt.inference.stream import Stream
+from deepspeech_pt.inference.stream import Listener
 from deepspeech_pt.transcription.documents import new_document
 
 _BLOCK_SECONDS = 0.16
-_RECENT_SECONDS = 6  # in which a pause is looked for
+_BY_LINE = ("text", "jsonl")
 _PARTIAL_CHARACTERS = 200  # the end of the text, in a log
 _HEAD_BYTES = 8192  # several frames of any MP3
 _NEEDS_SEEKS = re.compile(rb"(?s)....(ftyp|moov|mdat|wide|free)|caff")  # its index may come last
@@ -36,69 +37,53 @@ _NEEDS_SEEKS = re.compile(rb"(?s)....(ftyp|moov|mdat|wide|free)|caff")  # its in
 def transcribe_live(
     recogniser: Recogniser, rate: int | None, output: OutputSettings, pauses: PauseSettings
 ) -> None:
-    """Text is printed a line for each utterance, as it ends; other formats when the input does."""
+    """Text and JSON lines are printed as each utterance ends; other formats when the input does."""
     if sys.stdin is None or sys.stdin.isatty():
         raise InputError("--audio - reads from a pipe. Pipe a recorder or a file into it.")
     assert isinstance(sys.stdin.buffer, io.BufferedReader)
     source = _Pipe(sys.stdin.buffer, rate or recogniser.sample_rate)
     blocks = source.blocks(recogniser.sample_rate)
-    if recogniser.acoustic.streams:
-        utterances = _streamed(recogniser, blocks, pauses, output.n_best)
-    else:
+    if pauses.split_above is None and _answers_at_each_pause(recogniser, output, source):
+        pauses = replace(pauses, split_above=0)
+    if not recogniser.acoustic.streams:
         note("This model cannot stream, so there are no partial results.")
-        segments = _segments(blocks, recogniser.sample_rate, pauses)
-        utterances = (recogniser.recognise([segment], output.n_best)[0] for segment in segments)
+    if output.format == "json" and not source.is_file:
+        note("The JSON comes when the input ends. For each utterance, give --output_format jsonl.")
+    utterances = _utterances(recogniser, blocks, pauses, output.n_best)
     document = new_document(output, pauses)
     with _ending_on_interrupt(source):
         for utterance in utterances:
-            if output.format != "text":
+            if output.format not in _BY_LINE:
                 document.add(utterance)
-            elif text := utterance.transcripts[0].text:
-                print(text, flush=True)
-    if output.format != "text":
+            elif utterance.transcripts[0].text:
+                line = new_document(output, pauses)
+                line.add(utterance)
+                line.write(sys.stdout, source.seconds)
+                sys.stdout.flush()
+    if output.format not in _BY_LINE:
         document.write(sys.stdout, source.seconds)
 
 
-def _streamed(
-    recogniser: Recogniser, blocks: Iterable[Floats], pauses: PauseSettings, n_best: int
-) -> Iterator[Metadata]:
-    rate, display = recogniser.sample_rate, _PartialDisplay()
-    for start, utterance in _utterances(blocks, rate, pauses):
-        stream = Stream(recogniser, rate, start)
-        for block in utterance:
-            stream.feedAudioContent(block)
-            display.show(stream.intermediateDecode())
-        display.show("")
-        yield stream.finishStreamWithMetadata(n_best)
-
-
-def _segments(blocks: Iterable[Floats], rate: int, pauses: PauseSettings) -> Iterator[Segment]:
-    for start, utterance in _utterances(blocks, rate, pauses):
-        for segment in split_at_pauses(utterance, rate, pauses):
-            speech = segment.speech and (start + segment.speech[0], start + segment.speech[1])
-            yield replace(segment, start=start + segment.start, speech=speech)
+def _answers_at_each_pause(recogniser: Recogniser, output: OutputSettings, source: "_Pipe") -> bool:
+    """Where partial results are no stand-in for that. A piped file is split as one on disk is."""
+    if output.format == "jsonl":
+        return True
+    has_partials = recogniser.acoustic.streams and not isinstance(recogniser.decoder, PhraseDecoder)
+    return output.format == "text" and not has_partials and not source.is_file
 
 
 def _utterances(
-    blocks: Iterable[Floats], rate: int, pauses: PauseSettings
-) -> Iterator[tuple[int, Iterator[Floats]]]:
-    """Each one's first sample and its blocks, which end at a pause. Read those before the next."""
-    source, heard, has_ended = iter(blocks), 0, False
-
-    def until_pause() -> Iterator[Floats]:
-        nonlocal heard, has_ended
-        start, recent = heard, np.zeros(0, np.float32)
-        for block in source:
-            heard += len(block)
-            yield block
-            recent = np.concatenate([recent, block])[-_RECENT_SECONDS * rate :]
-            is_long = heard - start > pauses.split_above * rate
-            if is_long and ends_in_pause(recent, rate, pauses.min_pause):
-                return
-        has_ended = True
-
-    while not has_ended:
-        yield heard, until_pause()
+    recogniser: Recogniser, blocks: Iterable[Floats], pauses: PauseSettings, n_best: int
+) -> Iterator[Metadata]:
+    listener, display = Listener(recogniser, recogniser.sample_rate, pauses), _PartialDisplay()
+    for block in blocks:
+        listener.feed(block)
+        if ended := listener.take_ended(n_best):
+            display.show("")
+            yield from ended
+        display.show(listener.partial().transcripts[0].text)
+    display.show("")
+    yield from listener.finish(n_best)
 
 
 class _PartialDisplay:
@@ -119,12 +104,37 @@ class _PartialDisplay:
             print(f"Partial: {text}", file=sys.stderr, flush=True)
 
 
+class WavHeader(NamedTuple):
+    rate: int
+    channels: int
+    start: int  # of the samples, in bytes
+    size: int  # 0 for a placeholder
+
+
+def plain_wav_header(head: bytes) -> WavHeader | None:
+    """If these bytes start a WAV of 16-bit samples."""
+    # The outer size may be a placeholder too, which `wave` would take for the end of the file.
+    content = io.BytesIO(head[:4] + b"\xff" * 4 + head[8:])
+    with suppress(wave.Error, EOFError, RuntimeError), wave.open(content) as file:
+        rate, channels = file.getframerate(), file.getnchannels()
+        if file.getsampwidth() == 2 and 1000 <= rate <= 768_000:
+            size = 2 * channels * file.getnframes()
+            is_known = size < PLACEHOLDER_SIZE - 2 * channels
+            return WavHeader(rate, channels, content.tell(), size * is_known)
+    return None
+
+
 class _Pipe(io.RawIOBase):
     """Raw little-endian mono samples; WAV, which recorders write by default; or any other file."""
 
     def __init__(self, pipe: io.BufferedReader, raw_rate: int) -> None:
         self._pipe, self._raw_rate = pipe, raw_rate
-        self._unread = pipe.read(_HEAD_BYTES)
+        self._unread = head = pipe.read(_HEAD_BYTES)
+        self._header = plain_wav_header(head)
+        if self._header:
+            self.is_file = bool(self._header.size)  # a recorder cannot know the size
+        else:
+            self.is_file = has_file_header(head) or is_bare_stream(head)
         self.seconds, self.is_stopped = 0.0, False
 
     def readable(self) -> bool:
@@ -136,27 +146,16 @@ class _Pipe(io.RawIOBase):
 
     def blocks(self, rate: int) -> Iterator[Floats]:
         """Blocks are of one size whatever the pipe delivers, so that results can be repeated."""
-        head = self._unread
-        if header := self._plain_wav_header():
-            blocks = self._pcm_blocks(rate, *header)
-        elif has_file_header(head) or is_bare_stream(head):
-            blocks = self._decoded_blocks(rate, is_live=not _NEEDS_SEEKS.match(head))
+        if header := self._header:
+            self._unread = self._unread[header.start :]
+            blocks = self._pcm_blocks(rate, header.rate, header.channels, header.size)
+        elif self.is_file:
+            blocks = self._decoded_blocks(rate, is_live=not _NEEDS_SEEKS.match(self._unread))
         else:
             blocks = self._pcm_blocks(rate, self._raw_rate, 1, 0)
         for block in blocks:
             self.seconds += len(block) / rate
             yield block
-
-    def _plain_wav_header(self) -> tuple[int, int, int] | None:
-        """Takes it from the input. Gives the rate, channels, and size or 0, if that is 16-bit."""
-        # The outer size may be a placeholder too, which `wave` would take for the end of the file.
-        head = io.BytesIO(self._unread[:4] + b"\xff" * 4 + self._unread[8:])
-        with suppress(wave.Error, EOFError, RuntimeError), wave.open(head) as file:
-            rate, channels = file.getframerate(), file.getnchannels()
-            if file.getsampwidth() == 2 and 1000 <= rate <= 768_000:
-                self._unread, size = self._unread[head.tell() :], 2 * channels * file.getnframes()
-                return rate, channels, size if size < PLACEHOLDER_SIZE - 2 * channels else 0
-        return None
 
     def _pcm_blocks(self, rate: int, own_rate: int, channels: int, size: int) -> Iterator[Floats]:
         resampler, frame_size, left = Resampler(own_rate, rate), 2 * channels, size or sys.maxsize

@@ -32,6 +32,7 @@ class Word(NamedTuple):
     end: float
     text: str
     space: str = " "  # before it
+    confidence: float = 1
 
 
 class Utterance(NamedTuple):

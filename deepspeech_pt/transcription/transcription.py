@@ -36,7 +36,7 @@ _Step = tuple[_Job, Segment | None] | InputError  # no segment: the recording ha
 def check_output(paths: Sequence[Path], output: OutputSettings) -> None:
     if output.output_dir:
         require_writable_folder(output.output_dir, "--output_dir")
-    elif output.format not in ("text", "json") and not names_one_recording(paths):
+    elif output.format not in ("text", "json", "jsonl") and not names_one_recording(paths):
         raise InputError(
             f"--output_format {output.format} needs a file for each recording. Give --output_dir."
         )

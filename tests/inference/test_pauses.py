@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from deepspeech_pt.inference.pauses import ends_in_pause, split_at_pauses
+from deepspeech_pt.inference.pauses import Endpointer, split_at_pauses
 from deepspeech_pt.inference.settings import PauseSettings
 from tests.inference.support import cut, joined
 
@@ -83,11 +83,69 @@ def test_a_steady_background_and_a_click_hold_no_speech(level):
     assert speech_in(recording) == []
 
 
-def test_a_live_recording_ends_in_a_pause_only_after_speech():
-    recording = np.concatenate([np.zeros(RATE, np.float32), utterance(1), np.zeros(RATE, "f4")])
-    recording += noise(len(recording), 1e-3)
-    found = [ends_in_pause(recording[: int(end * RATE)], RATE, 0.3) for end in (0, 1, 2, 2.2, 2.4)]
-    assert found == [False, False, False, False, True]
+def live(blocks, pauses=ALWAYS):
+    """Each utterance's start and samples, and the seconds that had been fed when it ended."""
+    endpointer, found, pieces, fed = Endpointer(RATE, pauses), [], [], 0
+    for block in [*blocks, None]:
+        fed += 0 if block is None else len(block)
+        for piece in (
+            filter(None, [endpointer.finish()]) if block is None else endpointer.feed(block)
+        ):
+            pieces.append(piece)
+            if piece.is_last:
+                samples = np.concatenate([each.samples for each in pieces])
+                found.append((pieces[0].start, samples, fed / RATE))
+                pieces = []
+    return found
+
+
+def in_ticks(recording):
+    return np.split(recording, range(RATE // 10, len(recording), RATE // 10))
+
+
+@pytest.mark.parametrize("level", [0, 3e-4])
+def test_live_utterances_end_soon_after_their_speech_and_leave_the_silence_out(level):
+    clips = [utterance(1, loudness) for loudness in (0.8, 0.01, 0.3, 0.3)]
+    recording, spans = joined([*clips, clips[0][:0]], [3, 0.6, 40, 1, 9], RATE)
+    found = live(in_ticks(recording + noise(len(recording), level)))
+    for (start, samples, heard), (first, last) in zip(found, spans[:-1], strict=True):
+        assert first - 0.15 <= start / RATE <= first
+        assert last - 0.01 <= (start + len(samples)) / RATE <= last + (0.35 if level else 0)
+        assert last + 0.29 <= heard <= last + 0.45
+
+
+@settings(max_examples=15)
+@given(
+    lengths=st.lists(st.floats(0.3, 35), min_size=1, max_size=3),
+    gap=st.floats(0.05, 8),
+    sizes=st.lists(st.integers(0, 30_000), max_size=8),
+    split_above=st.sampled_from([0, 0, 3]),
+)
+def test_no_live_speech_is_lost_or_repeated_however_it_arrives(lengths, gap, sizes, split_above):
+    recording, _ = joined(list(map(utterance, lengths)), [gap] * len(lengths), RATE)
+    pauses, rebuilt = PauseSettings(split_above=split_above), np.zeros_like(recording)
+    found = live(cut(recording, sizes), pauses)
+    for start, samples, _ in found:
+        assert len(samples) <= (30.2 + split_above) * RATE
+        rebuilt[start : start + len(samples)] += samples
+    assert np.abs(rebuilt - recording).max() < 0.03
+    assert [(a, len(b)) for a, b, _ in found] == [
+        (a, len(b)) for a, b, _ in live([recording], pauses)
+    ]
+
+
+@pytest.mark.parametrize("speech", [0, 1], ids=["no speech found", "speech"])
+def test_a_live_clip_without_a_pause_is_heard_whole(speech):
+    recording = noise(3 * RATE + 17, 1e-3)
+    recording[-RATE:] += speech * utterance(1)
+    ((start, samples, _),) = live(in_ticks(recording[RATE:]))
+    assert start == 0 and np.array_equal(samples, recording[RATE:])
+
+
+def test_a_microphone_that_starts_muted_still_has_pauses():
+    recording, spans = joined([utterance(1)] * 2, [1.5, 1], RATE)
+    recording[RATE // 2 :] += noise(len(recording) - RATE // 2, 1e-3)
+    assert [heard < spans[1][0] for *_, heard in live(in_ticks(recording))] == [True, False]
 
 
 def test_memory_does_not_grow_with_the_recording():

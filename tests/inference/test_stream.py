@@ -10,9 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deepspeech_pt import Model
+from deepspeech_pt.audio.reading import resample
 from deepspeech_pt.inference.runtime import OnnxRuntime
+from deepspeech_pt.inference.settings import PauseSettings
+from deepspeech_pt.inference.stream import Listener, advance
 from deepspeech_pt.text.alphabet import Alphabet
-from tests.inference.support import RATE, SPEECH, TEXT, cut
+from tests.inference.support import RATE, SPEECH, TEXT, cut, joined
 from tests.support import FIXTURES, describe, random_checkpoint
 
 CHUNK = int(0.32 * RATE)
@@ -170,3 +173,73 @@ def test_a_chunk_of_few_samples_is_not_taken_for_channels(model, arrange):
     for piece in cut(SPEECH, [5000, 1, 2, 3, 8]):
         stream.feedAudioContent(arrange(piece))
     assert summary(stream.finishStreamWithMetadata()) == summary(model.sttWithMetadata(SPEECH))
+
+
+@pytest.mark.parametrize("rate", [RATE, 16000])
+def test_a_stream_reports_each_utterance_as_it_ends(model, rate):
+    recording, spans = joined([SPEECH] * 3, [0, 1, 4], RATE)
+    recording = resample(recording / np.float32(32768), RATE, rate)
+    stream, heard = model.createStream(sample_rate=rate, min_pause=0.5), []
+    for number, piece in enumerate(chunks(recording, rate // 10), 1):
+        stream.feedAudioContent(piece)
+        heard += [(utterance, number / 10) for utterance in stream.takeUtterances()]
+    last = stream.finishStreamWithMetadata().transcripts[0]
+    assert len(heard) == 2 and stream.takeUtterances() == []
+    for (utterance, when), (start, end) in zip([*heard, (last, spans[2][1])], spans, strict=True):
+        part = slice(round(utterance.start_time * RATE), round(utterance.end_time * RATE))
+        assert utterance.text == model.stt(resample(recording, rate, RATE)[part])
+        assert when <= end + 0.7
+        assert start - 0.15 <= utterance.start_time <= utterance.words[0].start_time < end
+        assert utterance.words[-1].end_time <= utterance.end_time <= end + 0.35
+
+
+def test_a_model_that_cannot_stream_answers_at_each_pause():
+    model = Model(FIXTURES / "varied" / "quartznet.onnx")
+    clip = np.random.default_rng(0).normal(0, 0.3, model.sampleRate()).astype("f4").clip(-1, 1)
+    recording, _ = joined([clip] * 3, [0, 1, 1], model.sampleRate())
+    stream = model.createStream(min_pause=0.5)
+    stream.feedAudioContent(recording)
+    assert stream.intermediateDecode() == "" != stream.intermediateDecodeFlushBuffers()
+    texts = [stream.finishStream(), *(each.text for each in stream.takeUtterances())]
+    assert texts == [model.stt(clip)] * 3
+
+
+def test_hot_words_hold_for_one_call_and_join_the_models(model):
+    against = {"call": -50}
+    stream = model.createStream(hot_words=against)
+    assert model.stt(SPEECH) == TEXT
+    stream.feedAudioContent(SPEECH)
+    assert stream.finishStream() == model.stt(SPEECH, hot_words=against) != TEXT
+    model.addHotWord("please", -50)
+    assert not {"please", "call"} & {*model.stt(SPEECH, hot_words=against).split()}
+    with pytest.raises(RuntimeError, match="no phrase list"):
+        model.stt(SPEECH, phrases=[TEXT], hot_words=against)
+
+
+@pytest.mark.parametrize("pauses", [None, PauseSettings(split_above=0)])
+@pytest.mark.parametrize("name", ["deepspeech", "conformer"])
+def test_listeners_in_a_batch_each_get_what_they_would_alone(model, name, pauses, monkeypatch):
+    if name == "conformer":
+        model = Model(FIXTURES / "unreleased" / "conformer-streaming")
+    runtime, sizes = model._acoustic.runtime, []
+    recording = joined([SPEECH] * 2, [0, 1], RATE)[0] / np.float32(32768)
+    feeds = [chunks(recording[3000 * n :], 5000 + 4000 * n) for n in range(3)]
+
+    def results(is_batched):
+        listeners, found = [Listener(model._recogniser, RATE, pauses) for _ in feeds], []
+        for pieces in zip_longest(*feeds, fillvalue=recording[:0]):
+            for listener, piece in zip(listeners, pieces, strict=True):
+                listener.feed(piece)
+            if is_batched:
+                advance(listeners, flush=True)
+            for listener in listeners:
+                found += [*listener.take_ended(), listener.partial(flush=True)]
+        return [*map(summary, found + [last for each in listeners for last in each.finish()])]
+
+    def step(features, state, original=runtime.step):
+        sizes.append(len(features))
+        return original(features, state)
+
+    alone = results(is_batched=False)
+    monkeypatch.setattr(runtime, "step", step)
+    assert results(is_batched=True) == alone and max(sizes) == 3

@@ -103,7 +103,8 @@ def test_a_cut_off_wav_is_named(pipe):
     assert (output.out, "cut off" in output.err) == (TEXT + "\n", True)
 
 
-def test_a_model_that_cannot_stream_answers_at_each_pause(pipe, monkeypatch):
+@pytest.mark.parametrize("is_file", [False, True])
+def test_a_model_that_cannot_stream_answers_at_each_pause(pipe, monkeypatch, is_file):
     recording, spans = joined([SPEECH] * 3, [0.5, 2, 2], RATE)
     recognise, calls = Recogniser.recognise, []
 
@@ -114,7 +115,12 @@ def test_a_model_that_cannot_stream_answers_at_each_pause(pipe, monkeypatch):
 
     monkeypatch.setattr(Recogniser, "recognise", watched)
     model = FIXTURES / "released" / "0.1.0" / "quartznet"
-    pipe(as_file(recording), "--split_above", "0", "--model", str(model))
+    if is_file:
+        pipe(as_file(recording), "--model", str(model))
+        assert len(calls) == 1 and calls.pop()  # as the same file on disk is not split
+        pipe(as_file(recording), "--split_above", "0", "--model", str(model))
+    else:
+        pipe(recording.tobytes(), "--input_sample_rate", str(RATE), "--model", str(model))
     assert len(calls) == 3
     for (start, heard), span in zip(calls, spans, strict=True):
         assert start == pytest.approx(span[0], abs=0.2) and heard < span[1] + 0.7
@@ -134,3 +140,33 @@ def test_utterances_end_at_pauses_and_keep_their_times(pipe):
     words = document["transcripts"][0]["words"]
     assert [word["word"] for word in words] == " ".join(lines).split()
     assert spans[-1][0] < words[-1]["start_time"] + words[-1]["duration"] <= spans[-1][1]
+
+
+def test_a_line_of_json_comes_as_each_utterance_ends(exported):
+    command = [SCRIPTS / "ds-transcribe", "--model", exported, "-", "--output_format", "jsonl"]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    recording = np.concatenate([SPEECH, np.zeros(RATE, np.int16)])
+    with subprocess.Popen(command, **pipes) as process:
+        for start in (0, len(recording) / RATE):
+            process.stdin.write(recording.tobytes())
+            process.stdin.flush()
+            line = json.loads(process.stdout.readline())
+            words = line["transcripts"][0]["words"]
+            assert line["text"] == " ".join(word["word"] for word in words) != ""
+            assert start <= line["start_time"] <= words[0]["start_time"] < start + line["duration"]
+        assert process.communicate(timeout=60)[0] == b""
+
+
+def test_live_phrases_are_judged_one_utterance_at_a_time(pipe, tmp_path):
+    (phrases := tmp_path / "phrases.txt").write_text(f"{TEXT}\nstop\n")
+    recording, _ = joined([SPEECH] * 2, [0, 1], RATE)
+    assert pipe(recording.tobytes(), "--phrases", str(phrases)).out == f"{TEXT}\n" * 2
+
+
+def test_json_lines_of_files_name_their_recording(exported, tmp_path, capsys):
+    soundfile.write(tmp_path / "a.wav", joined([SPEECH] * 2, [0, 1], RATE)[0], RATE)
+    flags = ["--model", str(exported), "--output_format", "jsonl", "--split_above", "0"]
+    assert COMMAND.run([str(tmp_path), *flags]) == 0
+    lines = list(map(json.loads, capsys.readouterr().out.splitlines()))
+    assert [line["audio"] for line in lines] == [str(tmp_path / "a.wav")] * 2
+    assert lines[0]["start_time"] + lines[0]["duration"] < lines[1]["start_time"]

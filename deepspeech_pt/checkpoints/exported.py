@@ -18,6 +18,9 @@ DEFAULT_BEAM_WIDTH = 500
 
 PREVIOUS_STATE, NEW_STATE = "previous_state", "new_state"  # how a streaming graph's names start
 
+SHERPA_FILE = "model.onnx"
+SHERPA_KEY = "deepspeech_pt_sherpa"  # in place of a description: how sherpa-onnx loads the file
+
 _KEY, _CHECKSUM_KEY = "deepspeech_pt", "deepspeech_pt_crc32c"
 _DATA_KEY = "deepspeech_pt_external_data"  # "CRC NAME" of a file of weights beside the graph
 _BLOCK = 1 << 20  # bytes
@@ -43,6 +46,11 @@ class ExportInfo:
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str], source: Path) -> "ExportInfo":
+        if SHERPA_KEY in metadata:
+            raise InputError(
+                f"{source} is for sherpa-onnx. {metadata[SHERPA_KEY]} Here, give the checkpoint, "
+                "or an export made with --export_format onnx."
+            )
         if _KEY not in metadata:
             raise InputError(
                 f"{source} is an ONNX file without a deepspeech_pt description: it is cut short, "
@@ -78,15 +86,20 @@ def data_metadata(data: Path) -> dict[str, str]:
     return {_DATA_KEY: f"{file_checksum(data):08x} {data.name}"}
 
 
+def tokens_file(sherpa_model: Path) -> Path:
+    return sherpa_model.with_name("tokens.txt")
+
+
+def is_for_sherpa(file: Path) -> bool:
+    try:
+        return file.name == SHERPA_FILE and file.is_file() and SHERPA_KEY in _metadata(file)
+    except InputError:
+        return False
+
+
 def read_onnx(file: Path) -> StoredModel:
     """Reads the description alone. The `onnx` package would load the weights too."""
-    try:
-        with file.open("rb") as stream:
-            entries = [io.BytesIO(entry) for entry in _fields(stream, _METADATA_FIELD)]
-        pairs = [[text.decode() for text in _fields(entry, 1, 2)] for entry in entries]
-        metadata = {pair[0]: pair[-1] for pair in pairs}
-    except (ValueError, IndexError) as error:
-        raise InputError(f"{file} is cut short or damaged. Copy it again.") from error
+    metadata = _metadata(file)
     info = ExportInfo.from_metadata(metadata, file)
     if _CHECKSUM_KEY in metadata and not _has_its_checksum(file):  # release 0.1.0 wrote none
         raise InputError(
@@ -104,6 +117,16 @@ def read_onnx(file: Path) -> StoredModel:
     return StoredModel(
         info.description, {}, file, beam_width=info.beam_width, language=language, is_onnx=True
     )
+
+
+def _metadata(file: Path) -> dict[str, str]:
+    try:
+        with file.open("rb") as stream:
+            entries = [io.BytesIO(entry) for entry in _fields(stream, _METADATA_FIELD)]
+        pairs = [[text.decode() for text in _fields(entry, 1, 2)] for entry in entries]
+        return {pair[0]: pair[-1] for pair in pairs}
+    except (ValueError, IndexError) as error:
+        raise InputError(f"{file} is cut short or damaged. Copy it again.") from error
 
 
 def _checksum_entry(checksum: int) -> bytes:

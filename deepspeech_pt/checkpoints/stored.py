@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from deepspeech_pt.base.atomic import protect
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.checkpoints.checkpoint import Kind, Preference, holds_checkpoint, read_newest
-from deepspeech_pt.checkpoints.exported import read_onnx
+from deepspeech_pt.checkpoints.exported import SHERPA_FILE, is_for_sherpa, read_onnx
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import StoredModel
 
@@ -63,6 +63,8 @@ def locate(path: Path, wanted: Collection[Storage] = RUNNABLE) -> Location | Non
         return Location("onnx" if _is_onnx(path) else "tensorflow_export", path)
     if "tensorflow_export" in wanted and (file := _only_model(path, _TENSORFLOW_SUFFIXES)):
         return Location("tensorflow_export", file)
+    if is_for_sherpa(path / SHERPA_FILE):  # whose reader says what it is for
+        return Location("onnx", path / SHERPA_FILE)
     return None
 
 
@@ -148,6 +150,7 @@ def _is_onnx(file: Path) -> bool:
 def _only_model(folder: Path, suffixes: tuple[str, ...]) -> Path | None:
     """One model may be there in several formats."""
     files = [file for suffix in suffixes for file in sorted(folder.glob(f"[!.]*{suffix}"))]
+    files = [file for file in files if not is_for_sherpa(file)]
     if len({file.stem for file in files}) > 1:
         names = ", ".join(file.name for file in files)
         raise InputError(f"{folder} holds several models: {names}. Give the path of one.")

@@ -55,7 +55,7 @@ def _run(settings: ExportCommandSettings) -> None:
 
 COMMAND = Command(
     "ds-export",
-    "Write a trained model as ONNX or in DeepSpeech's formats, and verify it.",
+    "Write a trained model as ONNX, for sherpa-onnx or in DeepSpeech's formats, and verify it.",
     "ds-export --checkpoint_dir checkpoints --export_dir export --export_quantize",
     ExportCommandSettings,
     _run,

@@ -26,6 +26,12 @@ class ModelDescription:
     def seconds_per_output_frame(self) -> float:
         return self.architecture.stride * self.features.step_samples / self.features.sample_rate
 
+    @property
+    def fewest_samples(self) -> int:
+        """That give one frame of output."""
+        frames = self.architecture.fewest_input_frames(1)
+        return self.features.window_samples + (frames - 1) * self.features.step_samples
+
     def output_frames(self, samples: Length) -> Length:
         """How many frames of log-probabilities come of this many samples at the model's rate."""
         return self.architecture.output_frames(self.features.frames_in(samples))

@@ -26,7 +26,13 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.checkpoints.agreement import agreed_description
 from deepspeech_pt.checkpoints.checkpoint import Preference, holds_checkpoint, read_state
-from deepspeech_pt.checkpoints.exported import ExportInfo, data_file
+from deepspeech_pt.checkpoints.exported import (
+    SHERPA_FILE,
+    ExportInfo,
+    data_file,
+    is_for_sherpa,
+    tokens_file,
+)
 from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import ModelDescription, StoredModel
@@ -60,11 +66,20 @@ def check_export(
                 raise InputError(f"--{flag} needs --export_dir, the folder to write to.")
         return
     formats = _formats(description, settings, default_formats)
-    for legacy_format in (name for name in formats if name not in ("onnx", "transformers")):
+    for legacy_format in (name for name in formats if name in ("pb", "pbmm", "tflite")):
         from deepspeech_pt.export.legacy import check_legacy
 
         check_legacy(description, legacy_format, settings.n_steps, settings.export_batch_size)
-    if "onnx" in formats:
+    if "sherpa" in formats:
+        from deepspeech_pt.export.sherpa import check_sherpa
+
+        check_sherpa(description)
+        if "onnx" in formats and _model_path(settings, "onnx").name.lower() == SHERPA_FILE:
+            raise InputError(
+                f"The onnx and sherpa formats would both be {SHERPA_FILE}. "
+                "Choose another --export_file_name."
+            )
+    if "onnx" in formats or "sherpa" in formats:
         from deepspeech_pt.export.onnx_file import check_onnx_size
 
         check_onnx_size(description, bool(settings.export_quantize))
@@ -72,14 +87,16 @@ def check_export(
         from deepspeech_pt.export.transformers_folder import check_transformers
 
         check_transformers(description)
-    if settings.export_quantize and not {"onnx", "tflite"}.intersection(formats):
+    if settings.export_quantize and not {"onnx", "sherpa", "tflite"}.intersection(formats):
         raise InputError(
-            "--export_quantize applies to onnx and tflite; the others are always float32. "
-            "Remove it, or add one of those to --export_format."
+            "--export_quantize applies to onnx, sherpa and tflite; the others are always "
+            "float32. Remove it, or add one of those to --export_format."
         )
     require_writable_folder(settings.export_dir, "--export_dir")
     for name in set(formats) - {"transformers"}:
         require_writable_file(_model_path(settings, name), "--export_dir")
+    if "sherpa" in formats:
+        require_writable_file(tokens_file(_model_path(settings, "sherpa")), "--export_dir")
     if settings.export_zip:
         require_writable_file(_zip_path(settings.export_dir), "--export_zip")
 
@@ -110,6 +127,8 @@ def export_model(
         note("--export_batch_size does not apply to the ONNX file, which takes any batch size.")
     with all_or_none():
         files = [_write_model(stored, settings, name) for name in formats]
+        if "sherpa" in formats:
+            files.append(tokens_file(_model_path(settings, "sherpa")))
         if tuned_scorer:
             files.append(_write_scorer(tuned_scorer, _scorer_path(settings)))
         _handle_earlier_exports(settings, kept=[*files, stored.source, *filter(None, [scorer])])
@@ -118,7 +137,8 @@ def export_model(
         packed = [*files, scorer] if scorer and settings.export_zip else files
         names = [file.name for file in packed]
         tuned_name = _scorer_path(settings).name if tuned_scorer else None
-        _write_card(card, card_text(settings.card, stored.description, names, tuned_name))
+        loading = _sherpa_loading(stored.description, formats)
+        _write_card(card, card_text(settings.card, stored.description, names, tuned_name, loading))
         files.append(card)
         if settings.export_zip:
             target = _zip_path(settings.export_dir)
@@ -148,6 +168,12 @@ def _write_model(stored: StoredModel, settings: ExportSettings, name: Format) ->
 
         quantize = bool(settings.export_quantize)
         write_onnx(stored, ExportInfo(stored.description, beam_width, quantize, card), target)
+    elif name == "sherpa":
+        from deepspeech_pt.export.sherpa import write_sherpa
+
+        quantize = bool(settings.export_quantize)
+        _keep_other_files(target)
+        write_sherpa(stored, target, quantize, card)
     elif name == "transformers":
         from deepspeech_pt.export.transformers_folder import write_transformers
 
@@ -171,7 +197,24 @@ def _write_model(stored: StoredModel, settings: ExportSettings, name: Format) ->
     note(
         f"Exported and verified {target} ({'int8' if quantize else 'float32'}, {megabytes:.1f} MB)."
     )
+    if loading := _sherpa_loading(stored.description, [name]):
+        note(loading)
     return target
+
+
+def _sherpa_loading(description: ModelDescription, formats: Sequence[Format]) -> str | None:
+    if "sherpa" not in formats:
+        return None
+    from deepspeech_pt.export.sherpa import how_to_load
+
+    return how_to_load(description)
+
+
+def _keep_other_files(sherpa_model: Path) -> None:
+    """Its two names are fixed, and common."""
+    if not is_for_sherpa(sherpa_model):
+        for file in filter(Path.is_file, [sherpa_model, tokens_file(sherpa_model)]):
+            _back_up(file, "something else")
 
 
 def _require_finite(stored: StoredModel) -> None:
@@ -184,19 +227,18 @@ def _require_finite(stored: StoredModel) -> None:
 
 
 def _handle_earlier_exports(settings: ExportSettings, kept: list[Path]) -> None:
-    for path in (
-        *(_model_path(settings, name) for name in get_args(Format)),
-        _scorer_path(settings),
-    ):
+    paths = [_model_path(settings, name) for name in get_args(Format) if name != "sherpa"]
+    paths += filter(is_for_sherpa, [_model_path(settings, "sherpa")])
+    for path in dict.fromkeys([*paths, _scorer_path(settings)]):
         is_export = path.is_dir() if path.suffix == ".transformers" else path.is_file()
         if not is_export or path.resolve() in [file.resolve() for file in kept]:
             continue
         if path.suffix == ".scorer" and not _was_exported(path):
             note(f"{path} stays, and will be used with this model. Move it if it does not suit.")
         elif settings.remove_export:
-            remove_atomically(path)
-            if data_file(path).is_file():
-                remove_atomically(data_file(path))
+            parts = [data_file(path), *[tokens_file(path)] * is_for_sherpa(path)]
+            for part in [path, *filter(Path.is_file, parts)]:
+                remove_atomically(part)
             note(f"Removed the earlier export {path}.")
         else:
             remedy = "Delete it" if path.suffix == ".scorer" else "--remove_export removes it"
@@ -244,9 +286,9 @@ def _guide(
 ) -> str:
     """For whoever is sent the zip."""
     lines = [f"# A speech recogniser ({stored.description.architecture.name})", ""]
-    if set(formats) == {"transformers"}:
+    if set(formats) - {"sherpa"} == {"transformers"}:
         lines += ["Unpack it, and open the folder with `transformers.AutoModelForCTC`."]
-    else:
+    elif set(formats) - {"transformers", "sherpa"}:
         model = shlex.quote(zip_name)
         lines += [
             "Install the Python package `deepspeech_pt`. It runs this zip, with any scorer",
@@ -257,6 +299,8 @@ def _guide(
             "",
             f'In Python: `deepspeech_pt.Model({zip_name!r}).stt("recording.wav")`.',
         ]
+    if loading := _sherpa_loading(stored.description, formats):
+        lines += [""] * (len(formats) > 1) + [f"{SHERPA_FILE} is for sherpa-onnx. {loading}"]
     figures = [
         f"- `{Path(test.name).name}`, {len(test.rows)} rows, by {test.decoder}: "
         + "WER {}, CER {}. In brackets are 95% intervals.".format(*test.estimates)
@@ -287,7 +331,8 @@ def _files_of(export: Path) -> dict[str, Path]:
 
 def _model_path(settings: ExportSettings, name: Format) -> Path:
     assert settings.export_dir
-    return settings.export_dir / f"{settings.export_file_name}.{name}"
+    file_name = SHERPA_FILE if name == "sherpa" else f"{settings.export_file_name}.{name}"
+    return settings.export_dir / file_name
 
 
 def _scorer_path(settings: ExportSettings) -> Path:
@@ -333,6 +378,7 @@ def card_text(
     description: ModelDescription,
     files: Sequence[str],
     tuned_scorer: str | None = None,
+    sherpa_loading: str | None = None,
 ) -> str:
     """Markdown under a YAML header, with DeepSpeech's keys."""
     given = card_fields(card)
@@ -346,6 +392,8 @@ def card_text(
     }
     if tuned_scorer:
         header[_TUNED_SCORER_KEY] = tuned_scorer
+    if sherpa_loading:
+        header["sherpa_onnx"] = sherpa_loading
     lines = [f"{key}: {_yaml_value(value)}" for key, value in header.items()]
     return "\n".join(["---", *lines, "---", body]).rstrip() + "\n"
 

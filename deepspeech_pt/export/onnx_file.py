@@ -6,6 +6,8 @@ its state. It gives `log_probs` and any new state.
 
 import tempfile
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -49,9 +51,19 @@ def check_onnx_size(description: ModelDescription, quantize: bool) -> None:
 
 
 def write_onnx(stored: StoredModel, info: ExportInfo, target: Path) -> None:
+    verify = partial(verify_onnx, stored, info.quantized)
+    save_verified(network_graph(stored, info.quantized), info.to_metadata(), target, verify)
+
+
+def network_graph(stored: StoredModel, quantize: bool) -> onnx.ModelProto:
     build = direct_graph if stored.description.architecture.graph_builder else _traced_graph
-    graph = build(stored, info.quantized)
-    metadata, data = info.to_metadata(), data_file(target)
+    return build(stored, quantize)
+
+
+def save_verified(
+    graph: onnx.ModelProto, metadata: dict[str, str], target: Path, verify: Callable[[Path], None]
+) -> None:
+    data = data_file(target)
     is_large = sum(tensor.ByteSize() for tensor in graph.graph.initializer) > LARGEST_GRAPH
     # The graph names its data, so both are verified under their own names, in a folder.
     with scratch_beside(target) as folder:
@@ -61,15 +73,15 @@ def write_onnx(stored: StoredModel, info: ExportInfo, target: Path) -> None:
                 if len(tensor.raw_data) >= _SMALLEST_OUTSIDE:
                     set_external_data(tensor, data.name)
             write_external_data_tensors(graph, str(folder))
-            metadata |= data_metadata(data_file(file))
+            metadata = metadata | data_metadata(data_file(file))
         onnx.helper.set_model_props(graph, metadata)
         write_with_checksum(file, graph.SerializeToString())
         del graph
-        verify_onnx(file, stored, info.quantized)
+        verify(file)
         with all_or_none():
             for written in list(folder.iterdir()):
-                with atomic_path(target.with_name(written.name)) as partial:
-                    written.replace(partial)
+                with atomic_path(target.with_name(written.name)) as staged:
+                    written.replace(staged)
             if data.is_file() and not is_large:
                 remove_atomically(data)
 

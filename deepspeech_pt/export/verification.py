@@ -23,29 +23,44 @@ _INT8_TOLERANCE = (0.25, 0.03)
 _LOG_FLOOR = -60  # a graph that gives probabilities loses those near e^-100
 
 
-def verify_onnx(file: Path, stored: StoredModel, quantized: bool) -> None:
+def verify_onnx(stored: StoredModel, quantized: bool, file: Path) -> None:
     """Reload the file as a user would, and run it batched and, if it can, streamed."""
-    exported = AcousticModel(read_onnx(file))
-    reference = _in_torch(stored)
-    rate = stored.description.features.sample_rate
-    clips = [_speech_like(seconds, rate) for seconds in _PROBE_SECONDS]
-    clips.append(clips[0][-_fewest_samples(stored.description) :])
-    expected = [_whole(reference, clip) for clip in clips]
+    exported, reference = AcousticModel(read_onnx(file)), in_torch(stored)
+    if exported.description != stored.description:
+        raise _mismatch("it describes another model", stored, "ONNX", quantized=False)
+    clips = probes(stored.description)
+    # A traced graph is likeliest to fail at the shortest length.
+    clips.append(clips[0][-stored.description.fewest_samples :])
+    expected = [whole(reference, clip) for clip in clips]
     found = exported.log_probs_batch(clips)
     if exported.streams:
         expected.append(expected[0])
         found.append(_streamed(exported, clips[0]))
-    if exported.description != stored.description:
-        problem = "it describes another model"
-    else:
-        problem = _difference(
-            found, expected, *(_INT8_TOLERANCE if quantized else _FLOAT_TOLERANCE)
-        )
-    if problem:
-        remedy = "Export it without --export_quantize." if quantized else "Please report this."
-        raise InputError(
-            f"The ONNX export does not match {stored.source}: {problem}. It was not kept. {remedy}"
-        )
+    require_match(found, expected, stored, "ONNX", quantized)
+
+
+def probes(description: ModelDescription) -> list[Floats]:
+    return [_speech_like(seconds, description.features.sample_rate) for seconds in _PROBE_SECONDS]
+
+
+def require_match(
+    found: list[Floats],
+    expected: list[Floats],
+    stored: StoredModel,
+    format: str,
+    quantized: bool,
+    roughly: bool = False,
+) -> None:
+    tolerance = _INT8_TOLERANCE if quantized or roughly else _FLOAT_TOLERANCE
+    if problem := _difference(found, expected, *tolerance):
+        raise _mismatch(problem, stored, format, quantized)
+
+
+def _mismatch(problem: str, stored: StoredModel, format: str, quantized: bool) -> InputError:
+    remedy = "Export it without --export_quantize." if quantized else "Please report this."
+    return InputError(
+        f"The {format} export does not match {stored.source}: {problem}. It was not kept. {remedy}"
+    )
 
 
 def verify_legacy(file: Path, stored: StoredModel, n_steps: int, quantized: bool) -> float:
@@ -60,8 +75,8 @@ def verify_legacy(file: Path, stored: StoredModel, n_steps: int, quantized: bool
     written, features = read_legacy_export(file), stored.description.features
     seconds = max(_PROBE_SECONDS[1], 1.5 * n_steps * features.step_samples / features.sample_rate)
     clip = _speech_like(seconds + features.win_len / 1000, features.sample_rate)
-    original = _whole(_in_torch(stored), clip)
-    expected = np.maximum(_whole(_in_torch(written), clip) if quantized else original, _LOG_FLOOR)
+    original = whole(in_torch(stored), clip)
+    expected = np.maximum(whole(in_torch(written), clip) if quantized else original, _LOG_FLOOR)
     try:
         found = Interpreter(file.read_bytes()).probabilities(clip, features.step_samples)
         log_probs = np.log(np.maximum(found, np.exp(_LOG_FLOOR)))
@@ -78,7 +93,7 @@ def verify_legacy(file: Path, stored: StoredModel, n_steps: int, quantized: bool
     return float(np.abs(found - np.exp(original)).sum(axis=-1).mean() / 2)
 
 
-def _in_torch(stored: StoredModel) -> AcousticModel:
+def in_torch(stored: StoredModel) -> AcousticModel:
     with torch.random.fork_rng(devices=[]):  # building a network draws weights
         return AcousticModel(stored, TorchRuntime(stored))
 
@@ -89,12 +104,6 @@ def _misrounded(written: StoredModel, stored: StoredModel) -> str:
         if not np.abs(found[name] - values).max() <= 0.501 * np.abs(values).max() / 127:
             return f"{name} is more than half an int8 step from the original"
     return ""
-
-
-def _fewest_samples(description: ModelDescription) -> int:
-    """That give one frame of output. A traced graph is likeliest to fail at this length."""
-    features, frames = description.features, description.architecture.fewest_input_frames(1)
-    return features.window_samples + (frames - 1) * features.step_samples
 
 
 def _difference(found: list[Floats], expected: list[Floats], share: float, floor: float) -> str:
@@ -108,7 +117,7 @@ def _difference(found: list[Floats], expected: list[Floats], share: float, floor
     return f"log-probabilities differ by {error:.3g}, where {allowed:.3g} is allowed"
 
 
-def _whole(model: AcousticModel, clip: Floats) -> Floats:
+def whole(model: AcousticModel, clip: Floats) -> Floats:
     """As training sees it, and so never in steps."""
     features = model.features(clip)
     return model.runtime.run(features[None], np.array([len(features)])).squeeze(0)

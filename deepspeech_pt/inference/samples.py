@@ -16,7 +16,7 @@ from deepspeech_pt.base.errors import InputError
 Samples = ArrayLike | bytes | bytearray | memoryview
 Audio = Samples | os.PathLike[str]  # ArrayLike covers a path given as a str
 
-_SILENT_PEAK = 1e-4  # three steps of 16-bit audio, which covers dither
+SILENT_PEAK = 1e-4  # three steps of 16-bit audio, which covers dither
 _LOUDEST_FLOAT = 16  # decoders and filters overshoot 1; unscaled int16 goes far beyond this
 _MOST_CHANNELS = 8
 _FILE_SIGNATURE = re.compile(
@@ -28,7 +28,7 @@ _FILE_SIGNATURE = re.compile(
 
 def is_silent(samples: Floats) -> bool:
     """A network never trained on digital silence may hear words in it."""
-    return not len(samples) or bool(np.ptp(samples) < 2 * _SILENT_PEAK)
+    return not len(samples) or bool(np.ptp(samples) < 2 * SILENT_PEAK)
 
 
 def has_file_header(content: bytes) -> bool:

@@ -30,13 +30,23 @@ class GraphBuilder:
     def __init__(self, name: str) -> None:
         self.graph = onnx.GraphProto(name=name)
 
-    def input(self, name: str, shape: Shape) -> str:
-        self.graph.input.append(_float_tensor(name, shape))
+    def input(self, name: str, shape: Shape, kind: int = onnx.TensorProto.FLOAT) -> str:
+        self.graph.input.append(helper.make_tensor_value_info(name, kind, shape))
         return name
 
-    def output(self, name: str, tensor: str, shape: Shape) -> None:
+    def output(
+        self, name: str, tensor: str, shape: Shape, kind: int = onnx.TensorProto.FLOAT
+    ) -> None:
         self.graph.node.append(helper.make_node("Identity", [tensor], [name]))
-        self.graph.output.append(_float_tensor(name, shape))
+        self.graph.output.append(helper.make_tensor_value_info(name, kind, shape))
+
+    def embed(self, graph: onnx.GraphProto, *inputs: str) -> list[str]:
+        """The outputs of another graph, whose names must differ from this one's."""
+        for tensor, slot in zip(inputs, graph.input, strict=False):  # tracing drops unused ones
+            self.graph.node.append(helper.make_node("Identity", [tensor], [slot.name]))
+        self.graph.node.extend(graph.node)
+        self.graph.initializer.extend(graph.initializer)
+        return [output.name for output in graph.output]
 
     def constant(self, value: ArrayLike, dtype: DTypeLike = np.float32) -> str:
         name = f"{self.graph.name}/constant_{len(self.graph.initializer)}"
@@ -111,7 +121,3 @@ def direct_graph(stored: StoredModel, quantize: bool = False) -> onnx.ModelProto
             f"{stored.source}: the weights do not fit the model that it describes ({error!r}). "
             "Copy it again."
         ) from error
-
-
-def _float_tensor(name: str, shape: Shape) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)

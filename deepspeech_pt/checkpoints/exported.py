@@ -115,7 +115,13 @@ def read_onnx(file: Path) -> StoredModel:
             )
     language = info.card.get("language")
     return StoredModel(
-        info.description, {}, file, beam_width=info.beam_width, language=language, is_onnx=True
+        info.description,
+        {},
+        file,
+        beam_width=info.beam_width,
+        language=language,
+        is_onnx=True,
+        is_int8=info.quantized,
     )
 
 

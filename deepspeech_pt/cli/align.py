@@ -21,6 +21,7 @@ class AlignSettings:
         "The recording's text, or a folder with NAME.txt for each recording. "
         "Default: NAME.txt beside each.",
     )
+    device: str = setting("cpu", "Where the network runs: cpu, cuda or cuda:N.")
     threads: int | None = setting(
         None, "Cores for the network. Default: all, up to 8.", at_least=1, at_most=1024
     )
@@ -34,7 +35,8 @@ def _run(settings: AlignSettings) -> int:
 
     plan = plan_alignment(settings.audio, settings.text, settings.outputs)
     flags = settings.old_checkpoint.model_flags()
-    failures = align_files(open_acoustic_model(settings.model, flags, settings.threads), plan)
+    acoustic = open_acoustic_model(settings.model, flags, settings.threads, settings.device)
+    failures = align_files(acoustic, plan)
     return 1 if failures else 0
 
 

@@ -45,6 +45,7 @@ class TranscribeSettings:
         at_most=768_000,
     )
     batch_size: int = setting(32, "Clips or segments to transcribe together.", at_least=1)
+    device: str = setting("cpu", "Where the network runs: cpu, cuda or cuda:N.")
     threads: int | None = setting(
         None, "Cores for the network. Default: all, up to 8.", at_least=1, at_most=1024
     )
@@ -100,7 +101,7 @@ def _open(settings: TranscribeSettings) -> "Recogniser":
     from deepspeech_pt.inference.recogniser import recogniser_for
 
     flags = settings.old_checkpoint.model_flags()
-    acoustic = open_acoustic_model(settings.model, flags, settings.threads)
+    acoustic = open_acoustic_model(settings.model, flags, settings.threads, settings.device)
     return recogniser_for(acoustic, settings.model, settings.decoding, settings.phrases)
 
 

@@ -80,3 +80,4 @@ class StoredModel:
     beam_width: int | None = None  # that an export is used with
     language: str | None = None  # from an export's card
     is_onnx: bool = False  # then `source` is its graph, which keeps the weights to itself
+    is_int8: bool = False  # of such a graph

@@ -166,12 +166,12 @@ class FrameStream:
 
 
 def open_acoustic_model(
-    path: Path, flags: ModelFlags | None = None, threads: int | None = None
+    path: Path, flags: ModelFlags | None = None, threads: int | None = None, device: str = "cpu"
 ) -> AcousticModel:
     flags = flags or ModelFlags()
     stored = load_model(path, flags, wanted=RUNNABLE)
     stored = replace(stored, description=agreed_description(stored, flags))
-    return AcousticModel(stored, runtime_for(stored, threads))
+    return AcousticModel(stored, runtime_for(stored, threads, device))
 
 
 def _window(features: list[Floats], start: int, stop: int) -> Floats:

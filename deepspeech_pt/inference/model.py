@@ -54,17 +54,23 @@ class Model:
     With `phrases`, the text is one of them, or empty where something else was said. `hot_words`
     maps words or phrases to boosts. Each holds for that call or stream alone.
 
-    `threads` bounds the cores that one call to the network uses. `model_flags`, such as
-    `alphabet_config_path`, supply what a TensorFlow checkpoint does not record.
+    The network runs on `device`: cpu, cuda or cuda:N. `threads` bounds the cores that one call to
+    it uses. `model_flags`, such as `alphabet_config_path`, supply what a TensorFlow checkpoint does
+    not record.
     """
 
     def __init__(
-        self, model_path: str | os.PathLike[str], *, threads: int | None = None, **model_flags: Any
+        self,
+        model_path: str | os.PathLike[str],
+        device: str = "cpu",
+        *,
+        threads: int | None = None,
+        **model_flags: Any,
     ) -> None:
         threads = None if threads is None else checked_count("threads", threads)
         with as_model_errors():
             flags = settings_from(ModelFlags, model_flags)
-            self._acoustic = open_acoustic_model(Path(model_path), flags, threads)
+            self._acoustic = open_acoustic_model(Path(model_path), flags, threads, str(device))
         self._lock = threading.RLock()
         scorer = scorer_of_model(Path(model_path), self.alphabet)
         self._decoding = _Decoding(self._acoustic.beam_width, scorer)

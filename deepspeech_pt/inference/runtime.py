@@ -1,10 +1,11 @@
 """What runs a network on a padded batch of features: ONNX Runtime or torch."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import onnxruntime
@@ -15,9 +16,14 @@ from deepspeech_pt.base.machine import core_count
 from deepspeech_pt.checkpoints.exported import NEW_STATE, PREVIOUS_STATE
 from deepspeech_pt.config.model import StoredModel
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 State = Sequence[Floats]  # each with the batch first
 
 _MOST_DEFAULT_THREADS = 8  # beyond this the products are bound by memory, not by cores
+_CUDA = "CUDAExecutionProvider"
+_CHECK = "Check the driver and that onnxruntime-gpu suits its CUDA, or give the checkpoint"
 
 
 class Runtime(Protocol):
@@ -33,18 +39,25 @@ class Runtime(Protocol):
     def step(self, features: Floats, state: State) -> tuple[Floats, State]: ...
 
 
-def runtime_for(stored: StoredModel, threads: int | None = None) -> Runtime:
+def runtime_for(stored: StoredModel, threads: int | None = None, device: str = "cpu") -> Runtime:
+    """`device` is cpu, cuda or cuda:N. Nothing that was meant for a GPU runs on the CPU."""
+    if not (named := re.fullmatch(r"cpu|cuda(?::([0-9]{1,3}))?", device.lower())):
+        raise InputError(f"The device (--device) must be cpu, cuda or cuda:N, not {device!r}.")
+    gpu = None if named[0] == "cpu" else int(named[1] or 0)
     if stored.is_onnx:
-        return OnnxRuntime(stored.source, stored, threads)
-    if stored.description.architecture.graph_builder:
+        return OnnxRuntime(stored.source, stored, threads, gpu)
+    if stored.description.architecture.graph_builder and gpu is None:
         from deepspeech_pt.models.onnx_builder import direct_graph
 
         return OnnxRuntime(direct_graph(stored).SerializeToString(), stored, threads)
-    return TorchRuntime(stored, threads)
+    return TorchRuntime(stored, threads, gpu)
 
 
 class OnnxRuntime:
-    def __init__(self, graph: Path | bytes, stored: StoredModel, threads: int | None) -> None:
+    def __init__(
+        self, graph: Path | bytes, stored: StoredModel, threads: int | None, gpu: int | None = None
+    ) -> None:
+        providers = ["CPUExecutionProvider"] if gpu is None else [_cuda_provider(stored, gpu)]
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads or _default_threads()
         options.log_severity_level = 4  # errors arrive as exceptions
@@ -53,14 +66,19 @@ class OnnxRuntime:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         try:
             self._session = onnxruntime.InferenceSession(
-                graph, options, ["CPUExecutionProvider"], enable_fallback=False
+                graph, options, providers, enable_fallback=False
             )
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             reason = " ".join(str(error).split())[-200:]
+            if gpu is not None:
+                raise _no_gpu(gpu, f"ONNX Runtime cannot use it ({reason}). {_CHECK}") from error
             raise InputError(
                 f"{stored.source} cannot be loaded as a model. Check the path, or copy the file "
                 f"again. ({reason})"
             ) from error
+        # Where CUDA's libraries do not load, it carries on without them.
+        if gpu is not None and _CUDA not in self._session.get_providers():
+            raise _no_gpu(gpu, f"ONNX Runtime could not load CUDA and cuDNN. {_CHECK}")
         tensors = self._session.get_inputs() + self._session.get_outputs()
         self._shapes = {tensor.name: tensor.shape for tensor in tensors}
         self._state_inputs = [name for name in self._shapes if name.startswith(PREVIOUS_STATE)]
@@ -94,38 +112,76 @@ class OnnxRuntime:
 
 
 class TorchRuntime:
-    """For a checkpoint whose architecture has no graph until it is exported."""
+    """For weights on a GPU, or whose architecture has no graph until it is exported."""
 
-    def __init__(self, stored: StoredModel, threads: int | None = None) -> None:
+    def __init__(
+        self, stored: StoredModel, threads: int | None = None, gpu: int | None = None
+    ) -> None:
         import torch
 
         from deepspeech_pt.models.network import restore_network
 
-        self._network: Any = restore_network(stored).requires_grad_(False)
-        self._torch, self._tensor, self._threads = torch, torch.from_numpy, threads
+        if gpu is not None and gpu >= (count := torch.cuda.device_count()):
+            remedy = "Check the driver" if torch.version.cuda else "Install torch's CUDA build"
+            raise _no_gpu(gpu, f"torch sees {count} CUDA devices. {remedy}")
+        self._torch, self._threads, self._gpu = torch, threads, gpu
+        self._device = torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
+        with self._working():
+            self._network: Any = restore_network(stored).requires_grad_(False).to(self._device)
 
     def run(self, features: Floats, lengths: Ints) -> Floats:
-        with self._bounded_threads():
-            log_probs: Floats = self._network(self._tensor(features), self._tensor(lengths)).numpy()
-        return log_probs
+        with self._working():
+            return _array(self._network(self._tensor(features), self._torch.from_numpy(lengths)))
 
     def initial_state(self, batch: int) -> State:
-        return [part.numpy() for part in self._network.initial_state(batch)]
+        return [*map(_array, self._network.initial_state(batch))]
 
     def step(self, features: Floats, state: State) -> tuple[Floats, State]:
-        with self._bounded_threads():
+        with self._working():
             log_probs, new = self._network.step(self._tensor(features), [*map(self._tensor, state)])
-        return log_probs.numpy(), [part.numpy() for part in new]
+            return _array(log_probs), [*map(_array, new)]
+
+    def _tensor(self, array: Floats) -> "Tensor":
+        return self._torch.from_numpy(array).to(self._device)
 
     @contextmanager
-    def _bounded_threads(self) -> Iterator[None]:
-        """torch's count belongs to the caller, and is put back."""
+    def _working(self) -> Iterator[None]:
+        """torch's count of threads belongs to the caller, and is put back."""
         before = self._torch.get_num_threads()
         self._torch.set_num_threads(self._threads or before)
         try:
             yield
+        except self._torch.OutOfMemoryError as error:  # only a GPU raises it
+            raise _no_gpu(self._gpu or 0, "its memory is full. Free some") from error
         finally:
             self._torch.set_num_threads(before)
+
+
+def _array(tensor: "Tensor") -> Floats:
+    return tensor.cpu().numpy()
+
+
+def _cuda_provider(stored: StoredModel, gpu: int) -> Any:
+    if stored.is_int8:
+        raise _no_gpu(
+            gpu,
+            f"{stored.source} is int8, whose products run only on a CPU. "
+            "Give the checkpoint or a float32 export",
+        )
+    if _CUDA not in onnxruntime.get_available_providers():
+        raise _no_gpu(
+            gpu,
+            "an ONNX export needs the package onnxruntime-gpu for that. Install it in place of "
+            "onnxruntime, or give the checkpoint, which runs in torch",
+        )
+    import torch  # noqa: F401  # it loads the CUDA and cuDNN that pip installed with it
+
+    # The default search would time every convolution again for each new length.
+    return _CUDA, {"device_id": gpu, "cudnn_conv_algo_search": "HEURISTIC"}
+
+
+def _no_gpu(gpu: int, reason: str) -> InputError:
+    return InputError(f"The model cannot run on cuda:{gpu}: {reason}, or use --device cpu.")
 
 
 def _default_threads() -> int:

@@ -1,0 +1,110 @@
+"""A model runs on the GPU that it is given, or says why not."""
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+
+from deepspeech_pt import InputError, Model
+from deepspeech_pt.checkpoints.stored import load_model
+from deepspeech_pt.inference import runtime
+from deepspeech_pt.models import network
+from tests.inference.support import MODEL, RATE, RECORDING, SPEECH, export
+from tests.support import FIXTURES, run
+
+VARIED = FIXTURES / "varied"
+CHECKPOINTS = pytest.mark.parametrize(
+    "path",
+    [VARIED / name for name in ("deepspeech", "jasper", "quartznet", "wav2vec2")]
+    + [FIXTURES / "unreleased" / name for name in ("conformer", "conformer-streaming", "encoder")],
+    ids=lambda path: path.name,
+)
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.mark.parametrize("device", ["gpu", "cuda:", "cuda:-1", "cuda:0,cuda:1", "", None])
+def test_an_unknown_device_is_refused(device):
+    with pytest.raises(InputError, match="must be cpu, cuda or cuda:N"):
+        Model(MODEL, device=device)
+
+
+@pytest.mark.parametrize(
+    ("path", "reason"),
+    [
+        (VARIED / "jasper", "torch sees"),
+        (VARIED / "deepspeech.pb", "torch sees"),
+        (VARIED / "jasper.onnx", "onnxruntime-gpu"),
+        (VARIED / "deepspeech-int8.onnx", "is int8"),
+    ],
+)
+def test_a_gpu_that_is_not_to_be_had_is_an_error(path, reason):
+    with pytest.raises(InputError, match=f"cannot run on cuda:99: .*{reason}.*--device cpu"):
+        Model(path, device=torch.device("cuda", 99))
+
+
+@pytest.mark.parametrize("command", ["ds-transcribe", "ds-align"])
+def test_the_commands_take_the_flag(command, tmp_path):
+    (text := tmp_path / "text.txt").write_text("please call")
+    flags = ["--model", VARIED / "deepspeech-int8.onnx", "--audio", RECORDING, "--device", "CUDA"]
+    result = run(command, *flags, *["--text", text] * (command == "ds-align"), status=2)
+    assert "cannot run on cuda:0" in result.stderr and not result.stdout
+
+
+def test_onnx_runtime_may_not_fall_back_to_the_cpu(monkeypatch):
+    """As onnxruntime-gpu does where CUDA's libraries are missing."""
+    session = onnxruntime.InferenceSession(VARIED / "jasper.onnx")
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "InferenceSession", lambda *_, **__: session)
+    with pytest.raises(InputError, match="could not load CUDA"):
+        Model(VARIED / "jasper.onnx", device="cuda")
+
+
+@CHECKPOINTS
+@pytest.mark.filterwarnings("ignore:Accessing the data pointer")
+def test_no_tensor_is_left_on_the_cpu(path, monkeypatch):
+    """torch's fake tensors have no values, but refuse to mix devices as real ones do."""
+    stored = load_model(path)
+    description, shapes = stored.description, []
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(runtime, "_array", lambda out: shapes.append((out.device.type, out.ndim)))
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        with torch.device("cuda"):
+            built = network.build_network(description).eval()
+        monkeypatch.setattr(network, "restore_network", lambda _: built)
+        monkeypatch.setattr(built, "to", {torch.device("cuda", 0): built}.get)
+        if hasattr(built, "lstm"):  # whose kernel asks the driver
+            built.lstm.forward = lambda hidden, state: (hidden + state[0], state)
+        on_gpu = runtime.runtime_for(stored, device="cuda")
+        frames = 8000 if description.features.kind == "waveform" else 60
+        features = np.ones((2, frames, description.features.width), np.float32)
+        if description.architecture.chunking:
+            on_gpu.step(features, [np.zeros(part.shape, "f") for part in built.initial_state(2)])
+        else:
+            on_gpu.run(features, np.array([frames, frames // 2]))
+    assert shapes[0] == ("cuda", 3)
+
+
+@pytest.mark.gpu
+@needs_a_gpu
+@CHECKPOINTS
+@pytest.mark.parametrize("exported", [False, True], ids=["checkpoint", "onnx"])
+def test_a_gpu_gives_what_the_cpu_does(path, exported, tmp_path):
+    if exported and "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+        pytest.skip("needs onnxruntime-gpu")
+    path = export(path, tmp_path) if exported else path
+    found, expected = (
+        Model(path, device).log_probs(SPEECH, sample_rate=RATE) for device in ("cuda", "cpu")
+    )
+    np.testing.assert_allclose(found, expected, atol=0.05)  # cuDNN rounds to TF32
+
+
+@pytest.mark.gpu
+@needs_a_gpu
+def test_a_stream_runs_on_the_gpu():
+    before, model = torch.cuda.memory_allocated(), Model(MODEL, device="cuda")
+    assert torch.cuda.memory_allocated() > before
+    stream = model.createStream()
+    for piece in np.array_split(SPEECH, 5):
+        stream.feedAudioContent(piece)
+    assert stream.finishStream() == Model(MODEL).stt(SPEECH)

@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Five spoken digits as a phrase list, on FSDD's test set; and the time that a long list takes.
 
-The model is trained for only a few epochs, so that it still makes mistakes.
+The model has 256 units, and is trained first unless one is given.
 """
 
+import argparse
 import csv
 import random
 import tempfile
@@ -18,16 +19,18 @@ from deepspeech_pt.decoding.greedy import greedy_text
 from deepspeech_pt.decoding.phrases import PhraseDecoder
 
 
-def weak_model(fsdd: Path, work: Path) -> Model:
-    flags = {"n_hidden": 256, "audio_sample_rate": 8000, "train_batch_size": 32, "epochs": 3}
-    train(
-        train_files=fsdd / "train.csv", alphabet_config_path=ENGLISH, checkpoint_dir=work, **flags
-    )
-    return Model(work, threads=1)
+def trained(fsdd: Path, work: Path) -> Path:
+    flags = {"n_hidden": 256, "audio_sample_rate": 8000, "train_batch_size": 32, "epochs": 25}
+    sets = {"train_files": fsdd / "train.csv", "dev_files": fsdd / "dev.csv"}
+    train(**sets, alphabet_config_path=ENGLISH, checkpoint_dir=work, **flags)
+    return work
 
 
 def main(work: Path) -> None:
-    model = weak_model(fsdd := corpus("fsdd"), work)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", type=Path, help="a model of those digits")
+    given, fsdd = parser.parse_args().model, corpus("fsdd")
+    model = Model(given or trained(fsdd, work), threads=1)
     with (fsdd / "test.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     said = np.array([row["transcript"] for row in rows])

@@ -35,6 +35,7 @@ class Sets:
     metrics: Sequence[CorpusIndex]
     tests: Sequence[CorpusIndex]
     unlabelled: CorpusIndex | None = None
+    model_labelled: int = 0  # how many of the last rows of `train` are
 
     def require_same_on_every_rank(self, world: World) -> None:
         mine = [index.fingerprint for index in (self.train, self.dev, *self.metrics) if index]

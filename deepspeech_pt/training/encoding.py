@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import google_crc32c
 import numpy as np
@@ -28,6 +29,7 @@ from deepspeech_pt.models.encoder_head import EncoderNetwork
 from deepspeech_pt.training.data import Sets
 from deepspeech_pt.training.distributed import World
 
+FOLDER_NAME = "encodings"  # beside the checkpoints, unless --feature_cache names another
 _VERSION = 1  # raise it when an encoder's results change
 _SECONDS_AT_ONCE = {"cpu": 12, "cuda": 120, "mps": 30}  # more gains a CPU nothing
 _LESS_ROOM = (
@@ -38,12 +40,23 @@ _LESS_ROOM = (
 def encoded_batches(
     stored: StoredModel, sets: Sets, speeds: Sequence[float], seed: int, folder: Path, world: World
 ) -> BatchMaker:
-    """Encodes what `folder` lacks of the sets that each epoch reads."""
-    assert sets.train
-    cache = EncodingCache.of(stored, folder)
-    scored = [(index, [1.0]) for index in (sets.dev, *sets.metrics) if index]
-    _fill(cache, stored, [(sets.train, speeds), *scored], world)
-    return EncodedBatchMaker(stored.description, cache, speeds, seed)
+    """Encodes what `folder` lacks of the sets that each epoch reads.
+
+    Model-labelled rows keep their own speed: there are hours of them, which take long enough.
+    """
+    cache, transcribed = EncodingCache.of(stored, folder), 0
+    parts = [_Part(index, len(index), [1.0]) for index in (sets.dev, *sets.metrics) if index]
+    if sets.train:
+        transcribed = len(sets.train) - sets.model_labelled
+        parts.insert(0, _Part(sets.train, transcribed, speeds))
+    _fill(cache, stored, parts, world)
+    return EncodedBatchMaker(stored.description, cache, speeds, transcribed, seed)
+
+
+class _Part(NamedTuple):
+    rows: CorpusIndex
+    varied: int  # how many of the first rows take the speeds
+    speeds: Sequence[float]
 
 
 @dataclass(frozen=True)
@@ -90,11 +103,13 @@ class EncodedBatchMaker(BatchMaker):
         self,
         description: ModelDescription,
         cache: EncodingCache,
-        speeds: Sequence[float],
-        seed: int,
+        speeds: Sequence[float] = (1.0,),
+        varied_rows: int = 0,
+        seed: int = 0,
     ) -> None:
         super().__init__(description)
-        self._encodings, self._speeds, self._seed = cache, sorted(speeds), seed
+        self._encodings, self._speeds = cache, sorted(speeds)
+        self._varied_rows, self._seed = varied_rows, seed
 
     def __call__(self, request: Request) -> Delivery:
         found = [(piece, self._encoded(request, piece)) for piece in request.pieces]
@@ -105,7 +120,8 @@ class EncodedBatchMaker(BatchMaker):
         examples, speeds = {}, self._speeds
         for number in piece.tolist():
             row, speed = request.index.row(number), 1.0
-            if request.epoch is not None:  # the sampler has batched it by this draw
+            if request.epoch is not None and number < self._varied_rows:
+                # The sampler has batched it by this draw.
                 draw = (shortening(self._seed, request.epoch, number) + 1) / 2
                 speed = speeds[min(int(draw * len(speeds)), len(speeds) - 1)]
                 speed = _possible(speed, request.index, number, self._description)
@@ -116,18 +132,11 @@ class EncodedBatchMaker(BatchMaker):
         return replace(batch, lengths=np.array([fewest(n) for n in batch.lengths.tolist()]))
 
 
-def _fill(
-    cache: EncodingCache,
-    stored: StoredModel,
-    sets: Sequence[tuple[CorpusIndex, Sequence[float]]],
-    world: World,
-) -> None:
+def _fill(cache: EncodingCache, stored: StoredModel, parts: Sequence[_Part], world: World) -> None:
     """Each rank takes a share."""
     description = stored.description
     rate = description.features.sample_rate
-    jobs = [
-        job for index, speeds in sets for job in _missing(index, speeds, cache, description, world)
-    ]
+    jobs = [job for part in parts for job in _missing(part, cache, description, world)]
     samples = sum(float(index.samples[rows].sum()) / speed for index, speed, rows in jobs)
     if total := sum(world.gather(samples)):
         size = total / cache.sizes.stride * cache.sizes.encoding_width * 2
@@ -151,18 +160,16 @@ def _fill(
 
 
 def _missing(
-    index: CorpusIndex,
-    speeds: Sequence[float],
-    cache: EncodingCache,
-    description: ModelDescription,
-    world: World,
+    part: _Part, cache: EncodingCache, description: ModelDescription, world: World
 ) -> Iterator[tuple[CorpusIndex, float, Ints]]:
     """This rank's rows that are not whole in the cache, longest first, for each speed."""
+    index, varied, speeds = part
     mine = share_of(np.arange(len(index)), index.samples, world.rank, world.size)
     for speed in sorted({*speeds, 1.0}):
 
         def is_missing(number: int, speed: float = speed) -> bool:
-            used = (_possible(each, index, number, description) for each in speeds)
+            wanted = speeds if number < varied else [1.0]
+            used = (_possible(each, index, number, description) for each in wanted)
             return speed in used and cache.read(index.row(number).clip, speed) is None
 
         yield index, speed, mine[np.fromiter(map(is_missing, map(int, mine)), bool, len(mine))]

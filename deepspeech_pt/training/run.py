@@ -24,7 +24,7 @@ from deepspeech_pt.training.auto import with_choices
 from deepspeech_pt.training.checkpointing import RunFolder
 from deepspeech_pt.training.data import Sets, load_sets, open_loader
 from deepspeech_pt.training.distributed import World
-from deepspeech_pt.training.encoding import encoded_batches
+from deepspeech_pt.training.encoding import FOLDER_NAME, encoded_batches
 from deepspeech_pt.training.finishing import Finisher, TrainResult, check_finishing, deadline_for
 from deepspeech_pt.training.initialization import Start, find_start, find_trained_model
 from deepspeech_pt.training.self_training import Rounds, unlabelled_clips
@@ -74,7 +74,8 @@ def _train_and_finish(settings: TrainSettings, started: float, world: World) -> 
         open_batches = partial(_open_loader, settings, start, recipe, augmenter, folder.path, world)
         if sets.unlabelled:
             rounds = Rounds(settings, sets, folder, scratch, world, finisher, open_batches, started)
-            loader = stack.enter_context(rounds.trained(start, recipe))
+            rounds.train(start, recipe)
+            loader = stack.enter_context(open_batches(replace(sets, train=None)))
         else:
             loader = stack.enter_context(open_batches(sets))
             deadline = deadline_for(settings, started, finisher, loader)
@@ -129,10 +130,8 @@ def _open_loader(
 ) -> AbstractContextManager[Loader]:
     description, maker = start.description, None
     if start.source and description.architecture.encodes_once:
-        cache = settings.data.feature_cache or folder / "encodings"
-        # Encoding hours of unlabelled audio takes most of the time even at one speed.
-        speeds = (settings.recipe if sets.unlabelled else recipe).speeds or (1.0,)
-        source = replace(start.source, description=description)
+        cache = settings.data.feature_cache or folder / FOLDER_NAME
+        source, speeds = replace(start.source, description=description), recipe.speeds or (1.0,)
         maker = encoded_batches(source, sets, speeds, settings.recipe.random_seed, cache, world)
     return open_loader(settings.data, description, world, augmenter, sets.train, maker)
 

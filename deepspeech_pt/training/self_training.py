@@ -7,7 +7,7 @@ transcribed rows.
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -15,12 +15,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.audio.reading import blocks
 from deepspeech_pt.base.arrays import Floats, Ints
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, progress, verbosity
+from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint
 from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.config.recipe import Recipe
@@ -29,7 +31,7 @@ from deepspeech_pt.corpus.manifests import expand_patterns, is_manifest
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.writing import manifest_writer
-from deepspeech_pt.dataloading.loader import Loader
+from deepspeech_pt.dataloading.loader import BatchMaker, Loader
 from deepspeech_pt.decoding.factory import AnyDecoder, make_decoder
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.evaluation.exported import outputs_of
@@ -40,11 +42,13 @@ from deepspeech_pt.models.network import restore_network
 from deepspeech_pt.training.checkpointing import RunFolder
 from deepspeech_pt.training.data import Sets
 from deepspeech_pt.training.distributed import World
+from deepspeech_pt.training.encoding import FOLDER_NAME, EncodedBatchMaker, EncodingCache
 from deepspeech_pt.training.finishing import Finisher, deadline_for
 from deepspeech_pt.training.initialization import Start, carried_on
 from deepspeech_pt.training.settings import LONGEST_RECORDING, TrainSettings
 from deepspeech_pt.training.state import epochs_of
 from deepspeech_pt.training.trainer import fit
+from deepspeech_pt.training.validation import Evaluator, evaluation_budget
 
 OpenLoader = Callable[[Sets], AbstractContextManager[Loader]]  # every rank calls it alike
 Outputs = Callable[[CorpusIndex, Loader], Iterable[tuple[int, Floats]]]
@@ -53,6 +57,7 @@ _PAUSES = PauseSettings()
 _BEAM_WIDTH = 32
 _SECONDS_IN_A_SHARD = 600  # between looks at the clock
 _MOST_FOR_LABELLING = 0.6  # of the time left
+_FEWEST_SECONDS_FOR_A_ROUND = 20
 _LEAST_TRANSCRIBED = 0.25  # of an epoch's audio. Transcribed rows are repeated to reach it
 
 
@@ -61,7 +66,7 @@ class _Round(NamedTuple):
     time: float  # for training, relative to the other rounds'
 
 
-_SELF_TAUGHT = {0: _Round(0, 1), 1: _Round(0.6, 2), 2: _Round(0.8, 2)}
+_SELF_TAUGHT = {0: _Round(0, 0.5), 1: _Round(0.6, 2), 2: _Round(0.8, 2)}
 _TAUGHT = {1: _Round(0.9, 1)}
 
 
@@ -84,9 +89,8 @@ class Rounds:
     open_loader: OpenLoader
     started: float
 
-    @contextmanager
-    def trained(self, start: Start, recipe: Recipe) -> Iterator[Loader]:
-        """Train the rounds that are left, and yield the last one's loader."""
+    def train(self, start: Start, recipe: Recipe) -> None:
+        """The rounds that are left, as far as the time allows."""
         state, world = start.state, self.world
         is_finished = world.on_main(lambda: self.folder.is_finished(state))
         plan = _TAUGHT if self.settings.data.teacher else _SELF_TAUGHT
@@ -94,19 +98,28 @@ class Rounds:
         rounds = {number: each for number, each in plan.items() if number >= first}
         for number, this in rounds.items():
             sets, is_resumed = self.sets, number == state.round and not is_finished
-            if number:
+            has_model = bool(number and state.stage and not is_resumed)
+            if number and not (has_model and self._is_late()):
                 sets = self._with_labels(start.description, number, this.kept, is_resumed)
-                if state.stage and not is_resumed:
-                    state.begin_stage(epochs_of(self.settings.recipe))
-                    start = world.on_main(partial(carried_on, start, self.folder.path))
-                    start = replace(start, state=state)
+            if has_model:
+                if self._is_late():
+                    note(f"--max_minutes leaves no time for round {number}.")
+                    return
+                state.begin_stage(epochs_of(self.settings.recipe))
+                start = world.on_main(partial(carried_on, start, self.folder.path))
+                start = replace(start, state=state)
             state.round, is_finished = number, False
             part = this.time / sum(each.time for n, each in rounds.items() if n >= number)
             with self.open_loader(sets) as loader:
                 deadline = deadline_for(self.settings, self.started, self.finisher, loader, part)
                 fit(self.settings, start, recipe, sets, loader, world, deadline)
-                if number == max(rounds):
-                    yield loader
+
+    @property
+    def _seconds_left(self) -> float:
+        return self.started + 60 * (self.settings.recipe.max_minutes or np.inf) - time.monotonic()
+
+    def _is_late(self) -> bool:
+        return self.world.on_main(lambda: self._seconds_left < _FEWEST_SECONDS_FOR_A_ROUND)
 
     def _with_labels(
         self, description: ModelDescription, number: int, kept: float, is_resumed: bool
@@ -125,14 +138,14 @@ class Rounds:
         ratio = labelled.samples.sum() / transcribed.samples.sum()
         repeats = max(round(ratio * _LEAST_TRANSCRIBED / (1 - _LEAST_TRANSCRIBED)), 1)
         parts = [(index, range(len(index))) for index in [*repeats * [transcribed], labelled]]
-        return replace(self.sets, train=subset(parts, transcribed.name, self.scratch))
+        train = subset(parts, transcribed.name, self.scratch)
+        return replace(self.sets, train=train, model_labelled=len(labelled))
 
     def _label(self, clips: CorpusIndex, description: ModelDescription) -> list[_Label]:
         """Empty, but on the main rank."""
-        settings, world, now = self.settings, self.world, time.monotonic()
-        end = self.started + 60 * (settings.recipe.max_minutes or np.inf)
-        stop = now + _MOST_FOR_LABELLING * (end - now)
-        with self.open_loader(self.sets) as loader:
+        settings, world = self.settings, self.world
+        stop = time.monotonic() + _MOST_FOR_LABELLING * self._seconds_left
+        with self.open_loader(replace(self.sets, train=None)) as loader:
             tools = world.main_first(lambda: self._labeller(loader) if world.is_main else None)
         # One shuffled order, so that labelling which is cut short still hears every source.
         order = np.random.default_rng(settings.recipe.random_seed).permutation(len(clips))
@@ -145,7 +158,7 @@ class Rounds:
                     break
                 shard = subset([(clips, numbers.tolist())], clips.name, self.scratch)
                 # As a scored set, what a frozen encoder makes of it is kept for training.
-                sets = replace(self.sets, metrics=[] if settings.data.teacher else [shard])
+                sets = Sets(None, None, [] if settings.data.teacher else [shard], [])
                 with verbosity(logging.WARNING), self.open_loader(sets) as loader:
                     if tools:
                         run, decoder = tools
@@ -155,7 +168,7 @@ class Rounds:
 
     def _labeller(self, loader: Loader) -> tuple[Outputs, AnyDecoder]:
         if teacher := self.settings.data.teacher:
-            return _open_teacher(teacher)
+            return _open_teacher(teacher, self.settings.data.feature_cache, self.world.device)
         finisher, stored = self.finisher, load_model(self.folder.path)
         assert finisher
         network = restore_network(stored).to(self.world.device)
@@ -254,7 +267,26 @@ def _write_surest(labels: Sequence[_Label], share: float, clips: CorpusIndex, fi
     note(f"Kept the {len(kept):,} surest of {len(labels):,} model-labelled clips, in {file}.")
 
 
-def _open_teacher(path: Path) -> tuple[Outputs, AnyDecoder]:
-    model = open_acoustic_model(path)
-    decoder = make_decoder(model.description, DecoderSettings(beam_width=_BEAM_WIDTH), path)
-    return lambda index, _: outputs_of(model, index), decoder
+def _open_teacher(
+    path: Path, feature_cache: Path | None, device: torch.device
+) -> tuple[Outputs, AnyDecoder]:
+    """A checkpoint runs on the training device, and from its own run's encodings if it has any."""
+    flags = DecoderSettings(beam_width=_BEAM_WIDTH)
+    if not holds_checkpoint(path):
+        model = open_acoustic_model(path)
+        return lambda index, _: outputs_of(model, index), make_decoder(
+            model.description, flags, path
+        )
+    stored = load_model(path)
+    description, network = stored.description, restore_network(stored).to(device)
+    maker = BatchMaker(description)
+    if description.architecture.encodes_once:
+        cache = EncodingCache.of(stored, feature_cache or stored.source.parent / FOLDER_NAME)
+        maker = EncodedBatchMaker(description, cache)
+
+    def outputs(index: CorpusIndex, _: Loader) -> Iterator[tuple[int, Floats]]:
+        with Loader(maker) as loader:
+            evaluator = Evaluator(loader, World(device), evaluation_budget(description, None))
+            yield from ((row, frames) for row, frames, _ in evaluator.emissions(network, index))
+
+    return outputs, make_decoder(description, flags, path)

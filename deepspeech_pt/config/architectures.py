@@ -320,7 +320,7 @@ class Encoder(FromPretrained):
     mixed_layers: list[int] = field(default_factory=list, hash=False)  # counted from 1
     freeze_encoder: bool = False
     n_hidden: int = 128  # of the head
-    n_layers: int = 2
+    n_layers: int = 3
 
     @property
     def flags(self) -> str:
@@ -336,13 +336,13 @@ class Encoder(FromPretrained):
         return len(self.mixed_layers) * self.width + 1
 
     def recipe(self) -> Recipe:
-        rate = 0.004 * min(128 / self.n_hidden, 1) ** 0.5
+        rate = 0.006 * min(128 / self.n_hidden, 1) ** 0.5
         head = Recipe(
             optimizer="muon",
             learning_rate=rate,
             fine_tuning_learning_rate=rate / 4,
             beta2=0.98,
-            weight_decay=0.1,
+            weight_decay=0.2,
             warmup=0.05,
             lr_decay="linear",
             clip_gradient_norm=1.0,
@@ -352,7 +352,7 @@ class Encoder(FromPretrained):
             dropout_rate=0.1,
         )
         if self.freeze_encoder:
-            return replace(head, speeds=(0.9, 1.0, 1.1), dropout_rate=0.2)
+            return replace(head, speeds=(0.9, 1.0, 1.1), dropout_rate=0.15, normalize_features=True)
         # fairseq's masks start at random places, so its 0.65 and 0.25 cover these shares. Whisper
         # never learnt to fill in what is hidden.
         return replace(

@@ -91,7 +91,7 @@ class ModelFlags:
     )
     n_layers: int | None = setting(
         None,
-        "The blocks of a conformer, or of an encoder's head. Default: the preset's; 2.",
+        "The blocks of a conformer, or of an encoder's head. Default: the preset's; 3.",
         at_least=1,
         at_most=100,
     )

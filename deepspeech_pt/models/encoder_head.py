@@ -30,7 +30,8 @@ _FAMILIES: dict[str, type[SpeechEncoder]] = {  # by transformers' model_type
     "wav2vec2-bert": Wav2Vec2BertEncoder,
 }
 _MIX_GAIN = 3  # lets the mix move as fast as the other weights do
-_MASKED_SHARE, _LONGEST_MASK = 0.2, 5  # of the head's input, while the encoder has no masks
+_SHIFT = 0.1  # the deviation of a random offset for each clip and channel, as another voice has
+_MASKED_SHARE, _LONGEST_MASK = 0.3, 5  # of the head's input, while the encoder has no masks
 _BLANK_LEAD = 2.0  # the blank's first bias: most frames are blanks
 
 
@@ -86,6 +87,10 @@ class EncoderNetwork(Network):
     def frozen_keys(self) -> set[str]:
         return self.encoder.frozen_keys("encoder.")
 
+    def set_input_statistics(self, mean: Tensor, deviation: Tensor) -> None:
+        self.mix.mean.copy_(mean[:-1].view_as(self.mix.mean))
+        self.mix.deviation.copy_(deviation[:-1].view_as(self.mix.deviation))
+
     def configure(self, recipe: Recipe) -> None:
         self.encoder.configure(recipe)
         self.dropout.p, self.input_dropout.p = (
@@ -110,14 +115,24 @@ class EncoderNetwork(Network):
 
 
 class _Mix(nn.Module):
+    """Each channel is standardised first: a few of a transformer's are far larger than the rest."""
+
+    mean: Tensor  # [layers, width]
+    deviation: Tensor
+
     def __init__(self, layers: int, width: int, units: int) -> None:
         super().__init__()
         self.logits = nn.Parameter(torch.zeros(layers))
         self.projection = nn.Linear(width, units)
+        self.register_buffer("mean", torch.zeros(layers, width))
+        self.register_buffer("deviation", torch.ones(layers, width))
 
     def forward(self, layers: Tensor, dropout: nn.Module) -> Tensor:
-        shares = (_MIX_GAIN * self.logits).softmax(0)
-        each = torch.split(layers, self.projection.in_features, 2)
-        parts = [share * layer for share, layer in zip(shares, each, strict=True)]
-        projected: Tensor = self.projection(dropout(sum(parts[1:], parts[0])))
+        scales = (_MIX_GAIN * self.logits).softmax(0)[:, None] / self.deviation
+        mixed = -(scales * self.mean).sum(0)
+        if self.training:
+            mixed = mixed + _SHIFT * torch.randn_like(layers[:, :1, : len(mixed)])
+        for scale, layer in zip(scales, layers.split(self.projection.in_features, 2), strict=True):
+            mixed = torch.addcmul(mixed, layer, scale)
+        projected: Tensor = self.projection(dropout(mixed))
         return projected

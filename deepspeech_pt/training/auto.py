@@ -127,10 +127,11 @@ def _with_encoder_route(
     if recipe.speeds is None:
         usual = sizes.recipe().speeds or ()
         varies = train < 3600 * _HOURS_FOR_ONE_SPEED and len(usual) * train + others <= affordable
-        settings = replace(settings, recipe=replace(recipe, speeds=usual if varies else (1.0,)))
+        speeds = start.state.speeds = start.state.speeds or list(usual if varies else [1.0])
+        settings = replace(settings, recipe=replace(recipe, speeds=tuple(speeds)))
         reasons.append(
-            f"{len(usual)} speeds, against memorising."
-            if varies
+            f"{len(speeds)} speeds, against memorising."
+            if len(speeds) > 1
             else "One speed: more would cost too much time or disk."
         )
     share = affordable / (len(settings.recipe.speeds or ()) * train + others)

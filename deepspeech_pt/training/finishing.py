@@ -18,6 +18,7 @@ from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.manifests import expand_patterns
 from deepspeech_pt.corpus.transcripts import read_sentences
 from deepspeech_pt.dataloading.loader import Loader
+from deepspeech_pt.dataloading.sampler import Budget
 from deepspeech_pt.decoding.factory import AnyDecoder, make_decoder
 from deepspeech_pt.evaluation.report import next_steps, print_next_steps, print_report, write_json
 from deepspeech_pt.evaluation.results import Emission, SetResult, score_rows
@@ -41,6 +42,7 @@ from deepspeech_pt.training.settings import TrainSettings
 from deepspeech_pt.training.validation import Evaluator, evaluation_budget
 
 _ROWS_TIMED = 8
+_SECONDS_AT_ONCE = 12  # more at once slows a large encoder down on a CPU
 _SECONDS_TO_EXPORT = 5  # and a second for each of these many weights, to save and export them:
 _WEIGHTS_A_SECOND = 2e6
 _SHARE_FOR_TUNING, _MOST_SECONDS_FOR_TUNING = 0.03, 30  # of --max_minutes
@@ -169,7 +171,10 @@ class Finisher:
     def emissions(
         self, network: Network, loader: Loader, index: CorpusIndex, most_rows: int | None = None
     ) -> Iterator[Emission]:
-        budget = evaluation_budget(self._description, self._settings.batches.test_batch_size)
+        features, most = self._description.features, None
+        if features.kind == "waveform" and self._device.type == "cpu":
+            most = Budget(samples=_SECONDS_AT_ONCE * features.sample_rate)
+        budget = evaluation_budget(self._description, self._settings.batches.test_batch_size, most)
         return Evaluator(loader, World(self._device), budget, most_rows).emissions(network, index)
 
     @property

@@ -248,13 +248,15 @@ def _require_fewer_than_all(network: Network, count: int, flag: str) -> None:
 
 def measure_inputs(network: Network, index: CorpusIndex, loader: Loader) -> None:
     rows = _sample_of(index)
-    requests = (Request(index, list(group[:, None])) for group in np.array_split(rows, 16))
-    frames, sums = 0, np.zeros((2, network.description.features.width))
+    # As in training, so that a frozen encoder's rows come from its cache.
+    epoch = 0 if network.description.architecture.encodes_once else None
+    requests = (Request(index, list(group[:, None]), epoch) for group in np.array_split(rows, 16))
+    frames, sums = 0, np.zeros((2, 1))
     for delivery in loader.deliver(requests):
         for batch in delivery.batches:
             clip = batch.inputs[0].astype(np.float64)
             frames += len(clip)
-            sums += [clip.sum(0), (clip**2).sum(0)]
+            sums = sums + np.stack([clip.sum(0), (clip**2).sum(0)])
     mean, mean_square = sums / max(frames, 1)
     deviation = np.sqrt(np.maximum(mean_square - mean**2, _LEAST_DEVIATION**2))
     network.set_input_statistics(torch.tensor(mean).float(), torch.tensor(deviation).float())

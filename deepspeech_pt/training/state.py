@@ -20,6 +20,7 @@ class RunState:
     load_mode: str = "auto"
     dropped_layers: int = 0
     fine_tuning: bool = False
+    speeds: list[float] | None = None  # those that --model auto chose for a frozen encoder
 
     # A stage is what one command sets out to do: from first_epoch to end_epoch, on one schedule.
     stage: int = 0

@@ -335,7 +335,9 @@ def _make_optimizer(
 ) -> Optimizer:
     require_room_for_weights(start.description, recipe, world.device)
     network = initial_network(start, recipe)
-    if not start.source and recipe.normalize_features:
+    has_new_head = start.is_new_run and not start.state.fine_tuning
+    reads_encodings = has_new_head and start.description.architecture.encodes_once
+    if recipe.normalize_features and (reads_encodings or not start.source):
         measure_inputs(network, train_set, loader)
     has_new_output = not start.source or (start.is_new_run and start.state.dropped_layers)
     if has_new_output and recipe.tuned_initialization:

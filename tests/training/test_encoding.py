@@ -21,7 +21,7 @@ from deepspeech_pt.export.onnx_file import write_onnx
 from deepspeech_pt.export.settings import ExportSettings
 from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
 from deepspeech_pt.models.encoder_head import EncoderNetwork
-from deepspeech_pt.training import auto, encoding
+from deepspeech_pt.training import auto, encoding, self_training
 from tests.models.support import MMS, saved_encoder, saved_model
 from tests.models.test_encoders import CLIPS, SPEECH, loaded
 from tests.training.support import (
@@ -261,8 +261,37 @@ def test_auto_fits_the_encoding_to_the_time(
     assert (sizes.freeze_encoder, sizes.encoder_layers) == (True, layers)
     assert len(encoded) == 6 * speeds + 2
     assert "Downloading nothing" not in capsys.readouterr().err
+    monkeypatch.setattr(auto, "_CPU_FLOPS", 1e15)  # resumed on a faster machine
     train_tiny(tmp_path, **sets, **flags, epochs=1)
     assert len(encoded) == 6 * speeds + 2
+
+
+def test_the_head_standardises_the_training_set_s_encodings(tmp_path, frozen, monkeypatch):
+    seen = []
+    before_each_step(
+        monkeypatch,
+        lambda _, pieces, __: seen.extend(c for b in pieces for c in b.inputs),
+    )
+    train_tiny(tmp_path, **frozen, epochs=1, speeds=0.9)
+    frames = np.concatenate(seen)
+    frames = frames[frames.any(1), :-1]
+    weights = saved(tmp_path / "run").model.weights
+    np.testing.assert_allclose(weights["mix.mean"].ravel(), frames.mean(0), atol=1e-4)
+    np.testing.assert_allclose(weights["mix.deviation"].ravel(), frames.std(0), atol=1e-4)
+
+
+def test_unlabelled_clips_are_encoded_once_even_for_a_pupil(tmp_path, frozen, encoded, monkeypatch):
+    def sure_of_all(outputs, _, clips):
+        return [self_training._Label(1, int(clips[row]), "a") for row in outputs]
+
+    corpus(tmp_path / "other", 5, first=20)
+    monkeypatch.setattr(self_training, "_decoded", sure_of_all)
+    flags = {"unlabelled_files": tmp_path / "other", "epochs": 1}
+    train_tiny(tmp_path, **frozen, **flags)
+    assert len(encoded) == 6 * 3 + 5
+    monkeypatch.delattr(EncoderNetwork, "_layers_of")
+    train_tiny(tmp_path, **flags, teacher=tmp_path / "run", checkpoint_dir=tmp_path / "pupil")
+    assert len((tmp_path / "pupil" / "model-labelled-1.csv").read_text().splitlines()) == 1 + 4
 
 
 def test_a_tested_checkpoint_needs_no_flags(tmp_path, frozen):

@@ -72,6 +72,23 @@ def test_any_round_resumes_exactly(trained, tmp_path, monkeypatch, step):
     assert_same_weights(tmp_path / "whole", tmp_path / "run")
 
 
+def test_labelling_that_uses_up_the_time_still_leaves_an_export(tmp_path, monkeypatch, capsys):
+    def slow(outputs, decoder, clips):
+        monkeypatch.setattr(self_training.Rounds, "_seconds_left", 0)
+        return [self_training._Label(1, int(number), "a") for number in clips]
+
+    monkeypatch.setattr(self_training, "_decoded", slow)
+    corpus(tmp_path / "other", 2, first=20)
+    flags = {"unlabelled_files": tmp_path / "other", "export_dir": tmp_path / "export"}
+    result = train_tiny(tmp_path, **flags, epochs=1, max_minutes=30)
+    assert (
+        len(result.history) == 1
+        and all(file.exists() for file in result.exported)
+        and result.exported
+    )
+    assert "no time for round 1" in capsys.readouterr().err
+
+
 def test_mistakes_are_named(tmp_path):
     teacher = random_checkpoint(tmp_path / "teacher", describe())
     with pytest.raises(InputError, match="--teacher needs --unlabelled_files"):

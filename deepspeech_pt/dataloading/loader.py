@@ -50,6 +50,13 @@ class Batch:
     labels: Ints  # every row's labels, joined
     label_lengths: Ints  # [batch]
 
+    def part(self, first: int, end: int) -> "Batch":
+        """Those clips, padded as they were."""
+        clips = slice(first, end)
+        labels = self.labels[self.label_lengths[:first].sum() : self.label_lengths[:end].sum()]
+        rows, inputs, lengths = self.rows[clips], self.inputs[clips], self.lengths[clips]
+        return Batch(rows, inputs, lengths, labels, self.label_lengths[clips])
+
 
 @dataclass(frozen=True)
 class Delivery:

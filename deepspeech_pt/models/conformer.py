@@ -31,6 +31,8 @@ _MEAN_PIECE = 12  # frames between the cuts of a splice
 
 
 class ConformerNetwork(Network):
+    slopes: Tensor  # [heads]: how fast attention falls with distance
+    trains_in_bfloat16 = True
     _masked_share = _voice_variation = _splice = 0.0
 
     def __init__(self, description: ModelDescription) -> None:
@@ -39,6 +41,8 @@ class ConformerNetwork(Network):
         assert isinstance(sizes, Conformer)
         layout, units = sizes.layout, sizes.n_hidden
         self._sizes = sizes
+        slopes = [0.5 * 16 ** (-head / (layout.heads - 1)) for head in range(layout.heads)]
+        self.register_buffer("slopes", torch.tensor(slopes), persistent=False)
         self.dropout = Dropout(0)
         self.subsampling = _Subsampling(description.features.width, layout.channels, units)
         self.blocks = nn.ModuleList(
@@ -84,10 +88,11 @@ class ConformerNetwork(Network):
         order = _shuffled_in_pieces(within_lengths(lengths // _SUBSAMPLING, frames))
         if not order.numel():
             return None
+        order = sent_to(order, inputs.device)
 
         def spliced(values: Tensor, per_frame: int) -> Tensor:
             rows = values[:, : frames * per_frame].reshape(len(values) * frames, -1)
-            return rows[order.to(values.device)].view(len(order), -1, values.shape[2])
+            return rows[order].view(len(order), -1, values.shape[2])
 
         pieces = spliced(self._normalised_clips(inputs), _SUBSAMPLING)
         again = self._from_start(pieces, torch.full((len(pieces),), pieces.shape[1]))
@@ -126,7 +131,7 @@ class ConformerNetwork(Network):
 
     def _encode(self, normalised: Tensor, is_real: Tensor, past: "_Past") -> Tensor:
         hidden = self.dropout(self.subsampling(past.before(normalised)))
-        bias = _attention_bias(past.before(is_real), self._sizes, all_at_once=self.training)
+        bias = _attention_bias(past.before(is_real), self.slopes, self._sizes, self.training)
         for block in self.blocks:
             hidden = block(hidden, is_real, bias, past, self.dropout)
         doubled = self.upsampling(hidden).reshape(hidden.shape[0], -1, self._sizes.n_hidden)
@@ -163,21 +168,12 @@ class _Past:
         return joined
 
 
-class _Filter(nn.Conv2d):
-    """Of one channel. Its gradient's strides would differ from its weight's, and DDP would warn."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        weight = self.weight.flatten().view(self.weight.shape)
-        filtered: Tensor = self._conv_forward(input, weight, self.bias)
-        return filtered
-
-
 class _Subsampling(nn.Module):
     """Takes four frames of the past besides its input, and looks no further ahead."""
 
     def __init__(self, bands: int, channels: int, units: int) -> None:
         super().__init__()
-        self.first = _Filter(1, channels // 2, (4, 5), 2, (0, 2))
+        self.first = nn.Conv2d(1, channels // 2, (4, 5), 2, (0, 2))
         self.second = nn.Conv2d(channels // 2, channels, 3, 2, (0, 1))
         self.projection = nn.Linear(bands // 4 * channels, units)
         self.norm = nn.LayerNorm(units)
@@ -221,7 +217,7 @@ class _Convolution(nn.Module):
             nn.LayerNorm(units), nn.Linear(units, 2 * units, bias=False), nn.GLU()
         )
         # Time is the height: on a CPU the gradient then takes half as long as along the width.
-        self.filter = _Filter(units, units, (kernel, 1), groups=units)
+        self.filter = nn.Conv2d(units, units, (kernel, 1), groups=units)
         self.mix = nn.Sequential(
             nn.LayerNorm(units), nn.SiLU(), nn.Linear(units, units, bias=False)
         )
@@ -270,7 +266,7 @@ class _Attention(nn.Module):
         return mixed
 
 
-def _attention_bias(is_real: Tensor, sizes: Conformer, all_at_once: bool) -> Tensor:
+def _attention_bias(is_real: Tensor, slopes: Tensor, sizes: Conformer, all_at_once: bool) -> Tensor:
     """[clips or chunks, heads, queries, keys], from `is_real` with its past.
 
     Each head's scores fall with distance at a rate of its own (Press et al., 2022). The
@@ -285,9 +281,7 @@ def _attention_bias(is_real: Tensor, sizes: Conformer, all_at_once: bool) -> Ten
         is_real = _attended(is_real, sizes)
         queries = torch.arange(_CHUNK, device=device)
         keys = torch.arange(-before * _CHUNK, (after + 1) * _CHUNK, device=device)
-    heads = sizes.layout.heads
-    slopes = torch.tensor([0.5 * 16 ** (-head / (heads - 1)) for head in range(heads)])
-    bias = -(keys - queries[:, None]).abs() * sent_to(slopes, device)[:, None, None]
+    bias = -(keys - queries[:, None]).abs() * slopes[:, None, None]
     if all_at_once:
         chunks_ahead = keys // _CHUNK - queries[:, None] // _CHUNK
         bias = bias + _NEVER * ((chunks_ahead < -before) | (chunks_ahead > after))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from deepspeech_pt.config.architectures import DeepSpeech
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.config.recipe import Recipe
-from deepspeech_pt.models.network import Dropout, Network, within_lengths
+from deepspeech_pt.models.network import Dropout, Network, sent_to, within_lengths
 
 _NEVER = -1e4  # as a log-probability
 
@@ -61,8 +61,9 @@ class DeepSpeechNetwork(Network):
         span = 2 * DeepSpeech.context
         stacked = torch.cat([normalised[n : n - span or None] for n in range(span + 1)], 2)
         hidden = self.layer_3(self.layer_2(self.layer_1(stacked)))  # [frames, batch, units]
-        cell, output = (part[None].to(hidden.dtype) for part in state)
-        hidden, (output, cell) = self.lstm(hidden, (output, cell))
+        cell, output = (part[None].float() for part in state)
+        # Given bf16, torch may leave cuDNN for a loop over the frames. Autocast still applies.
+        hidden, (output, cell) = self.lstm(hidden.float(), (output, cell))
         logits: Tensor = self.layer_6(self.layer_5(self.lstm_dropout(hidden)))
         return logits.float().log_softmax(-1).transpose(0, 1), [cell[0], output[0]]
 
@@ -78,7 +79,7 @@ class DeepSpeechNetwork(Network):
             return super().loss(log_probs, lengths, labels, label_lengths)
         spare = lengths - 2 * label_lengths  # even if every label were a repeat
         waits = (spare // 2).clamp(0, self._lead_in_frames)
-        early = within_lengths(waits, log_probs.shape[1]).to(log_probs.device, non_blocking=True)
+        early = sent_to(within_lengths(waits, log_probs.shape[1]), log_probs.device)
         # The CTC kernel's gradient needs whole distributions, so those frames are scored apart.
         surely_blank = torch.full_like(log_probs[0, 0], _NEVER)
         surely_blank[-1] = 0

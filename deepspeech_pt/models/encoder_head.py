@@ -38,12 +38,14 @@ _BLANK_LEAD = 2.0  # the blank's first bias: most frames are blanks
 class EncoderNetwork(Network):
     """Inputs are waveforms, or their encodings. Lengths are in samples either way."""
 
+    trains_in_bfloat16 = True
+
     def __init__(self, description: ModelDescription) -> None:
         super().__init__(description)
         assert isinstance(description.architecture, Encoder)
         self.sizes = sizes = description.architecture
         units = sizes.n_hidden
-        self.skips_parameters = self._encoder_learns = not sizes.freeze_encoder
+        self._encoder_learns = not sizes.freeze_encoder
         self.encoder = _FAMILIES[sizes.model_type](sizes)
         if sizes.freeze_encoder:
             self.encoder.requires_grad_(False)
@@ -60,14 +62,14 @@ class EncoderNetwork(Network):
         is_waveform = int(inputs.shape[2]) == 1
         layers = self._layers_of(inputs[..., 0], lengths) if is_waveform else inputs[..., :-1]
         (batch, total, _), frames = layers.shape, self.output_frames(lengths)
-        is_heard = is_real = within_lengths(frames, total)
+        is_heard = is_real = within_lengths(sent_to(frames, inputs.device), total)
         if self.training and not self._encoder_learns:
-            is_heard = is_real & ~masked_spans(frames, total, _MASKED_SHARE, _LONGEST_MASK)
-        hidden = self.mix(layers, self.input_dropout) * sent_to(is_heard, inputs.device)[..., None]
+            masked = masked_spans(frames, total, _MASKED_SHARE, _LONGEST_MASK)
+            is_heard = is_real & sent_to(~masked, inputs.device)
+        hidden = self.mix(layers, self.input_dropout) * is_heard[..., None]
         units = self.sizes.n_hidden
         pairs = functional.pad(hidden, (0, 0, 0, total % 2)).reshape(batch, -1, 2 * units)
-        is_real = sent_to(is_real[:, ::2, None].float(), inputs.device)
-        hidden = self.blocks(self.pairing(pairs), is_real, self.dropout)
+        hidden = self.blocks(self.pairing(pairs), is_real[:, ::2, None].float(), self.dropout)
         doubled = self.upsampling(hidden).reshape(batch, -1, units)[:, :total]
         logits: Tensor = self.output(self.dropout(doubled))
         return logits.float().log_softmax(-1)

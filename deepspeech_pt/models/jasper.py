@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from deepspeech_pt.config.architectures import Jasper
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.config.recipe import Recipe
-from deepspeech_pt.models.network import Dropout, Network, within_lengths
+from deepspeech_pt.models.network import Dropout, Network, sent_to, within_lengths
 
 
 class _Clips:
@@ -19,10 +19,10 @@ class _Clips:
     def __init__(self, padded: Tensor, lengths: Tensor, leave_out_padding: bool) -> None:
         self._shape = padded.shape[:2]
         is_real = within_lengths(lengths, padded.shape[1]).flatten()
-        self._is_real = is_real[:, None].to(padded.device, non_blocking=True)
+        self._is_real = sent_to(is_real[:, None], padded.device)
         self._kept = None
         if leave_out_padding:
-            self._kept = is_real.nonzero()[:, 0].to(padded.device, non_blocking=True)
+            self._kept = sent_to(is_real.nonzero()[:, 0], padded.device)
 
     def to_rows(self, padded: Tensor) -> Tensor:
         rows = padded.flatten(0, 1)
@@ -135,7 +135,7 @@ class JasperNetwork(Network):
         self.activate = nn.Sequential(nn.ReLU(), self.dropout)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        is_real = within_lengths(lengths, inputs.shape[1]).to(inputs.device, non_blocking=True)
+        is_real = sent_to(within_lengths(lengths, inputs.shape[1]), inputs.device)
         normalised = (inputs - self.feature_mean) * self.feature_scale * is_real[..., None]
         strided = self.first.filtered(normalised)
         clips = _Clips(strided, self.output_frames(lengths), leave_out_padding=self.training)

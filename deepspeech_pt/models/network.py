@@ -23,7 +23,7 @@ class Network(nn.Module):
     Lengths stay on the CPU, so that no step has to wait for the device to read them.
     """
 
-    skips_parameters = False  # whether a step may leave some trainable weights unused
+    trains_in_bfloat16 = False  # by default, on a card that has it
 
     def __init__(self, description: ModelDescription) -> None:
         super().__init__()
@@ -90,7 +90,7 @@ class Network(nn.Module):
             log_probs = log_probs.cpu()
         return nn.functional.ctc_loss(
             log_probs.transpose(0, 1),
-            labels.to(log_probs.device, non_blocking=True),
+            sent_to(labels, log_probs.device),
             self.output_frames(lengths),
             label_lengths,
             blank=self.description.alphabet.blank,
@@ -106,7 +106,9 @@ class Network(nn.Module):
 
 def sent_to(tensor: Tensor, device: torch.device) -> Tensor:
     """Without waiting, where that is safe: Apple GPUs may read the source after it is freed."""
-    return tensor.to(device, non_blocking=device.type == "cuda")
+    if device.type == "cuda" and tensor.is_cpu:  # only pinned memory is sure to be copied later
+        return tensor.contiguous().pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def within_lengths(lengths: Tensor, frames: int) -> Tensor:

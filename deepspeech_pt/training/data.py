@@ -21,6 +21,7 @@ from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.dataloading.augmentation.pipeline import Augmenter
 from deepspeech_pt.dataloading.cache import FeatureCache
 from deepspeech_pt.dataloading.loader import Batch, BatchMaker, Loader
+from deepspeech_pt.models.network import sent_to
 from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.settings import DataSettings, TrainSettings
 
@@ -125,12 +126,10 @@ class BatchTensors(NamedTuple):
 
 def to_device(batch: Batch, device: torch.device) -> BatchTensors:
     inputs, labels = torch.from_numpy(batch.inputs), torch.from_numpy(batch.labels)
-    if device.type == "cuda":
-        inputs, labels = inputs.pin_memory(), labels.pin_memory()
     return BatchTensors(
-        inputs.to(device, non_blocking=device.type == "cuda"),
+        sent_to(inputs, device),
         torch.from_numpy(batch.lengths),
-        labels.to(device, non_blocking=True) if device.type == "cuda" else labels,
+        sent_to(labels, device) if device.type == "cuda" else labels,  # to where the loss is
         torch.from_numpy(batch.label_lengths),
     )
 

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ from deepspeech_pt.dataloading.loader import Batch, BatchMaker, Delivery, Reques
 from deepspeech_pt.dataloading.sampler import Budget, share_of, shortening, split_to_fit
 from deepspeech_pt.models.encoder_head import EncoderNetwork
 from deepspeech_pt.training.data import Sets
+from deepspeech_pt.training.devices import in_parts, naming_long_clips
 from deepspeech_pt.training.distributed import World
 
 FOLDER_NAME = "encodings"  # beside the checkpoints, unless --feature_cache names another
@@ -153,9 +155,9 @@ def _fill(cache: EncodingCache, stored: StoredModel, parts: Sequence[_Part], wor
         with progress("Encoding", samples / rate) as advance:
             for index, speed, rows in jobs:
                 for piece in split_to_fit(rows, index.samples, budget):
-                    clips = [index.row(number).clip for number in piece.tolist()]
-                    _encode(network, clips, speed, cache, world.device)
-                    advance(float(index.samples[piece].sum()) / speed / rate)
+                    encode = partial(_encode, network, index, speed, cache, world.device)
+                    with naming_long_clips(index, world.device):
+                        advance(sum(in_parts(encode, piece.tolist())) / speed / rate)
     world.gather(None)
 
 
@@ -189,26 +191,30 @@ def _possible(
 @torch.no_grad()
 def _encode(
     network: EncoderNetwork,
-    clips: Sequence[Clip],
+    index: CorpusIndex,
     speed: float,
     cache: EncodingCache,
     device: torch.device,
-) -> None:
+    rows: Sequence[int],
+) -> int:
+    """Returns how many samples the rows have."""
     rate, waveforms = network.description.features.sample_rate, {}
-    for clip in clips:
+    done = int(index.samples[list(rows)].sum())
+    for clip in (index.row(number).clip for number in rows):
         with suppress(InputError):  # the loader names a row that has gone bad since the check
             samples = load(clip, rate)
             played = samples if speed == 1 else soxr.resample(samples, speed * rate, rate)
             if network.sizes.output_frames(len(played)):
                 waveforms[clip] = torch.tensor(played)
     if not waveforms:
-        return
+        return done
     lengths = torch.tensor([len(waveform) for waveform in waveforms.values()])
     padded = torch.nn.utils.rnn.pad_sequence(list(waveforms.values()), batch_first=True)
     encodings = network.encode(padded.to(device), lengths).half().cpu().numpy()
     frames = network.output_frames(lengths).tolist()
     for clip, encoding, count in zip(waveforms, encodings, frames, strict=True):
         cache.write(clip, speed, encoding[:count])
+    return done
 
 
 def _require_room(folder: Path, size: float) -> None:

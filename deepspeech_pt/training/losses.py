@@ -11,34 +11,28 @@ _FADED = 3.5  # that far below a clip's loud frames, with none to come, the spee
 _C0_TO_LOG_POWER = 2 / 80**0.5  # the first coefficient sums 40 logarithms of amplitude
 
 
-class Losses(nn.Module):
-    """Puts the loss inside `forward`, where DistributedDataParallel can see all of it.
+def clip_losses(
+    network: Network,
+    inputs: Tensor,
+    lengths: Tensor,
+    labels: Tensor,
+    label_lengths: Tensor,
+    guide: float,
+) -> Tensor:
+    """The values are the network's own losses [batch]. Other terms add only their gradients.
 
-    The values are the network's own losses. Other terms add only their gradients.
+    `guide`, from 0 to 1, is the strength of the flat start.
     """
-
-    def __init__(self, network: Network, touch_all: bool = False) -> None:
-        """`touch_all` gives skipped weights a zero gradient, so that every rank sends one."""
-        super().__init__()
-        self.network, self._touch_all = network, touch_all
-
-    def forward(
-        self, inputs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor, guide: float
-    ) -> Tensor:
-        """`guide`, from 0 to 1, is the strength of the flat start."""
-        network = self.network
-        log_probs = network(inputs, lengths)
-        losses = network.loss(log_probs, lengths, labels, label_lengths)
-        extra: Tensor | None
-        if guide:
-            extra = guide * flat_start(network, inputs, log_probs, lengths, labels, label_lengths)
-        else:
-            extra = network.auxiliary_loss(inputs, lengths, log_probs, losses)
-        if extra is not None:
-            losses = losses + (extra - extra.detach()).to(losses.device) / len(losses)
-        if self._touch_all:
-            losses = losses + 0 * sum(p.flatten()[0] for p in self.parameters() if p.requires_grad)
+    log_probs = network(inputs, lengths)
+    losses = network.loss(log_probs, lengths, labels, label_lengths)
+    extra: Tensor | None
+    if guide:
+        extra = guide * flat_start(network, inputs, log_probs, lengths, labels, label_lengths)
+    else:
+        extra = network.auxiliary_loss(inputs, lengths, log_probs, losses)
+    if extra is None:
         return losses
+    return losses + (extra - extra.detach()).to(losses.device) / len(losses)
 
 
 def flat_start(
@@ -55,11 +49,11 @@ def flat_start(
     which label a frame would have, and leaves it to CTC whether the frame has one.
     """
     device, frames = log_probs.device, log_probs.shape[1]
-    is_real = sent_to(within_lengths(network.output_frames(lengths), frames), device)
+    is_real = within_lengths(sent_to(network.output_frames(lengths), device), frames)
     weights = (_speech(_log_power(network, inputs, frames), is_real) + 0.01) * is_real
     padded = nn.utils.rnn.pad_sequence(list(torch.split(labels, label_lengths.tolist())), True)
     found = log_probs[..., :-1].log_softmax(2)
-    found = found.gather(2, padded.to(device)[:, None].expand(-1, frames, -1))
+    found = found.gather(2, sent_to(padded, device)[:, None].expand(-1, frames, -1))
     shares = _even_pace(weights, sent_to(label_lengths, device), padded.shape[1])
     return -((shares * found).sum(2) * weights).sum()
 

@@ -14,6 +14,7 @@ from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.models.network import build_network
 from deepspeech_pt.training.data import placeholder_batch
+from deepspeech_pt.training.devices import unless_out_of_memory
 from deepspeech_pt.training.optimizer import Optimizer
 
 Fits = Callable[[int, int], bool]  # takes the rows, and the samples in each
@@ -68,19 +69,16 @@ def fit_to_memory(
 
 
 def _trial(optimizer: Optimizer, device: torch.device) -> Fits:
-    def fits(rows: int, samples: int) -> bool:
+    def rehearse(rows: int, samples: int) -> bool:
         batch = placeholder_batch(optimizer.network.description, rows, int(samples * _HEADROOM))
-        try:
-            room_for_adam = torch.empty(
-                optimizer.unallocated_bytes, dtype=torch.uint8, device=device
-            )
-            optimizer.rehearse(batch)
-            del room_for_adam
-        except torch.OutOfMemoryError:
-            return False
+        room_for_moments = torch.empty(
+            optimizer.unallocated_bytes, dtype=torch.uint8, device=device
+        )
+        optimizer.rehearse(batch, as_later_part=True)
+        del room_for_moments
         return True
 
-    return fits
+    return lambda rows, samples: bool(unless_out_of_memory(lambda: rehearse(rows, samples)))
 
 
 def _estimate(optimizer: Optimizer) -> Fits:

@@ -23,6 +23,7 @@ from deepspeech_pt.corpus.index import CorpusIndex, write_index
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.dataloading.augmentation.operations import parse_augmentations
 from deepspeech_pt.dataloading.augmentation.pipeline import Augmenter
+from deepspeech_pt.dataloading.loader import Batch
 from deepspeech_pt.export.transformers_folder import write_transformers
 from deepspeech_pt.models.network import Network
 from deepspeech_pt.models.pretrained import Pretrained
@@ -30,7 +31,8 @@ from deepspeech_pt.models.wav2vec2_pretraining import Contest, PretrainingNetwor
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.training.checkpointing import Interrupts, RunFolder
 from deepspeech_pt.training.data import Sets, open_loader, to_device
-from deepspeech_pt.training.distributed import World, seed_device
+from deepspeech_pt.training.devices import seed_device
+from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.initialization import Start
 from deepspeech_pt.training.schedule import Deadline
 from deepspeech_pt.training.settings import PretrainSettings
@@ -57,7 +59,7 @@ def pretrain(settings: PretrainSettings, world: World) -> Path:
         recipe = settings.recipe.resolve(description.architecture, state.fine_tuning)
         augmentations = parse_augmentations(recipe.augment)
         augmenter = Augmenter(description, augmentations, settings.recipe.random_seed)
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         sets = world.main_first(lambda: _load_sets(settings, description, scratch, world))
         sets.require_same_on_every_rank(world)
         loader = stack.enter_context(open_loader(shared.data, description, world, augmenter))
@@ -202,11 +204,12 @@ def _scores(
 def _contests(
     evaluator: Evaluator, index: CorpusIndex, network: PretrainingNetwork
 ) -> Iterator[Contest]:
-    network.eval()
-    for batch in evaluator.batches(index):
+    @torch.no_grad()
+    def contest(batch: Batch) -> Contest:
         # The same masks in every epoch. The trainer seeds each step afresh, so it is unaffected.
         seed_device(evaluator.world.device, int(batch.rows[0]))
         inputs, lengths, _, _ = to_device(batch, evaluator.world.device)
-        with torch.no_grad():
-            contest = network.contest(inputs, lengths)
-        yield contest
+        return network.contest(inputs, lengths)
+
+    network.eval()
+    return evaluator.in_parts(index, contest)

@@ -294,7 +294,9 @@ class DeviceSettings:
     device: tuple[str, ...] = setting(
         (), "cpu, cuda, mps, or a list such as cuda:0,cuda:2. Default: every GPU, else the CPU."
     )
-    automatic_mixed_precision: bool = setting(False, "Train in bf16 or fp16 on a CUDA GPU.")
+    automatic_mixed_precision: bool | None = setting(
+        None, "Train in bf16 or fp16 on a CUDA GPU. Default: bf16 for a conformer or an encoder."
+    )
     threads: int = setting(
         0,
         "CPU threads for the network. Default: one for each core.",

@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 
 import numpy as np
-import torch
 
 from deepspeech_pt.base.arrays import Ints
 from deepspeech_pt.base.errors import InputError, Interrupted
@@ -22,7 +21,8 @@ from deepspeech_pt.dataloading.sampler import Budget, plan_epoch, share_of, spli
 from deepspeech_pt.models.network import Network, restore_network
 from deepspeech_pt.training.checkpointing import Interrupts, RunFolder
 from deepspeech_pt.training.data import Sets, to_arrays
-from deepspeech_pt.training.distributed import World, seed_device
+from deepspeech_pt.training.devices import half_type, naming_long_clips, seed_device
+from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.initialization import (
     Start,
     carried_adam_state,
@@ -147,7 +147,8 @@ class Trainer:
         while not self.state.is_trained:
             began = time.monotonic()
             if self.state.time_share < 1:
-                self._train_epoch(meter)
+                with naming_long_clips(self.train_set, self.world.device):
+                    self._train_epoch(meter)
             self._end_epoch(meter.end_epoch(), began)
 
     def save(self) -> None:
@@ -343,7 +344,8 @@ def _make_optimizer(
     if has_new_output and recipe.tuned_initialization:
         start_from_label_shares(network, train_set)
     freeze_first_layers(network, settings.checkpoints.freeze_layers)
-    half = _half_type(world.device) if settings.hardware.automatic_mixed_precision else None
+    asked = settings.hardware.automatic_mixed_precision
+    half = half_type(world.device, asked, by_default=network.trains_in_bfloat16)
     optimizer = Optimizer(network, recipe, world, half)
     optimizer.restore(start.trainer_arrays)
     if adam := carried_adam_state(start, network):
@@ -351,14 +353,6 @@ def _make_optimizer(
     if half and start.state.loss_scaler:
         optimizer.scaler.load_state_dict(start.state.loss_scaler)
     return optimizer
-
-
-def _half_type(device: torch.device) -> torch.dtype | None:
-    if device.type != "cuda":
-        note("--automatic_mixed_precision needs a CUDA GPU, so this run is in float32.")
-        return None
-    has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if has_bf16 else torch.float16
 
 
 def _piece_budget(
@@ -414,9 +408,10 @@ def _announce(state: RunState, recipe: Recipe, optimizer: Optimizer, world: Worl
     if state.batch_samples:
         limits.append(f"{state.batch_samples / description.features.sample_rate:.0f} s of audio")
     ranks = f" in {world.size} processes" if world.size > 1 else ""
+    precision = f" with {str(optimizer.half).removeprefix('torch.')}" if optimizer.half else ""
     note(
         f"Training {description.architecture.name} ({weights:,} weights) on {world.device.type}"
-        f"{ranks}, up to {' or '.join(limits)} a step. "
+        f"{precision}{ranks}, up to {' or '.join(limits)} a step. "
         f"Learning rate: {recipe.learning_rate * state.plateau_scale:.3g}."
     )
     parts = [

@@ -1,9 +1,11 @@
 """Scores a network on a set, and what the dev loss decides: the best, plateaus and stopping."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 from statistics import fmean, pstdev
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -19,13 +21,14 @@ from deepspeech_pt.evaluation.results import Emission, RowResult, ctc_loss
 from deepspeech_pt.models.network import Network
 from deepspeech_pt.training.checkpointing import Interrupts
 from deepspeech_pt.training.data import to_device
+from deepspeech_pt.training.devices import in_parts, naming_long_clips
 from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.settings import StoppingSettings
 from deepspeech_pt.training.state import RunState
 
 _OLD_STEPS, _OLD_THRESHOLD = 4, 0.5  # DeepSpeech 0.6's defaults
 
-
+T = TypeVar("T")
 Scores = dict[str, float]  # always has "loss"
 Validator = Callable[[Network], Scores]
 
@@ -59,30 +62,33 @@ class Evaluator:
 
     def emissions(self, network: Network, index: CorpusIndex) -> Iterator[Emission]:
         network.eval()
-        for batch in self.batches(index):
-            inputs, lengths, labels, label_lengths = to_device(batch, self.world.device)
-            with torch.no_grad():
-                log_probs = network(inputs, lengths)
-                is_long = log_probs.shape[1] * int(label_lengths.max()) > _LARGEST_LATTICE
-                losses = (
-                    []
-                    if is_long
-                    else network.loss(log_probs, lengths, labels, label_lengths).tolist()
-                )
-            frames = network.description.architecture.output_frames(batch.lengths)
-            for at, (row, padded) in enumerate(
-                zip(batch.rows.tolist(), log_probs.cpu().numpy(), strict=True)
-            ):
-                found = padded[: frames[at]]
-                if is_long:
-                    alphabet = network.description.alphabet
-                    yield (
-                        row,
-                        found,
-                        ctc_loss(found, alphabet.encode(index.row(row).transcript or "")),
-                    )
-                else:
-                    yield row, found, losses[at]
+        for found in self.in_parts(index, lambda batch: self._emissions(network, index, batch)):
+            yield from found
+
+    def in_parts(self, index: CorpusIndex, work: Callable[[Batch], T]) -> Iterator[T]:
+        """What `work` gives for each batch or, where memory runs out, for each part of one."""
+
+        def work_on(batch: Batch, rows: Sequence[int]) -> T:
+            first = batch.rows.tolist().index(rows[0])
+            return work(batch.part(first, first + len(rows)))
+
+        with naming_long_clips(index, self.world.device):
+            for batch in self.batches(index):
+                yield from in_parts(partial(work_on, batch), batch.rows.tolist())
+
+    @torch.no_grad()
+    def _emissions(self, network: Network, index: CorpusIndex, batch: Batch) -> list[Emission]:
+        inputs, lengths, labels, label_lengths = to_device(batch, self.world.device)
+        log_probs, rows = network(inputs, lengths), batch.rows.tolist()
+        frames = network.description.architecture.output_frames(batch.lengths)
+        found = [clip[:count] for clip, count in zip(log_probs.cpu().numpy(), frames, strict=True)]
+        if log_probs.shape[1] * int(label_lengths.max()) > _LARGEST_LATTICE:
+            encode = network.description.alphabet.encode
+            texts = (encode(index.row(row).transcript or "") for row in rows)
+            losses = list(map(ctc_loss, found, texts))
+        else:
+            losses = network.loss(log_probs, lengths, labels, label_lengths).tolist()
+        return list(zip(rows, found, losses, strict=True))
 
     def scores(self, network: Network, index: CorpusIndex, interrupts: Interrupts) -> Scores:
         """The loss and greedy error rates over all ranks; of only some rows, if interrupted."""

@@ -12,7 +12,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.checkpoints import hugging_face
 from deepspeech_pt.checkpoints.agreement import architecture_from
 from deepspeech_pt.models import encoders
-from deepspeech_pt.models.network import restore_network, sent_to
+from deepspeech_pt.models.network import restore_network
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.training.initialization import pretrained_as_it_is, pretrained_for_training
 from tests.models.support import FAMILIES, flags, saved_encoder
@@ -243,12 +243,3 @@ def test_convolutions_keep_to_a_devices_limit(tmp_path, monkeypatch, family):
     monkeypatch.setattr(torch.nn.Conv1d, "forward", watched)
     torch.testing.assert_close(our_layers(stored, CLIPS), expected, atol=1e-4, rtol=0)
     assert max(lengths) == 200
-
-
-def test_only_copies_to_cuda_go_without_waiting():
-    class Recorder:
-        def to(self, device, non_blocking):
-            return non_blocking
-
-    waits = {kind: not sent_to(Recorder(), torch.device(kind)) for kind in ("cuda", "mps")}
-    assert waits == {"cuda": False, "mps": True}

@@ -1,13 +1,18 @@
 import os
 import signal
 import socket
+import sys
+from datetime import timedelta
+from types import SimpleNamespace
 
 import psutil
 import pytest
+import torch
 
-from deepspeech_pt import train
+from deepspeech_pt import InputError, train
 from deepspeech_pt.checkpoints.checkpoint import newest_state
-from tests.support import SCRIPTS, run
+from deepspeech_pt.training import distributed
+from tests.support import ROOT, SCRIPTS, run
 from tests.training.support import (
     assert_same_weights,
     corpus,
@@ -23,11 +28,6 @@ from tests.training.support import (
 
 # Dropout draws depend on the rank. A large epsilon keeps Adam from magnifying rounding.
 STEADY = {"dropout_rate": 0, "epsilon": 1e-3, "train_batch_size": None, "batch_seconds": 6}
-
-
-@pytest.fixture(autouse=True)
-def loopback_only(monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
 
 
 def start_nodes(flags):
@@ -46,7 +46,9 @@ def test_two_ranks_match_one_process_on_uneven_batches(tmp_path):
     flags = STEADY | {"dev_files": corpus(tmp_path, 3, "dev", 5), "augment": "add[stddev=1]"}
     alone = train_tiny(tmp_path, **flags).history
     both = tiny(tmp_path, **flags, checkpoint_dir=tmp_path / "two", device="cpu,cpu")
-    assert run("ds-train", *words(both)).stderr.count("in 2 processes") == 1
+    (temporary := tmp_path / "temp é #1").mkdir()  # where the ranks meet
+    odd = {"TMPDIR": str(temporary)}
+    assert run("ds-train", *words(both), env=odd).stderr.count("in 2 processes") == 1
     assert alone[-1]["step"] == 6
     assert_same_weights(tmp_path / "run", tmp_path / "two", atol=1e-5)
     for key in ("train_loss", "dev_loss", "dev_cer"):
@@ -91,3 +93,44 @@ def test_two_nodes_resume_after_a_kill_and_one_process_finishes_their_run(tmp_pa
     for theirs, ours in zip(train(**flags).history, train(**alone).history, strict=True):
         assert theirs["step"] == ours["step"]
         assert theirs["train_loss"] == pytest.approx(ours["train_loss"], rel=1e-4)
+
+
+def test_one_rank_runs_out_of_memory_unnoticed_and_then_fails_for_all_to_see(tmp_path):
+    corpus(tmp_path, 12, seconds=1, transcripts=["one", "three"])
+    flags = tiny(tmp_path, **STEADY | {"lr_decay": "none", "warmup": 0})
+    train(**flags | {"checkpoint_dir": tmp_path / "alone"})
+    script = sys.executable, "-m", "tests.training.troubled_ranks"
+    process = start(flags | {"epochs": 3, "device": "cpu,cpu"}, *script, cwd=ROOT)
+    message = process.communicate(timeout=300)[1]
+    assert process.returncode == 2 and "Memory ran out" in message
+    assert message.splitlines()[-1] == "Rank 1 failed: ValueError: a fault of its own"
+    assert_same_weights(tmp_path / "alone", tmp_path / "run", atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("master", "others", "interface"),
+    [
+        ("10.0.0.1", "10.0.0.1", "eth0"),
+        ("127.0.1.1", "10.0.0.2", "eth0"),  # Ubuntu's own name, on the master
+        ("127.0.0.1", "127.0.0.1", "lo"),
+    ],
+)
+def test_ranks_listen_where_the_others_can_reach_them(
+    tmp_path, monkeypatch, master, others, interface
+):
+    own = {"lo": "127.0.0.1", "docker0": "172.17.0.1", "eth0": "10.0.0.5"}
+    addresses = {name: [SimpleNamespace(address=address)] for name, address in own.items()}
+    monkeypatch.setattr(psutil, "net_if_addrs", lambda: addresses)
+    routes = {address[:3]: address for address in own.values()}
+    monkeypatch.setattr(distributed, "_address_towards", lambda host: routes[host[:3]])
+    store = torch.distributed.FileStore(str(tmp_path / "ranks"), 2)
+    world = distributed.World(torch.device("cpu"), 0, 2)
+    store.set("address/1", others)
+    assert distributed._shared_interface(world, store, master, timedelta(seconds=1)) == interface
+
+
+def test_a_rank_that_never_comes_is_not_waited_for(tmp_path):
+    store = torch.distributed.FileStore(str(tmp_path / "ranks"), 2)
+    world = distributed.World(torch.device("cpu"), 0, 2)
+    with pytest.raises(InputError, match="could not all meet"):
+        distributed._work_as_rank(pytest.fail, world, store, timeout=timedelta(seconds=0.01))

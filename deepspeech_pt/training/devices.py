@@ -1,0 +1,238 @@
+"""Chooses devices, prepares torch for one, and copes when its memory runs out."""
+
+import os
+import platform
+import re
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import note, warn
+from deepspeech_pt.corpus.index import CorpusIndex
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+_PCI_DEVICES = Path("/sys/bus/pci/devices")
+_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
+_OLDEST_FOR_CUDA_13 = (7, 5)  # compute capability
+_SHARE_OF_FREE_MEMORY = 0.92  # kernels and libraries take theirs outside torch's allocator
+# Only torch's CUDA allocator has an exception of its own.
+_NO_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|_ALLOC(ATION)?_FAIL")
+
+
+def choose_devices(names: Sequence[str]) -> list[torch.device]:
+    """One for each process on this machine. `names` is --device."""
+    if names in ((), ("cuda",)):
+        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        usable = [f"cuda:{number}" for number in range(count) if _has_kernels(number)]
+        if (usable or not names) and (trouble := _nvidia_trouble()):
+            warn(trouble)
+        names = usable or names or ["mps" if torch.backends.mps.is_available() else "cpu"]
+    devices = [_usable_device(name) for name in names]
+    if len(devices) > 1 and {device.type for device in devices} not in ({"cuda"}, {"cpu"}):
+        raise InputError("--device can list several CUDA GPUs, but cannot mix kinds of device.")
+    return devices
+
+
+def _usable_device(name: str) -> torch.device:
+    kind, _, number = name.partition(":")
+    counts = {
+        "cpu": 1,
+        "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
+        "mps": int(torch.backends.mps.is_available()),
+    }
+    if kind not in counts or not (number or "0").isdecimal():
+        raise InputError(f"--device must be cpu, cuda, cuda:N or mps, not {name!r}.")
+    index = int(number or 0)
+    if index >= counts[kind]:
+        trouble = _nvidia_trouble() if kind == "cuda" else None
+        remedy = trouble or "Check the driver and the torch build, or leave --device out."
+        raise InputError(f"--device {name}: torch sees {counts[kind]} {kind} devices. {remedy}")
+    if kind == "cuda" and not _has_kernels(index):
+        raise InputError(f"--device {name}: {_nvidia_trouble()}")
+    return torch.device(kind, index) if kind == "cuda" else torch.device(kind)
+
+
+def _has_kernels(number: int) -> bool:
+    """Machine code suits later cards of its generation, and PTX every later card."""
+    if not torch.version.cuda:  # AMD's cards, under CUDA's name
+        return True
+    card = torch.cuda.get_device_capability(number)
+    builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    return not builds or any(
+        (int(major), int(minor)) <= card and (kind == "compute" or int(major) == card[0])
+        for kind, major, minor in builds
+    )
+
+
+def _nvidia_trouble() -> str | None:
+    """Why a card of this machine cannot be used, and what mends that."""
+    build = f"torch {torch.__version__}"
+    if torch.cuda.is_available():
+        for number in range(torch.cuda.device_count()):
+            if not _has_kernels(number):
+                is_old = torch.cuda.get_device_capability(number) < _OLDEST_FOR_CUDA_13
+                card = torch.cuda.get_device_name(number)
+                return f"{build} has no kernels for the {card}. {_reinstall(is_old)}"
+        return None
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    with suppress(OSError, ValueError, subprocess.SubprocessError):
+        query = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv"]
+        lines = subprocess.run(query, capture_output=True, check=True, timeout=20).stdout
+        _, first, *_ = lines.decode(errors="replace").splitlines()
+        card, driver, capability = first.split(", ")
+        is_old = tuple(map(int, capability.split("."))) < _OLDEST_FOR_CUDA_13
+        cause = "is built without CUDA"
+        if torch.version.cuda:
+            cause = f"is built for CUDA {torch.version.cuda}, which fails on driver {driver}"
+        return f"The {card} cannot be used: {build} {cause}. {_reinstall(is_old)}"
+    for card_folder in _PCI_DEVICES.glob("*"):
+        with suppress(OSError):
+            vendor, kind = ((card_folder / name).read_text() for name in ("vendor", "class"))
+            if vendor.startswith(_NVIDIA) and kind.startswith(_DISPLAY_CLASS):
+                return (
+                    "An NVIDIA card cannot be used: its driver does not answer. Install one "
+                    "(on Ubuntu: sudo ubuntu-drivers install), or start Docker with --gpus all."
+                )
+    return None
+
+
+def _reinstall(is_old_card: bool) -> str:
+    return (
+        "Install a build that suits it: pip install uv, and then python -m uv pip install "
+        f"--reinstall --torch-backend {'cu126' if is_old_card else 'auto'} torch torchaudio"
+    )
+
+
+def announce(devices: Sequence[torch.device]) -> None:
+    def described(device: torch.device) -> str:
+        if device.type == "cuda":
+            card = torch.cuda.get_device_properties(device)
+            return f"{device} ({card.name}, {card.total_memory / 2**30:.0f} GB)"
+        threads = torch.get_num_threads()
+        cpu = f"cpu ({threads} thread{'s' * (threads > 1)})"
+        return "mps (Apple GPU)" if device.type == "mps" else cpu
+
+    note(f"Device: {', '.join(map(described, devices))}.")
+
+
+@contextmanager
+def torch_prepared(device: torch.device, threads: int, processes_here: int) -> Iterator[None]:
+    """Leaves a caller's thread count, random state and memory limit as they were."""
+    threads_before = torch.get_num_threads()
+    if not threads and processes_here > 1 and "OMP_NUM_THREADS" not in os.environ:
+        threads = max(threads_before // processes_here, 1)
+    with ExitStack() as undo:
+        # Denormal gradients slow an LSTM severalfold. Only threads started later inherit this.
+        torch.set_flush_denormal(True)
+        undo.callback(torch.set_flush_denormal, False)
+        torch.set_num_threads(threads or threads_before)
+        undo.callback(torch.set_num_threads, threads_before)
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+            if platform.system() == "Windows" or "microsoft" in platform.release().lower():
+                undo.enter_context(_kept_on_the_card(device))
+        undo.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+        try:
+            yield
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise InputError(
+                f"Memory ran out on {device}, where smaller batches cannot help. Close other "
+                "programs and rerun to resume, or choose a smaller model or --freeze_encoder. "
+                f"({str(error).partition(chr(10))[0][:200]})"
+            ) from error
+
+
+@contextmanager
+def _kept_on_the_card(device: torch.device) -> Iterator[None]:
+    """Windows' driver, under WSL too, spills into main memory and crawls, with no error."""
+    before = torch.cuda.get_per_process_memory_fraction(device)
+    free, total = torch.cuda.mem_get_info(device)
+    share = _SHARE_OF_FREE_MEMORY * (free + torch.cuda.memory_reserved(device)) / total
+    torch.cuda.set_per_process_memory_fraction(min(share, before), device)
+    try:
+        yield
+    finally:
+        torch.cuda.set_per_process_memory_fraction(before, device)
+
+
+def seed_device(device: torch.device, seed: int) -> None:
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
+
+
+def half_type(device: torch.device, asked: bool | None, by_default: bool) -> torch.dtype | None:
+    """`asked` is --automatic_mixed_precision. Only that flag chooses fp16, which can overflow."""
+    if device.type != "cuda":
+        if asked:
+            note("--automatic_mixed_precision needs a CUDA GPU, so this run is in float32.")
+        return None
+    if torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.bfloat16 if asked or (asked is None and by_default) else None
+    return torch.float16 if asked else None
+
+
+class NoRoomError(MemoryError):
+    """A single item is too much for the device, however the work is split."""
+
+    def __init__(self, item: object) -> None:
+        super().__init__("One clip or matrix alone does not fit.")
+        self.item = item
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    is_typed = isinstance(error, torch.OutOfMemoryError | MemoryError)
+    return is_typed or bool(_NO_MEMORY.search(str(error)))
+
+
+def unless_out_of_memory(work: Callable[[], T]) -> T | None:
+    """None if memory ran out. What `work` held is then free again."""
+    try:
+        return work()
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+    torch.cuda.empty_cache()  # here, where the traceback no longer holds the tensors
+    if torch.backends.mps.is_available():
+        torch.mps.empty_cache()
+    return None
+
+
+def in_parts(work: Callable[[Sequence[Item]], T], items: Sequence[Item]) -> Iterator[T]:
+    """The result for all items at once or, where memory runs out twice, for each half in turn."""
+    for _ in range(2):
+        if (result := unless_out_of_memory(lambda: work(items))) is not None:
+            yield result
+            return
+    if len(items) == 1:
+        raise NoRoomError(items[0])
+    yield from in_parts(work, items[: len(items) // 2])
+    yield from in_parts(work, items[len(items) // 2 :])
+
+
+@contextmanager
+def naming_long_clips(index: CorpusIndex, device: torch.device) -> Iterator[None]:
+    """For work whose items are row numbers of `index`."""
+    try:
+        yield
+    except NoRoomError as error:
+        if not isinstance(error.item, int) or error.item < 0:
+            raise
+        row = index.row(error.item)
+        raise InputError(
+            f"{row.clip} ({row.manifest}, line {row.line}) does not fit in the free memory of "
+            f"{device}, even alone. Close other programs, split it, or leave it out with "
+            "--max_clip_seconds. Then rerun to resume."
+        ) from error

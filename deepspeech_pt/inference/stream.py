@@ -4,7 +4,7 @@ A `Listener` does it for `ds-transcribe`, the server and `Stream`, the `deepspee
 """
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -152,18 +152,23 @@ class Listener:
         return _Streamed(self._recogniser, self._start + start, is_tight)
 
 
-def advance(listeners: Iterable[Listener], flush: bool = False, fewest_frames: int = 1) -> None:
+def advance(
+    listeners: Iterable[Listener], flushed: Container[Listener] = (), fewest_frames: int = 1
+) -> None:
     """Runs the network for listeners of one model as a batch, so that their results cost little.
 
-    `flush` is what their `partial` will be given.
+    `flushed` are those of them whose `partial` will be asked to flush.
     """
     ending: list[_Streamed] = []
     running: list[_Streamed] = []
     for listener in listeners:
         for utterance in (*listener._ended, listener._current):
-            if isinstance(utterance, _Streamed):
-                ending += [utterance] * (flush or utterance is not listener._current)
-                running += [utterance] * (utterance.frames.ready >= fewest_frames)
+            if not isinstance(utterance, _Streamed):
+                continue
+            if utterance.frames.ready >= fewest_frames:
+                running.append(utterance)
+            if utterance is not listener._current or listener in flushed:
+                ending.append(utterance)
     taken = FrameStream.take_together([utterance.frames for utterance in running])
     for utterance, log_probs in zip(running, taken, strict=True):
         utterance.take(log_probs)

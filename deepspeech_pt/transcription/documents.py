@@ -135,8 +135,8 @@ class Draft:
 
     format: str
     pauses: PauseSettings
-    audio: Clip | None
-    folder: Path | None
+    audio: Clip | None = None
+    folder: Path | None = None
     utterances: list[Utterance] = field(default_factory=list)
 
     def add(self, segment: Metadata, whole: tuple[Floats, int] | None = None) -> None:

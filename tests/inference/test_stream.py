@@ -231,7 +231,7 @@ def test_listeners_in_a_batch_each_get_what_they_would_alone(model, name, pauses
             for listener, piece in zip(listeners, pieces, strict=True):
                 listener.feed(piece)
             if is_batched:
-                advance(listeners, flush=True)
+                advance(listeners, flushed=listeners[1:])
             for listener in listeners:
                 found += [*listener.take_ended(), listener.partial(flush=True)]
         return [*map(summary, found + [last for each in listeners for last in each.finish()])]

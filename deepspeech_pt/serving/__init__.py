@@ -1,0 +1,1 @@
+"""HTTP, WebSocket and Wyoming around one model, and the web page."""

@@ -1,0 +1,122 @@
+"""The routes behind the page in page/: its files, a recording's draft, and the corrected text."""
+
+import asyncio
+import json
+import tempfile
+from collections.abc import AsyncIterator
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+from starlette.routing import Route
+
+from deepspeech_pt.audio.clip import Clip
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.corpus.row import Row
+from deepspeech_pt.corpus.writing import manifest_writer
+from deepspeech_pt.serving.service import Service
+from deepspeech_pt.serving.uploads import Upload, UploadRoute
+from deepspeech_pt.transcription import subtitles
+from deepspeech_pt.transcription.subtitles import Utterance, Word, timed_text
+
+_FILES = {
+    "/": ("index.html", "text/html"),
+    "/page/page.css": ("page.css", "text/css"),
+    "/page/page.js": ("page.js", "text/javascript"),
+    "/page/microphone.js": ("microphone.js", "text/javascript"),
+    "/page/transcript.js": ("transcript.js", "text/javascript"),
+    "/page/worklet.js": ("worklet.js", "text/javascript"),
+}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "connect-src 'self'; img-src data:; media-src blob:; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+_LEVELS_PER_SECOND = 20  # as in page.js
+_LATEST = 1e7  # seconds
+
+
+def routes(service: Service) -> list[Route]:
+    folder = files(__package__) / "page"
+    return [
+        *(
+            Route(path, partial(_file, (folder / name).read_bytes(), kind), methods=["GET"])
+            for path, (name, kind) in _FILES.items()
+        ),
+        Route("/page/draft", UploadRoute(service, _draft), methods=["POST"]),
+        Route("/page/download", _download, methods=["POST"]),
+    ]
+
+
+async def _file(content: bytes, kind: str, _: Request) -> Response:
+    return Response(content, headers=_HEADERS, media_type=kind)
+
+
+async def _draft(upload: Upload) -> Response:
+    return StreamingResponse(_draft_lines(upload), media_type="application/x-ndjson")
+
+
+async def _draft_lines(upload: Upload) -> AsyncIterator[str]:
+    """A line for each segment, with its peaks for the waveform; then one that says it is done."""
+    rate = upload.recogniser.sample_rate
+    async for segment, _, utterances in upload.parts():
+        starts = np.arange(0, len(segment.samples), rate / _LEVELS_PER_SECOND).astype(int)
+        peaks = np.maximum.reduceat(np.abs(segment.samples), starts) if len(starts) else starts
+        lines = [u._asdict() | {"words": [word._asdict() for word in u.words]} for u in utterances]
+        levels = {"start": segment.start / rate, "levels": peaks.astype(float).round(3).tolist()}
+        yield json.dumps({"duration": upload.duration, "lines": lines} | levels) + "\n"
+    yield json.dumps({"duration": upload.duration, "done": True}) + "\n"
+
+
+async def _download(request: Request) -> Response:
+    content = await asyncio.to_thread(_document, await request.body())
+    return Response(content, media_type="application/octet-stream")
+
+
+def _document(body: bytes) -> bytes:
+    try:
+        given = json.loads(body)
+        format, duration = str(given["format"]), _seconds(given["duration"])
+        name = Path(given["audio"]).name  # the file is taken to lie beside the download
+        utterances = list(map(_utterance, given["lines"]))
+        json.dumps([name, utterances], ensure_ascii=False).encode()  # no half of a character
+    except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise InputError(f"This is no transcript from the page ({type(error).__name__}).") from None
+    if format == "txt":
+        return "".join(f"{each.text}\n" for each in utterances if each.text).encode()
+    if format == "csv":
+        return _training_rows(name, utterances)
+    if format not in subtitles.SUFFIXES:
+        raise InputError(f"There is no format {format[:20]!r}.")
+    return timed_text(format, utterances, duration, Clip(Path("/", name)), Path("/")).encode()
+
+
+def _training_rows(name: str, utterances: list[Utterance]) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        manifest = Path(folder, "rows.csv")
+        with manifest_writer(manifest) as add:
+            for number, each in enumerate(utterances, 1):
+                if each.text and each.end > each.start:
+                    clip = Clip(Path(folder, name), None, each.start, each.end - each.start)
+                    add(Row(manifest, number, clip, each.text))
+        return manifest.read_bytes()
+
+
+def _utterance(line: dict[str, Any]) -> Utterance:
+    words = [
+        Word(_seconds(word["start"]), _seconds(word["end"]), str(word["text"]), str(word["space"]))
+        for word in line["words"]
+    ]
+    return Utterance(_seconds(line["start"]), _seconds(line["end"]), words)
+
+
+def _seconds(given: float) -> float:
+    if not 0 <= given <= _LATEST:
+        raise ValueError(given)
+    return float(given)

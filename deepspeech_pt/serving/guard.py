@@ -1,0 +1,140 @@
+"""What stands before every route: who may call, how much they may send, and the form of errors."""
+
+import asyncio
+import hmac
+import ipaddress
+import re
+import socket
+from contextlib import ExitStack, suppress
+from http import HTTPStatus
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.serving.service import Service
+
+_SLOWEST_UPLOAD = 1000  # bytes a second, so that a trickle cannot hold a connection for ever
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, service: Service, key: str | None, is_local: bool) -> None:
+        """`is_local`: the server listens on a loopback address."""
+        self._app, self._service, self._key, self._is_local = app, service, key, is_local
+        self._origins = service.settings.access.origins
+        machine, host = socket.gethostname().lower(), service.settings.access.host.lower()
+        allowed = (_name_in(origin.partition("://")[2]) for origin in self._origins)
+        self._names = {"localhost", machine, f"{machine}.local", host, *allowed}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        client = HTTPConnection(scope)
+        is_work = scope.get("method") not in ("GET", "HEAD")  # a WebSocket has no method
+        with ExitStack() as admission:
+            try:
+                self._check_site(client)
+                if is_work or scope["path"].startswith("/v1/"):
+                    self._check_key(client)
+                if is_work:
+                    admission.enter_context(self._service.admitted())
+                if is_work and scope["type"] == "http":
+                    self._check_size(int(client.headers.get("content-length", 0)))
+                    receive = self._limited(receive)
+            except HTTPException as refusal:
+                await error_response(client, refusal)(scope, receive, send)
+                return
+            await self._app(scope, receive, send)
+
+    def _check_site(self, client: HTTPConnection) -> None:
+        """A site that points its own name at this machine passes for the same origin.
+
+        So the name must be ours too. Only programs send no Origin with a POST or a WebSocket, and
+        they may know a server on the network by any name.
+        """
+        origin, host = client.headers.get("origin"), client.headers.get("host", "").lower()
+        if origin in self._origins:
+            return
+        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
+            message = f"Pages of {origin[:200]!r} may not call this server. See --allowed_origins."
+            raise HTTPException(403, message)
+        name = _name_in(host)
+        if (
+            (origin or self._is_local)
+            and name
+            and name not in self._names
+            and not _is_address(name)
+        ):
+            message = f"This server is not {name[:200]!r}. Add that address to --allowed_origins."
+            raise HTTPException(403, message)
+
+    def _check_key(self, client: HTTPConnection) -> None:
+        if not self._key:
+            return
+        scheme, _, given = client.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            is_socket = client.scope["type"] == "websocket"  # a browser cannot give it a header
+            given = client.query_params.get("api_key", "") if is_socket else ""
+        if not hmac.compare_digest(given.strip().encode(), self._key.encode()):
+            message = "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'."
+            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+
+    def _check_size(self, size: int) -> None:
+        if size > 1e6 * (most := self._service.settings.limits.max_upload_mb):
+            message = f"The upload exceeds the --max_upload_mb of {most:g}. Compress or split it."
+            raise HTTPException(413, message)
+
+    def _limited(self, receive: Receive) -> Receive:
+        clock, idle = asyncio.get_running_loop().time, self._service.settings.limits.idle_seconds
+        started, size, is_complete = clock(), 0, False
+
+        async def limited() -> Message:
+            nonlocal size, is_complete
+            if is_complete:
+                return await receive()
+            try:
+                async with asyncio.timeout_at(
+                    idle + min(clock(), started + size / _SLOWEST_UPLOAD)
+                ):
+                    message = await receive()
+            except TimeoutError:
+                raise self._service.stalled() from None
+            size, is_complete = size + len(message.get("body", b"")), not message.get("more_body")
+            self._check_size(size)
+            return message
+
+        return limited
+
+
+def as_refusal(error: Exception) -> HTTPException:
+    if isinstance(error, HTTPException):
+        return error
+    if isinstance(error, InputError):
+        return HTTPException(400, str(error))
+    if isinstance(error, TimeoutError | ClientDisconnect):
+        return HTTPException(408, "The client stopped reading.")
+    return HTTPException(500, "The server failed. Its log says why.")
+
+
+def code_of(refusal: HTTPException) -> str:
+    codes = {401: "invalid_api_key", 413: "too_large"}  # Python's name for 413 has changed
+    return codes.get(refusal.status_code) or HTTPStatus(refusal.status_code).name.lower()
+
+
+def error_response(_client: HTTPConnection, error: Exception) -> JSONResponse:
+    """In OpenAI's form."""
+    refusal = as_refusal(error)
+    kind = "server_error" if refusal.status_code >= 500 else "invalid_request_error"
+    fields = {"message": refusal.detail, "type": kind, "param": None, "code": code_of(refusal)}
+    return JSONResponse({"error": fields}, refusal.status_code, refusal.headers)
+
+
+def _name_in(host: str) -> str:
+    return re.sub(r":\d*$", "", host).strip("[]")
+
+
+def _is_address(name: str) -> bool:
+    with suppress(ValueError):
+        ipaddress.ip_address(name)
+        return True
+    return False

@@ -1,0 +1,292 @@
+"""What the protocols share: the limits, and the threads that do the recognising.
+
+The event loop only moves bytes. One thread steps all live streams as a batch. Others take uploads,
+a segment at a time and in turns. Every refusal is an `HTTPException` or an `InputError`, which each
+protocol puts into its own form.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+from starlette.exceptions import HTTPException
+
+from deepspeech_pt.audio.reading import resampled_length, to_mono
+from deepspeech_pt.base.arrays import Floats
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.decoding.decoder import Decoder, normalised_boosts
+from deepspeech_pt.decoding.settings import DEFAULT_BOOST
+from deepspeech_pt.inference.recogniser import Metadata, Recogniser
+from deepspeech_pt.inference.settings import PauseSettings
+from deepspeech_pt.inference.stream import Listener, advance
+from deepspeech_pt.serving.settings import ServerSettings
+
+T = TypeVar("T")
+
+LARGEST_MESSAGE = 4 << 20  # bytes, on a WebSocket or in a Wyoming event
+LONGEST_LISTS = 100_000  # characters, in a request's phrases and hot words
+_MOST_CHANNELS = 8
+
+# In seconds.
+_LEAST_AUDIO, _MOST_AUDIO = 0.1, 1  # of one stream in a batch
+_GATHERING = 0.025  # that a batch waits for the streams that it lacks
+_LONG_CHUNK = 0.25  # beyond this, partial results include the chunk that is not yet whole
+_SLOW_BATCH = 0.1  # but not while batches take this long
+
+
+class Service:
+    def __init__(
+        self, recogniser: Recogniser, name: str, settings: ServerSettings, workers: int
+    ) -> None:
+        """`workers` is the number of threads for uploads."""
+        self.recogniser, self.name, self.settings = recogniser, name, settings
+        self.languages = list(settings.language or filter(None, [recogniser.acoustic.language]))
+        self.connections = 0
+        self.batcher = _Batcher(recogniser, workers)
+        self._uploads = ThreadPoolExecutor(workers, "uploads")
+        self._stop_at = math.inf  # on the loop's clock
+        self._stream_waits: set[asyncio.Timeout] = set()
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stop_at < math.inf
+
+    def stop(self) -> None:
+        """Admit no one else, and give the streams their last seconds."""
+        self._stop_at = asyncio.get_running_loop().time() + self.settings.limits.shutdown_seconds
+        for wait in self._stream_waits:
+            if not wait.expired():
+                wait.reschedule(min(wait.when() or math.inf, self._stop_at))
+
+    @contextmanager
+    def admitted(self) -> Iterator[None]:
+        most = self.settings.limits.max_connections
+        if self.is_stopping:
+            raise _stopping()
+        if self.connections >= most:
+            message = f"The server is at its --max_connections of {most}. Try again shortly."
+            raise HTTPException(503, message, {"Retry-After": "1"})
+        self.connections += 1
+        try:
+            yield
+        finally:
+            self.connections -= 1
+
+    @asynccontextmanager
+    async def awaiting_client(self) -> AsyncIterator[None]:
+        """Around each read and write of a stream."""
+        clock, idle = asyncio.get_running_loop().time, self.settings.limits.idle_seconds
+        if clock() >= self._stop_at:
+            raise _stopping()
+        wait = asyncio.timeout_at(min(clock() + idle, self._stop_at))
+        try:
+            async with wait:
+                self._stream_waits.add(wait)
+                yield
+        except TimeoutError:
+            raise _stopping() if self.is_stopping else self.stalled() from None
+        finally:
+            self._stream_waits.discard(wait)
+
+    def stalled(self) -> HTTPException:
+        idle = self.settings.limits.idle_seconds
+        return HTTPException(408, f"The client stalled for the --idle_seconds of {idle:g}.")
+
+    def check_duration(self, seconds: float) -> None:
+        if seconds > 60 * (most := self.settings.limits.max_audio_minutes):
+            message = f"The audio is longer than the --max_audio_minutes of {most:g}. Split it."
+            raise HTTPException(413, message)
+
+    async def recogniser_for(
+        self, phrases: Sequence[str], hot_words: Mapping[str, float], hints: Sequence[str] = ()
+    ) -> Recogniser:
+        """`hints` are hot words that were not meant for this model: they count where they can."""
+        if not (phrases or hot_words or hints):
+            return self.recogniser
+        if sum(len(text) + 1 for text in (*phrases, *hot_words, *hints)) > LONGEST_LISTS:
+            message = f"Phrases and hot words may have {LONGEST_LISTS:,} characters. Give fewer."
+            raise HTTPException(413, message)
+        return await asyncio.to_thread(self._adapted, phrases, hot_words, hints)
+
+    async def in_turns(self, steps: Iterator[T]) -> AsyncIterator[T]:
+        """Each step queues behind those of the other uploads."""
+        loop, take = asyncio.get_running_loop(), partial(next, steps, None)
+        while (step := await loop.run_in_executor(self._uploads, take)) is not None:
+            yield step
+
+    def _adapted(
+        self, phrases: Sequence[str], hot_words: Mapping[str, float], hints: Sequence[str]
+    ) -> Recogniser:
+        model, boosts = self.recogniser.acoustic.description, {}
+        takes_hints = not phrases and isinstance(self.recogniser.decoder, Decoder)
+        for hint in hints if takes_hints else ():
+            with suppress(InputError):
+                boosts |= normalised_boosts({hint: DEFAULT_BOOST}, model.alphabet, model.text_rules)
+        return self.recogniser.adapted(phrases or None, boosts | dict(hot_words))
+
+
+def texts_in(given: object, name: str) -> list[str]:
+    """A list in a client's JSON."""
+    if given is None:
+        return []
+    if not isinstance(given, list) or not all(isinstance(text, str) for text in given):
+        raise InputError(f"{name} must be a list of texts.")
+    return given
+
+
+def _stopping() -> HTTPException:
+    return HTTPException(503, "The server is stopping.")
+
+
+@dataclass(frozen=True)
+class PcmFormat:
+    """Signed and little-endian."""
+
+    rate: int
+    channels: int = 1
+    width: int = 2  # bytes
+
+    def __post_init__(self) -> None:
+        is_whole = isinstance(self.channels, int) and isinstance(self.width, int)
+        if not (is_whole and 1 <= self.channels <= _MOST_CHANNELS and 2 <= self.width <= 4):
+            raise InputError(f"Give samples of 2 to 4 bytes, in 1 to {_MOST_CHANNELS} channels.")
+
+    def size_of(self, seconds: float) -> int:
+        return int(seconds * self.rate) * self.channels * self.width
+
+    def samples(self, content: bytes) -> Floats:
+        top_bytes = np.frombuffer(content, np.uint8).reshape(-1, self.width)[:, -2:]
+        frames = np.ascontiguousarray(top_bytes).view("<i2").reshape(-1, self.channels)
+        return to_mono(frames / np.float32(32768))
+
+
+class LiveAudio:
+    """One client's stream. The loop and the batch's thread take turns with it."""
+
+    def __init__(
+        self,
+        service: Service,
+        recogniser: Recogniser,
+        format: PcmFormat,
+        pauses: PauseSettings,
+        n_best: int = 1,
+        has_partials: bool = True,
+    ) -> None:
+        self.format, self.has_partials, self.partial = format, has_partials, ""
+        self._service, self._recogniser, self._n_best = service, recogniser, n_best
+        self._new_listener = partial(Listener, recogniser, format.rate, pauses)
+        self.listener = self._new_listener()
+        self._unheard = b""
+        self._heard = 0  # samples
+        service.batcher.streams += 1
+
+    def close(self) -> None:
+        self._service.batcher.streams -= 1
+
+    async def feed(self, content: bytes) -> list[Metadata]:
+        """The utterances that it ends. A sample may be split between two calls."""
+        format, ended = self.format, []
+        self._unheard += content
+        seconds = self._heard / format.rate + len(self._unheard) / format.size_of(1)
+        self._service.check_duration(seconds)
+        while len(self._unheard) >= format.size_of(_LEAST_AUDIO):
+            ended += await self._service.batcher.step(self, self._take(), is_last=False)
+        return ended
+
+    async def finish(self) -> list[Metadata]:
+        """Audio may follow, and its times go on."""
+        ended = await self._service.batcher.step(self, self._take(), is_last=True)
+        start = resampled_length(self._heard, self.format.rate, self._recogniser.sample_rate)
+        self.listener, self.partial = self._new_listener(start), ""
+        return ended
+
+    def collect(self, is_last: bool, flush: bool) -> list[Metadata]:
+        if is_last:
+            return self.listener.finish(self._n_best)
+        if self.has_partials:
+            self.partial = self.listener.partial(flush=flush).transcripts[0].text
+        return self.listener.take_ended(self._n_best)
+
+    def _take(self) -> bytes:
+        frame = self.format.channels * self.format.width
+        size = min(len(self._unheard) // frame * frame, self.format.size_of(_MOST_AUDIO))
+        taken, self._unheard = self._unheard[:size], self._unheard[size:]
+        self._heard += size // frame
+        return taken
+
+
+@dataclass(frozen=True)
+class _Step:
+    stream: LiveAudio
+    content: bytes
+    is_last: bool
+    result: "asyncio.Future[list[Metadata]]"
+
+
+class _Batcher:
+    """A stream has one step in hand at most, so a fast sender gets no more turns than the rest."""
+
+    def __init__(self, recogniser: Recogniser, workers: int) -> None:
+        self.streams = 0
+        description = recogniser.acoustic.description
+        chunking, self._is_batched = description.architecture.chunking, recogniser.acoustic.streams
+        frames = chunking.chunk / description.architecture.stride if chunking else 0
+        self._has_long_chunks = frames * description.seconds_per_output_frame > _LONG_CHUNK
+        self._threads = ThreadPoolExecutor(1 if self._is_batched else workers + 1, "streams")
+        self._waiting: list[_Step] = []
+        self._is_full = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+        self._batch_seconds = 0.0  # a running mean
+
+    async def step(self, stream: LiveAudio, content: bytes, is_last: bool) -> list[Metadata]:
+        step = _Step(stream, content, is_last, asyncio.get_running_loop().create_future())
+        if not self._is_batched:  # a whole utterance may take long, and others need not wait
+            await self._settle([step])
+            return await step.result
+        self._waiting.append(step)
+        if len(self._waiting) >= self.streams:
+            self._is_full.set()
+        if not self._task or self._task.done():
+            self._task = asyncio.create_task(self._work())
+        return await step.result
+
+    async def _work(self) -> None:
+        while self._waiting:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_GATHERING):
+                    await self._is_full.wait()
+            batch, self._waiting = self._waiting, []
+            self._is_full.clear()
+            await self._settle(batch)
+
+    async def _settle(self, batch: list[_Step]) -> None:
+        outcomes = await asyncio.get_running_loop().run_in_executor(self._threads, self._run, batch)
+        for step, outcome in zip(batch, outcomes, strict=True):
+            if step.result.cancelled():
+                continue
+            if isinstance(outcome, Exception):
+                step.result.set_exception(outcome)
+            else:
+                step.result.set_result(outcome)
+
+    def _run(self, batch: list[_Step]) -> list[list[Metadata] | Exception]:
+        started = time.perf_counter()
+        flush = self._has_long_chunks and self._batch_seconds < _SLOW_BATCH
+        try:
+            for step in batch:
+                step.stream.listener.feed(step.stream.format.samples(step.content))
+            shown = [s.stream.listener for s in batch if s.stream.has_partials and not s.is_last]
+            advance([step.stream.listener for step in batch], flushed=shown if flush else ())
+            outcomes: list[list[Metadata] | Exception]
+            outcomes = [step.stream.collect(step.is_last, flush) for step in batch]
+        except Exception as error:  # the model's fault, since any bytes are valid samples
+            outcomes = [error] * len(batch)
+        self._batch_seconds += (time.perf_counter() - started - self._batch_seconds) / 16
+        return outcomes

@@ -81,7 +81,7 @@ def _application(service: Service, key: str | None, is_local: bool) -> Starlette
         return error_response(request, error)
 
     transcriptions = uploads.UploadRoute(service, uploads.transcription)
-    cors = {"allow_methods": ["GET", "POST"], "allow_headers": ["*"]}
+    origins = service.settings.access.origins
     return Starlette(
         routes=[
             Route("/health", health),
@@ -92,7 +92,7 @@ def _application(service: Service, key: str | None, is_local: bool) -> Starlette
             WebSocketRoute("/{any:path}", partial(vosk.converse, service)),
         ],
         middleware=[
-            Middleware(CORSMiddleware, service.settings.access.origins, **cors),
+            Middleware(CORSMiddleware, origins, allow_methods=["GET", "POST"], allow_headers=["*"]),
             Middleware(Guard, service, key, is_local),
         ],
         exception_handlers=dict.fromkeys(
@@ -141,7 +141,7 @@ class _Server(uvicorn.Server):
             now, before, stalled = time.monotonic(), stalled, {}
             for connection in self.server_state.connections:
                 unsent = connection.transport.get_write_buffer_size()
-                request = getattr(connection, "cycle", False)  # False for a WebSocket
+                request: Any = getattr(connection, "cycle", False)  # False for a WebSocket
                 if unsent or request is None or (request and request.response_complete):
                     stalled[connection, request, unsent] = before.get(
                         (connection, request, unsent), now

@@ -124,7 +124,7 @@ class Service:
     def _adapted(
         self, phrases: Sequence[str], hot_words: Mapping[str, float], hints: Sequence[str]
     ) -> Recogniser:
-        model, boosts = self.recogniser.acoustic.description, {}
+        model, boosts = self.recogniser.acoustic.description, dict[str, float]()
         takes_hints = not phrases and isinstance(self.recogniser.decoder, Decoder)
         for hint in hints if takes_hints else ():
             with suppress(InputError):

@@ -64,7 +64,7 @@ def emissions() -> Path:
     return _data() / "emissions" / "emissions.npz"
 
 
-def _write_emissions(manifest: Path, folder: Path, decibels_above_noise: float = 10) -> None:
+def _write_emissions(manifest: Path, folder: Path, decibels_above_noise: float = 20) -> None:
     import numpy as np
     import soundfile
     import torch

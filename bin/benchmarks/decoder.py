@@ -43,9 +43,9 @@ data = numpy.load(emissions)
 batch = numpy.split(numpy.exp(data["log_probs"].astype(float)), data["lengths"].cumsum()[:-1])
 alphabet = ds.Alphabet(labels)
 scorer = ds.Scorer(float(alpha), float(beta), path, alphabet)
-started = time.perf_counter()
+started = time.process_time()
 texts = [ds.ctc_beam_search_decoder(p, alphabet, int(beam), scorer=scorer)[0][1] for p in batch]
-print(json.dumps([texts, time.perf_counter() - started]))
+print(json.dumps([texts, time.process_time() - started]))
 """
 
 
@@ -59,12 +59,12 @@ class Run(NamedTuple):
 
 
 def timed(decode: Callable[[Floats], str], batch: Sequence[Floats], rounds: int = 1) -> Run:
-    """One utterance after another, on one thread. The time is the median round's."""
+    """One utterance after another, on one thread. The time is the median round's, on the CPU."""
     times = []
     for _ in range(rounds):
-        started = time.perf_counter()
+        started = time.process_time()
         texts = [decode(log_probs) for log_probs in batch]
-        times.append(time.perf_counter() - started)
+        times.append(time.process_time() - started)
     return Run(texts, statistics.median(times))
 
 

@@ -68,9 +68,11 @@ class Decoder:
         self._weights = choose_weights(self._scorer, alpha, beta, unknown_word_penalty)
         boosts = normalised_boosts(hot_words, alphabet, text_rules) if hot_words else {}
         if beam_margin is None:
-            # With a spelling model, no label is ruled out, and many more lie within a margin.
-            spells, breadth = self._scorer and self._scorer.spelling, math.log(self._beam_width)
-            beam_margin = 3.5 + breadth / 3 if spells else 5 + breadth
+            # Only a whole word's score or a boost brings a hypothesis back from far behind. A
+            # spelling model scores each label as it comes.
+            by_word = not self._scorer.spelling if self._scorer else bool(boosts)
+            breadth = math.log(self._beam_width)
+            beam_margin = 6 + breadth / 2 if by_word else 3.5 + breadth / 3
         self._pruning = (
             self._beam_width,
             as_number("beam_margin", beam_margin, _SMALLEST),

@@ -58,16 +58,17 @@ void MakeLabels(Labels* self, const std::vector<nb::bytes>& bytes, std::optional
 
 // Its words are the labels' bytes in hexadecimal, so that none is a space or a marker.
 LetterModel OpenLetterModel(const Bytes& bytes, const Labels& labels) {
-  LetterModel letters{{bytes.data(), bytes.size()}, {}};
+  const ngram::Model model(bytes.data(), bytes.size());
+  std::vector<ngram::WordId> ids;
   for (const std::string& label : labels.bytes) {
     std::string word;
     for (const char byte : label) {
       for (const int shift : {4, 0})
         word += "0123456789abcdef"[static_cast<uint8_t>(byte) >> shift & 15];
     }
-    letters.ids.push_back(letters.model.Index(word));
+    ids.push_back(model.Index(word));
   }
-  return letters;
+  return {model, std::move(ids)};
 }
 
 void MakeLanguage(Language* self, const Bytes& model_bytes,
@@ -86,8 +87,8 @@ void MakeLanguage(Language* self, const Bytes& model_bytes,
         labels, language.model);
     language.is_closed = is_closed;
     if (spelling && !is_closed && !by_character && labels.space != kNoLabel) {
-      language.spelling = {OpenLetterModel(spelling->first, labels),
-                           OpenLetterModel(spelling->second, labels)};
+      language.speller = Speller{OpenLetterModel(spelling->first, labels),
+                                 OpenLetterModel(spelling->second, labels)};
     }
   }
   new (self) Language(std::move(language));
@@ -141,7 +142,7 @@ NB_MODULE(decoder, module) {
   nb::class_<Language>(module, "Language")
       .def("__init__", MakeLanguage, "model_bytes"_a.noconvert(), "acceptor"_a.none(), "labels"_a,
            "by_character"_a, "is_closed"_a, "spelling"_a.noconvert() = nb::none(),
-           nb::keep_alive<1, 2>(), nb::keep_alive<1, 7>());
+           nb::keep_alive<1, 2>());
 
   nb::class_<TextModel>(module, "TextModel")
       .def("__init__", MakeTextModel, "labels"_a, "language"_a.none(), "alpha"_a, "beta"_a,

@@ -10,6 +10,7 @@ namespace decoder {
 namespace {
 
 constexpr float kLowestLogProb = -87.3f;
+constexpr float kLowestProb = 1e-30f;  // far enough from denormals, which are slow
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 const char* Fault(const float* frame, size_t classes) {
@@ -37,15 +38,18 @@ void Check(const Frames& frames) {
   }
 }
 
-void Normalise(const float* frame, size_t classes, float* log_probs) {
+void Normalise(const float* frame, size_t classes, float* log_probs, float* probs) {
   const float highest = *std::max_element(frame, frame + classes);
   double sum = 0;
   for (size_t label = 0; label < classes; ++label) {
     log_probs[label] = std::max(frame[label] - highest, kLowestLogProb);
-    sum += std::exp(log_probs[label]);
+    sum += probs[label] = std::exp(log_probs[label]);
   }
-  const auto log_sum = static_cast<float>(std::log(sum));
-  for (size_t label = 0; label < classes; ++label) log_probs[label] -= log_sum;
+  const auto log_sum = static_cast<float>(std::log(sum)), scale = static_cast<float>(1 / sum);
+  for (size_t label = 0; label < classes; ++label) {
+    log_probs[label] -= log_sum;
+    probs[label] = std::max(probs[label], kLowestProb) * scale;
+  }
 }
 
 }  // namespace decoder

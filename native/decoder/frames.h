@@ -17,7 +17,8 @@ struct Frames {
 // Throws std::invalid_argument for NaN, +infinity, an impossible frame or plain probabilities.
 void Check(const Frames& frames);
 
-// The log-softmax of one checked frame. No result is below ln FLT_MIN, so some path always exists.
-void Normalise(const float* frame, size_t classes, float* log_probs);
+// The log-softmax and softmax of one checked frame. No logarithm is below ln FLT_MIN, so some path
+// always exists.
+void Normalise(const float* frame, size_t classes, float* log_probs, float* probs);
 
 }  // namespace decoder

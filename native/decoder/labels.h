@@ -1,10 +1,11 @@
 // The alphabet, as the search sees it.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <string>
-#include <utility>
 #include <vector>
 
 namespace decoder {
@@ -22,11 +23,37 @@ struct Labels {
 
 inline bool IsContinuationByte(char byte) { return (static_cast<uint8_t>(byte) & 0xC0) == 0x80; }
 
-inline double LogAdd(double a, double b) {
-  if (a < b) std::swap(a, b);
-  if (!(b - a > -17)) return a;  // too small to show in a float, or both impossible
-  return a + std::log(1 + std::exp(static_cast<float>(b - a)));
-}
+// ln(1 + exp(-gap)), to a float's precision, by a parabola through the nearest step.
+class LogAddTable {
+ public:
+  LogAddTable() {
+    for (int i = 0; i < kWidest * kSteps; ++i) {
+      const double small = std::exp(-1.0 * i / kSteps), share = small / (1 + small);
+      steps_[i] = {std::log1p(small), static_cast<float>(-share),
+                   static_cast<float>(share * (1 - share) / 2)};
+    }
+  }
+
+  double operator()(double gap) const {
+    gap = gap < kWidest ? gap : kWidest;  // so too for NaN, where both are impossible
+    const auto nearest = static_cast<int>(gap * kSteps + 0.5);
+    const double rest = gap - nearest * (1.0 / kSteps);
+    const Step& step = steps_[nearest];
+    return step.value + rest * (step.slope + rest * step.bend);
+  }
+
+ private:
+  struct Step {
+    double value;
+    float slope, bend;
+  };
+  static constexpr int kWidest = 17, kSteps = 32;  // no float would show a wider gap
+  std::array<Step, kWidest * kSteps + 1> steps_{};
+};
+
+inline const LogAddTable kLogAddTable;
+
+inline double LogAdd(double a, double b) { return std::max(a, b) + kLogAddTable(std::abs(a - b)); }
 
 // Extends the hash of a sequence by one item (the SplitMix64 finaliser).
 inline uint64_t Chain(uint64_t hash, uint32_t item) {

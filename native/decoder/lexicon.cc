@@ -1,5 +1,6 @@
 #include "decoder/lexicon.h"
 
+#include <algorithm>
 #include <queue>
 #include <string>
 #include <utility>
@@ -17,11 +18,12 @@ double UnigramLogProb(const ngram::Model& model, ngram::WordId word) {
 }
 
 Lexicon::Lexicon(const ngram::Acceptor& acceptor, const Labels& labels, const ngram::Model& model)
-    : labels_{kNoLabel} {
+    : branches_{{kNoLabel, 0, kNoWord, kNever}} {
   std::queue<std::pair<int32_t, std::string>> waiting;  // an acceptor state, and its spelling
-  for (waiting.emplace(acceptor.start(), ""); !waiting.empty(); waiting.pop()) {
+  waiting.emplace(acceptor.start(), "");
+  for (Node node = 0; !waiting.empty(); waiting.pop(), ++node) {
     const auto& [state, spelling] = waiting.front();
-    Branch branch{static_cast<Node>(labels_.size()), kNoWord, kNever};
+    branches_[node].first_child = static_cast<Node>(branches_.size());
     bool ends_word = acceptor.IsFinal(state);
     for (auto* arc = acceptor.ArcsBegin(state); arc != acceptor.ArcsEnd(state); ++arc) {
       const Label label = arc->label - 1;
@@ -29,22 +31,22 @@ Lexicon::Lexicon(const ngram::Acceptor& acceptor, const Labels& labels, const ng
       if (label == labels.space) {
         ends_word = true;
       } else {
-        labels_.push_back(label);
+        branches_.push_back({label, 0, kNoWord, kNever});
         waiting.emplace(arc->target, spelling + labels.bytes[label]);
       }
     }
     if (ends_word && !spelling.empty()) {
+      Branch& branch = branches_[node];
       branch.word = model.Index(spelling);
       branch.best_log_prob = static_cast<float>(UnigramLogProb(model, branch.word));
     }
-    branches_.push_back(branch);
   }
-  branches_.push_back({static_cast<Node>(labels_.size()), kNoWord, kNever});
+  branches_.push_back({kNoLabel, static_cast<Node>(branches_.size()), kNoWord, kNever});
   SpreadBestLogProbs();
 }
 
 void Lexicon::SpreadBestLogProbs() {
-  for (size_t node = labels_.size(); node-- > 0;) {
+  for (size_t node = branches_.size() - 1; node-- > 0;) {
     float& best = branches_[node].best_log_prob;
     const Node end = branches_[node + 1].first_child;
     for (Node child = branches_[node].first_child; child < end; ++child) {

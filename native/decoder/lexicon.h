@@ -2,12 +2,11 @@
 // The scorer's own acceptor cannot: it merges the endings of different words.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
-#include <vector>
 
 #include "decoder/labels.h"
 #include "ngram/acceptor.h"
+#include "ngram/large_vector.h"
 #include "ngram/model.h"
 
 namespace decoder {
@@ -29,11 +28,11 @@ class Lexicon {
 
   Node Next(Node node, Label label) const {
     if (node == kOutside) return kOutside;
-    const Label* first = labels_.data() + branches_[node].first_child;
-    const Label* end = labels_.data() + branches_[node + 1].first_child;
-    const Label* found =
-        end - first > 32 ? std::lower_bound(first, end, label) : std::find(first, end, label);
-    return found != end && *found == label ? static_cast<Node>(found - labels_.data()) : kOutside;
+    const Branch* first = branches_.data() + branches_[node].first_child;
+    size_t count = branches_[node + 1].first_child - branches_[node].first_child;
+    if (count == 0) return kOutside;
+    for (; count > 1; count -= count / 2) first += first[count / 2].label <= label ? count / 2 : 0;
+    return first->label == label ? static_cast<Node>(first - branches_.data()) : kOutside;
   }
 
   // The word that ends here.
@@ -44,6 +43,7 @@ class Lexicon {
 
  private:
   struct Branch {
+    Label label;       // the one that leads here
     Node first_child;  // children are adjacent, and end where the next node's begin
     ngram::WordId word;
     float best_log_prob;
@@ -51,8 +51,7 @@ class Lexicon {
 
   void SpreadBestLogProbs();
 
-  std::vector<Branch> branches_;  // breadth first, then a sentinel
-  std::vector<Label> labels_;     // the label that leads to each node
+  ngram::LargeVector<Branch> branches_;  // breadth first, then a sentinel
 };
 
 }  // namespace decoder

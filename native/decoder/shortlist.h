@@ -6,69 +6,75 @@
 #include <limits>
 #include <vector>
 
-#include "decoder/labels.h"
-
 namespace decoder {
 
 constexpr double kImpossible = -std::numeric_limits<double>::infinity();
 
 struct Candidate {
   double rank;
-  int32_t source;  // its place in the beam, or its parent's
-  Label label;     // what it adds to the parent; kNoLabel if it is in the beam already
+  int32_t slot;  // where its prefix is
 };
 
 // Keeps the best `fewest` candidates, and others within `margin` of the best, up to `most` in all.
-// Until more than `most` have been offered in one frame it keeps all, so a wide beam is exact.
+// If it starts exact, it keeps all until more than `most` have been offered in one frame.
 class Shortlist {
  public:
-  Shortlist(size_t fewest, size_t most, double margin)
-      : fewest_(fewest), most_(most), margin_(margin) {}
+  Shortlist(size_t fewest, size_t most, double margin, bool is_exact)
+      : fewest_(fewest), most_(most), margin_(margin), is_exact_(is_exact) {}
 
   void Clear() {
     candidates_.clear();
     floor_ = best_ = kImpossible;
-    tighten_at_ = 2 * most_;
   }
+
+  bool is_exact() const { return is_exact_; }
+  size_t fewest() const { return fewest_; }
+  double best() const { return best_; }
 
   // No candidate at or below this rank can be chosen.
   double floor() const { return floor_; }
 
-  bool has_overflowed() const { return has_overflowed_; }
-
-  void Offer(const Candidate& candidate) {
-    if (candidate.rank <= floor_) return;
-    candidates_.push_back(candidate);
-    best_ = std::max(best_, candidate.rank);
-    if (candidates_.size() >= tighten_at_) Tighten();
+  // The same, but for candidates that are wanted only if they come within the margin.
+  double bar() const {
+    return is_exact_ || candidates_.size() < fewest_ ? floor_ : std::max(floor_, best_ - margin_);
   }
 
-  // Drops the candidates that can no longer be chosen, and raises the floor.
-  const std::vector<Candidate>& Tighten() {
-    has_overflowed_ |= candidates_.size() > most_;
-    if (!has_overflowed_ || candidates_.size() < fewest_) return candidates_;
+  void Offer(double rank, int32_t slot) {
+    if (!(rank > floor_)) return;
+    Candidate& added = candidates_.emplace_back();
+    added.rank = rank;
+    added.slot = slot;
+    best_ = std::max(best_, rank);
+    if (candidates_.size() >= 2 * most_) Choose();
+  }
+
+  // Drops the candidates that can no longer be chosen.
+  const std::vector<Candidate>& Choose() {
+    is_exact_ &= candidates_.size() <= most_;
+    if (is_exact_ || candidates_.size() <= fewest_) return candidates_;
     const double limit = best_ - margin_;
-    const auto far = std::partition(candidates_.begin(), candidates_.end(),
-                                    [limit](const Candidate& each) { return each.rank > limit; });
-    const auto near = static_cast<size_t>(far - candidates_.begin());
+    size_t near = 0;
+    for (Candidate& each : candidates_) {  // a partition without branches to mispredict
+      const bool is_near = each.rank > limit;
+      std::swap(each, candidates_[near]);
+      near += is_near;
+    }
     if (near >= most_) {
-      KeepBest(most_, candidates_.begin(), far);
+      KeepBest(most_, 0, near);
     } else if (near < fewest_) {
-      KeepBest(fewest_, far, candidates_.end());
+      KeepBest(fewest_, near, candidates_.size());
     } else {
       candidates_.resize(near);
       floor_ = std::max(floor_, limit);
     }
-    tighten_at_ = 2 * candidates_.size();
     return candidates_;
   }
 
  private:
-  using Iterator = std::vector<Candidate>::iterator;
-
   // The last candidate to keep is known to lie in [first, last).
-  void KeepBest(size_t count, Iterator first, Iterator last) {
-    std::nth_element(first, candidates_.begin() + (count - 1), last,
+  void KeepBest(size_t count, size_t first, size_t last) {
+    const auto all = candidates_.begin();
+    std::nth_element(all + first, all + (count - 1), all + last,
                      [](const Candidate& a, const Candidate& b) { return a.rank > b.rank; });
     candidates_.resize(count);
     floor_ = candidates_.back().rank;
@@ -76,10 +82,9 @@ class Shortlist {
 
   size_t fewest_, most_;
   double margin_;
+  bool is_exact_;
   std::vector<Candidate> candidates_;
   double floor_ = kImpossible, best_ = kImpossible;
-  size_t tighten_at_ = 0;
-  bool has_overflowed_ = false;
 };
 
 }  // namespace decoder

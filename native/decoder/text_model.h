@@ -18,7 +18,7 @@ struct Language {
   std::optional<Lexicon> lexicon;  // none if the model does not list its words
   bool by_character;               // whether the model's units are characters, not words
   bool is_closed;
-  std::optional<SpellingModels> spelling;  // only with an open lexicon, and labels with a space
+  std::optional<Speller> speller;  // only with an open lexicon, and labels with a space
 };
 
 struct Weights {

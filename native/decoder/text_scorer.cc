@@ -5,7 +5,7 @@
 namespace decoder {
 namespace {
 
-constexpr size_t kRecentQueries = 512;
+constexpr size_t kRecentQueries = 256;
 constexpr uint32_t kLongestWord = 200;  // in labels; no more than Trail::kRemembered
 
 // Without a lexicon, the ln P that each of a word's first labels is guessed to cost.
@@ -44,50 +44,58 @@ TextScorer::TextScorer(const TextModel& model) : model_(&model), language_(model
   log_vocabulary_size_ = std::log(static_cast<double>(language_->model.word_count()));
   if (language_->by_character) space_word_ = language_->model.Index(" ");
   recent_.resize(kRecentQueries);
-  if (!language_->spelling) return;
-  speller_.emplace(*language_->spelling);
+  if (!language_->speller) return;
+  speller_ = &*language_->speller;
   const Weights& weights = model.weights;
   best_letter_score_ = weights.alpha * (std::max(weights.letter_bonus, 0.0) +
                                         weights.letter_prior * Speller::kHighestRarity);
 }
 
-TextState TextScorer::Start() const {
+TextState TextScorer::Start() {
   TextState text;
-  if (language_) text.context = language_->model.BeginSentence();
-  if (speller_) Append(text.letters, model_->labels.space);
+  if (language_) {
+    const ngram::State begin = language_->model.BeginSentence();
+    text.context = {begin.Hash(), begin};
+  }
+  if (speller_) {
+    text.letters = speller_->Start();
+    StartSpelling(text);
+  }
   FollowPhrases(text, model_->labels.space);
   return text;
 }
 
-std::optional<TextState> TextScorer::AfterLetter(TextState text, Label label) {
+bool TextScorer::AddLetter(TextState& text, Label label) {
   if (language_) {
-    const std::string_view bytes = model_->labels.bytes[label];
     text.node = Follow(language_->lexicon, text.node, label);
     text.hot_node = Follow(model_->hot_lexicon, text.hot_node, label);
     const bool is_outside = text.node == Lexicon::kOutside && text.hot_node == Lexicon::kOutside;
-    if (is_outside && language_->is_closed) return std::nullopt;
-    if (language_->by_character && !FollowUtf8(bytes, text.awaited_bytes)) return std::nullopt;
+    if (language_->is_closed && is_outside) return false;
+    if (language_->by_character && !FollowUtf8(model_->labels.bytes[label], text.awaited_bytes)) {
+      return false;
+    }
+    if (!language_->lexicon) text.unit_hash = static_cast<uint32_t>(Chain(text.unit_hash, label));
     if (speller_) Spell(text, label);
     ++text.length;
     text.unit_estimate = static_cast<float>(Weighted(EstimateLogProb(text)));
   }
   text.follows_space = false;
   FollowPhrases(text, label);
-  return text;
+  return true;
 }
 
-std::optional<TextState> TextScorer::AfterSpace(const TextState& text, const UnitScore& unit) {
-  if (text.follows_space) return text;
-  if (!unit.is_allowed || text.awaited_bytes > 0) return std::nullopt;
-  TextState next = AfterUnit(text, unit);
+bool TextScorer::AddSpace(TextState& text, const UnitScore& unit) {
+  if (text.follows_space) return true;
+  if (!unit.is_allowed || text.awaited_bytes > 0) return false;
+  EndUnit(text, unit);
   if (space_word_ != ngram::kUnknown) {
-    const Query& query = Ask(next.context, space_word_);
-    next = AfterUnit(next, {true, Weighted(query.log_prob), query.next});
+    const Query& query = Ask(text.context, space_word_);
+    EndUnit(text, {true, Weighted(query.log_prob), query.next});
   }
-  if (speller_) Append(next.letters, model_->labels.space);
-  next.follows_space = true;
-  FollowPhrases(next, model_->labels.space);
-  return next;
+  if (speller_) StartSpelling(text);
+  text.follows_space = true;
+  FollowPhrases(text, model_->labels.space);
+  return true;
 }
 
 bool TextScorer::NeedsSpelling(const TextState& text) const {
@@ -114,19 +122,49 @@ UnitScore TextScorer::ScoreUnit(const TextState& text, std::string_view spelling
   return {is_known || !language_->is_closed, Weighted(log_prob), query.next};
 }
 
-TextState TextScorer::AfterUnit(TextState text, const UnitScore& unit) const {
+void TextScorer::EndUnit(TextState& text, const UnitScore& unit) const {
   text.score += unit.score;
   text.context = unit.context;
   text.unit_estimate = 0;
-  text.length = 0;
+  text.length = text.unit_hash = 0;
   text.node = text.hot_node = Lexicon::kRoot;
-  return text;
 }
 
-double TextScorer::FinalScore(const TextState& text, const UnitScore& unit) const {
-  TextState last = AfterUnit(text, unit);
-  if (!text.follows_space) FollowPhrases(last, model_->labels.space);
-  return last.score;
+double TextScorer::FinalScore(TextState text, const UnitScore& unit) const {
+  EndUnit(text, unit);
+  if (!text.follows_space) FollowPhrases(text, model_->labels.space);
+  return text.score;
+}
+
+uint64_t TextScorer::EndingHash(const TextState& text) const {
+  uint64_t hash = text.context.hash;
+  for (const uint64_t part :
+       {uint64_t{text.node} << 32 | text.hot_node, uint64_t{text.phrase} << 32 | text.unit_hash,
+        uint64_t{speller_ ? text.letters.letters : text.length}}) {
+    hash = (hash ^ part) * 0x9E3779B97F4A7C15;
+    hash ^= hash >> 32;
+  }
+  return hash;
+}
+
+double TextScorer::BestOutlookAfterLetter(const TextState& text) const {
+  double unit = text.unit_estimate;
+  if (language_ && language_->by_character) {
+    unit = best_unit_score_;
+  } else if (language_ && text.length == 0) {
+    unit = Weighted(EstimateLogProb(text));
+  }
+  return text.score + unit + best_letter_score_ + BestPhraseOutlook(text);
+}
+
+double TextScorer::BestOutlookAfterSpace(const TextState& text) const {
+  if (text.follows_space) return text.outlook();
+  double unit = best_unit_score_;
+  // A word outside the lexicons gains nothing by ending.
+  if (speller_ && text.node == Lexicon::kOutside && text.hot_node == Lexicon::kOutside) {
+    unit = text.unit_estimate;
+  }
+  return text.score + unit + best_letter_score_ + BestPhraseOutlook(text);
 }
 
 void TextScorer::FollowPhrases(TextState& text, Label label) const {
@@ -138,22 +176,24 @@ void TextScorer::FollowPhrases(TextState& text, Label label) const {
 }
 
 // <unk> has the probability of one unseen word among V, so V times that is left for new words.
-void TextScorer::Spell(TextState& text, Label label) {
+void TextScorer::StartSpelling(TextState& text) {
+  const double left = Ask(text.context, ngram::kUnknown).log_prob + log_vocabulary_size_;
+  text.novel_log_prob = static_cast<float>(std::min(left, 0.0));
+  speller_->Spell(text.letters, model_->labels.space);
+}
+
+void TextScorer::Spell(TextState& text, Label label) const {
   const Weights& weights = model_->weights;
-  if (text.length == 0) {
-    const double left = Ask(text.context, ngram::kUnknown).log_prob + log_vocabulary_size_;
-    text.novel_log_prob = static_cast<float>(std::min(left, 0.0));
-  }
-  const LetterScore letter = speller_->Score(text.letters, label);
+  const LetterScore letter = speller_->Spell(text.letters, label);
   text.novel_log_prob += letter.log_prob - static_cast<float>(weights.unknown_word_penalty);
   text.score += weights.alpha * (weights.letter_bonus + weights.letter_prior * letter.rarity);
-  Append(text.letters, label);
 }
 
 // Kneser-Ney smoothing ends in a uniform distribution, which gives each word the probability of
 // <unk>. The speller takes its place.
 double TextScorer::MixedLogProb(const TextState& text, ngram::WordId word) {
-  const LetterScore end = speller_->Score(text.letters, model_->labels.space);
+  Speller::State letters = text.letters;
+  const LetterScore end = speller_->Spell(letters, model_->labels.space);
   double log_prob = text.novel_log_prob + end.log_prob - model_->weights.unknown_word_penalty;
   if (word != Lexicon::kNoWord) {
     const double uniform = Ask(text.context, ngram::kUnknown).log_prob;
@@ -174,10 +214,10 @@ double TextScorer::Weighted(double log_prob) const {
 double TextScorer::EstimateLogProb(const TextState& text) const {
   const bool has_penalty = !language_->is_closed && !speller_;
   double best = has_penalty ? unknown_log_prob_ - SpellingCost(text.length) : -HUGE_VAL;
-  if (text.node != Lexicon::kOutside) {
+  if (language_->lexicon && text.node != Lexicon::kOutside) {
     best = std::max<double>(best, language_->lexicon->best_log_prob(text.node));
   }
-  if (text.hot_node != Lexicon::kOutside) {
+  if (model_->hot_lexicon && text.hot_node != Lexicon::kOutside) {
     best = std::max<double>(best, model_->hot_lexicon->best_log_prob(text.hot_node));
   }
   if (!language_->lexicon) {
@@ -196,12 +236,14 @@ double TextScorer::SpellingCost(uint32_t length) const {
                   model_->weights.unknown_word_penalty * (length + 1.0) - log_vocabulary_size_);
 }
 
-const TextScorer::Query& TextScorer::Ask(const ngram::State& context, ngram::WordId word) {
-  Query& query = recent_[Chain(context.Hash(), word) % kRecentQueries];
-  if (query.word != word || !(query.context == context)) {
-    query.context = context;
-    query.word = word;
-    query.log_prob = static_cast<float>(kLn10 * language_->model.Score(context, word, &query.next));
+const TextScorer::Query& TextScorer::Ask(const Context& context, ngram::WordId word) {
+  const uint64_t key = Chain(context.hash, word);
+  Query& query = recent_[key % kRecentQueries];
+  if (query.key != key) {
+    const float log10_prob = language_->model.Score(context.state, word, &query.next.state);
+    query.key = key;
+    query.log_prob = static_cast<float>(kLn10 * log10_prob);
+    query.next.hash = query.next.state.Hash();
   }
   return query;
 }

@@ -1,4 +1,5 @@
-// When each hypothesis emitted its labels, stored as a tree of shared beginnings.
+// When each hypothesis emitted its labels, stored as a lattice: a tree of shared beginnings, with
+// forks to the other beginnings that a hypothesis could have had.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +9,7 @@
 
 namespace decoder {
 
-// The layout is that of MARK in deepspeech_pt/decoding/transcript.py.
+// The layout is that of MARK in deepspeech_pt/decoding/hypothesis.py.
 struct Mark {
   Label label = kNoLabel;
   int32_t start = 0;
@@ -23,11 +24,27 @@ class Trail {
   static constexpr Node kGone = -2;
 
   Node Add(Node parent, const Mark& mark) {
-    steps_.push_back({parent, mark});
+    steps_.push_back({parent, kGone, mark});
     return static_cast<Node>(steps_.size() - 1);
   }
 
-  // The marks from the root to `node`.
+  // Stands for `main`, and records that `other` would do too, for a score lower by `handicap`.
+  Node Fork(Node main, Node other, float handicap) {
+    steps_.push_back({main, other, {kNoLabel, 0, 0, handicap}});
+    return static_cast<Node>(steps_.size() - 1);
+  }
+
+  // Calls visit(other, handicap, the number of marks between the fork and `node`).
+  template <typename Visit>
+  void ForEachFork(Node node, Visit visit) const {
+    for (size_t passed = 0; node != kRoot; node = steps_[node].parent) {
+      const Step& step = steps_[node];
+      if (step.is_fork()) visit(step.other, step.mark.probability, passed);
+      passed += !step.is_fork();
+    }
+  }
+
+  // The marks from the root to `node`. This and the next two take no fork.
   std::vector<Mark> Path(Node node) const;
 
   // The last `count` labels up to `node`, settled or not. At most kRemembered settled ones.
@@ -51,7 +68,10 @@ class Trail {
  private:
   struct Step {
     Node parent;  // always an earlier step
-    Mark mark;
+    Node other;   // likewise; kGone unless this is a fork
+    Mark mark;    // a fork has its handicap in place of the probability
+
+    bool is_fork() const { return other != kGone; }
   };
 
   void Remember(const std::vector<Mark>& marks);

@@ -189,6 +189,30 @@ void Model::Verify() const {
   header().is_trie() ? VerifyTrie() : VerifyProbing();
 }
 
+std::vector<Level> Model::Levels() const {
+  RequireSound(header().is_trie() && word_count_ == header().counts[0]);
+  Verify();
+  std::vector<Level> levels(order());
+  for (int n = 1; n <= order(); ++n) {
+    Level& level = levels[n - 1];
+    for (uint64_t index = 0; index < header().counts[n - 1]; ++index) {
+      const WordId word = n == 1 ? static_cast<WordId>(index) : WordAt(n, index);
+      const Weights weights = n == 1 ? UnigramWeights(word) : WeightsAt(n, index);
+      level.words.push_back(word);
+      level.probs.push_back(weights.prob);
+      if (n == order()) continue;
+      level.backoffs.push_back(weights.backoff);
+      const Range children = Children(n, index);
+      if (index == 0) level.first_child.push_back(0);
+      RequireSound(children.begin == level.first_child.back() && children.end < UINT32_MAX);
+      level.first_child.push_back(static_cast<uint32_t>(children.end));
+    }
+    const uint64_t reached = level.first_child.empty() ? 0 : level.first_child.back();
+    RequireSound(n == order() || reached == header().counts[n]);
+  }
+  return levels;
+}
+
 void Model::VerifyTrie() const {
   const uint8_t* hashes = data_ + layout_.vocabulary;
   for (uint64_t id = 2; id < word_count_; ++id) {

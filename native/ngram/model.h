@@ -6,9 +6,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "ngram/common.h"
 #include "ngram/layout.h"
+#include "ngram/table.h"
 
 namespace ngram {
 
@@ -54,6 +56,9 @@ class Model {
 
   // Reads every entry, and throws FormatError where a reader that trusts the file could go astray.
   void Verify() const;
+
+  // All the n-grams, verified. Throws FormatError unless this is a trie.
+  std::vector<Level> Levels() const;
 
  private:
   struct Weights {

@@ -136,7 +136,7 @@ def test_weights_default_to_the_scorers_and_zero_is_a_weight(open_vocabulary):
     weights = Decoder(LETTERS, open_vocabulary).weights
     assert (weights.alpha, weights.beta) == (scorer.alpha, scorer.beta)
     heard = speak("call me")
-    plain = Decoder(LETTERS).decode(heard)[0].score
+    plain = Decoder(LETTERS, beam_margin=9).decode(heard)[0].score
     assert Decoder(LETTERS, scorer, alpha=0, beta=0).decode(heard)[0].score == pytest.approx(
         plain, abs=1e-3
     )

@@ -1,5 +1,6 @@
 """The search without a scorer, and what all decoders share."""
 
+import itertools
 import math
 import pickle
 
@@ -43,6 +44,30 @@ def test_default_pruning_keeps_the_best_of_more_prefixes_than_fit(spread):
         text, score = exhaustive_search(log_probs, alphabet)[0]
         best = Decoder(alphabet).decode(log_probs)[0]
         assert (best.text, best.score) == (text, pytest.approx(score, abs=1e-2))
+
+
+@pytest.mark.parametrize("beam_width", [8, 500])
+def test_an_n_best_list_has_every_choice_of_doubtful_words_in_order(beam_width):
+    doubts = [("cat", "cot", 0.6), ("bed", "bad", 0.7), ("pin", "pen", 0.8)]
+    filler, parts, choices = " and then some more words ", [], []
+    for likelier, other, share in doubts:
+        parts += [mumble(likelier, other, share=share), speak(filler, certainty=0.9999)]
+        choices.append([(likelier + filler, share), (other + filler, 1 - share)])
+    expected = {
+        "".join(text for text, _ in choice).strip(): sum(math.log(share) for _, share in choice)
+        for choice in itertools.product(*choices)
+    }
+    found = Decoder(LETTERS, beam_width=beam_width).decode(np.concatenate(parts), n_best=8)
+    assert [each.text for each in found] == sorted(expected, key=expected.get, reverse=True)
+    assert {each.text: each.score for each in found} == pytest.approx(expected, abs=0.05)
+    assert all(
+        [t.frame for t in each.tokens] == [t.frame for t in found[0].tokens] for each in found
+    )
+
+
+@pytest.mark.parametrize("text", ["a", "a long and very clear sentence " * 30])
+def test_clear_speech_still_has_alternatives(text):
+    assert len(Decoder(LETTERS).decode(speak(text, certainty=1 - 1e-7), n_best=10)) == 10
 
 
 def test_the_search_sums_alignments_where_greedy_takes_one():

@@ -7,7 +7,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-all=(features scorer decoder phrases corpus inference legacy throughput accuracy architectures)
+all=(features scorer decoder phrases corpus inference serving legacy throughput accuracy architectures)
 for name in "$@"; do
   [[ " ${all[*]} " == *" $name "* ]] || { echo "usage: $0 [NAME...], of: ${all[*]}" >&2 && exit 2; }
 done

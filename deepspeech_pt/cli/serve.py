@@ -26,6 +26,7 @@ class ServeSettings:
     phrases: Path | None = setting(
         None, "A file of phrases, one a line, for the requests that bring no list of their own."
     )
+    device: str = setting("cpu", "Where the network runs: cpu, cuda or cuda:N.")
     threads: int | None = setting(
         None,
         f"Cores for one call to the network. Default: half, up to {_MOST_DEFAULT_THREADS}.",
@@ -52,7 +53,8 @@ def _run(settings: ServeSettings) -> None:
     from deepspeech_pt.serving.service import Service
 
     threads = settings.threads or min(max(core_count() // 2, 1), _MOST_DEFAULT_THREADS)
-    acoustic = open_acoustic_model(settings.model, settings.old_checkpoint.model_flags(), threads)
+    flags = settings.old_checkpoint.model_flags()
+    acoustic = open_acoustic_model(settings.model, flags, threads, settings.device)
     recogniser = recogniser_for(acoustic, settings.model, settings.decoding, settings.phrases)
     workers = max(core_count() // threads - 1, 1)  # one share of the cores is the live streams'
     serve(Service(recogniser, settings.model.absolute().name, settings.server, workers), key)

@@ -47,8 +47,6 @@ def serve(service: Service, key: str | None) -> None:
                 warn("Wyoming has no keys, so whoever can reach its port can use it.")
             if not service.languages:
                 warn("Home Assistant is told that the model is for English. See --language.")
-            note(f"Wyoming is at tcp://{_address(home)}")
-        note(f"Serving {service.name} at http://{_address(web)}")
         config = uvicorn.Config(
             _application(service, key, is_local),
             http="h11",
@@ -114,6 +112,9 @@ class _Server(uvicorn.Server):
         if self._home:
             converse = partial(wyoming.converse, self._service)
             self.servers.append(await asyncio.start_server(converse, sock=self._home))
+            note(f"Wyoming is at tcp://{_address(self._home)}")
+        for web in sockets or ():
+            note(f"Serving {self._service.name} at http://{_address(web)}")
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """uvicorn's own would raise the signal again in the end, for an exit status of failure."""

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
+import anyio
 import numpy as np
 from starlette.exceptions import HTTPException
 
@@ -38,7 +39,7 @@ _MOST_CHANNELS = 8
 _LEAST_AUDIO, _MOST_AUDIO = 0.1, 1  # of one stream in a batch
 _GATHERING = 0.025  # that a batch waits for the streams that it lacks
 _LONG_CHUNK = 0.25  # beyond this, partial results include the chunk that is not yet whole
-_SLOW_BATCH = 0.1  # but not while batches take this long
+_SLOW_BATCH = 0.06  # but not while batches take this long
 
 
 class Service:
@@ -50,7 +51,7 @@ class Service:
         self.languages = list(settings.language or filter(None, [recogniser.acoustic.language]))
         self.connections = 0
         self.batcher = _Batcher(recogniser, workers)
-        self._uploads = ThreadPoolExecutor(workers, "uploads")
+        self._uploads = anyio.CapacityLimiter(workers)
         self._stop_at = math.inf  # on the loop's clock
         self._stream_waits: set[asyncio.Timeout] = set()
 
@@ -81,7 +82,8 @@ class Service:
 
     @asynccontextmanager
     async def awaiting_client(self) -> AsyncIterator[None]:
-        """Around each read and write of a stream."""
+        """Around each read of a stream."""
+        await asyncio.sleep(0)  # or a full buffer would be read with no break for other clients
         clock, idle = asyncio.get_running_loop().time, self.settings.limits.idle_seconds
         if clock() >= self._stop_at:
             raise _stopping()
@@ -117,8 +119,9 @@ class Service:
 
     async def in_turns(self, steps: Iterator[T]) -> AsyncIterator[T]:
         """Each step queues behind those of the other uploads."""
-        loop, take = asyncio.get_running_loop(), partial(next, steps, None)
-        while (step := await loop.run_in_executor(self._uploads, take)) is not None:
+        # Unlike an executor, this sees a step out when its client leaves, before the file closes.
+        take = partial(next, steps, None)
+        while (step := await anyio.to_thread.run_sync(take, limiter=self._uploads)) is not None:
             yield step
 
     def _adapted(

@@ -85,7 +85,6 @@ class _Conversation:
             if reply := await self._answer(event):
                 async with asyncio.timeout(self._service.settings.limits.idle_seconds):
                     await async_write_event(reply, self._writer)
-            await asyncio.sleep(0)  # a full buffer is read without a break for others
 
     async def _read(self) -> Event | None:
         async with self._service.awaiting_client():

@@ -5,12 +5,12 @@ import json
 import socket
 import struct
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import numpy as np
 import openai
 import pytest
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 from wyoming.event import read_event
 from wyoming.info import Describe
 
@@ -203,6 +203,11 @@ def test_sizes_past_the_limits_are_refused(strict):
         client.send(bytes(2 * 5 * RATE))
         (heard, error), code = last_words(client)
     assert (heard["text"], "--max_audio_minutes" in error["error"], code) == (TEXT, True, 1009)
+    with strict.websocket() as client:
+        with suppress(ConnectionClosed):
+            client.send(bytes(5 << 20))
+        with pytest.raises(ConnectionClosed):
+            client.recv(60)
     error, end = strict.wyoming(*spoken(np.zeros(7 * RATE, np.int16)), replies=2)
     assert (error.data["code"], end) == ("too_large", None)
 
@@ -243,6 +248,14 @@ def test_clients_that_vanish_or_stall_leave_a_stream_undisturbed(server):
     server.wait_for_connections(0)
 
 
+def test_a_client_may_leave_a_streamed_answer(server):
+    with server.openai() as client:
+        file = ("a", wav(np.tile(SPEECH, 100), format="FLAC"))
+        with client.audio.transcriptions.create(model="any", file=file, stream=True) as events:
+            assert next(events).delta
+    server.wait_for_connections(0)
+
+
 def test_idle_clients_are_dropped():
     with running("--idle_seconds", 0.5) as server, ExitStack() as stack:
         silent, headers, body = (stack.enter_context(server.socket()) for _ in range(3))
@@ -254,6 +267,12 @@ def test_idle_clients_are_dropped():
         assert rest_of(body).startswith(b"HTTP/1.1 408")
         assert read_event(io.BytesIO(rest_of(home))).data["code"] == "request_timeout"
         assert last_words(client)[1] == 1008
+
+        ping = json.dumps({"type": "ping", "data": {"text": "x" * 50_000}}).encode() + b"\n"
+        with server.socket(server.wyoming_port) as deaf, pytest.raises(ConnectionError):
+            while True:  # its answers pile up unread
+                deaf.sendall(ping)
+        server.wait_for_connections(0)
 
 
 def test_sigterm_finishes_what_is_in_hand():
@@ -279,6 +298,7 @@ def test_sigterm_finishes_what_is_in_hand():
         (["--port", "{port}"], "Choose another --port"),
         (["--port", "0", "--wyoming_port", "{port}"], "Choose another --wyoming_port"),
         (["--api_key_file", "{folder}/key"], "must hold the key alone"),
+        (["--device", "cuda:99"], "cuda"),
         (["--allowed_origins", "*"], "takes sites such as"),
     ],
 )

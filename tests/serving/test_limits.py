@@ -257,7 +257,7 @@ def test_a_client_may_leave_a_streamed_answer(server):
 
 
 def test_idle_clients_are_dropped():
-    with running("--idle_seconds", 0.5) as server, ExitStack() as stack:
+    with running("--idle_seconds", 1) as server, ExitStack() as stack:
         silent, headers, body = (stack.enter_context(server.socket()) for _ in range(3))
         home = stack.enter_context(server.socket(server.wyoming_port))
         headers.sendall(head()[:20])

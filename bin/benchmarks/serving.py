@@ -37,7 +37,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path)
     parser.add_argument("--streams", type=int, nargs="*", default=[50, 100])
-    parser.add_argument("--seconds", type=float, default=20, help="of each stream")
+    parser.add_argument("--seconds", type=float, default=15, help="of each stream")
     parser.add_argument("--requests", type=int, default=10_000)
     flags = parser.parse_args()
     an4 = corpus("an4")

@@ -99,9 +99,13 @@ def in_torch(stored: StoredModel) -> AcousticModel:
 
 
 def _misrounded(written: StoredModel, stored: StoredModel) -> str:
+    from deepspeech_pt.checkpoints.tensorflow.frozen import INPUT_SCALES
+
     found = to_variables(written.weights)
     for name, values in to_variables(fold_normalisation(stored.weights)).items():
-        if not np.abs(found[name] - values).max() <= 0.501 * np.abs(values).max() / 127:
+        scales = INPUT_SCALES[name][:, None] if name in INPUT_SCALES else 1
+        step = np.abs(values / scales).max() / 127
+        if not np.abs((found[name] - values) / scales).max() <= 0.501 * step:
             return f"{name} is more than half an int8 step from the original"
     return ""
 

@@ -3,12 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import soundfile
+import tflite
 import torch
 
 from deepspeech_pt.audio.feature_settings import FeatureSettings
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.checkpoints.tensorflow import frozen, graph_writer, tflite_writer
+from deepspeech_pt.checkpoints.tensorflow.exports import lite_operations
 from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.export import legacy
 from deepspeech_pt.export.legacy import check_legacy, write_legacy
@@ -78,10 +80,14 @@ def test_int8_weights_run_in_stt_and_stay_within_half_a_step(tmp_path):
     stored = load_model(random_checkpoint(tmp_path, describe(TWO_LETTERS, n_hidden=200)))
     exact = export(stored, tmp_path / "exact.tflite")
     small = export(stored, tmp_path / "small.tflite", quantize=True, beam_width=8000)
-    assert small.stat().st_size < 0.45 * exact.stat().st_size
+    assert small.stat().st_size < 0.3 * exact.stat().st_size
     expected, found = load_model(exact).weights, load_model(small).weights
     for key, array in expected.items():
-        np.testing.assert_allclose(found[key], array, rtol=0, atol=np.abs(array).max() / 220)
+        peak = np.abs(array).max() * (8 if key == "layer_1.linear.weight" else 1)  # by its lifter
+        np.testing.assert_allclose(found[key], array, rtol=0, atol=peak / 220)
+    operations = lite_operations(small.read_bytes())
+    products = [op for op in operations if op.code == tflite.BuiltinOperator.FULLY_CONNECTED]
+    assert all(op.inputs[1].scales for op in products)  # one in float32 would slow the client
     assert_the_client_agrees(stored, small, tolerance=0.3)
 
 
@@ -160,7 +166,7 @@ def test_right_weights_in_a_wrong_graph_are_refused(
 
 
 def test_badly_rounded_int8_weights_are_refused(tmp_path, monkeypatch):
-    def truncated(values):
+    def truncated(values, _input_scales):
         scale = np.abs(values).max() / 127
         return frozen.Quantised((values / scale).astype(np.int8), scale)
 

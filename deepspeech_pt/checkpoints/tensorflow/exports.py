@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import tflite
@@ -244,10 +244,15 @@ def _variables(operations: list[_Operation]) -> dict[str, Floats | Quantised]:
         variables[f"{name}/bias"] = bias.values()
         for part, values in _layer_norm(rest, bias.shape).items():
             variables[f"{name}/LayerNorm/{part}"] = values
+    scaling, first = operations[starts[0] - 1], variables["layer_1/weights"]
+    if scaling.code == BuiltinOperator.MUL and scaling.outputs[0] is layers[0][0].inputs[0]:
+        require(isinstance(first, Quantised), "it scales its features")
+        scales = scaling.inputs[1].values()
+        variables["layer_1/weights"] = replace(cast(Quantised, first), input_scales=scales)
     (_, kernel, bias), *later_steps = (layer[0].inputs for layer in layers[3:-2])
     for _, *parameters in later_steps:
-        for first, later in zip((kernel, bias), parameters, strict=True):
-            is_same = later is first or np.array_equal(later.content, first.content)
+        for shared, later in zip((kernel, bias), parameters, strict=True):
+            is_same = later is shared or np.array_equal(later.content, shared.content)
             require(is_same, "the steps of its LSTM have different weights")
     return variables | {f"{LSTM}/kernel": _matrix(kernel), f"{LSTM}/bias": bias.values()}
 

@@ -18,7 +18,8 @@ from deepspeech_pt.audio.feature_settings import FeatureSettings
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.checkpoints.tensorflow.containers import require
 from deepspeech_pt.checkpoints.tensorflow.variables import (
-    LSTM,
+    COEFFICIENTS,
+    STACKED_FRAMES,
     deserialise_alphabet,
     fold_normalisation,
     measure,
@@ -35,8 +36,10 @@ MEL_CHANNELS, LOWEST_FREQUENCY = 40, 20.0
 
 _GRAPH_VERSION, _OLDEST_GRAPH_VERSION = 6, 5
 _SEAL = "deepspeech_pt"
-# layer_1 meets raw features of very unequal scale, and layer_6 is small: both stay float32.
-_QUANTISED = ("layer_2/weights", "layer_3/weights", f"{LSTM}/kernel", "layer_5/weights")
+# The client rounds a layer's inputs to one scale, and the first coefficients are far the largest.
+# So the graph shrinks them, and their int8 weights grow to match.
+_LIFTER = np.minimum(np.arange(1, COEFFICIENTS + 1, dtype=np.float32) / 8, 1)
+INPUT_SCALES = {"layer_1/weights": np.tile(_LIFTER, STACKED_FRAMES)}
 _INT8_PEAK = 127
 _LARGEST_WEIGHT = 1e6
 _ZERO_RUN = 128  # weights: a disk sector
@@ -46,6 +49,11 @@ _ZERO_RUN = 128  # weights: a disk sector
 class Quantised:
     steps: NDArray[np.int8]
     scale: np.float32
+    input_scales: Floats | None = None  # one for each row
+
+    def as_floats(self) -> Floats:
+        values: Floats = self.steps * self.scale
+        return values if self.input_scales is None else values * self.input_scales[:, None]
 
 
 @dataclass(frozen=True)
@@ -75,8 +83,9 @@ def freeze(
 ) -> FrozenModel:
     description, features = stored.description, stored.description.features
     assert isinstance(description.architecture, DeepSpeech)
+    # Every matrix: even one small float32 product wakes the client's threads, which then spin.
     variables = {
-        name: _quantise(values) if quantize and name in _QUANTISED else values
+        name: _quantise(values, INPUT_SCALES.get(name)) if quantize and values.ndim == 2 else values
         for name, values in to_variables(fold_normalisation(stored.weights)).items()
     }
     document = json.dumps(description.to_json()).encode()
@@ -159,15 +168,16 @@ def _text(frozen: FrozenModel, name: str) -> bytes:
     return cast(bytes, value)
 
 
-def _quantise(values: Floats) -> Quantised:
+def _quantise(values: Floats, input_scales: Floats | None) -> Quantised:
+    values = values if input_scales is None else values / input_scales[:, None]
     scale = np.float32(np.abs(values).max() / _INT8_PEAK or 1)
-    return Quantised(np.rint(values / scale).astype(np.int8), scale)
+    return Quantised(np.rint(values / scale).astype(np.int8), scale, input_scales)
 
 
 def _as_floats(variables: Mapping[str, Floats | Quantised]) -> dict[str, Floats]:
     with np.errstate(all="ignore"):  # a damaged scale is reported later
         return {
-            name: values.steps * values.scale if isinstance(values, Quantised) else values
+            name: values.as_floats() if isinstance(values, Quantised) else values
             for name, values in variables.items()
         }
 

@@ -46,6 +46,9 @@ def write_tflite(frozen: FrozenModel, file: Path, n_steps: int) -> None:
     _add_front_end(graph, frozen.front_end)
     windows = graph.input("input_node", 1, n_steps, STACKED_FRAMES, COEFFICIENTS)
     hidden = graph.reshape(windows, n_steps, STACKED_FRAMES * COEFFICIENTS)
+    first = frozen.variables["layer_1/weights"]
+    if isinstance(first, Quantised) and first.input_scales is not None:
+        hidden = graph.apply("MUL", hidden, graph.constant(first.input_scales))
     for layer in ("layer_1", "layer_2", "layer_3"):
         hidden = _hidden_layer(graph, layer, hidden)
     hidden = _hidden_layer(graph, "layer_5", _lstm(graph, hidden))

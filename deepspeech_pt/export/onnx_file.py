@@ -10,13 +10,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import onnx
 import torch
-from onnx import numpy_helper
 from onnx.external_data_helper import set_external_data, write_external_data_tensors
 
-from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.atomic import all_or_none, atomic_path, remove_atomically, scratch_beside
 from deepspeech_pt.checkpoints.exported import (
     NEW_STATE,
@@ -27,17 +24,16 @@ from deepspeech_pt.checkpoints.exported import (
     write_with_checksum,
 )
 from deepspeech_pt.config.model import ModelDescription, StoredModel
+from deepspeech_pt.export.quantisation import quantise
 from deepspeech_pt.export.verification import verify_onnx
 from deepspeech_pt.models.network import Network, build_network, restore_network
 from deepspeech_pt.models.onnx_builder import (
     LARGEST_GRAPH,
     OPSET,
-    GraphBuilder,
     direct_graph,
     require_one_file,
 )
 
-_FEWEST_TO_QUANTISE = 4096  # weights in a tensor; smaller ones would cost accuracy and save nothing
 _SMALLEST_OUTSIDE = 1024  # bytes of a tensor in external data; shapes must stay in the graph
 
 
@@ -126,38 +122,5 @@ def _traced_graph(stored: StoredModel, quantize: bool) -> onnx.ModelProto:
         )
         model = onnx.load(file)
     if quantize:
-        _quantise(model.graph)
+        quantise(model.graph, streams=bool(chunking), padded=features.kind != "waveform")
     return model
-
-
-def _quantise(graph: onnx.GraphProto) -> None:
-    """Products run in int8. Convolutions, which would be slower so, only store their weights so.
-
-    Inputs take two passes, because a transformer's few huge activations would flatten the rest.
-    """
-    weights = {t.name: t for t in graph.initializer if np.prod(t.dims) >= _FEWEST_TO_QUANTISE}
-    builder = GraphBuilder("int8")
-    for node in graph.node:
-        weight = weights.get(node.input[1]) if node.op_type in ("MatMul", "Conv") else None
-        if weight and node.op_type == "MatMul":
-            product = builder.int8_product(
-                node.input[0], numpy_helper.to_array(weight).T, signed=True, passes=2
-            )
-            node = onnx.helper.make_node("Identity", [product], list(node.output))
-        elif weight:
-            node.input[1] = _from_int8(builder, numpy_helper.to_array(weight))
-        builder.graph.node.append(node)
-    used = {name for node in builder.graph.node for name in node.input}
-    builder.graph.initializer.extend(t for t in graph.initializer if t.name in used)
-    del graph.node[:], graph.initializer[:]
-    graph.node.extend(builder.graph.node)
-    graph.initializer.extend(builder.graph.initializer)
-
-
-def _from_int8(builder: GraphBuilder, weight: Floats) -> str:
-    """One scale for each output channel. ONNX Runtime multiplies it out when it loads the graph."""
-    peak = np.abs(weight).max(axis=tuple(range(1, weight.ndim)), keepdims=True)
-    scale = np.maximum(peak, 1e-20) / 127
-    levels = builder.constant(np.rint(weight / scale), np.int8)
-    as_floats = builder.op("Cast", levels, to=onnx.TensorProto.FLOAT)
-    return builder.op("Mul", as_floats, builder.constant(scale))

@@ -6,9 +6,11 @@ other, for streams, hands over NeMo's filter banks, from which the graph estimat
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import TensorProto
 
 from deepspeech_pt.audio.feature_settings import FeatureSettings
@@ -30,6 +32,8 @@ _ZERO_CROSSINGS = 32  # on either side of the resampling filter
 _LOWEST_HERTZ = 20
 _MFCC_BANDS = 40
 ENERGY_FLOORS = {"mfcc": 1e-12, "log_mel": 1e-6}
+
+_Table = NDArray[np.floating[Any]]
 
 
 def input_rate(description: ModelDescription) -> int:
@@ -274,8 +278,8 @@ def from_nemo_banks(settings: FeatureSettings) -> Floats:
     spectra = np.fft.rfft(emphasised * _hann(nemo.window_samples), _fft_size(nemo))
     filters = _triangles(_bin_frequencies(nemo), edges) * 2 / (edges[2:] - edges[:-2])[:, None]
     theirs = filters @ np.square(abs(spectra)).sum(axis=0) * nemo.sample_rate
-    ours = _log_mel_filters(settings).sum(axis=1) * settings.sample_rate
-    ours *= np.square(_hann(settings.window_samples)).sum()
+    gain = float(np.square(_hann(settings.window_samples)).sum()) * settings.sample_rate
+    ours = _log_mel_filters(settings).sum(axis=1) * gain
     peaks, their_peaks = _mel_edges(settings.width, settings)[1:-1], _mel(edges[1:-1])
     shares = np.stack([np.interp(peaks, their_peaks, band) for band in np.eye(NEMO_BANDS)], axis=1)
     weights: Floats = (ours[:, None] * shares / theirs).astype(np.float32)
@@ -290,23 +294,24 @@ def _log_mel_filters(settings: FeatureSettings) -> Floats:
     return filters
 
 
-def _triangles(bins: Floats, edges: Floats) -> Floats:
+def _triangles(bins: _Table, edges: _Table) -> _Table:
     """[bands, bins], from the places of both on one scale."""
     return np.stack([np.interp(bins, edges[n : n + 3], [0, 1, 0]) for n in range(len(edges) - 2)])
 
 
-def _mel_edges(bands: int, settings: FeatureSettings) -> Floats:
+def _mel_edges(bands: int, settings: FeatureSettings) -> _Table:
     limits = np.array([_LOWEST_HERTZ, settings.upper_frequency or settings.sample_rate / 2])
-    return np.linspace(*_mel(limits), bands + 2)
+    low, high = map(float, _mel(limits))
+    return np.linspace(low, high, bands + 2)
 
 
-def _slaney_edges(bands: int, highest: float) -> Floats:
+def _slaney_edges(bands: int, highest: float) -> _Table:
     """In hertz. The scale has 15 even steps up to 1 kHz, then 27 for each factor of 6.4."""
     steps = np.linspace(0, 15 + 27 * math.log(highest / 1000, 6.4), bands + 2)
     return np.where(steps < 15, steps * 1000 / 15, 1000 * 6.4 ** ((steps - 15) / 27))
 
 
-def _mel(hertz: Floats) -> Floats:
+def _mel(hertz: _Table) -> _Table:
     return 1127 * np.log1p(hertz / 700)
 
 
@@ -314,9 +319,9 @@ def _fft_size(settings: FeatureSettings) -> int:
     return 1 << (settings.window_samples - 1).bit_length()
 
 
-def _bin_frequencies(settings: FeatureSettings) -> Floats:
+def _bin_frequencies(settings: FeatureSettings) -> _Table:
     return np.fft.rfftfreq(_fft_size(settings), 1 / settings.sample_rate)
 
 
-def _hann(size: int) -> Floats:
+def _hann(size: int) -> _Table:
     return np.hanning(size + 1)[:-1]

@@ -84,8 +84,16 @@ class OnnxRuntime:
         self._state_inputs = [name for name in self._shapes if name.startswith(PREVIOUS_STATE)]
         self._state_outputs = [n.replace(PREVIOUS_STATE, NEW_STATE) for n in self._state_inputs]
         self._check_fit(stored)
+        # Padding changes the last bits of a waveform's convolutions, which int8 would blow up. Such
+        # a network has work enough in one clip.
+        self._runs_singly = stored.is_int8 and stored.description.features.kind == "waveform"
 
     def run(self, features: Floats, lengths: Ints) -> Floats:
+        if self._runs_singly and len(features) > 1:
+            clips = zip(features, lengths, strict=True)
+            found = [self.run(clip[None, :n], np.array([n], np.int64))[0] for clip, n in clips]
+            longest = max(map(len, found))
+            return np.stack([np.pad(each, [(0, longest - len(each)), (0, 0)]) for each in found])
         given = {"features": features, "lengths": lengths}
         inputs = {name: value for name, value in given.items() if name in self._shapes}
         log_probs: Floats = self._session.run(["log_probs"], inputs)[0]

@@ -65,9 +65,9 @@ class GraphBuilder:
         self.graph.node.append(helper.make_node(kind, inputs, outputs, name, **attributes))
         return outputs
 
-    def product(self, inputs: str, weight: Floats) -> str:
+    def product(self, inputs: str, weight: ArrayLike) -> str:
         """inputs [..., n] times the transpose of weight [m, n]."""
-        return self.op("MatMul", inputs, self.constant(weight.T))
+        return self.op("MatMul", inputs, self.constant(np.transpose(weight)))
 
     def int8_product(self, inputs: str, weight: Floats, *, signed: bool, passes: int = 1) -> str:
         """`product` with one scale for each row of the weight and of the inputs.

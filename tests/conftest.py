@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 
 import pytest
 from filelock import FileLock
@@ -12,6 +13,9 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 # A shell starts its background jobs with Ctrl-C ignored, and their children inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# The fuzzer bounds its workers by Linux's limits on memory and time.
+collect_ignore = [] if sys.platform == "linux" else ["fuzzing"]
 
 settings.register_profile(
     "seeded",

@@ -1,6 +1,7 @@
 """What tests in several folders need."""
 
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -20,11 +21,16 @@ ENGLISH = ROOT / "data" / "alphabet.txt"
 DEMO = ROOT / "data" / "demo"
 SCRIPTS = Path(sys.executable).parent
 
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limits or a shell")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
 
 def peer(name):
     """One of the original tools: "python", "deepspeech" or "stt". Fails where it is absent."""
     path = ROOT / ".peers" / "bin" / name
     if not path.exists():
+        if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+            pytest.skip("the original tools are installed only on Linux x86-64")
         pytest.fail(f"{path} is missing: run bin/install-peers.sh .peers", pytrace=False)
     return path
 

@@ -12,7 +12,7 @@ import nbformat
 import pytest
 
 from tests.inference.support import read_aloud
-from tests.support import DEMO, ENGLISH, ROOT, SCRIPTS, run
+from tests.support import DEMO, ENGLISH, ROOT, SCRIPTS, posix_only, run
 from tests.training.support import corpus
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -62,6 +62,7 @@ def succeeds(command, folder):
 
 
 @pages_with("sh")
+@posix_only
 def test_the_commands_run(page, folder):
     succeeds(["bash", "-euxc", "".join(blocks(page, "sh"))], folder)
 

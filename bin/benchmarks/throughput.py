@@ -2,16 +2,19 @@
 """Real frames a second in `ds-train`, beside a bare PyTorch step and Coqui STT's trainer.
 
 `ds-train` reads clips of 1 to 9 s from disk, with its default recipe. The bare step and Coqui get
-clips of exactly 5 s, so neither pads; the bare step has no dropout or clipping either.
+clips of exactly 5 s, so neither pads; the bare step has no dropout, masks or clipping either.
 """
 
 import argparse
 import csv
+import math
 import re
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -21,6 +24,10 @@ import torch
 from torch import nn
 
 from deepspeech_pt import train
+from deepspeech_pt.config.recipe import Recipe
+from deepspeech_pt.models.network import build_network
+from deepspeech_pt.training.data import placeholder_batch, to_device
+from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.optimizer import Optimizer
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -72,11 +79,43 @@ class BareStep:
         return len(self.inputs) * BATCH
 
 
-def ours_and_bare(manifest: Path, units: int, device: str) -> tuple[float, float]:
-    """They take turns, so that a drifting machine slows both alike."""
-    steps, turn = (STEPS[units], 1) if device == "cpu" else (400, 50)
-    bare, update = BareStep(units, device), Optimizer.update
-    frames, seconds, resumed = np.zeros(2), np.zeros(2), 0.0
+class BareNetworkStep:
+    """Of the network and optimizer that a run has, on a batch that is on the device already."""
+
+    def __init__(self, run: Optimizer, rows: int) -> None:
+        description, self.device = run.network.description, next(run.network.parameters()).device
+        plain = Recipe(optimizer=description.architecture.recipe().optimizer, dropout_rate=0)
+        self.parts = Optimizer(build_network(description), plain, World(self.device), run.half)
+        for ours, theirs in zip(
+            self.parts.network.parameters(), run.network.parameters(), strict=True
+        ):
+            ours.requires_grad_(theirs.requires_grad)
+        counts = np.full(rows, 5 * LABELS_A_SECOND)
+        labels = np.random.default_rng(0).integers(28, size=counts.sum())
+        batch = placeholder_batch(description, rows, 5 * RATE)
+        self.batch = to_device(replace(batch, labels=labels, label_lengths=counts), self.device)
+
+    def __call__(self) -> int:
+        network, half = self.parts.network, self.parts.half
+        with torch.autocast(self.device.type, half) if half else nullcontext():
+            losses = network.loss(network(*self.batch[:2]), *self.batch[1:])
+        losses.mean().backward()
+        self.parts._adam.step()
+        self.parts._muon.update(1e-4, torch.ones((), dtype=torch.bool, device=self.device))
+        network.zero_grad()
+        return int(self.batch.lengths.sum())
+
+
+def ours_and_bare(
+    manifest: Path, device: str, make_bare, steps: int, most_seconds: float = math.inf, **flags
+) -> tuple[float, float, int]:
+    """Each one's frames of 20 ms a second, and our peak of CUDA memory in bytes.
+
+    They take turns, so that a drifting machine slows both alike.
+    """
+    turn, is_cuda = 1 if device == "cpu" else 10, device.startswith("cuda")
+    bare, update = None, Optimizer.update
+    frames, seconds, resumed, bare_bytes, peak = np.zeros(2), np.zeros(2), 0.0, 0, 0
 
     def now() -> float:
         if device != "cpu":
@@ -84,31 +123,36 @@ def ours_and_bare(manifest: Path, units: int, device: str) -> tuple[float, float
         return time.perf_counter()
 
     def timed_update(optimizer, pieces, rows, rate, step):
-        nonlocal resumed
+        nonlocal bare, resumed, bare_bytes, peak
         outcome = update(optimizer, pieces, rows, rate, step)
-        frames[0] += sum(int(piece.lengths.sum()) for piece in pieces)
+        frames_in = optimizer.network.description.features.frames_in
+        scale = FRAMES_A_SECOND / (frames_in(2 * RATE) - frames_in(RATE))
+        frames[0] += scale * sum(int(piece.lengths.sum()) for piece in pieces)
         if step % turn == 0:
-            paused = now()
-            frames[1] += sum(bare() for _ in range(turn))
+            paused, held = now(), torch.cuda.memory_allocated() if is_cuda else 0
+            if is_cuda and step:
+                peak = max(peak, torch.cuda.max_memory_allocated() - bare_bytes)
+            bare = bare or make_bare(optimizer)
+            frames[1] += scale * sum(bare() for _ in range(turn))
             seconds[:] += paused - resumed, now() - paused
+            if is_cuda:
+                bare_bytes += torch.cuda.memory_allocated() - held
+                torch.cuda.reset_peak_memory_stats()
             if step == 0:  # a warm-up
                 frames[:] = seconds[:] = 0
+            if step >= steps or seconds.sum() > most_seconds:
+                raise StopIteration
             resumed = now()
-        if step == steps:
-            raise StopIteration
         return outcome
 
-    with patch.object(Optimizer, "update", timed_update), suppress(StopIteration):
-        train(
-            train_files=manifest,
-            alphabet_config_path=ALPHABET,
-            n_hidden=units,
-            train_batch_size=BATCH,
-            device=device,
-            checkpoint_dir=manifest.with_name(f"run-{units}"),
-            log_level=2,
-        )
-    return tuple(frames / seconds)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch.object(Optimizer, "update", timed_update),
+        suppress(StopIteration),
+    ):
+        usual = {"alphabet_config_path": ALPHABET, "train_batch_size": BATCH, "log_level": 2}
+        train(train_files=manifest, device=device, checkpoint_dir=folder, **usual | flags)
+    return *(frames / seconds), peak
 
 
 def coqui(manifest: Path, units: int) -> float:
@@ -129,24 +173,37 @@ def coqui(manifest: Path, units: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", help="cpu or cuda; Coqui runs only with cpu")
-    parser.add_argument("--n_hidden", type=int, choices=STEPS, help="only this size")
+    parser.add_argument("--only", choices=[*map(str, STEPS), "conformer"], help="one network")
     arguments = parser.parse_args()
     device = "cuda:0" if arguments.device == "cuda" else arguments.device
+
+    def report(name: str, make_bare, steps: int, **flags) -> float:
+        steps = steps if device == "cpu" else 400
+        ours, bare, _ = ours_and_bare(mixed, device, make_bare, steps, **flags)
+        print(
+            f"{name}: ds-train {ours:,.0f} frames/s, "
+            f"{ours / bare:.1%} of the bare step's {bare:,.0f}",
+            flush=True,
+        )
+        return ours
+
     with tempfile.TemporaryDirectory() as scratch:
         mixed = write_corpus(Path(scratch, "mixed"), np.random.default_rng(0).uniform(1, 9, 1200))
-        for units in [arguments.n_hidden] if arguments.n_hidden else STEPS:
-            ours, bare = ours_and_bare(mixed, units, device)
-            print(
-                f"{units} units: ds-train {ours:,.0f} frames/s, "
-                f"{ours / bare:.1%} of the bare step's {bare:,.0f}",
-                flush=True,
-            )
-        if device == "cpu" and units == 2048:
-            peer = coqui(write_corpus(Path(scratch, "even"), np.full(3 * BATCH, 5)), units)
-            print(
-                f"{units} units: Coqui STT {peer:,.0f} frames/s; "
-                f"ds-train is {ours / peer:.1f} times as fast"
-            )
+        if arguments.only in (None, "conformer"):
+            bare = partial(BareNetworkStep, rows=BATCH)
+            # The flat start, which guides only the first 15% of a run, would cover all timed steps.
+            report("Conformer", bare, STEPS[512], model="conformer", flat_start=0)
+        for units in STEPS:
+            if arguments.only not in (None, str(units)):
+                continue
+            bare = BareStep(units, device)
+            ours = report(f"{units} units", lambda _, it=bare: it, STEPS[units], n_hidden=units)
+            if device == "cpu" and units == 2048:
+                peer = coqui(write_corpus(Path(scratch, "even"), np.full(3 * BATCH, 5)), units)
+                print(
+                    f"{units} units: Coqui STT {peer:,.0f} frames/s; "
+                    f"ds-train is {ours / peer:.1f} times as fast"
+                )
 
 
 if __name__ == "__main__":

@@ -15,11 +15,14 @@ from pathlib import Path
 
 import google_crc32c
 
+from deepspeech_pt.base import machine
 from deepspeech_pt.base.errors import InputError
 
 _PARTIAL_PREFIX = ".partial-"
 _WRITER = re.compile(rf"{re.escape(_PARTIAL_PREFIX)}(\w+)\.(\d{{1,9}})\.")  # machine, process
 _ABANDONED_AFTER = 24 * 3600  # seconds, where the writer cannot be asked
+_LONGEST_NAME = 48  # characters of the target's in a partial one's, which must fit in 255 bytes
+_PAUSES_ON_WINDOWS = (0.02, 0.1, 0.4, 1.5)  # seconds
 _DEVICE_FOLDERS = (Path("/dev"), Path("/dev/fd"))
 
 _Claims = dict[tuple[int, int], tuple[Path, str]]  # device and inode: a file and its role
@@ -102,7 +105,7 @@ def atomic_path(target: Path) -> Iterator[Path]:
         if target.is_file():
             shutil.copymode(target, partial)
         if staged is None:
-            partial.replace(target)
+            move(partial, target)
         else:
             _stage(staged, target, partial)
     except OSError as error:
@@ -142,6 +145,20 @@ def remove_atomically(target: Path) -> None:
         _discard(target)
     else:
         _stage(staged, target, None)
+
+
+def move(source: Path, target: Path) -> None:
+    """Windows moves nothing that is open, and its virus scanner opens every new file briefly."""
+    for pause in _PAUSES_ON_WINDOWS if machine.IS_WINDOWS else ():
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    try:
+        source.replace(target)
+    except PermissionError as error:
+        known = target if source.name.startswith(_PARTIAL_PREFIX) else source
+        raise PermissionError(error.errno, error.strerror, str(known)) from error
 
 
 def remove_partial_writes(folder: Path) -> None:
@@ -245,12 +262,12 @@ def _commit(staged: dict[Path, Path | None]) -> None:
         if target.exists() and (not partial or partial.is_dir()):
             _discard(target)
         if partial:
-            partial.replace(target)
+            move(partial, target)
 
 
 def _partial_name(target: Path) -> Path:
     writer = f"{_machine()}.{os.getpid()}.{secrets.token_hex(3)}"
-    return target.with_name(f"{_PARTIAL_PREFIX}{writer}-{target.name}")
+    return target.with_name(f"{_PARTIAL_PREFIX}{writer}-{target.name[-_LONGEST_NAME:]}")
 
 
 def _machine() -> str:
@@ -258,11 +275,13 @@ def _machine() -> str:
 
 
 def _discard(target: Path) -> None:
-    _remove(target.replace(_partial_name(target)))
+    move(target, aside := _partial_name(target))
+    _remove(aside)
 
 
 def _remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     else:
-        path.unlink(missing_ok=True)
+        with suppress(PermissionError):  # open, on Windows; a later command clears it
+            path.unlink(missing_ok=True)

@@ -2,9 +2,12 @@
 
 import errno
 import numbers
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+
+_LONG_WINDOWS_PATH = 200  # of 260 at most, but temporary names beside it are longer
 
 
 class InputError(ValueError):
@@ -25,6 +28,10 @@ def explain_os_error(error: OSError) -> str:
         errno.EACCES: "Check its permissions, or choose another path.",
         errno.EROFS: "Choose a path that can be written to.",
     }
+    if os.name == "nt":
+        remedies[errno.EACCES] = "Close any program that has it open, or check its permissions."
+        if len(str(error.filename)) >= _LONG_WINDOWS_PATH:
+            remedies[errno.ENOENT] = "Choose a shorter path, or enable Windows' long paths."
     subject = f"{error.filename}: " if error.filename else ""
     return f"{subject}{error.strerror or error}. {remedies.get(error.errno, '')}".strip()
 

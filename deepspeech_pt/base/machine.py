@@ -1,6 +1,7 @@
 """What this machine offers: cores, memory, and the libraries that only some features need."""
 
 import os
+import re
 from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
@@ -9,6 +10,8 @@ from types import ModuleType
 
 from deepspeech_pt.base.errors import InputError
 
+IS_WINDOWS = os.name == "nt"
+_NOT_ON_WINDOWS = re.compile(r'(?i)[<>:"|?*\\\0-\x1f]|^(?=(con|prn|aux|nul|(com|lpt)\d)(\.|$))')
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -29,6 +32,11 @@ def memory_bytes() -> int:
         with suppress(OSError, ValueError):
             sizes.append(int(Path(limit).read_text()))
     return min(sizes)
+
+
+def storable_name(name: str) -> str:
+    """For a file. On Windows a colon would name a drive or a hidden stream, and `aux` a device."""
+    return _NOT_ON_WINDOWS.sub("_", name) if IS_WINDOWS else name
 
 
 def require_transformers() -> None:

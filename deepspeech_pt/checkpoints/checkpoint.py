@@ -20,7 +20,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from deepspeech_pt.base.atomic import atomic_path, file_checksum, remove_atomically
+from deepspeech_pt.base.atomic import atomic_path, file_checksum, move, remove_atomically
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn
 from deepspeech_pt.config.model import ModelDescription, StoredModel
@@ -79,7 +79,8 @@ def write_checkpoint(
         index["crc32c_of_index"] = _index_checksum(index)
         (partial / _INDEX).write_text(json.dumps(index, indent=1), encoding="utf-8")
     for old in earlier[keep - 1 :] if keep else []:
-        remove_atomically(old)
+        with suppress(PermissionError):  # being read, on Windows; the next save tries again
+            remove_atomically(old)
     return target
 
 
@@ -88,7 +89,7 @@ def write_frozen(folder: Path, weights: Arrays) -> int:
     with atomic_path(unnamed := folder / f"{_FROZEN}.safetensors") as partial:
         _save_arrays(partial, weights)
     checksum = file_checksum(unnamed)
-    unnamed.replace(_frozen_file(folder, checksum))
+    move(unnamed, _frozen_file(folder, checksum))
     return checksum
 
 

@@ -14,7 +14,13 @@ import onnx
 import torch
 from onnx.external_data_helper import set_external_data, write_external_data_tensors
 
-from deepspeech_pt.base.atomic import all_or_none, atomic_path, remove_atomically, scratch_beside
+from deepspeech_pt.base.atomic import (
+    all_or_none,
+    atomic_path,
+    move,
+    remove_atomically,
+    scratch_beside,
+)
 from deepspeech_pt.checkpoints.exported import (
     NEW_STATE,
     PREVIOUS_STATE,
@@ -77,7 +83,7 @@ def save_verified(
         with all_or_none():
             for written in list(folder.iterdir()):
                 with atomic_path(target.with_name(written.name)) as staged:
-                    written.replace(staged)
+                    move(written, staged)
             if data.is_file() and not is_large:
                 remove_atomically(data)
 

@@ -18,11 +18,13 @@ from typing import IO
 from deepspeech_pt.audio.clip import AudioError
 from deepspeech_pt.base.atomic import (
     all_or_none,
+    move,
     remove_atomically,
     require_writable_file,
     require_writable_folder,
 )
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.machine import storable_name
 from deepspeech_pt.base.progress import note, progress, warn
 from deepspeech_pt.corpus.cache import unpacking_limit
 from deepspeech_pt.corpus.manifests import estimate_rows, read_rows
@@ -57,7 +59,7 @@ def unpack_if_archive(source: Path, output: Path) -> Path:
     partial.mkdir()
     try:
         _unpack(source, _zip_files(source) if suffix == ".zip" else _tar_files(source), partial)
-        partial.rename(target)
+        move(partial, target)
     except (OSError, *_DAMAGE) as error:
         if isinstance(error, InputError) or getattr(error, "errno", None):
             raise
@@ -91,6 +93,7 @@ def pack(manifests: Sequence[Path], folder: Path, shard_bytes: float, overwrite:
 
 def _unpack(source: Path, files: Iterator[_File], folder: Path) -> None:
     limit, total = unpacking_limit(source, folder), 0
+    written: set[tuple[str, ...]] = set()
     with progress(f"Unpacking {source}", None) as advance:
         for name, size, content in files:
             path = PureWindowsPath(name)  # knows both kinds of slash, and drives
@@ -104,7 +107,16 @@ def _unpack(source: Path, files: Iterator[_File], folder: Path) -> None:
                     f"{source} unpacks to more than {limit >> 20:,} MB. Unpack it yourself, on a "
                     "disk with room, and give the folder."
                 )
-            file = folder.joinpath(*path.parts)
+            file = folder.joinpath(*map(storable_name, path.parts))
+            # macOS and Windows take names that differ only in case for one.
+            is_taken = path.parts not in written and file.is_file()
+            if is_taken or any(storable_name(part) != part for part in path.parts):
+                reason = "tell from an earlier one" if is_taken else "store"
+                raise InputError(
+                    f"{source} holds {name!r}, a name that this disk cannot {reason}. Unpack and "
+                    "import it on Linux, or under WSL."
+                )
+            written.add(path.parts)
             file.parent.mkdir(parents=True, exist_ok=True)
             with file.open("wb") as copy:
                 shutil.copyfileobj(content, copy)

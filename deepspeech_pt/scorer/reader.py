@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepspeech_pt._native import ngram
+from deepspeech_pt.base import machine
 from deepspeech_pt.base.atomic import protect
 from deepspeech_pt.base.errors import InputError, explain_os_error
 from deepspeech_pt.base.progress import warn
@@ -31,6 +32,7 @@ PACKAGE_HEADER = struct.Struct("<iiBdd")  # magic, version, bytes mode, alpha, b
 PACKAGE_MAGIC, PACKAGE_VERSION = 0x54524945, 6
 MAX_WEIGHT = 1e6
 
+_LARGEST_READ_ON_WINDOWS = 256 << 20  # bytes
 _KENLM_MAGIC = b"mmap lm "
 _LOOKALIKES = {
     b"EIRT": "It is a trie from DeepSpeech 0.6 or earlier: give the lm.binary that goes with it.",
@@ -129,8 +131,16 @@ def _open_arpa(path: Path) -> Scorer:
     return Scorer(path, trie, ngram.Model(trie), word_list=words, is_arpa=True)
 
 
+def _mapped(file: BinaryIO) -> mmap.mmap | bytes:
+    """Windows cannot replace a mapped file, as tuning and exporting do: small ones are read."""
+    if machine.IS_WINDOWS and os.fstat(file.fileno()).st_size <= _LARGEST_READ_ON_WINDOWS:
+        file.seek(0)
+        return file.read()
+    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
 def _open_binary(path: Path, file: BinaryIO) -> Scorer:
-    content = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+    content = np.frombuffer(_mapped(file), np.uint8)
     model = ngram.Model(content)
     model_bytes, rest = content[: model.size], content[model.size :]
     if model.has_words:

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from platformdirs import user_data_path
 
 from deepspeech_pt.base.atomic import (
+    move,
     remove_partial_writes,
     require_writable_folder,
     write_atomically,
@@ -107,7 +108,7 @@ class RunFolder:
             target = next(p for n in count(1) if not (p := self.path / f"earlier-run-{n}").exists())
             target.mkdir()
             for path in earlier:
-                path.rename(target / path.name)
+                move(path, target / path.name)
             note(f"Moved the earlier run's checkpoints to {target}.")
 
     def _finished_mark(self, state: RunState) -> Path:

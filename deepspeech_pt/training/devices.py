@@ -44,7 +44,7 @@ def _usable_device(name: str) -> torch.device:
     kind, _, number = name.partition(":")
     counts = {
         "cpu": 1,
-        "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
+        "cuda": torch.cuda.device_count() if kind == "cuda" and torch.cuda.is_available() else 0,
         "mps": int(torch.backends.mps.is_available()),
     }
     if kind not in counts or not (number or "0").isdecimal():

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -265,12 +266,13 @@ class _GradientExchange:
         self._has_gradient: list[bool] = []  # for each parameter that was sent
         groups: list[list[Tensor]] = []
         size = _BUCKET_BYTES
+        this = weakref.proxy(self)  # a cycle would keep the device's memory after training
         for parameter in reversed(parameters) if world.size > 1 else ():
             if size >= _BUCKET_BYTES:
                 groups, size = [*groups, []], 0
             groups[-1].append(parameter)
             size += parameter.nbytes
-            parameter.register_post_accumulate_grad_hook(self._on_gradient)  # type: ignore[no-untyped-call]
+            parameter.register_post_accumulate_grad_hook(lambda it: this._on_gradient(it))  # type: ignore[no-untyped-call]
         self._buckets = [group[0].new_empty(sum(map(torch.numel, group))) for group in groups]
         self._places = [
             {

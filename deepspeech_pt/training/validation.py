@@ -54,7 +54,10 @@ class Evaluator:
         """This rank's share of the rows, each exactly once."""
         count = min(self.most_rows or len(index), len(index))
         rows = share_of(
-            np.arange(count) * len(index) // count, index.samples, self.world.rank, self.world.size
+            np.arange(count, dtype=np.int64) * len(index) // count,
+            index.samples,
+            self.world.rank,
+            self.world.size,
         )
         pieces = split_to_fit(rows, index.samples, self.budget)
         for delivery in self.loader.deliver(Request(index, [piece]) for piece in pieces):

@@ -10,6 +10,7 @@ from deepspeech_pt.audio.clip import AudioError, Clip
 from deepspeech_pt.audio.reading import open_clip, open_pipe
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.machine import storable_name
 from deepspeech_pt.corpus.manifests import audio_files, expand_patterns, is_manifest, read_rows
 
 
@@ -100,4 +101,4 @@ def _in_manifest(manifest: Path) -> Iterator[Recording | InputError]:
         stem = Path(clip.member.name if clip.member else clip.file).stem
         offset = f"-{round(clip.offset * 1000):08}" if clip.is_segment else ""
         channel = "" if clip.channel is None else f"-channel{clip.channel}"
-        yield Recording(clip, Path(f"{stem}{channel}{offset}.wav"), row.place)
+        yield Recording(clip, Path(storable_name(f"{stem}{channel}{offset}.wav")), row.place)

@@ -18,7 +18,7 @@ from tests.scorer.support import (
     vocabulary_of,
     write_alphabet,
 )
-from tests.support import DEMO, ENGLISH, FIXTURES, KENLM, describe, run
+from tests.support import DEMO, ENGLISH, FIXTURES, KENLM, describe, posix_only, run
 
 ALPHABET = Alphabet.from_file(ENGLISH)
 
@@ -29,6 +29,7 @@ def info(path, capsys):
     return json.loads(capsys.readouterr().out)
 
 
+@posix_only
 def test_build_takes_a_models_alphabet_and_rules_and_never_imports_torch(tmp_path):
     rules = TextRules(replacements=(("7", "seven"),))
     description = replace(describe(Alphabet(ALPHABET.labels[::-1])), text_rules=rules)

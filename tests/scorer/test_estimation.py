@@ -12,7 +12,7 @@ from tests.scorer.support import (
     textbook_model,
     vocabulary_of,
 )
-from tests.support import KENLM, ROOT
+from tests.support import KENLM, ROOT, posix_only
 
 # lmplz, which we follow, departs from the textbook for the n-grams that end in the newest word,
 # unless that word occurs once.
@@ -108,6 +108,7 @@ def kenlm_bins(folder, script):
     [("1K", []), ("100K", []), ("1K", ["--bytes_output_mode"])],
     ids=["while reading", "after counting", "bytes mode"],
 )
+@posix_only
 def test_lmplz_takes_over_and_gives_the_same_model(tmp_path, memory, mode):
     text = "\n".join([*random_sentences(400), "Ż" if mode else LAST_LINE])
     bins = kenlm_bins(tmp_path / "bins", LMPLZ)
@@ -133,6 +134,7 @@ def test_lmplz_takes_over_and_gives_the_same_model(tmp_path, memory, mode):
     assert not list(tmp_path.glob(".*"))
 
 
+@posix_only
 def test_a_failing_or_absent_lmplz_is_reported(tmp_path, capfd):
     bins = kenlm_bins(tmp_path / "bins", "#!/bin/sh\necho 'No space left' >&2\nexit 3\n")
     build(tmp_path, COMMANDS, "--max_arpa_memory", "1b", "--kenlm_bins", bins, status=2)

@@ -11,7 +11,7 @@ from deepspeech_pt.scorer.package import write_weights
 from deepspeech_pt.scorer.reader import open_scorer, open_verified
 from deepspeech_pt.scorer.scorer import Weights
 from tests.scorer.support import COMMANDS, build, random_sentences
-from tests.support import ENGLISH, run
+from tests.support import ENGLISH, posix_only, run
 
 ALPHABET = Alphabet.from_file(ENGLISH)
 REORDERED = Alphabet((*ALPHABET.labels[1:], " "))
@@ -149,6 +149,7 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
         open_scorer(scorer)
 
 
+@posix_only
 def test_new_weights_change_nothing_else_and_spare_an_open_reader(tmp_path):
     scorer = build(tmp_path, COMMANDS)
     write_weights(scorer, Weights(1, 2, 3))

@@ -12,7 +12,7 @@ import torch
 from deepspeech_pt import InputError, train
 from deepspeech_pt.checkpoints.checkpoint import newest_state
 from deepspeech_pt.training import distributed
-from tests.support import ROOT, SCRIPTS, run
+from tests.support import ROOT, SCRIPTS, posix_only, run
 from tests.training.support import (
     assert_same_weights,
     corpus,
@@ -55,6 +55,7 @@ def test_two_ranks_match_one_process_on_uneven_batches(tmp_path):
         assert history(tmp_path / "two")[-1][key] == pytest.approx(alone[-1][key], rel=1e-4)
 
 
+@posix_only
 def test_a_bad_file_on_one_rank_and_a_signal_to_the_other_cause_no_hang(tmp_path):
     process = start(tiny(tmp_path, device="cpu,cpu", train_batch_size=1, epochs=10000))
     wait_until((tmp_path / "run" / "metrics.jsonl").exists, process)
@@ -70,6 +71,7 @@ def test_a_bad_file_on_one_rank_and_a_signal_to_the_other_cause_no_hang(tmp_path
         assert part in message
 
 
+@posix_only
 def test_two_nodes_resume_after_a_kill_and_one_process_finishes_their_run(tmp_path, monkeypatch):
     folder = tmp_path / "nodes"
     flags = tiny(tmp_path, **STEADY, epochs=30, learning_rate=1e-3, checkpoint_dir=folder)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from deepspeech_pt import Model, train
 from deepspeech_pt.config.recipe import Recipe
@@ -11,12 +12,14 @@ from deepspeech_pt.training.optimizer import Optimizer
 from tests.support import DEMO, describe, run
 from tests.training.support import (
     assert_same_weights,
+    before_each_step,
     corpus,
     interrupt_at,
     tiny,
     train_tiny,
     words,
 )
+from tests.training.test_fake_gpu import on_cpu, two_steps, untrained  # noqa: F401
 
 pytestmark = [
     pytest.mark.gpu,
@@ -74,3 +77,48 @@ def test_a_batch_too_large_for_the_gpu_goes_in_parts(tmp_path, capsys):
 def test_every_gpu_is_used_without_a_flag(tmp_path):
     notes = run("ds-train", *words(tiny(tmp_path, device=None))).stderr
     assert f"in {torch.cuda.device_count()} processes" in notes
+
+
+@pytest.mark.parametrize("half", [None, torch.bfloat16])
+def test_a_step_has_fused_attention_and_waits_only_inside_ctc(untrained, on_cpu, half, monkeypatch):  # noqa: F811
+    if half and not torch.cuda.is_bf16_supported(including_emulation=False):
+        pytest.skip("needs bf16")
+    ctc_loss, strictly = torch.nn.functional.ctc_loss, torch.cuda.set_sync_debug_mode
+
+    def excused(*arguments, **options):
+        strictly("default")
+        losses = ctc_loss(*arguments, **options)
+        losses.grad_fn.register_prehook(lambda _: strictly("default"))
+        losses.grad_fn.register_hook(lambda *_: strictly("error"))
+        strictly("error")
+        return losses
+
+    monkeypatch.setattr(torch.nn.functional, "ctc_loss", excused)
+    try:
+        with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+            found = two_steps(untrained, torch.device("cuda", 0), lambda: strictly("error"), half)
+    finally:
+        strictly("default")
+    torch.testing.assert_close(found[0, 0].cpu(), on_cpu[0, 0], rtol=0.2, atol=0)  # other masks
+
+
+def test_a_run_survives_losing_most_of_its_memory(tmp_path, monkeypatch, capsys):
+    corpus(tmp_path, 64)
+    flags = STEADY | {"device": "cuda:0", "n_hidden": 256, "train_batch_size": 64, "epochs": 3}
+    train_tiny(tmp_path, **flags, checkpoint_dir=tmp_path / "whole")
+
+    def shrink(_, __, step):
+        if step == 1:
+            held, peak = torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated()
+            torch.cuda.empty_cache()
+            room = torch.cuda.memory_reserved() + (peak - held) / 2
+            torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info(0)[1], 0)
+        torch.cuda.reset_peak_memory_stats()
+
+    before_each_step(monkeypatch, shrink)
+    try:
+        train_tiny(tmp_path, **flags)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0, 0)
+    assert "Memory ran out" in capsys.readouterr().err
+    assert_same_weights(tmp_path / "whole", tmp_path / "run", atol=5e-3)

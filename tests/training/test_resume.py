@@ -1,7 +1,6 @@
 import multiprocessing
 import os
 import random
-import resource
 import signal
 import time
 
@@ -12,7 +11,7 @@ from deepspeech_pt.checkpoints.checkpoint import list_checkpoints, newest_state
 from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.training import finishing
 from deepspeech_pt.training.validation import Evaluator
-from tests.support import run
+from tests.support import linux_only, posix_only, run
 from tests.training.support import (
     assert_same_weights,
     before_each_step,
@@ -43,6 +42,7 @@ def without_times(records):
     return [{key: value for key, value in r.items() if key != "seconds"} for r in records]
 
 
+@posix_only
 def test_twenty_kills_change_no_bit(tmp_path):
     dev, folder = corpus(tmp_path, 2, "dev", 6), tmp_path / "killed"
     flags = tiny(tmp_path, epochs=40, dev_files=dev, augment=AUGMENT, average_weights=True)
@@ -73,6 +73,7 @@ def test_twenty_kills_change_no_bit(tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@posix_only
 def test_a_signal_to_the_whole_group_saves_and_a_second_run_is_refused(tmp_path, number):
     flags = tiny(tmp_path, epochs=10000, loader_processes=1)
     process = start(flags, start_new_session=True)
@@ -93,10 +94,13 @@ def test_ctrl_c_in_mid_epoch_resumes_exactly(tmp_path, monkeypatch):
     assert_same_weights(tmp_path / "whole", tmp_path / "run")
 
 
+@posix_only
 def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
     train_tiny(tmp_path)
 
     def limit_file_size():
+        import resource
+
         resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
 
     message = run("ds-train", *words(tiny(tmp_path)), status=2, preexec_fn=limit_file_size).stderr
@@ -172,6 +176,7 @@ def test_changed_rows_start_the_epoch_again(tmp_path, monkeypatch, capsys):
     assert "epoch 1 starts again" in capsys.readouterr().err
 
 
+@linux_only
 def test_an_old_run_in_the_default_folder_is_announced_or_its_difference_named(
     tmp_path, monkeypatch, capsys
 ):

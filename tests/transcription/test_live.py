@@ -12,7 +12,7 @@ from deepspeech_pt.cli.transcribe import COMMAND
 from deepspeech_pt.inference.recogniser import Recogniser
 from tests.audio.support import muxed
 from tests.inference.support import RATE, SPEECH, TEXT, joined
-from tests.support import FIXTURES, SCRIPTS
+from tests.support import FIXTURES, SCRIPTS, posix_only
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def as_file(samples, rate=RATE, format="WAV", subtype="PCM_16"):
     return file.getvalue()
 
 
-@pytest.mark.parametrize("ending", ["close", "interrupt"])
+@pytest.mark.parametrize("ending", ["close", pytest.param("interrupt", marks=posix_only)])
 def test_partial_results_come_before_the_input_ends(exported, ending):
     command = [SCRIPTS / "ds-transcribe", "--model", exported, "--audio", "-"]
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)

@@ -37,7 +37,7 @@ version=${version#python}
 python=$work/python
 cat >"$python" <<SCRIPT
 #!/bin/sh
-exec qemu-aarch64 -L "$system" "$system/usr/bin/python3" "\$@"
+PYTHONHOME="$system/usr" exec qemu-aarch64 -L "$system" -0 "$python" "$system/usr/bin/python3" "\$@"
 SCRIPT
 chmod +x "$python"
 

@@ -142,8 +142,11 @@ class WavLMEncoder(Wav2Vec2Encoder):
     """WavLM (Chen et al., 2022) adds a bias by distance, which its first layer holds for all."""
 
     def _layers(self, is_real: Tensor) -> list[Layer]:
-        frames, layers = is_real.shape[1], self.encoder.layers
-        by_distance = layers[0].attention.compute_bias(frames, frames)
+        layers = self.encoder.layers
+        # Early versions' `compute_bias` counts on the CPU, and waits for the copy.
+        places, first = torch.arange(is_real.shape[1], device=is_real.device), layers[0].attention
+        buckets = first._relative_positions_bucket(places - places[:, None])
+        by_distance = first.rel_attn_embed(buckets).permute(2, 0, 1)
         return [partial(self._layer, layer, by_distance, _key_bias(is_real)) for layer in layers]
 
     def _layer(self, layer: Any, by_distance: Tensor, bias: Tensor, hidden: Tensor) -> Tensor:

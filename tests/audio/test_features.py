@@ -60,7 +60,8 @@ def test_both_paths_match_tensorflow(name, win_len, win_step):
     portable = FeatureExtractor(FeatureSettings("mfcc", rate, win_len, win_step), portable=True)
     assert portable.instruction_set == "portable"
     for features in mfcc(samples, rate, win_len, win_step), portable(samples):
-        np.testing.assert_allclose(features, expected, rtol=0, atol=1e-3, strict=True)
+        assert (features.shape, features.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(features, expected, rtol=0, atol=1e-3)
 
 
 @given(spectral_settings, st.integers(0, 20))

@@ -3,12 +3,16 @@
 
 The text is Debian's dict-gcide. The pipeline needs `bin/install-peers.sh .peers --with-trainer`,
 KenLM's programs and DeepSpeech's data/lm/generate_lm.py; without them only ours is measured.
+With --words, build one from that much synthetic text instead, within --memory.
 """
 
 import argparse
+import os
+import subprocess
 import tempfile
 from pathlib import Path
 
+import numpy as np
 from processes import SCRIPTS, Cost, cost_of
 from sources import ENGLISH, ROOT, gcide
 
@@ -39,6 +43,45 @@ def tenth_of(text: Path, work: Path) -> Path:
     return path
 
 
+def synthetic_text(path: Path, words_wanted: int) -> Path:
+    """Walks through the dictionary's text, and after most words jumps to another use of that word.
+
+    One word in 200 is replaced by any word with an ending, so that the vocabulary grows too.
+    """
+    numbers: dict[bytes, int] = {b"\n": 0}
+    words = gcide().read_bytes().replace(b"\n", b" \n ").split(b" ")[:-1]
+    text = np.array([numbers.setdefault(word, len(numbers)) for word in words], np.int32)
+    spelt = [word + ending for ending in (b" ", b"ish ", b"ling ", b"wise ") for word in numbers]
+    spelt[:: len(numbers)] = [b"\n"] * 4
+    uses, counts = np.argsort(text, kind="stable").astype(np.int32), np.bincount(text)
+    starts, generator = counts.cumsum() - counts, np.random.default_rng(0)
+    with path.open("wb") as file:
+        while words_wanted > 0:
+            places, steps = generator.choice(uses[: counts[0]], 2000), []
+            for _ in range(500):
+                word = text[(places := (places + 1) % len(text))]
+                other = uses[starts[word] + generator.integers(counts[word])]
+                places = np.where(generator.random(len(places)) < 0.7, other, places)
+                steps.append(word)
+            walks = np.array([*steps, np.zeros_like(word)]).T.ravel()
+            words_wanted -= np.count_nonzero(walks)
+            replaced = generator.integers(len(walks), size=len(walks) // 200)
+            rare = generator.integers(len(numbers), len(spelt), len(replaced))
+            walks[replaced] = np.where(walks[replaced] > 0, rare, 0)
+            file.write(b"".join(map(spelt.__getitem__, walks.tolist())))
+    return path
+
+
+def large(work: Path, words: int, memory: str, prune: str) -> None:
+    text, package = synthetic_text(work / "large.txt", words), work / "large.scorer"
+    flags = ["--input_txt", text, "--package", package, "--alphabet_config_path", ENGLISH]
+    flags += ["--max_arpa_memory", memory, "--arpa_prune", prune]
+    before = os.times()
+    show(f"{words:,} words", cost_of(SCRIPTS / "ds-scorer", "build", *flags), package)
+    print(f"{sum(os.times()[2:4]) - sum(before[2:4]):.0f} s of that on the CPU", flush=True)
+    subprocess.run([SCRIPTS / "ds-scorer", "info", package], check=True)
+
+
 def ours(text: Path, package: Path) -> Cost:
     files = ["--input_txt", text, "--package", package, "--alphabet_config_path", ENGLISH]
     return sorted(cost_of(SCRIPTS / "ds-scorer", "build", *files, *MODEL) for _ in range(3))[1]
@@ -67,11 +110,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--generate_lm", type=Path, help="DeepSpeech's script")
     parser.add_argument("--kenlm_bins", type=Path, help="the folder of lmplz and build_binary")
+    parser.add_argument("--words", type=int, help="such as 200_000_000")
+    parser.add_argument("--memory", default="2G")
+    parser.add_argument("--prune", default="0|0|1")
     flags = parser.parse_args()
     if bool(flags.generate_lm) != bool(flags.kenlm_bins):
         parser.error("--generate_lm and --kenlm_bins go together")
     with tempfile.TemporaryDirectory() as scratch:
         work, package = Path(scratch), Path(scratch, "lm.scorer")
+        if flags.words:
+            large(work, flags.words, flags.memory, flags.prune)
+            return
         show("ours, a tenth of the lines", ours(tenth_of(gcide(), work), package), package)
         text = gcide()
         show("ours", cost := ours(text, package), package)

@@ -204,7 +204,7 @@ class ScorerDraft:
 
     def of_order(self, order: int) -> Scorer:
         with verbosity(logging.ERROR):
-            trie = self.text.estimate(order).to_trie(8, 255)
+            trie = self.text.trie_of(self.text.estimate(order))
         return self.text.scorer(self._path, trie, self._spelling)
 
 

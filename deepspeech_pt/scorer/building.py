@@ -1,17 +1,18 @@
 """From text to a scorer: normalise, count, estimate and write."""
 
+import errno
 import gzip
 import re
-import shutil
 import string
-import subprocess
 import tempfile
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,9 +25,8 @@ from deepspeech_pt.base.atomic import (
     write_atomically,
 )
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.progress import note, progress
-from deepspeech_pt.scorer.package import write_scorer
-from deepspeech_pt.scorer.reader import read_arpa
+from deepspeech_pt.base.progress import note, progress, warn
+from deepspeech_pt.scorer.package import pieces_of, write_scorer
 from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.scorer.settings import (
     BuildSettings,
@@ -51,9 +51,9 @@ _FIRST_WORD = 3  # in a corpus, after <unk>, <s> and </s>
 _UNSEEN_SHARE_TO_SPELL = 0.05
 _FEWEST_WORDS_TO_SPELL = 200  # fewer are likelier a list of commands than a sample of a language
 _SPELLING_ORDER = 6
-_MOST_TOKENS = 2**32 - 2
-_BYTES_PER_WORD = 200  # a distinct word's text, count, rank and slot, natively and in Python
-_PROJECTION_MARGIN = 1.25  # the start of the input may be denser than the rest
+_MOST_TOKENS = 2**31  # in memory, positions have 32 bits
+_BYTES_PER_WORD = 400  # a distinct word's text, count, rank and slot, natively and in Python
+_OTHER_BYTES = 160 << 20  # Python, a block of text, the sentences' sample and the quantiser's
 _MARKER = re.compile("<(?:/?s|unk|space)>", re.IGNORECASE)
 _TWO_CHARACTERS = re.compile(r"\S\S")
 _SAMPLED_CHARACTERS = 500_000
@@ -65,13 +65,13 @@ def build_scorer(
     """Write the files that the settings ask for, and return their paths."""
     outputs, estimation = _checked_outputs(settings), settings.estimation
     source = str(settings.input_txt[0]) if len(settings.input_txt) == 1 else "--input_txt"
-    beside = outputs[0].parent if estimation.kenlm_bins else None
-    with tempfile.TemporaryDirectory(prefix=".ds-scorer-", dir=beside) as scratch:
-        text = CountedText(blocks, alphabet, rules, source, estimation, Path(scratch))
-        table = text.estimate(estimation.arpa_order)
+    # Not the system's temporary folder, which is often small or in memory itself.
+    folders = (path.resolve().parent for path in outputs if path.is_file() or not path.exists())
+    text = CountedText(blocks, alphabet, rules, source, estimation, next(folders, None))
+    table = text.estimate(estimation.arpa_order)
     _note_changed_order(table, estimation.arpa_order)
 
-    trie = table.to_trie(estimation.binary_q_bits, estimation.binary_a_bits)
+    trie = text.trie_of(table)
     with all_or_none():
         if settings.package:
             closed = bool(settings.decoding.closed_vocabulary)
@@ -83,7 +83,8 @@ def build_scorer(
             _write_arpa(table, settings.arpa)
         if settings.output_dir:
             binary, word_list = _parts_in(settings.output_dir, estimation.top_k)
-            write_atomically(binary, trie.tobytes())
+            with atomic_path(binary) as partial, partial.open("wb") as file:
+                file.writelines(pieces_of(trie))
             words = (SPACE_MARKER if word == " " else word for word in text.vocabulary)
             write_atomically(word_list, "".join(f"{word}\n" for word in words))
     counts = ngram.Model(trie).counts
@@ -94,7 +95,7 @@ def build_scorer(
 class CountedText:
     """A text that has been read, checked and counted, from which scorers of any order are made.
 
-    `source` names it in messages. Only lmplz needs `scratch`, and it estimates only once.
+    `source` names it in messages. A text too large for memory has nameless files in `scratch`.
     """
 
     def __init__(
@@ -104,7 +105,7 @@ class CountedText:
         rules: TextRules,
         source: str,
         settings: EstimationSettings = EstimationSettings(),  # noqa: B008
-        scratch: Path = Path(),
+        scratch: Path | None = None,
     ) -> None:
         self._rules, self._any_alphabet = rules, alphabet is None
         if alphabet is None:
@@ -132,6 +133,9 @@ class CountedText:
 
     def estimate(self, order: int) -> ngram.Table:
         return self._estimator.estimate(list(self.vocabulary.values()), order)
+
+    def trie_of(self, table: ngram.Table) -> NDArray[np.uint8]:
+        return self._estimator.trie_of(table)
 
     def spelling(self, order: int = _SPELLING_ORDER) -> Spelling | None:
         """None for a scorer of characters, which has no words to spell."""
@@ -165,7 +169,7 @@ class CountedText:
             shown = 0.0
             for block in blocks:
                 text = cleaner(block)
-                self._estimator.add(text, block.done)
+                self._estimator.add(text)
                 self._sample.add(text)
                 advance(100 * max(block.done - shown, 0))
                 shown = max(block.done, shown)
@@ -223,86 +227,85 @@ class Cleaner:
 
 
 class _Estimator:
-    """Estimates in memory if the text fits, and else with lmplz, whose files go to `scratch`."""
+    """Works in memory for as long as the text fits, and from then on in temporary files."""
 
-    def __init__(self, units: ngram.Units, settings: EstimationSettings, scratch: Path) -> None:
+    def __init__(
+        self, units: ngram.Units, settings: EstimationSettings, scratch: Path | None
+    ) -> None:
         self.corpus = ngram.Corpus(units)
-        self._settings, self._scratch = settings, scratch
-        self._limit = settings.memory_limit()
-        self._lmplz: str | None = None  # set when the text is found not to fit
-        self._spilled = scratch / "text.txt"
+        self._settings, self._limit = settings, settings.memory_limit()
+        self._scratch = scratch or Path(tempfile.gettempdir())
+        self._is_on_disk = False
 
-    def add(self, text: str, done: float) -> None:
-        """`done` is the share of the input read so far, by which a refusal comes early; or 0."""
+    def add(self, text: str) -> None:
         self.corpus.add(text)
-        if not self._lmplz:
-            growth = max(1 / (done * _PROJECTION_MARGIN), 1) if done else 1
-            tokens = self.corpus.token_count * growth
-            self._check_room(tokens * ngram.BYTES_PER_TOKEN, tokens)
-        if self._lmplz:
+        tokens = self.corpus.token_count
+        if self._is_on_disk or tokens * ngram.BYTES_PER_TOKEN > self._room or tokens > _MOST_TOKENS:
             self._spill()
 
     def estimate(self, vocabulary: Sequence[int], order: int) -> ngram.Table:
         """`vocabulary` numbers the words of the corpus that the model is to keep."""
-        self._settings = replace(self._settings, arpa_order=order)
-        if not self._lmplz and (table := self._estimate_in_memory(vocabulary)):
-            return table
-        self._spill()
-        words = self.corpus.words()
-        return read_arpa(self._run_lmplz(), {words[number] for number in vocabulary})
-
-    def _estimate_in_memory(self, vocabulary: Sequence[int]) -> ngram.Table | None:
-        counted = ngram.KneserNey(self.corpus, self._settings.thresholds(), vocabulary)
-        self._check_room(counted.peak_bytes, self.corpus.token_count)
-        if self._lmplz:
-            return None
-        if orders := counted.fallback_orders:
-            note(
-                f"The text is too small or too regular to give discounts for order "
-                f"{', '.join(map(str, orders))}: using the fallback of 0.5, 1 and 1.5."
+        counting = self.corpus, replace(self._settings, arpa_order=order).thresholds(), vocabulary
+        if not self._is_on_disk:
+            counted = ngram.KneserNey(*counting)
+            if counted.peak_bytes <= self._room:
+                _note_fallback(counted.fallback_orders)
+                return counted.estimate()
+            del counted
+            self._spill()
+        if self._room < (least := self._limit // 8):
+            warn(
+                f"--max_arpa_memory {self._settings.max_arpa_memory} may be exceeded: the "
+                f"{self.corpus.word_count:,} distinct words and the program itself take up to "
+                f"{_size(self.corpus.word_count * _BYTES_PER_WORD + _OTHER_BYTES)}."
             )
-        return counted.estimate()
+        with self._explaining_full_disk():
+            table, orders = ngram.estimate_on_disk(*counting, max(self._room, least), self._file)
+        _note_fallback(orders)
+        return table
 
-    def _check_room(self, needed: float, tokens: float) -> None:
-        needed += self.corpus.word_count * _BYTES_PER_WORD
-        if needed <= self._limit and tokens <= _MOST_TOKENS:
-            return
-        reason = (
-            f"This text needs at least {_size(needed)} of memory, and --max_arpa_memory allows "
-            f"{_size(self._limit)}"
-            if needed > self._limit
-            else f"This text has over {_MOST_TOKENS:,} words, too many to count in memory"
-        )
-        if not (folder := self._settings.kenlm_bins):
-            raise InputError(
-                f"{reason}. Use less text; or in ds-scorer build allow more, lower "
-                "--arpa_order, prune with --arpa_prune, or give --kenlm_bins so that KenLM's "
-                "lmplz counts on disk."
-            )
-        self._lmplz = shutil.which("lmplz", path=folder)
-        if not self._lmplz:
-            raise InputError(f"{reason}, but --kenlm_bins {folder} holds no lmplz. Check the path.")
-        note(f"{reason}, so {self._lmplz} will estimate the model.")
+    def trie_of(self, table: ngram.Table) -> NDArray[np.uint8]:
+        bits = self._settings.binary_q_bits, self._settings.binary_a_bits
+        if not self._is_on_disk:
+            return table.to_trie(*bits)
+        with self._explaining_full_disk(), self._file() as file:
+            table.write_trie(*bits, file.write)
+            file.flush()
+            return np.memmap(file, np.uint8, "r")
+
+    @property
+    def _room(self) -> int:
+        """The bytes that are left for tokens and n-grams."""
+        others = min(_OTHER_BYTES, self._limit // 2)
+        return self._limit - others - self.corpus.word_count * _BYTES_PER_WORD
 
     def _spill(self) -> None:
-        with self._spilled.open("ab") as file:
-            self.corpus.drain(file.write)
-
-    def _run_lmplz(self) -> Path:
-        arpa, thresholds = self._scratch / "lm.arpa", self._settings.thresholds()
-        command = [
-            *(self._lmplz, "--order", len(thresholds), "--memory", f"{self._limit // 1024}K"),
-            *("--temp_prefix", self._scratch / "lmplz", "--text", self._spilled, "--arpa", arpa),
-            *("--discount_fallback", "--prune", *thresholds),
-        ]
-        result = subprocess.run(list(map(str, command)), stdout=subprocess.DEVNULL)
-        if result.returncode or not arpa.is_file():
-            raise InputError(
-                f"{self._lmplz} failed with status {result.returncode}: see its message above. It "
-                f"may need a larger --max_arpa_memory, or more space in {self._scratch.parent}."
+        if not self._is_on_disk:
+            note(
+                f"This text does not fit in {_size(self._limit)} of memory (--max_arpa_memory), "
+                f"so it is sorted on disk, in {self._scratch}."
             )
-        self._spilled.unlink()
-        return arpa
+        self._is_on_disk = True
+        with self._explaining_full_disk():
+            self.corpus.spill(self._file)
+
+    def _file(self) -> IO[bytes]:
+        """The system removes it, even if the process is killed."""
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(dir=self._scratch)
+
+    @contextmanager
+    def _explaining_full_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise InputError(
+                f"{self._scratch} has no room for the scorer's temporary files ({error.strerror}). "
+                "Free some space, write the output to a larger disk, or use less text. In "
+                "ds-scorer build, --arpa_prune and a lower --arpa_order need less room."
+            ) from error
 
 
 def _checked_outputs(settings: BuildSettings) -> list[Path]:
@@ -379,6 +382,14 @@ def _chosen_spelling(text: CountedText, order: int | None) -> Spelling | None:
             "scorer has a model of letters to spell them (--spelling_order)."
         )
     return spelling
+
+
+def _note_fallback(orders: Sequence[int]) -> None:
+    if orders:
+        note(
+            f"The text is too small or too regular to give discounts for order "
+            f"{', '.join(map(str, orders))}: using the fallback of 0.5, 1 and 1.5."
+        )
 
 
 def _note_changed_order(table: ngram.Table, wanted: int) -> None:

@@ -1,10 +1,13 @@
 """Writes scorer packages, and makes one from an existing language model."""
 
+import mmap
 from collections.abc import Iterable, Iterator
 from dataclasses import astuple, replace
 from pathlib import Path
 
 import google_crc32c
+import numpy as np
+from numpy.typing import NDArray
 
 from deepspeech_pt.base.atomic import atomic_path, require_writable_file
 from deepspeech_pt.base.errors import InputError
@@ -74,12 +77,19 @@ def package_model(settings: PackageSettings) -> None:
     note(f"The vocabulary has {acceptor.word_count:,} words.")
 
 
+def pieces_of(content: NDArray[np.uint8], first: int = 0) -> Iterator[bytes]:
+    """A mapped file's pages are given back as it is read, or they would all count as memory."""
+    for start in range(first, len(content), PIECE_BYTES):
+        yield bytes(content[start : start + PIECE_BYTES])
+        if isinstance(content.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            content.base.madvise(mmap.MADV_DONTNEED)
+
+
 def _pieces(scorer: Scorer) -> Iterator[bytes]:
     assert scorer.stored_acceptor
     model_bytes, weights = scorer.model_bytes, (scorer.alpha, scorer.beta)
     yield bytes(model_bytes[:_HAS_WORDS_AT]) + b"\0"
-    for start in range(_HAS_WORDS_AT + 1, len(model_bytes), PIECE_BYTES):
-        yield bytes(model_bytes[start : start + PIECE_BYTES])
+    yield from pieces_of(model_bytes, _HAS_WORDS_AT + 1)
     yield PACKAGE_HEADER.pack(PACKAGE_MAGIC, PACKAGE_VERSION, scorer.bytes_mode, *weights)
     yield from acceptor_pieces(scorer.stored_acceptor, len(model_bytes) + PACKAGE_HEADER.size)
     yield trailer_bytes(scorer.trailer)

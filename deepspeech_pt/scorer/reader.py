@@ -4,7 +4,6 @@ import math
 import mmap
 import os
 import struct
-from collections.abc import Container
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -26,7 +25,7 @@ from deepspeech_pt.scorer.vocabulary import MARKERS, read_acceptor
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.files import PIECE_BYTES, read_pieces
 
-__all__ = ["Scorer", "open_scorer", "open_verified", "read_arpa", "verify"]
+__all__ = ["Scorer", "open_scorer", "open_verified", "verify"]
 
 PACKAGE_HEADER = struct.Struct("<iiBdd")  # magic, version, bytes mode, alpha, beta
 PACKAGE_MAGIC, PACKAGE_VERSION = 0x54524945, 6
@@ -107,7 +106,7 @@ def _damaged(path: Path, reason: ngram.FormatError) -> InputError:
     return InputError(f"{path} cannot be used: {reason}. Copy or build it again.")
 
 
-def read_arpa(path: Path, vocabulary: Container[str] | None = None) -> ngram.Table:
+def _read_arpa(path: Path) -> ngram.Table:
     pieces = (piece for piece, _ in read_pieces(path))
     first = next(pieces, b"")
     if b"\\data\\" not in first:
@@ -118,13 +117,13 @@ def read_arpa(path: Path, vocabulary: Container[str] | None = None) -> ngram.Tab
         what = "is not a scorer, a KenLM binary or an ARPA file" if first else "is empty"
         raise InputError(f"{path} {what}. {hint}")
     try:
-        return ngram.read_arpa(chain([first], pieces), vocabulary)
+        return ngram.read_arpa(chain([first], pieces))
     except ngram.FormatError as error:
         raise _damaged(path, error) from None
 
 
 def _open_arpa(path: Path) -> Scorer:
-    table = read_arpa(path)
+    table = _read_arpa(path)
     trie = table.to_trie(quantise_bits=0, pointer_bits=0)
     trie.flags.writeable = False
     words = [word for word in table.words() if word not in MARKERS]

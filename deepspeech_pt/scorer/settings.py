@@ -78,11 +78,11 @@ class EstimationSettings:
         255, "The most bits to save on each pointer; 0 saves none.", at_least=0, at_most=255
     )
     max_arpa_memory: str = setting(
-        "80%", "The memory that estimation may take: a share such as 50%, or a size such as 4G."
+        "80%",
+        "The memory to use: a share such as 50%, or a size such as 4G. A text that needs more is "
+        "sorted on disk, beside the output.",
     )
-    kenlm_bins: Path | None = setting(
-        None, "The folder of KenLM's lmplz, which takes over if the text does not fit in memory."
-    )
+    kenlm_bins: Path | None = setting(None, "Has no effect: KenLM is not needed.", hidden=True)
     binary_type: Literal["trie", "probing"] = setting(
         "trie", "Has no effect: the model is always a trie.", hidden=True
     )

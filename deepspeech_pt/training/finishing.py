@@ -187,7 +187,8 @@ class Finisher:
         alphabet, rules = self._description.alphabet, self._description.text_rules
         source = str(files[0]) if len(files) == 1 else "--scorer_text"
         note(f"Reading {source} for the scorer.")
-        text = CountedText(read_sentences(files, alphabet, rules), alphabet, rules, source)
+        sentences = read_sentences(files, alphabet, rules)
+        text = CountedText(sentences, alphabet, rules, source, scratch=self._folder)
         assert self._sets.dev
         warn_of_leaks(self._sets.dev, text, OVERTRUST)
         for index in self._sets.tests:

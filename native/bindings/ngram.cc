@@ -39,6 +39,53 @@ Sink ToSink(const nb::callable& write) {
   return [&write](std::string_view piece) { write(nb::bytes(piece.data(), piece.size())); };
 }
 
+// A binary file of Python's, which it closes. Each access lets signal handlers run.
+class PythonFile : public ScratchFile {
+ public:
+  explicit PythonFile(nb::object file) : file_(std::move(file)) {}
+
+  ~PythonFile() override {
+    nb::gil_scoped_acquire locked;
+    nb::error_scope pending;
+    try {
+      file_.attr("close")();
+    } catch (const nb::python_error&) {  // what it could not flush is no longer wanted
+    }
+    file_.reset();
+  }
+
+  void Append(const char* data, size_t size) override {
+    nb::gil_scoped_acquire locked;
+    Seek(size_);
+    file_.attr("write")(nb::bytes(data, size));
+    size_ += size;
+  }
+
+  void Read(uint64_t offset, char* data, size_t size) override {
+    nb::gil_scoped_acquire locked;
+    Seek(offset);
+    const auto piece = nb::cast<nb::bytes>(file_.attr("read")(size));
+    if (piece.size() != size) throw std::runtime_error("a temporary file has shrunk");
+    std::memcpy(data, piece.c_str(), size);
+  }
+
+ private:
+  void Seek(uint64_t offset) {
+    if (PyErr_CheckSignals()) throw nb::python_error();
+    file_.attr("seek")(offset);
+  }
+
+  nb::object file_;
+  uint64_t size_ = 0;
+};
+
+MakeScratch ToScratch(const nb::callable& make_file) {
+  return [&make_file] {
+    nb::gil_scoped_acquire locked;
+    return std::make_unique<PythonFile>(make_file());
+  };
+}
+
 // Words from a foreign file need not be UTF-8.
 nb::str Lenient(std::string_view text) {
   PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), text.size(), "replace");
@@ -92,10 +139,8 @@ nb::tuple BuildAcceptorArrays(Input<int32_t, -1> indices, const std::vector<size
                         ToArray<int32_t>(std::move(arrays.arcs)));
 }
 
-Table ReadArpa(const nb::iterable& pieces, const nb::object& vocabulary) {
-  ArpaReader reader([&](std::string_view word) {
-    return vocabulary.is_none() || nb::cast<bool>(vocabulary.attr("__contains__")(Lenient(word)));
-  });
+Table ReadArpa(const nb::iterable& pieces) {
+  ArpaReader reader;
   for (const nb::handle piece : pieces) reader.Feed(View(nb::cast<nb::bytes>(piece)));
   nb::gil_scoped_release unlocked;
   return reader.Finish();
@@ -171,8 +216,9 @@ void BindEstimation(nb::module_& module) {
       .def(nb::init<Units>(), "units"_a)
       .def("add", &Corpus::Add, "text"_a, Unlocked())
       .def(
-          "drain", [](Corpus& self, const nb::callable& write) { self.Drain(ToSink(write)); },
-          "write"_a)
+          "spill",
+          [](Corpus& self, const nb::callable& make_file) { self.Spill(ToScratch(make_file)); },
+          "make_file"_a)
       .def_prop_ro("token_count", [](const Corpus& self) { return self.tokens().size(); })
       .def_prop_ro("word_count", [](const Corpus& self) { return self.words().size(); })
       .def("words", [](const Corpus& self) { return LenientList(self.words()); })
@@ -191,6 +237,17 @@ void BindEstimation(nb::module_& module) {
       .def_prop_ro("peak_bytes", &KneserNey::PeakBytes)
       .def("estimate", &KneserNey::Estimate, Unlocked());
 
+  module.def(
+      "estimate_on_disk",
+      [](const Corpus& corpus, std::vector<uint64_t> thresholds,
+         const std::vector<WordId>& vocabulary, uint64_t memory, const nb::callable& make_file) {
+        nb::gil_scoped_release unlocked;
+        Smoothing smoothing(corpus, std::move(thresholds), vocabulary);
+        Table table = EstimateOnDisk(corpus, smoothing, memory, ToScratch(make_file));
+        return std::pair(std::move(table), smoothing.fallback_orders);
+      },
+      "corpus"_a, "thresholds"_a, "vocabulary"_a, "memory"_a, "make_file"_a);
+
   nb::class_<Table>(module, "Table")
       .def_prop_ro("order", &Table::order)
       .def("words", [](const Table& self) { return LenientList(self.words); })
@@ -198,6 +255,12 @@ void BindEstimation(nb::module_& module) {
           "write_arpa",
           [](const Table& self, const nb::callable& write) { WriteArpa(self, ToSink(write)); },
           "write"_a)
+      .def(
+          "write_trie",
+          [](const Table& self, int quantise_bits, int pointer_bits, const nb::callable& write) {
+            WriteTrie(self, quantise_bits, pointer_bits, ToSink(write));
+          },
+          "quantise_bits"_a, "pointer_bits"_a, "write"_a)
       .def(
           "to_trie",
           [](const Table& self, int quantise_bits, int pointer_bits) {
@@ -221,5 +284,5 @@ NB_MODULE(ngram, module) {
   module.attr("BYTES_PER_TOKEN") = KneserNey::kBytesPerToken;
   module.def("build_acceptor", &BuildAcceptorArrays, "indices"_a, "lengths"_a);
   module.def("hash_sentence", &HashSentence, "units"_a);
-  module.def("read_arpa", &ReadArpa, "pieces"_a, "vocabulary"_a = nb::none());
+  module.def("read_arpa", &ReadArpa, "pieces"_a);
 }

@@ -6,6 +6,7 @@ add_native_module(
   arpa_writer.cc
   corpus.cc
   kneser_ney.cc
+  kneser_ney_on_disk.cc
   layout.cc
   model.cc
   quantiser.cc

@@ -3,7 +3,6 @@
 
 #include <array>
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,9 +29,6 @@ Table LinkEntries(std::vector<std::string> words, std::vector<std::vector<Entry>
 // Takes a file in pieces of any size. Each method throws FormatError, naming the line.
 class ArpaReader {
  public:
-  // N-grams with a word for which `keep` is false are left out. Markers are always kept.
-  explicit ArpaReader(std::function<bool(std::string_view)> keep) : keep_(std::move(keep)) {}
-
   void Feed(std::string_view text);
   Table Finish();
 
@@ -48,14 +44,13 @@ class ArpaReader {
   float ReadNumber(std::string_view field) const;
   [[noreturn]] void Fail(const std::string& reason) const;
 
-  std::function<bool(std::string_view)> keep_;
   std::string unfinished_line_;
   uint64_t line_number_ = 0;
   Part part_ = Part::kPreamble;
   std::vector<uint64_t> declared_counts_;
   uint64_t lines_in_section_ = 0;
   WordIndex index_;
-  std::vector<WordId> ids_;  // by number in `index_`; kAbsent for a word that is left out
+  std::vector<WordId> ids_;  // by number in `index_`
   std::vector<std::string> words_;
   std::vector<std::vector<Entry>> entries_;
 };

@@ -162,7 +162,6 @@ void ArpaReader::ReadNgram(std::string_view line) {
   for (size_t i = 0; i < n; ++i) {
     const WordId number = index_.Find(HashWord(words[i]));
     if (number == WordIndex::kAbsent) Fail(Quoted(words[i]) + " is not among the 1-grams");
-    if (ids_[number] == WordIndex::kAbsent) return;
     entry.key[n - 1 - i] = ids_[number];
   }
   entries_.back().push_back(entry);
@@ -176,8 +175,6 @@ void ArpaReader::AddUnigram(std::string_view word, Entry entry) {
     Fail(Quoted(word) + " is listed twice");
   }
   entry.key[0] = index_.Add(hash);
-  ids_.push_back(WordIndex::kAbsent);
-  if (word != kUnknownText && word != kBeginText && word != kEndText && !keep_(word)) return;
   words_.emplace_back(word);
   entries_[0].push_back(entry);
 }
@@ -191,6 +188,7 @@ void ArpaReader::NumberWords() {
   if (index_.Find(HashWord(kUnknownText)) == WordIndex::kAbsent) {
     AddUnigram(kUnknownText, {{}, kImpossible, kNeverContext});
   }
+  ids_.resize(words_.size());
   std::vector<std::string> sorted;
   for (const size_t place : OrderOfIds(words_)) {
     WordId& key = entries_[0][place].key[0];

@@ -14,32 +14,33 @@ class ArpaWriter {
   void Write() {
     text_ += "\\data\\\n";
     for (int n = 1; n <= table_.order(); ++n) {
-      text_ +=
-          "ngram " + std::to_string(n) + "=" + std::to_string(table_.levels[n - 1].size()) + "\n";
+      text_ += "ngram " + std::to_string(n) + "=" + std::to_string(table_.size(n)) + "\n";
     }
     for (int n = 1; n <= table_.order(); ++n) {
       text_ += "\n\\" + std::to_string(n) + "-grams:\n";
-      Descend(n, 1, 0, table_.levels[0].size());
+      cursors_.clear();
+      for (int depth = 1; depth <= n; ++depth) cursors_.emplace_back(table_, depth);
+      Descend(n, 1, table_.size(1));
     }
     sink_(text_ + "\n\\end\\\n");
   }
 
  private:
-  // Writes the n-grams that end with one of these `depth`-grams.
-  void Descend(int n, int depth, size_t begin, size_t end) {
-    const Level& level = table_.levels[depth - 1];
-    for (size_t i = begin; i < end; ++i) {
-      key_[depth - 1] = level.words[i];
+  // Writes the n-grams that end with one of the next `count` `depth`-grams.
+  void Descend(int n, int depth, uint64_t count) {
+    for (; count > 0; --count) {
+      const Ngram ngram = cursors_[depth - 1].Next();
+      key_[depth - 1] = ngram.word;
       if (depth < n) {
-        Descend(n, depth + 1, level.first_child[i], level.first_child[i + 1]);
+        Descend(n, depth + 1, ngram.children);
       } else {
-        WriteLine(n, level, i);
+        WriteLine(n, ngram);
       }
     }
   }
 
-  void WriteLine(int n, const Level& level, size_t index) {
-    WriteNumber(level.probs[index]);
+  void WriteLine(int n, const Ngram& ngram) {
+    WriteNumber(ngram.prob);
     for (int i = n - 1; i >= 0; --i) {
       const std::string_view word = table_.words[key_[i]];
       text_ += i == n - 1 ? '\t' : ' ';
@@ -47,7 +48,7 @@ class ArpaWriter {
     }
     if (n < table_.order()) {
       text_ += '\t';
-      WriteNumber(level.backoffs[index]);
+      WriteNumber(ngram.backoff);
     }
     text_ += '\n';
     if (text_.size() < kPieceBytes) return;
@@ -63,6 +64,7 @@ class ArpaWriter {
 
   const Table& table_;
   const Sink& sink_;
+  std::vector<Table::Cursor> cursors_;
   Entry::Key key_{};
   std::string text_;
 };

@@ -6,7 +6,6 @@ namespace ngram {
 namespace {
 
 constexpr size_t kSampledSentences = 1 << 20;
-constexpr size_t kPieceBytes = 1 << 20;
 
 bool IsSeparator(char c) { return c == ' ' || (c >= '\t' && c <= '\r') || c == '\0'; }
 bool IsContinuationByte(char c) { return (c & 0xc0) == 0x80; }
@@ -88,20 +87,10 @@ WordId Corpus::Number(std::string_view word, uint64_t hash) {
   return index_.Add(hash);
 }
 
-void Corpus::Drain(const Sink& sink) {
-  std::string text;
-  for (const WordId word : tokens_) {
-    if (word == kCorpusBegin) continue;
-    if (word != kCorpusEnd) {
-      text.append(words_[word] == " " ? kSpaceText : std::string_view(words_[word])) += ' ';
-      continue;
-    }
-    text.back() = '\n';
-    if (text.size() < kPieceBytes) continue;
-    sink(text);
-    text.clear();
-  }
-  sink(text);
+void Corpus::Spill(const MakeScratch& make) {
+  if (!spilled_) spilled_.emplace(make);
+  for (const WordId word : tokens_) spilled_->Put(word);
+  spilled_->Flush();
   tokens_ = LargeVector<WordId>();
 }
 

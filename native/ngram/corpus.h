@@ -2,12 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "ngram/common.h"
 #include "ngram/large_vector.h"
+#include "ngram/spool.h"
 #include "ngram/word_index.h"
 
 namespace ngram {
@@ -24,12 +26,14 @@ inline constexpr WordId kCorpusEnd = 2;
 class Corpus {
  public:
   explicit Corpus(Units units);
+  Corpus(Corpus&&) = default;
 
   // Whole lines of UTF-8, one sentence on each. Empty lines and markers such as <s> are skipped.
   void Add(std::string_view text);
 
-  // Moves the sentences out as text for another estimator. The statistics stay.
-  void Drain(const Sink& sink);
+  // Moves the tokens to the end of a file, which the first call makes. The statistics stay.
+  void Spill(const MakeScratch& make);
+  const Spool& spilled() const { return spilled_.value(); }
 
   const LargeVector<WordId>& tokens() const { return tokens_; }  // <s> and </s> included
   const std::vector<std::string>& words() const { return words_; }
@@ -50,6 +54,7 @@ class Corpus {
   std::vector<std::string> words_;
   std::vector<uint64_t> counts_;
   LargeVector<WordId> tokens_;
+  std::optional<Spool> spilled_;
   uint64_t sentence_hash_ = 0;
   std::vector<uint64_t> sentence_hashes_;
   uint64_t highest_useful_hash_ = UINT64_MAX;

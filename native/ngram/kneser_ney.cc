@@ -53,6 +53,39 @@ std::vector<uint64_t> Checked(std::vector<uint64_t> thresholds) {
 
 }  // namespace
 
+Smoothing::Smoothing(const Corpus& corpus, std::vector<uint64_t> its_thresholds,
+                     const std::vector<WordId>& vocabulary)
+    : thresholds(Checked(std::move(its_thresholds))), ranks(corpus.words().size(), kNone) {
+  std::vector<WordId> listed{kUnknown, kCorpusBegin, kCorpusEnd};
+  for (const WordId word : vocabulary) {
+    if (word > kCorpusEnd && corpus.counts().at(word) > thresholds[0]) listed.push_back(word);
+  }
+  std::vector<std::string> texts;
+  for (const WordId word : listed) texts.push_back(corpus.words()[word]);
+
+  for (const size_t place : OrderOfIds(texts)) {
+    if (ranks[listed[place]] != kNone) continue;
+    ranks[listed[place]] = static_cast<WordId>(words.size());
+    words.push_back(std::move(texts[place]));
+  }
+  auto next = static_cast<WordId>(words.size());
+  for (WordId& rank : ranks) rank = rank == kNone ? next++ : rank;
+}
+
+void Smoothing::AddOrder(const Statistics& statistics) {
+  const auto solved = SolveDiscounts(statistics.with_count);
+  discounts.push_back(solved.value_or(std::array<double, 4>{0, 0.5, 1, 1.5}));
+  unpruned_counts.push_back(statistics.unpruned);
+  if (!solved && statistics.unpruned) fallback_orders.push_back(static_cast<int>(discounts.size()));
+}
+
+float StoredProb(float prob) { return std::min(Log10(prob), 0.0f); }
+
+float StoredBackoff(double backoff, bool is_extended) {
+  const float stored = Log10(backoff);
+  return stored == 0 && !is_extended ? kNeverContext : stored;
+}
+
 // Sums over the n-grams that start with one (n - 1)-gram.
 struct KneserNey::Context {
   double discounted = 0;
@@ -62,13 +95,10 @@ struct KneserNey::Context {
   double Interpolate(const Run& run, double discount, double lower) const {
     return (run.adjusted - discount + discounted * lower) / total;
   }
-  float Backoff() const {
-    const float backoff = total ? Log10(discounted / total) : 0;
-    return backoff == 0 && !is_extended ? kNeverContext : backoff;
-  }
+  float Backoff() const { return StoredBackoff(total ? discounted / total : 1, is_extended); }
 };
 
-struct KneserNey::Ngram {
+struct KneserNey::Listed {
   Run run;
   uint32_t context;  // the indices of the (n - 1)-grams without its last word
   uint32_t suffix;   // and without its first
@@ -77,10 +107,9 @@ struct KneserNey::Ngram {
 KneserNey::KneserNey(const Corpus& corpus, std::vector<uint64_t> thresholds,
                      const std::vector<WordId>& vocabulary)
     : corpus_(corpus),
-      thresholds_(Checked(std::move(thresholds))),
-      ranks_(RankWords(vocabulary)),
-      text_(corpus, ranks_, static_cast<int>(thresholds_.size())) {
-  const auto order = static_cast<int>(thresholds_.size());
+      smoothing_(corpus, std::move(thresholds), vocabulary),
+      text_(corpus, smoothing_.ranks, smoothing_.order()) {
+  const int order = smoothing_.order();
   const LargeVector<uint32_t>& positions = text_.positions();
   const auto last =
       std::find(positions.begin(), positions.end(), LastPositionInLmplz(corpus.tokens(), order));
@@ -88,55 +117,30 @@ KneserNey::KneserNey(const Corpus& corpus, std::vector<uint64_t> thresholds,
     TakeStatistics(n, static_cast<uint32_t>(last - positions.begin()));
 }
 
-std::vector<WordId> KneserNey::RankWords(const std::vector<WordId>& vocabulary) {
-  std::vector<WordId> listed{kUnknown, kCorpusBegin, kCorpusEnd};
-  for (const WordId word : vocabulary) {
-    if (word > kCorpusEnd && corpus_.counts().at(word) > thresholds_[0]) listed.push_back(word);
-  }
-  std::vector<std::string> texts;
-  for (const WordId word : listed) texts.push_back(corpus_.words()[word]);
-
-  std::vector<WordId> ranks(corpus_.words().size(), kNone);
-  for (const size_t place : OrderOfIds(texts)) {
-    if (ranks[listed[place]] != kNone) continue;
-    ranks[listed[place]] = static_cast<WordId>(words_.size());
-    words_.push_back(std::move(texts[place]));
-  }
-  auto next = static_cast<WordId>(words_.size());
-  for (WordId& rank : ranks) rank = rank == kNone ? next++ : rank;
-  return ranks;
-}
-
 void KneserNey::TakeStatistics(int n, uint32_t last_in_lmplz) {
-  std::array<uint64_t, 5> with_count{};
-  uint64_t unpruned = 0;
+  Smoothing::Statistics statistics;
   text_.ForEachNgram(n, [&](const Run& run) {
     const bool is_last = run.begin <= last_in_lmplz && last_in_lmplz < run.end;
-    const uint32_t count = is_last ? run.count() : run.adjusted;
-    if (count < with_count.size()) ++with_count[count];
-    unpruned += !IsPruned(n, run);
+    statistics.Add(is_last ? run.count() : run.adjusted, IsPruned(n, run));
   });
-  const std::optional<Discounts> solved = SolveDiscounts(with_count);
-  if (!solved && unpruned) fallback_orders_.push_back(n);
-  discounts_.push_back(solved.value_or(Discounts{0, 0.5, 1, 1.5}));
-  unpruned_counts_.push_back(unpruned);
+  smoothing_.AddOrder(statistics);
 }
 
 bool KneserNey::IsPruned(int n, const Run& run) const {
-  return run.count() <= thresholds_[n - 1] &&
+  return run.count() <= smoothing_.thresholds[n - 1] &&
          (n > 1 || corpus_.tokens()[text_.positions()[run.begin]] != kCorpusEnd);
 }
 
 double KneserNey::Discount(int n, const Run& run) const {
-  return IsPruned(n, run) ? run.adjusted : discounts_[n - 1][std::min(run.adjusted, 3u)];
+  return smoothing_.Discount(n, run.adjusted, IsPruned(n, run));
 }
 
 uint64_t KneserNey::PeakBytes() const {
   constexpr uint64_t kBytesInLevel = 16;
   uint64_t table = 0, lower = 0, peak = 0;
-  for (const uint64_t count : unpruned_counts_) {
+  for (const uint64_t count : smoothing_.unpruned_counts) {
     table += count * kBytesInLevel;
-    peak = std::max(peak, table + count * sizeof(Ngram) + lower * sizeof(Context));
+    peak = std::max(peak, table + count * sizeof(Listed) + lower * sizeof(Context));
     lower = count;
   }
   return corpus_.tokens().size() * kBytesPerToken + peak;
@@ -145,11 +149,13 @@ uint64_t KneserNey::PeakBytes() const {
 Table KneserNey::Estimate() const {
   // The index of the n-gram that ends at each position, in the order last estimated.
   LargeVector<uint32_t> ending_at(corpus_.tokens().size());
-  std::transform(corpus_.tokens().begin(), corpus_.tokens().end(), ending_at.begin(),
-                 [&](WordId word) { return ranks_[word] < words_.size() ? ranks_[word] : kNone; });
+  std::transform(
+      corpus_.tokens().begin(), corpus_.tokens().end(), ending_at.begin(), [&](WordId word) {
+        return smoothing_.ranks[word] < smoothing_.words.size() ? smoothing_.ranks[word] : kNone;
+      });
 
-  Table table{words_, {EstimateUnigrams()}};
-  for (int n = 2; n <= static_cast<int>(thresholds_.size()); ++n) {
+  Table table(smoothing_.words, {EstimateUnigrams()});
+  for (int n = 2; n <= smoothing_.order(); ++n) {
     Level level = EstimateLevel(n, table.levels.back(), ending_at);
     if (level.size() == 0 && n > 2) break;
     table.levels.push_back(std::move(level));
@@ -157,7 +163,7 @@ Table KneserNey::Estimate() const {
   table.levels.back().backoffs.clear();
   table.levels.back().first_child.clear();
   for (Level& level : table.levels) {
-    for (float& prob : level.probs) prob = std::min(Log10(prob), 0.0f);
+    for (float& prob : level.probs) prob = StoredProb(prob);
   }
   return table;
 }
@@ -169,43 +175,43 @@ Level KneserNey::EstimateUnigrams() const {
     all.discounted += Discount(1, run);
     all.total += run.adjusted;
   });
-  const double uniform = 1.0 / (unpruned_counts_[0] + 1);  // with <unk>, without <s>
+  const double uniform = smoothing_.Uniform();
 
   Level level;
-  level.words.resize(words_.size());
+  level.words.resize(smoothing_.words.size());
   std::iota(level.words.begin(), level.words.end(), 0);
-  level.probs.resize(words_.size());
+  level.probs.resize(smoothing_.words.size());
   level.probs[kUnknown] = static_cast<float>(all.Interpolate({}, 0, uniform));
-  level.probs[ranks_[kCorpusBegin]] = 1;
+  level.probs[smoothing_.ranks[kCorpusBegin]] = 1;
   text_.ForEachNgram(1, [&](const Run& run) {
-    const WordId id = ranks_[corpus_.tokens()[text_.positions()[run.begin]]];
-    if (id >= words_.size()) return;
+    const WordId id = smoothing_.ranks[corpus_.tokens()[text_.positions()[run.begin]]];
+    if (id >= smoothing_.words.size()) return;
     level.probs[id] = static_cast<float>(all.Interpolate(run, Discount(1, run), uniform));
   });
   return level;
 }
 
 // The n-grams to keep. All of them, kept or not, are added to their contexts.
-LargeVector<KneserNey::Ngram> KneserNey::ListNgrams(int n, const LargeVector<uint32_t>& ending_at,
-                                                    LargeVector<Context>& contexts) const {
-  LargeVector<Ngram> kept;
-  kept.reserve(unpruned_counts_[n - 1]);
-  std::vector<Ngram> batch;
+LargeVector<KneserNey::Listed> KneserNey::ListNgrams(int n, const LargeVector<uint32_t>& ending_at,
+                                                     LargeVector<Context>& contexts) const {
+  LargeVector<Listed> kept;
+  kept.reserve(smoothing_.unpruned_counts[n - 1]);
+  std::vector<Listed> batch;
   // Each step is a cache miss. In a loop of its own, the processor can wait for many at once.
   const auto finish_batch = [&] {
-    for (Ngram& ngram : batch) {
+    for (Listed& ngram : batch) {
       const uint32_t position = text_.positions()[ngram.run.begin];
       ngram.context = ending_at[position - 1];
       ngram.suffix = ending_at[position];
     }
     size_t size = 0;
-    for (const Ngram ngram : batch) {
+    for (const Listed ngram : batch) {
       batch[size] = ngram;
       size += ngram.context != kNone;
     }
     batch.resize(size);
-    for (const Ngram& ngram : batch) contexts[ngram.context].total += ngram.run.adjusted;
-    for (const Ngram& ngram : batch) {
+    for (const Listed& ngram : batch) contexts[ngram.context].total += ngram.run.adjusted;
+    for (const Listed& ngram : batch) {
       contexts[ngram.context].discounted += Discount(n, ngram.run);
       if (ngram.suffix == kNone || IsPruned(n, ngram.run)) continue;
       contexts[ngram.context].is_extended = true;
@@ -225,27 +231,27 @@ LargeVector<KneserNey::Ngram> KneserNey::ListNgrams(int n, const LargeVector<uin
 Level KneserNey::EstimateLevel(int n, Level& lower, LargeVector<uint32_t>& ending_at) const {
   const LargeVector<uint32_t>& positions = text_.positions();
   LargeVector<Context> contexts(lower.size());
-  const LargeVector<Ngram> ngrams = ListNgrams(n, ending_at, contexts);
+  const LargeVector<Listed> ngrams = ListNgrams(n, ending_at, contexts);
 
   Level level;
   level.words.resize(ngrams.size());
-  std::transform(ngrams.begin(), ngrams.end(), level.words.begin(), [&](const Ngram& ngram) {
+  std::transform(ngrams.begin(), ngrams.end(), level.words.begin(), [&](const Listed& ngram) {
     return corpus_.tokens()[positions[ngram.run.begin] + 1 - n];
   });
-  for (WordId& word : level.words) word = ranks_[word];
+  for (WordId& word : level.words) word = smoothing_.ranks[word];
   level.probs.resize(ngrams.size());
-  std::transform(ngrams.begin(), ngrams.end(), level.probs.begin(), [&](const Ngram& ngram) {
+  std::transform(ngrams.begin(), ngrams.end(), level.probs.begin(), [&](const Listed& ngram) {
     return static_cast<float>(contexts[ngram.context].Interpolate(
-        ngram.run, discounts_[n - 1][std::min(ngram.run.adjusted, 3u)], lower.probs[ngram.suffix]));
+        ngram.run, smoothing_.Discount(n, ngram.run.adjusted, false), lower.probs[ngram.suffix]));
   });
 
   lower.first_child.resize(lower.size() + 1);
-  for (const Ngram& ngram : ngrams) ++lower.first_child[ngram.suffix + 1];
+  for (const Listed& ngram : ngrams) ++lower.first_child[ngram.suffix + 1];
   std::partial_sum(lower.first_child.begin(), lower.first_child.end(), lower.first_child.begin());
   lower.backoffs.reserve(contexts.size());
   for (const Context& context : contexts) lower.backoffs.push_back(context.Backoff());
 
-  if (n == static_cast<int>(thresholds_.size())) return level;
+  if (n == smoothing_.order()) return level;
   std::fill(ending_at.begin(), ending_at.end(), kNone);
   for (uint32_t index = 0; index < ngrams.size(); ++index) {
     const Run& run = ngrams[index].run;

@@ -2,6 +2,7 @@
 // KenLM's lmplz (Heafield, Pouzyrevsky, Clark and Koehn, 2013).
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string>
@@ -13,17 +14,64 @@
 
 namespace ngram {
 
-// The corpus must outlive it, unchanged.
+// What the estimators in memory and on disk have in common.
+struct Smoothing {
+  // Of the n-grams of one order.
+  struct Statistics {
+    std::array<uint64_t, 5> with_count{};  // how many have each adjusted count
+    uint64_t unpruned = 0;
+
+    void Add(uint64_t count, bool is_pruned) {
+      if (count < with_count.size()) ++with_count[count];
+      unpruned += !is_pruned;
+    }
+  };
+
+  // There is a threshold for each order, and they do not decrease: an n-gram that occurs no more
+  // often is pruned, and its probability goes to the back-off. N-grams with a word that is not in
+  // `vocabulary` are left out too, but without changing any other number.
+  Smoothing(const Corpus& corpus, std::vector<uint64_t> thresholds,
+            const std::vector<WordId>& vocabulary);
+
+  int order() const { return static_cast<int>(thresholds.size()); }
+
+  // Finds the discounts of the next order.
+  void AddOrder(const Statistics& statistics);
+
+  // What an n-gram gives up to its context's back-off.
+  double Discount(int n, uint64_t adjusted, bool is_pruned) const {
+    return is_pruned ? static_cast<double>(adjusted)
+                     : discounts[n - 1][std::min<uint64_t>(adjusted, 3)];
+  }
+
+  // With <unk>, without <s>.
+  double Uniform() const { return 1.0 / static_cast<double>(unpruned_counts[0] + 1); }
+
+  std::vector<uint64_t> thresholds;
+  std::vector<std::string> words;  // the table's
+  std::vector<WordId> ranks;       // by corpus word: its id in the table, or higher if it has none
+  std::vector<std::array<double, 4>> discounts;  // by adjusted count: 0, 1, 2, and 3 or more
+  std::vector<uint64_t> unpruned_counts;
+  std::vector<int> fallback_orders;  // whose counts give no valid discounts: they use 0.5, 1, 1.5
+};
+
+// From plain probabilities to a Table's logarithms. A context is extended by an n-gram it holds.
+float StoredProb(float prob);
+float StoredBackoff(double backoff, bool is_extended);
+
+// For a spilled corpus. Besides the vocabulary it holds about `memory` bytes, and the table that it
+// returns is on disk. `smoothing` must be new.
+Table EstimateOnDisk(const Corpus& corpus, Smoothing& smoothing, uint64_t memory,
+                     const MakeScratch& make);
+
+// Estimates in memory. The corpus must outlive it, unchanged.
 class KneserNey {
  public:
-  // Counts the n-grams. There is a threshold for each order, and they do not decrease: an n-gram
-  // that occurs no more often is pruned, and its probability goes to the back-off. N-grams with a
-  // word that is not in `vocabulary` are left out too, but without changing any other number.
+  // Counts the n-grams. The arguments are those of Smoothing.
   KneserNey(const Corpus& corpus, std::vector<uint64_t> thresholds,
             const std::vector<WordId>& vocabulary);
 
-  // The orders whose counts give no valid discounts, and which use 0.5, 1 and 1.5.
-  const std::vector<int>& fallback_orders() const { return fallback_orders_; }
+  const std::vector<int>& fallback_orders() const { return smoothing_.fallback_orders; }
 
   // The most that Estimate will hold, the corpus's tokens included.
   uint64_t PeakBytes() const;
@@ -33,27 +81,20 @@ class KneserNey {
   Table Estimate() const;
 
  private:
-  using Discounts = std::array<double, 4>;  // by adjusted count: 0, 1, 2, and 3 or more
   struct Context;
-  struct Ngram;
+  struct Listed;
 
-  std::vector<WordId> RankWords(const std::vector<WordId>& vocabulary);
   void TakeStatistics(int n, uint32_t last_in_lmplz);
   bool IsPruned(int n, const SortedText::Run& run) const;
   double Discount(int n, const SortedText::Run& run) const;
   Level EstimateUnigrams() const;
   Level EstimateLevel(int n, Level& lower, LargeVector<uint32_t>& ending_at) const;
-  LargeVector<Ngram> ListNgrams(int n, const LargeVector<uint32_t>& ending_at,
-                                LargeVector<Context>& contexts) const;
+  LargeVector<Listed> ListNgrams(int n, const LargeVector<uint32_t>& ending_at,
+                                 LargeVector<Context>& contexts) const;
 
   const Corpus& corpus_;
-  std::vector<uint64_t> thresholds_;
-  std::vector<std::string> words_;  // the table's
-  std::vector<WordId> ranks_;       // by corpus word: its id in the table, or higher if it has none
+  Smoothing smoothing_;
   SortedText text_;
-  std::vector<Discounts> discounts_;
-  std::vector<uint64_t> unpruned_counts_;
-  std::vector<int> fallback_orders_;
 };
 
 }  // namespace ngram

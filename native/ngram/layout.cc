@@ -195,9 +195,6 @@ void WriteLayout(const Layout& layout, uint8_t* data) {
     data[layout.quantisation_header + 1] = static_cast<uint8_t>(header.prob_bits);
     data[layout.quantisation_header + 2] = static_cast<uint8_t>(header.backoff_bits);
   }
-  for (int n = 2; header.is_compressed() && n < header.order; ++n) {
-    data[layout.levels[n - 1].compression_header + 1] = static_cast<uint8_t>(header.pointer_bits);
-  }
 }
 
 }  // namespace ngram

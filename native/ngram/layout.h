@@ -77,7 +77,7 @@ Layout PlanLayout(const Header& header);
 // Throws FormatError unless `data` starts with a header whose whole model fits in `size`.
 Layout ReadLayout(const uint8_t* data, size_t size);
 
-// Writes everything that ReadLayout reads, into `layout.size` zeroed bytes.
+// Writes what ReadLayout reads before the unigrams, into zeroed bytes.
 void WriteLayout(const Layout& layout, uint8_t* data);
 
 }  // namespace ngram

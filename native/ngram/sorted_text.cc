@@ -101,7 +101,7 @@ SortedText::SortedText(const Corpus& corpus, const std::vector<WordId>& ranks, i
   const uint64_t size = corpus.tokens().size();
   if (size == 0 || size >= UINT32_MAX ||
       size != std::accumulate(counts.begin(), counts.end(), uint64_t{0})) {
-    throw std::invalid_argument("the corpus is empty, drained or too long");
+    throw std::invalid_argument("the corpus is empty, spilled or too long");
   }
   Sorter(corpus, ranks, order, *this).Sort(counts);
 }

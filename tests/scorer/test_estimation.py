@@ -1,18 +1,22 @@
-import json
-import sys
+import errno
+import io
+import random
+import tempfile
 
+import kenlm
 import pytest
 
 from tests.scorer.support import (
     COMMANDS,
     assert_same_model,
     build,
+    ds_scorer,
     parse_arpa,
     random_sentences,
     textbook_model,
     vocabulary_of,
 )
-from tests.support import KENLM, ROOT, posix_only
+from tests.support import KENLM
 
 # lmplz, which we follow, departs from the textbook for the n-grams that end in the newest word,
 # unless that word occurs once.
@@ -27,8 +31,10 @@ LAST_LINE = "newest"
         ("digits.txt", "digits.arpa", ["--arpa_order", 2]),
     ],
 )
-def test_reproduces_lmplz(tmp_path, text, reference, flags):
-    build(tmp_path, KENLM / text, *flags, alphabet=None)
+@pytest.mark.parametrize("memory", ["80%", "1K"])
+def test_reproduces_lmplz(tmp_path, capsys, text, reference, flags, memory):
+    build(tmp_path, KENLM / text, *flags, "--max_arpa_memory", memory, alphabet=None)
+    assert ("sorted on disk" in capsys.readouterr().err) == (memory == "1K")
     assert_same_model(parse_arpa(tmp_path / "lm.arpa"), parse_arpa(KENLM / reference))
 
 
@@ -69,76 +75,69 @@ def test_a_tiny_text_builds_with_a_note(tmp_path, capsys, text, order, longest, 
     assert max(map(len, parse_arpa(tmp_path / "lm.arpa"))) == longest
 
 
-def test_a_text_too_large_is_refused_before_it_is_read_to_the_end(tmp_path, capsys):
-    text = COMMANDS.encode() * 60_000 + b"\xff\n" * 100_000  # the end would be another error
-    build(tmp_path, text, "--max_arpa_memory", "8M", status=2)
-    message = capsys.readouterr().err
-    assert "--max_arpa_memory allows 8.0 MB" in message and "--kenlm_bins" in message
-    assert [path.name for path in tmp_path.iterdir()] == ["text.txt"]
-
-
-# Takes lmplz's arguments, and writes the textbook model.
-LMPLZ = f"""#!{sys.executable}
-import json, pathlib, sys
-sys.path.insert(0, {str(ROOT)!r})
-from tests.scorer.support import textbook_model
-words = sys.argv[1:]
-pathlib.Path(sys.argv[0]).with_name("arguments.json").write_text(json.dumps(words))
-text, arpa = (pathlib.Path(words[words.index(flag) + 1]) for flag in ("--text", "--arpa"))
-thresholds = [int(word) for word in words[words.index("--prune") + 1 :]]
-model = textbook_model(text.read_text().splitlines(), thresholds)
-header, body = "\\\\data\\\\\\n", ""
-for n in range(1, len(thresholds) + 1):
-    rows = [f"{{p}}\\t{{' '.join(k)}}\\t{{b}}\\n" for k, (p, b) in model.items() if len(k) == n]
-    header += f"ngram {{n}}={{len(rows)}}\\n"
-    body += f"\\n\\\\{{n}}-grams:\\n" + "".join(rows)
-arpa.write_text(header + body + "\\n\\\\end\\\\\\n")
-"""
-
-
-def kenlm_bins(folder, script):
-    folder.mkdir()
-    (folder / "lmplz").write_text(script)
-    (folder / "lmplz").chmod(0o755)
-    return folder
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 @pytest.mark.parametrize(
-    ("memory", "mode"),
-    [("1K", []), ("100K", []), ("1K", ["--bytes_output_mode"])],
-    ids=["while reading", "after counting", "bytes mode"],
+    ("sentences", "memory", "flags"),
+    [
+        (700, "1K", []),
+        (700, "1K", ["--arpa_order", 2, "--binary_q_bits", 0]),
+        (700, "1K", ["--arpa_order", 6, "--arpa_prune", "0|0|1|1|2", "--binary_a_bits", 0]),
+        (700, "1K", ["--arpa_order", 4, "--arpa_prune", "2|2|3", "--top_k", 40]),
+        (700, "1K", ["--arpa_prune", "0|0|9999"]),
+        (700, "1K", ["--arpa_prune", "0|9999"]),
+        (700, "1K", ["--bytes_output_mode", "--arpa_order", 6]),
+        (1, "1b", []),
+        (700, "400K", []),  # the words fit, and their n-grams do not
+    ],
 )
-@posix_only
-def test_lmplz_takes_over_and_gives_the_same_model(tmp_path, memory, mode):
-    text = "\n".join([*random_sentences(400), "Ż" if mode else LAST_LINE])
-    bins = kenlm_bins(tmp_path / "bins", LMPLZ)
-    flags = [
-        *mode,
-        "--arpa_order",
-        4,
-        "--arpa_prune",
-        "0|0|0|1",
-        "--top_k",
-        100,
-        "--kenlm_bins",
-        bins,
-    ]
-    build(tmp_path, text, *flags)
-    assert not (bins / "arguments.json").exists()
-    in_memory = parse_arpa(tmp_path / "lm.arpa")
-
-    build(tmp_path, text, *flags, "--max_arpa_memory", memory)
-    assert_same_model(parse_arpa(tmp_path / "lm.arpa"), in_memory, 1e-5)
-    arguments = json.loads((bins / "arguments.json").read_text())
-    assert arguments[:4] == ["--order", "4", "--memory", memory]
-    assert not list(tmp_path.glob(".*"))
+def test_sorting_on_disk_writes_the_same_files(tmp_path, capsys, sentences, memory, flags):
+    text, results = "\n".join(random_sentences(sentences)), []
+    for name, limit in [("memory", "80%"), ("disk", memory)]:
+        (folder := tmp_path / name).mkdir()
+        build(folder, text, *flags, "--output_dir", folder, "--max_arpa_memory", limit)
+        assert ("sorted on disk" in capsys.readouterr().err) == (name == "disk")
+        results.append(files_in(folder))
+    assert results[0] == results[1]
 
 
-@posix_only
-def test_a_failing_or_absent_lmplz_is_reported(tmp_path, capfd):
-    bins = kenlm_bins(tmp_path / "bins", "#!/bin/sh\necho 'No space left' >&2\nexit 3\n")
-    build(tmp_path, COMMANDS, "--max_arpa_memory", "1b", "--kenlm_bins", bins, status=2)
-    message = capfd.readouterr().err
-    assert "No space left" in message and "failed with status 3" in message
-    build(tmp_path, COMMANDS, "--max_arpa_memory", "1b", "--kenlm_bins", tmp_path, status=2)
-    assert "holds no lmplz" in capfd.readouterr().err
+def test_a_text_that_outgrows_memory_as_it_is_read(tmp_path):
+    parts = [tmp_path / f"{seed}.txt" for seed in range(3)]
+    words, draw = sorted(set(" ".join(random_sentences(300)).split())), random.Random(0)
+    for part in parts:
+        part.write_text("".join(" ".join(draw.choices(words, k=20)) + "\n" for _ in range(2000)))
+    for memory in ("80%", "2M"):
+        flags = "--package", tmp_path / memory, "--max_arpa_memory", memory, "--binary_q_bits", 0
+        ds_scorer("build", "--input_txt", *parts, *flags, "--spelling_order", 0)
+    assert (tmp_path / "2M").read_bytes() == (tmp_path / "80%").read_bytes()
+    model = kenlm.Model(str(tmp_path / "2M"))  # its higher orders were written in several pieces
+    for line in parts[0].read_text().splitlines():
+        assert [length for _, length, _ in model.full_scores(line)] == [2, 3, 4] + [5] * 18
+
+
+def test_a_limit_that_the_vocabulary_alone_exceeds_gets_a_warning(tmp_path, capsys):
+    build(tmp_path, COMMANDS, "--max_arpa_memory", "1K")
+    assert "--max_arpa_memory 1K may be exceeded" in capsys.readouterr().err
+
+
+def test_a_disk_that_fills_at_any_step_is_named_and_left_clean(tmp_path, capsys, monkeypatch):
+    files = []
+
+    class Filling(io.BufferedRandom):
+        def write(self, data):
+            if files.index(self) == failing:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return super().write(data)
+
+    def temporary_file(dir, make=tempfile.TemporaryFile):
+        files.append(Filling(make(dir=dir, buffering=0)))
+        return files[-1]
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", temporary_file)
+    for failing in range(8):  # noqa: B007 (the text, two sorts, back-offs, three orders, the trie)
+        files.clear()
+        build(tmp_path, COMMANDS, "--arpa_order", 3, "--max_arpa_memory", "1K", status=2)
+        assert f"{tmp_path} has no room" in capsys.readouterr().err
+        assert list(files_in(tmp_path)) == ["text.txt"]

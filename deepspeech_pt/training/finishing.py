@@ -5,7 +5,9 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import numpy as np
 import torch
 
 from deepspeech_pt.audio.clip import Clip
@@ -14,7 +16,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, read_description
 from deepspeech_pt.config.model import ModelDescription, StoredModel
-from deepspeech_pt.corpus.index import CorpusIndex
+from deepspeech_pt.corpus.index import CorpusIndex, subset
 from deepspeech_pt.corpus.manifests import expand_patterns
 from deepspeech_pt.corpus.transcripts import read_sentences
 from deepspeech_pt.dataloading.loader import Loader
@@ -44,7 +46,7 @@ from deepspeech_pt.training.validation import Evaluator, evaluation_budget
 _ROWS_TIMED = 8
 _SECONDS_AT_ONCE = 12  # more at once slows a large encoder down on a CPU
 _SECONDS_TO_EXPORT = 5  # and a second for each of these many weights, to save and export them:
-_WEIGHTS_A_SECOND = 2e6
+_WEIGHTS_A_SECOND = 5e6
 _SHARE_FOR_TUNING, _MOST_SECONDS_FOR_TUNING = 0.03, 30  # of --max_minutes
 _AUDIO_FOR_A_SECOND_OF_TUNING = 40  # seconds of dev rows, which leave time for some 30 trials
 _COST_OF_A_SCORER = 3  # of decoding with and without one, as a multiple of decoding without
@@ -138,14 +140,19 @@ class Finisher:
         seconds += _SECONDS_TO_EXPORT * bool(self._settings.export.export_dir)
         if not scored:
             return seconds
-        began = time.monotonic()
-        emissions = list(self.emissions(network, loader, scored[0], _ROWS_TIMED))
-        ran = time.monotonic()
+        # Rows of about the mean length, which like a whole set's batches have little padding.
+        lengths = scored[0].samples
+        typical = np.argsort(np.abs(lengths - lengths.mean()), kind="stable")[:_ROWS_TIMED]
+        with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            sample = subset([(scored[0], typical.tolist())], scored[0].name, Path(scratch))
+            began = time.monotonic()
+            emissions = list(self.emissions(network, loader, sample))
+            ran = time.monotonic()
         self._decoder.decode_batch([log_probs for _, log_probs, _ in emissions])
         running, decoding = ran - began, time.monotonic() - ran
         if self._draft:
             seconds, decoding = seconds + (self._tuning_seconds or 0), decoding * _COST_OF_A_SCORER
-        timed = max(sum(int(scored[0].samples[row]) for row, _, _ in emissions), 1)
+        timed = max(sum(int(lengths[typical[row]]) for row, _, _ in emissions), 1)
         if sets.tests and network.description.architecture.encodes_once:
             scored = list(sets.tests)  # the others are encoded already
         seconds += running * sum(int(index.samples.sum()) for index in scored) / timed

@@ -9,7 +9,7 @@ from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.models.network import Network
 
 _SECONDS_TO_START_AND_EXIT = 4  # Python's and torch's, which no clock of ours sees
-_MARGIN = 1.3  # on the estimate of the work that follows training
+_MARGIN = 1.25  # on the estimate of the work that follows training
 _ESTIMATE_AT = (0, 0.4, 0.8)  # of the time. A network that has learnt more decodes faster
 _MOST_FOR_VALIDATION = 0.04  # of the time
 

@@ -1,5 +1,6 @@
 """What is done with trained weights: tuning a scorer, the tests, the report and the export."""
 
+import logging
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ import torch
 from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.audio.reading import load
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.progress import note
+from deepspeech_pt.base.progress import note, verbosity
 from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, read_description
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.corpus.index import CorpusIndex, subset
@@ -49,6 +50,7 @@ _SECONDS_TO_EXPORT = 5  # and a second for each of these many weights, to save a
 _WEIGHTS_A_SECOND = 5e6
 _SHARE_FOR_TUNING, _MOST_SECONDS_FOR_TUNING = 0.03, 30  # of --max_minutes
 _AUDIO_FOR_A_SECOND_OF_TUNING = 40  # seconds of dev rows, which leave time for some 30 trials
+_UNSEEN_IN_A_SMALL_TEXT = 0.1  # of the words of new speech
 _COST_OF_A_SCORER = 3  # of decoding with and without one, as a multiple of decoding without
 
 
@@ -132,6 +134,13 @@ class Finisher:
         )
         return TrainResult(stored.source, tuple(history), tests, tuple(exported))
 
+    def add_scorer_text(self, manifest: Path) -> None:
+        """Model-labelled rows know more words than a small text does, for all their errors."""
+        if self._draft and self._draft.text.unseen_share > _UNSEEN_IN_A_SMALL_TEXT:
+            with verbosity(logging.ERROR):
+                self._draft = self._draft_scorer(manifest)
+            note("The scorer's text is small, so the model-labelled rows are added to it.")
+
     def seconds_needed(self, loader: Loader, network: Network) -> float:
         """For the last validation and `finish`, from the time that a few rows take."""
         sets = self._sets
@@ -189,8 +198,8 @@ class Finisher:
         minutes = self._settings.recipe.max_minutes
         return minutes and min(60 * minutes * _SHARE_FOR_TUNING, _MOST_SECONDS_FOR_TUNING)
 
-    def _draft_scorer(self) -> ScorerDraft:
-        files = expand_patterns(self._settings.data.scorer_text)
+    def _draft_scorer(self, *more: Path) -> ScorerDraft:
+        files = [*expand_patterns(self._settings.data.scorer_text), *more]
         alphabet, rules = self._description.alphabet, self._description.text_rules
         source = str(files[0]) if len(files) == 1 else "--scorer_text"
         note(f"Reading {source} for the scorer.")

@@ -93,7 +93,7 @@ class Rounds:
         """The rounds that are left, as far as the time allows."""
         state, world = start.state, self.world
         is_finished = world.on_main(lambda: self.folder.is_finished(state))
-        plan = _TAUGHT if self.settings.data.teacher else _SELF_TAUGHT
+        plan = self._plan
         first = 1 if is_finished else min(state.round, max(plan))
         rounds = {number: each for number, each in plan.items() if number >= first}
         for number, this in rounds.items():
@@ -115,6 +115,10 @@ class Rounds:
                 fit(self.settings, start, recipe, sets, loader, world, deadline)
 
     @property
+    def _plan(self) -> dict[int, _Round]:
+        return _TAUGHT if self.settings.data.teacher else _SELF_TAUGHT
+
+    @property
     def _seconds_left(self) -> float:
         return self.started + 60 * (self.settings.recipe.max_minutes or np.inf) - time.monotonic()
 
@@ -131,6 +135,8 @@ class Rounds:
         if not (is_resumed and world.on_main(file.exists)):
             labels = self._label(clips, description)
             world.on_main(lambda: _write_surest(labels, kept, clips, file))
+        if self.finisher and number == max(self._plan):  # a labeller would repeat its own errors
+            self.finisher.add_scorer_text(file)
         check = replace(self.settings.check, max_unusable=1.0)
         labelled = world.main_first(
             lambda: load_set([file], description, check, name="model-labelled")

@@ -56,6 +56,11 @@ class Architecture:
         return False
 
     @property
+    def context_samples(self) -> int:
+        """How much training speech a new model listens to once, to hear each clip beside it."""
+        return 0
+
+    @property
     def stride(self) -> int:
         """Input frames for each output frame."""
         return 1
@@ -321,6 +326,7 @@ class Encoder(FromPretrained):
     freeze_encoder: bool = False
     n_hidden: int = 128  # of the head
     n_layers: int = 3
+    context_checksum: int = 0  # of the samples
 
     @property
     def flags(self) -> str:
@@ -330,6 +336,12 @@ class Encoder(FromPretrained):
     @property
     def encodes_once(self) -> bool:
         return self.freeze_encoder
+
+    @property
+    def context_samples(self) -> int:
+        return (
+            self.config["max_source_positions"] * self.stride if self.model_type == "whisper" else 0
+        )
 
     @property
     def encoding_width(self) -> int:

@@ -134,7 +134,8 @@ class _Mix(nn.Module):
         mixed = -(scales * self.mean).sum(0)
         if self.training:
             mixed = mixed + _SHIFT * torch.randn_like(layers[:, :1, : len(mixed)])
-        for scale, layer in zip(scales, layers.split(self.projection.in_features, 2), strict=True):
+        each = torch.split(layers, self.projection.in_features, 2)
+        for scale, layer in zip(scales, each, strict=True):
             mixed = torch.addcmul(mixed, layer, scale)
         projected: Tensor = self.projection(dropout(mixed))
         return projected

@@ -49,8 +49,8 @@ class SpeechEncoder(nn.Module):
         """From input to output. The first is what --freeze_feature_encoder freezes."""
         raise NotImplementedError
 
-    def complete(self) -> None:
-        """Called once the published weights are loaded, to compute what follows from them."""
+    def take_context(self, samples: Tensor) -> None:
+        """For a family with `context_samples`: that much of the training speech."""
 
     def configure(self, recipe: Recipe) -> None:
         self.recipe = recipe

@@ -29,7 +29,7 @@ from deepspeech_pt.text.alphabet import Alphabet
 
 _OUTPUT_LAYER = ("lm_head.weight", "lm_head.bias")
 # Fine-tuned models are often saved without the first. The second is ours, and is computed.
-_OFTEN_ABSENT = re.compile("masked_spec_embed|silence_")
+_OFTEN_ABSENT = re.compile("masked_spec_embed|context_")
 
 
 class Pretrained:
@@ -97,8 +97,6 @@ class Pretrained:
                 f"{self.name} lacks {len(needed)} of the weights that its configuration "
                 f"describes, such as {min(needed)}. Copy it again."
             )
-        if not self._is_ours:
-            encoder.complete()
         weights = {key: tensor.numpy() for key, tensor in network.state_dict().items()}
         if description.architecture.transcribes and self.alphabet:
             self._copy_rows(output_layer, weights, description.alphabet)

@@ -1,8 +1,8 @@
 """Whisper's encoder (Radford et al., 2022), at the cost of the clip and not of 30 s.
 
-Whisper has only heard windows filled up with silence, and parks its spare attention there. A window
-that is merely cut short makes it park on the speech. So each layer also attends to keys and values
-that were computed once from a silent window. A clip longer than the window takes several.
+Whisper has only heard whole windows. It parks its spare attention in their pauses, and tells the
+language from all their speech. So each layer also attends to a context: keys and values that were
+computed once, from a window of the training speech. A clip longer than the window takes several.
 """
 
 from collections.abc import Iterator, Mapping
@@ -17,14 +17,13 @@ from torch.nn import functional
 from deepspeech_pt.config.architectures import FromPretrained
 from deepspeech_pt.models.encoders import Layer, MelPower, SpeechEncoder, hide
 
-_SILENCE = -0.6  # the floor of the scaled log-mels, under speech of a usual level
-_SINKS, _THINNING = 48, 8  # the silent frames of the largest norm are kept; of the rest, 1 in 8
+_SINKS, _THINNING = 48, 8  # the context's frames of the largest norm stay; of the rest, 1 in 8
 
 
 class WhisperEncoder(SpeechEncoder):
-    silence_memory: Tensor  # [layers, keys then values, heads, kept, width / heads]
-    silence_places: Tensor  # [kept]: each one's frame in the window
-    silence_counts: Tensor  # [kept]: how many frames each stands for
+    context_memory: Tensor  # [layers, keys then values, heads, kept, width / heads]
+    context_places: Tensor  # [kept]: each one's frame in the window
+    context_counts: Tensor  # [kept]: how many frames each stands for
 
     def __init__(self, sizes: FromPretrained) -> None:
         super().__init__(sizes)
@@ -40,9 +39,9 @@ class WhisperEncoder(SpeechEncoder):
         sinks = min(_SINKS, window)
         kept = sinks + len(range(0, window - sinks, _THINNING))
         memory = torch.zeros(len(self.layers), 2, heads, kept, width // heads)
-        self.register_buffer("silence_memory", memory)
-        self.register_buffer("silence_places", torch.zeros(kept))
-        self.register_buffer("silence_counts", torch.ones(kept))
+        self.register_buffer("context_memory", memory)
+        self.register_buffer("context_places", torch.zeros(kept))
+        self.register_buffer("context_counts", torch.ones(kept))
 
     def latents(self, samples: Tensor, lengths: Tensor) -> Tensor:
         # Frames are centred, with the start mirrored. The last ones hear silence, as in Whisper.
@@ -50,7 +49,8 @@ class WhisperEncoder(SpeechEncoder):
         padded = torch.cat([padded[:, 1:201].flip(1), padded], 1)
         log_mel = self.mel(padded).clamp(min=1e-10).log10()
         floor = log_mel.amax((1, 2), keepdim=True) - 8
-        latents = self._convolved((torch.maximum(log_mel, floor) + 4) / 4)
+        hidden = functional.gelu(self.conv1((torch.maximum(log_mel, floor) + 4) / 4))
+        latents = functional.gelu(self.conv2(hidden)).transpose(1, 2)
         return latents[:, : (samples.shape[1] + 319) // 320]
 
     def states(self, latents: Tensor, frames: Tensor, masked: Tensor | None) -> Iterator[Tensor]:
@@ -60,11 +60,11 @@ class WhisperEncoder(SpeechEncoder):
         missing = (total + span - 1) // span * span - total
         hidden = functional.pad(hidden, (0, 0, 0, missing)).reshape(-1, span, width)
         heard = functional.pad(is_real.float(), (0, missing)).reshape(-1, span)
-        is_after = self.silence_places >= heard.sum(1, keepdim=True)
-        bias = torch.cat([heard, is_after * self.silence_counts], 1).log()[:, None, None]
+        is_after = self.context_places >= heard.sum(1, keepdim=True)
+        bias = torch.cat([heard, is_after * self.context_counts], 1).log()[:, None, None]
         layers: list[Layer] = [
-            partial(layer, silence=silence, bias=bias)
-            for layer, silence in zip(self.layers, self.silence_memory, strict=True)
+            partial(layer, context=context, bias=bias)
+            for layer, context in zip(self.layers, self.context_memory, strict=True)
         ]
         for state in self._through(layers, hidden + self.embed_positions.weight[:span]):
             yield state.reshape(batch, -1, width)[:, :total]
@@ -73,9 +73,9 @@ class WhisperEncoder(SpeechEncoder):
         return [self.conv1, self.conv2, *self.layers]
 
     @torch.no_grad()
-    def complete(self) -> None:
-        silence = torch.full((1, self.conv1.in_channels, 2 * self._window), _SILENCE)
-        hidden, memories, norms = self._convolved(silence) + self.embed_positions.weight, [], []
+    def take_context(self, samples: Tensor) -> None:
+        latents = self.latents(samples[None], torch.tensor([len(samples)]))
+        hidden, memories, norms = latents + self.embed_positions.weight, [], []
         layer: Any
         for layer in self.layers:
             memories.append(torch.cat(layer.projections(hidden)[1:]))
@@ -84,12 +84,9 @@ class WhisperEncoder(SpeechEncoder):
         by_norm = torch.stack(norms).amax(0).argsort(descending=True, stable=True)
         sinks, others = by_norm[:_SINKS], by_norm[_SINKS:].sort().values
         places = torch.cat([sinks, others[::_THINNING]])
-        self.silence_memory.copy_(torch.stack([memory[:, :, places] for memory in memories]))
-        self.silence_places.copy_(places)
-        self.silence_counts[len(sinks) :] = _THINNING
-
-    def _convolved(self, log_mel: Tensor) -> Tensor:
-        return functional.gelu(self.conv2(functional.gelu(self.conv1(log_mel)))).transpose(1, 2)
+        self.context_memory.copy_(torch.stack([memory[:, :, places] for memory in memories]))
+        self.context_places.copy_(places)
+        self.context_counts[len(sinks) :] = _THINNING
 
 
 class _Layer(nn.Module):
@@ -108,11 +105,11 @@ class _Layer(nn.Module):
         projected = (self.self_attn[f"{name}_proj"](normalised) for name in "qkv")
         return [p.reshape(p.shape[0], -1, self._heads, size).transpose(1, 2) for p in projected]
 
-    def forward(self, hidden: Tensor, silence: Tensor, bias: Tensor | None) -> Tensor:
+    def forward(self, hidden: Tensor, context: Tensor, bias: Tensor | None) -> Tensor:
         queries, *own = self.projections(hidden)
         keys, values = (
-            torch.cat([heard, silent.to(heard.dtype).expand(hidden.shape[0], -1, -1, -1)], 2)
-            for heard, silent in zip(own, silence, strict=True)
+            torch.cat([heard, kept.to(heard.dtype).expand(hidden.shape[0], -1, -1, -1)], 2)
+            for heard, kept in zip(own, context, strict=True)
         )
         found = functional.scaled_dot_product_attention(queries, keys, values, bias)
         hidden = hidden + self.self_attn["out_proj"](found.transpose(1, 2).flatten(2))

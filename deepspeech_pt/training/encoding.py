@@ -73,11 +73,12 @@ class EncodingCache:
     def of(cls, stored: StoredModel, folder: Path) -> "EncodingCache":
         sizes = stored.description.architecture
         assert isinstance(sizes, Encoder)
-        # Whisper's silence follows from its weights, but its last bits differ between machines.
-        keys = sorted(k for k in stored.weights if k.startswith("encoder.") and "silence" not in k)
+        # The context follows from its samples, but its last bits differ between machines.
+        keys = sorted(k for k in stored.weights if k.startswith("encoder.") and "context" not in k)
         sums = [google_crc32c.value(stored.weights[key].tobytes()) for key in keys]
         facts = sums, sorted(sizes.config.items()), sizes.normalize_audio, sizes.mixed_layers
-        return cls(folder, sizes, hashlib.blake2b(ascii((facts, _VERSION)).encode()).hexdigest())
+        text = ascii((facts, sizes.context_checksum, _VERSION))
+        return cls(folder, sizes, hashlib.blake2b(text.encode()).hexdigest())
 
     def read(self, clip: Clip, speed: float) -> Floats | None:
         with suppress(OSError):

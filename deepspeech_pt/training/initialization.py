@@ -1,12 +1,15 @@
 """What a run starts from: its own latest checkpoint, another model, or fresh weights."""
 
+import zlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from deepspeech_pt.audio.reading import load
 from deepspeech_pt.base.arrays import Floats, Ints
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
@@ -18,20 +21,24 @@ from deepspeech_pt.checkpoints.agreement import (
 )
 from deepspeech_pt.checkpoints.checkpoint import Arrays, Checkpoint, list_checkpoints, read_newest
 from deepspeech_pt.checkpoints.stored import CHECKPOINTS, load_model, locate, require_recogniser
+from deepspeech_pt.config.architectures import Encoder
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import AdamState, ModelDescription, StoredModel
 from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.dataloading.loader import Loader, Request
+from deepspeech_pt.models.encoder_head import EncoderNetwork
 from deepspeech_pt.models.network import Network, build_network, restore_network
 from deepspeech_pt.models.pretrained import Pretrained
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 from deepspeech_pt.training.checkpointing import RunFolder
+from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.settings import CheckpointSettings
 from deepspeech_pt.training.state import RunState
 
 _CLIPS_MEASURED = 500
+_CONTEXT_SECONDS_OF_A_ROW, _CONTEXT_PAUSE = 5, 0.25
 _LEAST_DEVIATION = 1e-2  # keeps a constant feature from being blown up
 _LEAST_SHARE = 1e-4
 
@@ -178,6 +185,37 @@ def pretrained_as_it_is(flags: ModelFlags) -> StoredModel:
         )
     note(f"Using {source.name} as it is, without fine-tuning. Its licence: {source.licence}.")
     return source.as_model(ModelDescription(architecture, alphabet, features, rules))
+
+
+def with_context(start: Start, index: CorpusIndex, world: World) -> Start:
+    """A new head's encoder takes its context from the beginnings of rows all through the set."""
+    sizes, source = start.description.architecture, start.source
+    if not (source and sizes.context_samples and start.is_new_run and not start.state.fine_tuning):
+        return start
+    assert isinstance(sizes, Encoder)
+    rate, wanted = start.description.features.sample_rate, sizes.context_samples
+
+    def listen() -> tuple[int, Arrays]:
+        lengths = np.minimum(index.samples, _CONTEXT_SECONDS_OF_A_ROW * rate)
+        rows = np.linspace(0, len(index) - 1, int(wanted / lengths.mean()) + 1).astype(np.int64)
+        parts, pause = [], np.zeros(round(_CONTEXT_PAUSE * rate), np.float32)
+        for row in rows.tolist():
+            with suppress(InputError):  # the loader names a row that has gone bad since the check
+                parts.append(load(index.row(row).clip, rate)[: lengths[row]])
+            parts.append(pause)
+        samples = np.resize(np.concatenate(parts), wanted)
+        network = restore_network(source)
+        assert isinstance(network, EncoderNetwork)
+        network.encoder.take_context(torch.tensor(samples))
+        buffers = network.encoder.named_buffers("encoder")
+        return zlib.crc32(samples.tobytes()), {
+            k: b.numpy() for k, b in buffers if k in source.weights
+        }
+
+    checksum, context = world.on_main(listen)
+    description = replace(start.description, architecture=replace(sizes, context_checksum=checksum))
+    source = replace(source, description=description, weights={**source.weights, **context})
+    return replace(start, description=description, source=source)
 
 
 def initial_network(start: Start, recipe: Recipe) -> Network:

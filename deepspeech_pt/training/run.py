@@ -26,7 +26,12 @@ from deepspeech_pt.training.data import Sets, load_sets, open_loader
 from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.encoding import FOLDER_NAME, encoded_batches
 from deepspeech_pt.training.finishing import Finisher, TrainResult, check_finishing, deadline_for
-from deepspeech_pt.training.initialization import Start, find_start, find_trained_model
+from deepspeech_pt.training.initialization import (
+    Start,
+    find_start,
+    find_trained_model,
+    with_context,
+)
 from deepspeech_pt.training.self_training import Rounds, unlabelled_clips
 from deepspeech_pt.training.settings import TrainSettings
 from deepspeech_pt.training.trainer import fit
@@ -63,6 +68,8 @@ def _train_and_finish(settings: TrainSettings, started: float, world: World) -> 
             sets = replace(sets, unlabelled=world.main_first(cut))
         if settings.model.model == AUTO:
             settings, start, sets = with_choices(settings, start, sets, world, scratch)
+        assert sets.train
+        start = with_context(start, sets.train, world)
         description, state = start.description, start.state
         recipe, augmenter = _resolve_recipe(settings, start)
         if settings.output.write_augmented:

@@ -24,7 +24,18 @@ CLIPS = [SPEECH[3000:12000], SPEECH[8000:11111], SPEECH[5000:5720]]
 
 def loaded(folder, **given):
     given = flags(model="encoder", pretrained=folder, **given)
-    return pretrained_for_training(given, lambda _: Alphabet(tuple("ab ")))
+    stored = pretrained_for_training(given, lambda _: Alphabet(tuple("ab ")))
+    network = restore_network(stored)
+    network.encoder.take_context(
+        torch.tensor(context(stored.description.architecture.context_samples))
+    )
+    return replace(
+        stored, weights={key: value.numpy() for key, value in network.state_dict().items()}
+    )
+
+
+def context(samples):
+    return np.resize(np.pad(SPEECH[::-1], (0, 4000)), samples)
 
 
 def padded(clips):
@@ -66,14 +77,25 @@ def their_layers(model, extractor, clip):
     if model.config.model_type != "whisper":
         outputs = outputs_of_layers(encoder, lambda: model.base_model(**inputs))
         return outputs[:, inputs["attention_mask"][0] == 1] if len(inputs) > 1 else outputs
-    # Whisper on its whole window, with the frames after the clip as they are in a silent one.
-    features = inputs["input_features"][..., : 2 * model.config.max_source_positions]
-    silent, frames = {}, -(-len(clip) // 320)
-    outputs_of_layers(encoder, lambda: encoder(torch.full_like(features, -0.6)), silent.setdefault)
+    # Whisper on its whole window, with the frames after the clip as they are in the context.
+    window = model.config.max_source_positions
+    features = inputs["input_features"][..., : 2 * window]
+    other = extractor(
+        context(320 * window), sampling_rate=16000, return_tensors="pt"
+    ).input_features
+    kept, frames = {}, -(-len(clip) // 320)
+    # The convolutions see a little past the window's end.
+    below = torch.nn.Sequential(encoder.conv1, torch.nn.GELU(), encoder.conv2, torch.nn.GELU())
+    first = below(other).mT[:, :window] + encoder.embed_positions.weight
+    outputs_of_layers(
+        encoder,
+        lambda: encoder(features),
+        lambda number, hidden: kept.setdefault(number, hidden if number else first),
+    )
     return outputs_of_layers(
         encoder,
         lambda: encoder(features),
-        lambda number, hidden: torch.cat([hidden[:, :frames], silent[number][:, frames:]], 1),
+        lambda number, hidden: torch.cat([hidden[:, :frames], kept[number][:, frames:]], 1),
     )[:, :frames]
 
 
@@ -92,7 +114,7 @@ def test_the_stored_defaults_are_those_of_transformers(model_type):
 
 
 @pytest.mark.download
-def test_the_published_whisper_is_nearer_its_padded_self_than_a_short_window_is():
+def test_the_published_whisper_is_nearer_its_whole_window_than_a_short_window_is():
     name = "openai/whisper-tiny"
     try:
         stored = loaded(name)
@@ -100,7 +122,8 @@ def test_the_published_whisper_is_nearer_its_padded_self_than_a_short_window_is(
         pytest.skip(f"needs {name} from Hugging Face: {error}")
     assert stored.description.architecture.licence == "apache-2.0"
     encoder = transformers.WhisperModel.from_pretrained(name).encoder
-    features = transformers.WhisperFeatureExtractor()(SPEECH, sampling_rate=16000).input_features
+    window = np.concatenate([SPEECH, context(30 * 16000)[len(SPEECH) :]])
+    features = transformers.WhisperFeatureExtractor()(window, sampling_rate=16000).input_features
     expected = outputs_of_layers(encoder, lambda: encoder(torch.tensor(np.array(features))))[-1]
 
     def likeness(model):
@@ -108,7 +131,7 @@ def test_the_published_whisper_is_nearer_its_padded_self_than_a_short_window_is(
         pair = [torch.nn.functional.normalize(x) for x in (found, expected[: len(found)])]
         return torch.cosine_similarity(*(x - x.mean(0) for x in pair)).mean()
 
-    unheard = {"encoder.silence_counts": 0 * stored.weights["encoder.silence_counts"]}
+    unheard = {"encoder.context_counts": 0 * stored.weights["encoder.context_counts"]}
     assert likeness(stored) > 0.95 > likeness(replace(stored, weights=stored.weights | unheard))
 
 

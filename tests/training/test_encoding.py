@@ -21,6 +21,7 @@ from deepspeech_pt.export.onnx_file import write_onnx
 from deepspeech_pt.export.settings import ExportSettings
 from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
 from deepspeech_pt.models.encoder_head import EncoderNetwork
+from deepspeech_pt.models.network import restore_network
 from deepspeech_pt.training import auto, encoding, self_training
 from tests.models.support import MMS, saved_encoder, saved_model
 from tests.models.test_encoders import CLIPS, SPEECH, loaded
@@ -152,7 +153,8 @@ def test_a_frozen_encoder_is_stored_once_and_the_folder_stands_alone(tmp_path, a
     holders = [f for f in moved.rglob("*.safetensors") if b"encoder.conv1" in f.read_bytes()]
     assert [file.parent for file in holders] == [moved]
     after = saved(moved).model.weights
-    assert all(np.array_equal(after[k], before[k]) for k in before if k.startswith("encoder."))
+    published = [key for key in before if key.startswith("encoder.") and "context" not in key]
+    assert all(np.array_equal(after[key], before[key]) for key in published)
 
     newest = max(moved.glob("latest-*"))
     assert len(open_acoustic_model(newest).log_probs(SPEECH))
@@ -264,6 +266,25 @@ def test_auto_fits_the_encoding_to_the_time(
     monkeypatch.setattr(auto, "_CPU_FLOPS", 1e15)  # resumed on a faster machine
     train_tiny(tmp_path, **sets, **flags, epochs=1)
     assert len(encoded) == 6 * speeds + 2
+
+
+def test_whispers_context_is_the_training_speech_and_names_the_encodings(tmp_path, frozen, encoded):
+    flags = frozen | {"epochs": 1, "speeds": 1, "feature_cache": tmp_path / "shared"}
+    train_tiny(tmp_path, **flags)
+    stored = saved(tmp_path / "run").model
+    encoder, wanted = (
+        restore_network(stored).encoder,
+        stored.description.architecture.context_samples,
+    )
+    encoder.take_context(
+        torch.tensor(soundfile.read(tmp_path / "train0.wav", wanted, dtype="float32")[0])
+    )
+    np.testing.assert_allclose(
+        stored.weights["encoder.context_memory"], encoder.context_memory, atol=1e-5
+    )
+    soundfile.write(tmp_path / "train0.wav", SPEECH, 16000)
+    train_tiny(tmp_path, **flags, checkpoint_dir=tmp_path / "second")
+    assert len(encoded) == 2 * 6
 
 
 def test_the_head_standardises_the_training_set_s_encodings(tmp_path, frozen, monkeypatch):

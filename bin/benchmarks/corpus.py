@@ -7,6 +7,8 @@ The audio is the synthetic demo speech, and the million rows share its few hundr
 import argparse
 import csv
 import os
+import shutil
+import statistics
 import subprocess
 import tempfile
 import time
@@ -75,6 +77,12 @@ def seconds_of(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
+def cpu_seconds_of(work: Callable[[], object]) -> float:
+    started = time.process_time()
+    work()
+    return time.process_time() - started
+
+
 def seconds_to_load(manifest: Path) -> float:
     return seconds_of(lambda: load_set([manifest], DESCRIPTION, CheckSettings(), name="train"))
 
@@ -96,18 +104,32 @@ def megabytes_in_training(manifest: Path) -> float:
     return peak / 1e6
 
 
-def reading(work: Path) -> None:
+def reading(work: Path, rounds: int = 3) -> None:
     manifest, normalise = million_rows(work), Normaliser(DESCRIPTION.alphabet)
-    peer = seconds_of(lambda: pd.read_csv(manifest, dtype=str)["transcript"].map(normalise))
-    ours = seconds_of(lambda: deque((normalise(r.transcript) for r in read_rows(manifest)), 0))
-    print(f"A million rows read and normalised: {ours:.1f} s, {ours / peer:.1f} times pandas' time")
+    in_process = CheckSettings(check_workers=1)
+    entrants = {
+        "pandas": lambda: pd.read_csv(manifest, dtype=str)["transcript"].map(normalise),
+        "read": lambda: deque((normalise(row.transcript) for row in read_rows(manifest)), 0),
+        "checked": lambda: load_set([manifest], DESCRIPTION, in_process, name="train"),
+    }
+    times: dict[str, list[float]] = {name: [] for name in entrants}
+    for _ in range(rounds):
+        for name, entrant in entrants.items():
+            times[name].append(cpu_seconds_of(entrant))
+        shutil.rmtree(os.environ["DEEPSPEECH_PT_CACHE"])
+    peer = statistics.median(times.pop("pandas"))
+    for name, seconds in times.items():
+        ours = statistics.median(seconds)
+        print(f"A million rows {name}: {ours:.1f} s of CPU, {ours / peer:.1f} times pandas' time")
 
 
 def starting(work: Path) -> None:
     manifest = million_rows(work)
     first, second = seconds_to_load(manifest), seconds_to_load(manifest)
-    print(f"A million rows checked and indexed: {first:.1f} s")
-    print(f"  a second start {second:.2f} s, {first / second:.0f} times as fast", flush=True)
+    print(
+        f"A second start on a million rows: {second:.2f} s, {first / second:.0f} times as fast",
+        flush=True,
+    )
     small = megabytes_in_training(write_manifest(work / "small.csv", demo_rows()))
     large = megabytes_in_training(manifest)
     print(f"  training takes {large:.0f} MB, {large - small:.0f} more than on the demo's rows")

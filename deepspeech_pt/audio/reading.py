@@ -110,6 +110,8 @@ class Sound:
                     "inverted first."
                 )
             yield _mixed(piece, signs)
+        if self.channels == 1 or channel is not None:
+            return
         powers = total.diagonal()
         is_heard = powers > powers.max(initial=0) / 100
         if (np.abs(_correlations(total)[is_heard]) < _UNRELATED).any():

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import closing, suppress
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice, starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,17 +18,19 @@ import numpy as np
 
 from deepspeech_pt.audio.clip import AudioError, Clip
 from deepspeech_pt.audio.reading import open_clip, resampled_length
+from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.machine import core_count
 from deepspeech_pt.base.progress import progress
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.cache import MeasurementCache, stamp_of
 from deepspeech_pt.corpus.manifests import estimate_rows, read_rows
-from deepspeech_pt.corpus.row import Measurement, Problem, Row
+from deepspeech_pt.corpus.row import Measurement, Problem, Row, new
 from deepspeech_pt.corpus.settings import RowLimits
 from deepspeech_pt.text.alphabet import describe_character
 from deepspeech_pt.text.normaliser import Normaliser
 
 _BATCH_ROWS = 64
+_CLIPS_REMEMBERED = 1 << 14
 _SILENCE = 1e-4  # -80 dBFS, or 3 in 16-bit samples
 _SECONDS_BEFORE_WORKERS = 1.0  # several times what starting them costs
 _MAX_DEFAULT_WORKERS = 16
@@ -52,20 +54,16 @@ def check_rows(
     title: str = "Checking",
 ) -> Iterator[CheckedRow]:
     """Every row of the manifests, in order."""
-    rows = (
-        row
+    rows = chain.from_iterable(
+        read_rows(manifest, description.alphabet, description.text_rules, labelled=labelled)
         for manifest in manifests
-        for row in read_rows(
-            manifest, description.alphabet, description.text_rules, labelled=labelled
-        )
     )
     counts = [estimate_rows(manifest) for manifest in manifests]
     total = sum(filter(None, counts)) if all(counts) else None
     verdict = _Verdict(description, limits.max_clip_seconds, labelled)
     with progress(title, total) as advance:
         for batch in _measure_batches(rows, limits):
-            for row, audio, stamp in batch:
-                yield CheckedRow(verdict(row, audio), row.transcript, audio, stamp)
+            yield from starmap(verdict, batch)
             advance(len(batch))
 
 
@@ -83,7 +81,7 @@ def measure(clip: Clip, max_seconds: float) -> Measurement:
                 if samples > max_seconds * sound.rate:
                     return Measurement(samples, sound.rate, problem="too_long")
                 digest.update(np.ascontiguousarray(block).data)
-                is_silent = is_silent and block.max() <= _SILENCE and block.min() >= -_SILENCE
+                is_silent = is_silent and _is_silent(block)
     except AudioError as error:
         may_pass = isinstance(error.__cause__, OSError)
         return Measurement(problem=error.problem, detail=error.detail, may_pass=may_pass)
@@ -92,19 +90,42 @@ def measure(clip: Clip, max_seconds: float) -> Measurement:
     return Measurement(samples, sound.rate, sound.channels, sound.format, number, remarks)
 
 
+def _is_silent(block: Floats) -> bool:
+    """One sample nearly always settles it, and is much quicker to ask than all."""
+    return abs(block.item(len(block) // 2)) <= _SILENCE and bool(np.abs(block).max() <= _SILENCE)
+
+
 class _Verdict:
     def __init__(self, description: ModelDescription, max_seconds: float, labelled: bool) -> None:
         self._alphabet, self._rate = description.alphabet, description.features.sample_rate
         self._normalise = Normaliser(description.alphabet, description.text_rules)
         self._output_frames = lru_cache(1 << 16)(lambda n: int(description.output_frames(n)))
+        labels = self._alphabet.labels
+        self._ascii_labels = bytes(ord(c) for c in labels if len(c) == 1 and c.isascii())
+        self._most_labels = lru_cache(1 << 16)(self._labels_that_always_fit)
         self._max_seconds, self._labelled = max_seconds, labelled
 
-    def __call__(self, row: Row, audio: Measurement) -> Row:
-        if row.problem and (self._labelled or not audio.rate):
-            return row
-        text = self._normalise(row.transcript or "") if self._labelled else None
-        problem, detail = self._find_problem(row, text, audio) or (None, "")
-        return Row(row.manifest, row.line, row.clip, text, row.speaker, problem, detail)
+    def __call__(self, row: Row, audio: Measurement, stamp: int) -> CheckedRow:
+        manifest, line, clip, typed, speaker, problem, detail, _ = row
+        if not problem or (audio.rate and not self._labelled):
+            text = self._normalise(typed or "") if self._labelled else None
+            if (  # most rows are plainly good
+                text
+                and text.isascii()
+                and not (audio.problem or text.encode().translate(None, self._ascii_labels))
+                and len(text) <= self._most_labels(audio.samples, audio.rate)
+                and not text.isspace()
+            ):
+                problem, detail = None, ""
+            else:
+                problem, detail = self._find_problem(row, text, audio) or (None, "")
+            row = new(Row, (manifest, line, clip, text, speaker, problem, detail, None))
+        return new(CheckedRow, (row, typed, audio, stamp))
+
+    def _labels_that_always_fit(self, samples: int, rate: int) -> int:
+        if samples / rate > self._max_seconds:
+            return 0
+        return self._output_frames(resampled_length(samples, rate, self._rate)) // 2
 
     def _find_problem(
         self, row: Row, text: str | None, audio: Measurement
@@ -150,7 +171,7 @@ class _Workers:
 
     def submit(self, clips: list[Clip]) -> Future[list[Measurement]]:
         future: Future[list[Measurement]] = Future()
-        if clips and self.count > 1 and self._seconds_spent_here >= _SECONDS_BEFORE_WORKERS:
+        if self.count > 1 and self._seconds_spent_here >= _SECONDS_BEFORE_WORKERS:
             from loky import get_reusable_executor
 
             self._pool = get_reusable_executor(
@@ -188,12 +209,61 @@ def _measure_all(clips: list[Clip], max_seconds: float) -> list[Measurement]:
     return [measure(clip, max_seconds) for clip in clips]
 
 
+_Known = tuple[Measurement, int]  # and the stamp of the clip's file
+
+
 class _PendingRows(NamedTuple):
     rows: list[Row]
-    stamps: list[int]
-    known: list[Measurement | None]
-    unknown: list[Clip]  # one for each None in `known`
-    future: Future[list[Measurement]]
+    known: list[_Known | None]
+    unknown: dict[Clip, int]  # the clips of the others, with their stamps
+    future: Future[list[Measurement]] | None
+
+
+class _Measurer:
+    """Asks what this check has lately seen, then the cache, and only then the audio."""
+
+    def __init__(self, cache: MeasurementCache, workers: _Workers) -> None:
+        self._cache, self._workers = cache, workers
+        self._recent: dict[Clip, _Known] = {}
+
+    def start(self, rows: list[Row]) -> _PendingRows:
+        if len(self._recent) > _CLIPS_REMEMBERED:
+            self._recent.clear()
+        recall = self._recent.get
+        known = [None if row.problem else recall(row.clip) for row in rows]
+        if all(known):
+            return _PendingRows(rows, known, {}, None)
+
+        clips = list({row.clip: 0 for row, seen in zip(rows, known, strict=True) if not seen})
+        stamp_of_file = {file: stamp_of(file) for file in {clip.file for clip in clips}}
+        stamps = [stamp_of_file[clip.file] for clip in clips]
+        for clip, stamp, cached in zip(clips, stamps, self._cache.get(clips, stamps), strict=True):
+            if cached:
+                self._recent[clip] = cached, stamp
+        unknown = {}
+        for place, row in enumerate(rows):
+            if row.problem not in (None, "encoding"):
+                known[place] = _NOT_MEASURED, stamp_of_file[row.clip.file]
+            elif seen := recall(row.clip):
+                known[place] = seen
+            else:
+                unknown[row.clip] = stamp_of_file[row.clip.file]
+        future = self._workers.submit(list(unknown)) if unknown else None
+        return _PendingRows(rows, known, unknown, future)
+
+    def finish(self, batch: _PendingRows) -> list[tuple[Row, Measurement, int]]:
+        fresh: dict[Clip, _Known] = {}
+        if batch.future:
+            found = self._workers.result(list(batch.unknown), batch.future)
+            fresh = dict(
+                zip(batch.unknown, zip(found, batch.unknown.values(), strict=True), strict=True)
+            )
+            self._cache.put((clip, stamp, audio) for clip, (audio, stamp) in fresh.items())
+            self._recent |= {clip: seen for clip, seen in fresh.items() if not seen[0].may_pass}
+        return [
+            (row, *(seen or fresh[row.clip]))
+            for row, seen in zip(batch.rows, batch.known, strict=True)
+        ]
 
 
 def _measure_batches(
@@ -201,34 +271,13 @@ def _measure_batches(
 ) -> Iterator[list[tuple[Row, Measurement, int]]]:
     pending: deque[_PendingRows] = deque()
     with closing(MeasurementCache()) as cache, closing(_Workers(limits)) as workers:
+        measurer = _Measurer(cache, workers)
         while batch := list(islice(rows, _BATCH_ROWS)):
-            pending.append(_start(batch, cache, workers))
-            while pending and (pending[0].future.done() or len(pending) > 3 * workers.count):
-                yield _finish(pending.popleft(), cache, workers)
-        while pending:
-            yield _finish(pending.popleft(), cache, workers)
-
-
-def _start(rows: list[Row], cache: MeasurementCache, workers: _Workers) -> _PendingRows:
-    stamps = [stamp_of(row.clip.file) for row in rows]
-    cached = cache.get([row.clip for row in rows], stamps)
-    known = [
-        _NOT_MEASURED if row.problem not in (None, "encoding") else measurement
-        for row, measurement in zip(rows, cached, strict=True)
-    ]
-    unknown = [row.clip for row, measurement in zip(rows, known, strict=True) if not measurement]
-    return _PendingRows(rows, stamps, known, unknown, workers.submit(unknown))
-
-
-def _finish(
-    batch: _PendingRows, cache: MeasurementCache, workers: _Workers
-) -> list[tuple[Row, Measurement, int]]:
-    fresh = iter(workers.result(batch.unknown, batch.future))
-    measurements = [known or next(fresh) for known in batch.known]
-    results = list(zip(batch.rows, measurements, batch.stamps, strict=True))
-    cache.put(
-        (row.clip, stamp, measurement)
-        for (row, measurement, stamp), known in zip(results, batch.known, strict=True)
-        if not known
-    )
-    return results
+            pending.append(measurer.start(batch))
+            while pending and (
+                not (future := pending[0].future)
+                or future.done()
+                or len(pending) > 3 * workers.count
+            ):
+                yield measurer.finish(pending.popleft())
+        yield from map(measurer.finish, pending)

@@ -84,18 +84,22 @@ class IndexWriter:
     def __init__(self, rows: BinaryIO) -> None:
         self._rows = rows
         self.bounds, self.samples = array("q", [0]), array("q")
-        self._digest = hashlib.sha256()
+        self._digest, self._size = hashlib.sha256(), 0
+        self._manifest, self._manifest_name = Path(), "."
 
     def add(self, row: Row, samples: int) -> None:
-        clip = row.clip
-        file, member = os.fspath(clip.file), clip.member and tuple(clip.member)
-        record = str(row.manifest), row.line, row.transcript, row.speaker, file, member, *clip[2:]
-        size = self._rows.write(marshal.dumps(record, 2))  # several times as fast as JSON
-        self.bounds.append(self.bounds[-1] + size)
+        manifest, line, (path, member, offset, duration, channel), text, speaker, _, _, _ = row
+        if manifest is not self._manifest:
+            self._manifest, self._manifest_name = manifest, str(manifest)
+        file, parts = os.fspath(path), member and tuple(member)
+        record = self._manifest_name, line, text, speaker, file, parts, offset, duration, channel
+        self._size += self._rows.write(marshal.dumps(record, 2))  # several times as fast as JSON
+        self.bounds.append(self._size)
         self.samples.append(samples)
-        name = clip.member.name if clip.member else file.rpartition(os.sep)[2]
-        identity = f"{name}\0{clip.offset}\0{samples}\0{row.transcript}\n"
-        identity += "" if clip.channel is None else f"{clip.channel}\n"
+        name = member.name if member else file.rpartition(os.sep)[2]
+        identity = f"{name}\0{offset or '0.0'}\0{samples}\0{text}\n"
+        if channel is not None:
+            identity += f"{channel}\n"
         self._digest.update(identity.encode(errors="surrogatepass"))
 
     @property
@@ -105,7 +109,7 @@ class IndexWriter:
 
 @contextmanager
 def write_index(folder: Path) -> Iterator[IndexWriter]:
-    with (folder / _ROWS).open("wb") as rows:
+    with (folder / _ROWS).open("wb", 1 << 20) as rows:
         yield (writer := IndexWriter(rows))
     (folder / _BOUNDS).write_bytes(writer.bounds)
     (folder / _SAMPLES).write_bytes(writer.samples)

@@ -38,6 +38,7 @@ _EDGES = (0, 1, 2, 4, 6, 8, 10, 15, 20, 30, 60)  # seconds
 _BAR_WIDTH = 40
 _EXAMPLES = 3
 _SUGGESTIONS = 5
+_OPENING_BRACKET = re.compile(r"[\[<({]")
 _SPACED_OUT = re.compile(r"\S(?: \S){3,}")
 _UNICODE_LINE_ENDS = re.compile("[\x85\u2028\u2029]")
 _REPEATS = {
@@ -73,22 +74,22 @@ class SetSummary:
                 self.examples.setdefault(row.problem, []).append(row)
             return
         self.usable += 1
-        self.seconds += audio.seconds
+        self.seconds += (seconds := audio.samples / audio.rate)
         if not audio.digest:
             self._count("silent", row)
-        if audio.seconds > LONG_SECONDS:
+        if seconds > LONG_SECONDS:
             self._count("long", row)
-        for remark in audio.remarks.splitlines():
+        for remark in audio.remarks.splitlines() if audio.remarks else ():
             self._audio_remarks[remark] = None
             self._count(remark, row)
         if typed and (text := row.transcript):
             self._spelling.add("" if text == typed else typed)
             if text != typed:
                 self.changed += 1
-                match = BRACKETED.search(typed) and BRACKETED.search(self._replace(typed))
+                match = _OPENING_BRACKET.search(typed) and BRACKETED.search(self._replace(typed))
                 if match and match[0][0] not in text:
                     self._count("bracketed", row)
-            if _SPACED_OUT.fullmatch(text):
+            if text[1:2] == " " and _SPACED_OUT.fullmatch(text):
                 self._count("spaced out", row)
 
     def headline(self) -> str:

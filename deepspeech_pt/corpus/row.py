@@ -11,6 +11,10 @@ Problem = (
 )
 
 
+# new(Row, fields) takes a third of the time of Row(*fields), for code that runs on every row.
+new = tuple.__new__
+
+
 class Row(NamedTuple):
     manifest: Path
     line: int  # from 1; in an archive, the example's number

@@ -36,6 +36,7 @@ _UNUSABLE_ROWS = "unusable.csv"
 
 _FINDINGS, _WATCHED, _STAMPS = "findings.json", "watched", "stamps.int64"
 _BLOCK = 1 << 20
+_FILES_REMEMBERED = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -160,14 +161,17 @@ def _write_set(
         problem_list(folder / _UNUSABLE_ROWS) as list_unusable,
     ):
         watch = _WatchList(watched)
+        summarise, watch_files, add_to_index = summary.add, watch.add, index.add
         for checked in rows:
-            row = checked.row
-            summary.add(checked)
-            watch.add(checked)
+            row, _, audio, _ = checked
+            summarise(checked)
+            watch_files(checked)
             if row.problem:
                 list_unusable(row)
+            elif audio.rate == rate:
+                add_to_index(row, audio.samples)
             else:
-                index.add(row, resampled_length(checked.audio.samples, checked.audio.rate, rate))
+                add_to_index(row, resampled_length(audio.samples, audio.rate, rate))
     (folder / _STAMPS).write_bytes(watch.stamps)
     examples = [describe_problem(row) for rows in summary.examples.values() for row in rows]
     return _Findings(
@@ -185,18 +189,23 @@ class _WatchList:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self.stamps = array("q")
-        self._last: object = None
+        self._recent: dict[object, int] = {}  # files that are listed, and their stamps
         self._manifest: Path | None = None
 
     def add(self, checked: CheckedRow) -> None:
-        clip, manifest = checked.row.clip, checked.row.manifest
+        row = checked.row
+        clip, manifest = row.clip, row.manifest
         if manifest is not self._manifest:  # a shard's text may lie in a file that was not named
             self._manifest = manifest
             if manifest.is_file():
                 self._add(manifest.absolute(), stamp_of(manifest))
-        if not clip.file or clip.file == self._last:
+        if self._recent.get(clip.file) == checked.stamp and not checked.audio.may_pass:
             return
-        self._last = clip.file
+        if not clip.file:
+            return
+        if len(self._recent) > _FILES_REMEMBERED:
+            self._recent.clear()
+        self._recent[clip.file] = checked.stamp
         self._add(clip.file, checked.stamp)
         if clip.member and clip.member.unpacked:
             self._add(clip.member.unpacked, stamp_of(clip.member.unpacked))

@@ -36,7 +36,8 @@ _BESIDE_LETTERS = re.compile(
     rf"|(?<![^\s\"“«(])(?P<start>{_MARK}){_MARK}*(?={_LETTER})"
     rf"|(?<={_LETTER})(?P<end>[{APOSTROPHES}])(?!\w)"
 )
-_ANY_MARK = re.compile(rf"{_MARK}|\w[.\"¡¿]\w")
+# _MARK, or one of ."¡¿ inside a word. With a set at its start, a search skips ahead quickly.
+_ANY_MARK = re.compile(rf"{_MARK[:-1]}.\"¡¿](?:(?<={_MARK})|(?<=\w.)\w)")
 _QUOTED = re.compile(r"(?<!\w)['‘]([^‘]{1,500}?)['’](?!\w)")
 _PLACES = {"inside": "inside", "start": "the start of", "end": "the end of"}
 _AS_LETTERS = {":": "ː", "!": "ǃ", "?": "ʔ", "·": "ꞏ", "‡": "ǂ", "‖": "ǁ"}
@@ -71,6 +72,7 @@ class LostSpelling:
     def __init__(self, alphabet: Alphabet, rules: TextRules) -> None:
         self._replace = Normaliser(None, rules)
         fit = Normaliser(alphabet, TextRules(rules.normalize))
+        self._has_replacements = bool(rules.replacements)
         self._removes = cache(lambda mark: fit(mark) == "")
         self._folds_case = fit("a") == fit("A")
         self._rows = self._rows_with_capitals = 0
@@ -79,7 +81,8 @@ class LostSpelling:
 
     def add(self, transcript: str) -> None:
         self._rows += 1
-        text = self._replace(transcript)
+        is_plain = transcript.isascii() and not self._has_replacements
+        text = transcript.lstrip() if is_plain else self._replace(transcript)
         for word in _QUOTED.sub(r"\1", text).split() if _ANY_MARK.search(text) else ():
             for found in _BESIDE_LETTERS.finditer(word):
                 if (place := found.lastgroup) and self._removes(found[place]):

@@ -65,6 +65,16 @@ def test_a_change_that_keeps_the_size_and_the_date_is_noticed(tmp_path):
     assert len(load(manifest)) == 1
 
 
+def test_a_file_in_many_rows_is_decoded_once_and_still_watched(tmp_path, decoded):
+    for name in "ab":
+        write_clip(tmp_path / f"{name}.wav")
+    manifest = write_text(tmp_path / "m.csv", HEADER + "a.wav,1,a\nb.wav,1,b\nc.wav,1,c\n" * 100)
+    assert load(manifest).samples.tolist() == [16000] * 200
+    assert decoded == ["a.wav", "b.wav", "c.wav"]
+    write_clip(tmp_path / "b.wav", 2)
+    assert load(manifest).samples.tolist() == [16000, 32000] * 100
+
+
 def test_a_missing_file_counts_once_it_is_there(tmp_path):
     manifest = write_corpus(tmp_path, ["a", "b"])
     (tmp_path / "all0.wav").unlink()

@@ -19,7 +19,7 @@ from deepspeech_pt.corpus.manifests.columns import (
     time_unit,
 )
 from deepspeech_pt.corpus.manifests.shards import find_in_shards, shards_of
-from deepspeech_pt.corpus.row import Row, bad_row
+from deepspeech_pt.corpus.row import Row, bad_row, new
 
 _SIDES = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1}
 _SECONDS_A_CHARACTER = 0.08  # of ordinary speech
@@ -62,7 +62,7 @@ class RowMaker:
     def __init__(self, manifest: Path, names: Sequence[str], columns: Columns) -> None:
         self._manifest, self._names, self.columns = manifest, names, columns
         self._folder = os.path.join(manifest.absolute().parent, "")  # noqa: PTH118
-        self._audio = columns.audio or 0
+        self._audio, self._transcript, self._speaker = columns.audio or 0, *columns[1:3]
         is_by_name = plain_name(names[self._audio]) in ("path", "audio", "audiofile")
         usual = ("clips", "audios", f"audio{os.sep}{manifest.stem}")  # Common Voice's and FLEURS's
         found = (self._folder + name for name in usual if Path(self._folder, name).is_dir())
@@ -73,12 +73,13 @@ class RowMaker:
         self._recording = Clip("")  # the last one that rows point into
 
     def __call__(self, line: int, cells: Sequence[str]) -> Row:
-        transcript, speaker = self.columns[1:3]
+        transcript, speaker = self._transcript, self._speaker
         if not (name := cells[self._audio].strip()):
             return bad_row(self._manifest, line, "the row names no audio file.")
         text = None if transcript is None else cells[transcript]
         who = None if speaker is None else cells[speaker].strip() or None
-        row = Row(self._manifest, line, Clip(self._locate(name)), text, who)
+        clip = new(Clip, (self._locate(name), None, 0.0, None, None))
+        row = new(Row, (self._manifest, line, clip, text, who, None, "", None))
         if not self._is_plain:
             try:
                 row = self._with_details(row, name, cells)
@@ -92,7 +93,10 @@ class RowMaker:
 
     def _locate(self, name: str) -> str:
         is_absolute = name[0] in "/\\" or name[1:2] == ":"
-        path = os.path.join(self._folder, name) if is_absolute else self._folder + name  # noqa: PTH118
+        if not is_absolute:
+            path = self._folder + name
+        else:  # on Windows, /name still lacks its drive
+            path = name if name[0] == os.sep == "/" else os.path.join(self._folder, name)  # noqa: PTH118
         if self._clips is None and name.isascii() and "\\" not in name:
             return path
         # Windows writes backslashes, and macOS decomposes the letters in file names.

@@ -2,12 +2,13 @@
 # Reruns the benchmarks of docs/benchmarks.md beside the peers: all, or those named. It takes about
 # an hour and a quarter on two cores, and nothing else should be busy.
 # The data is made from public sources by bin/benchmarks/sources.py. That needs apt-get, and for
-# the spoken digits FSDD_CLONE, a clone of github.com/Jakobovski/free-spoken-digit-dataset.
+# the spoken digits FSDD_CLONE, a clone of github.com/Jakobovski/free-spoken-digit-dataset, and
+# for Mboshi MBOSHI_CLONE, one of github.com/besacier/mboshi-french-parallel-corpus.
 # The scorer's peer needs GENERATE_LM (DeepSpeech's generate_lm.py) and KENLM_BINS (lmplz's folder).
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-all=(features scorer decoder phrases corpus inference serving legacy throughput accuracy architectures)
+all=(features scorer decoder phrases alignment corpus inference serving legacy throughput accuracy architectures)
 for name in "$@"; do
   [[ " ${all[*]} " == *" $name "* ]] || { echo "usage: $0 [NAME...], of: ${all[*]}" >&2 && exit 2; }
 done
@@ -26,6 +27,7 @@ for name in "$@"; do
   [[ $name == legacy ]] && flags=("$work")
   [[ $name == scorer && -n ${GENERATE_LM:-} ]] &&
     flags=(--generate_lm "$GENERATE_LM" --kenlm_bins "${KENLM_BINS:?}")
+  [[ $name == alignment ]] && .venv/bin/pip install --quiet ctc-segmentation
   printf '\n== %s\n' "$name"
   .venv/bin/python "bin/benchmarks/$name.py" "${flags[@]}"
 done

@@ -5,6 +5,7 @@ Needs `bin/install-peers.sh .peers --with-trainer` and a clone of FSDD: see sour
 """
 
 import argparse
+import csv
 import re
 import statistics
 import subprocess
@@ -81,6 +82,28 @@ def languages(work: Path) -> None:
     run("Prompts, ru, from English", [*OURS, *_prompts("ru"), *tuning], work / "run-en-ru")
 
 
+def dropped(work: Path) -> None:
+    """Rates for --drop_source_layers, scored on an eighth of the training rows."""
+    if not (work / "run-en").exists():
+        run("English prompts", [*OURS, *_prompts("en"), *ENGLISH], work / "run-en")
+    with (manifest := corpus("asterisk-ru") / "train.csv").open(encoding="utf-8") as file:
+        header, *rows = csv.reader(file)
+    flags = [
+        *_prompts("ru")[4:],
+        "--load_checkpoint_dir",
+        work / "run-en",
+        "--drop_source_layers",
+        1,
+    ]
+    for name in ("train", "test"):
+        kept = (row for n, row in enumerate(rows) if (n % 8 == 0) == (name == "test"))
+        with (part := work / f"ru-{name}.csv").open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows([header, *([manifest.parent / r[0], *r[1:]] for r in kept)])
+        flags += [f"--{name}_files", part]
+    for rate in (0.00075, 0.00225, 0.003):
+        run(f"Held-out ru, rate {rate}", [*OURS, *flags, "--learning_rate", rate], work / f"{rate}")
+
+
 def _digits_scorer(work: Path) -> Path:
     (text := work / "digits.txt").write_text("\n".join(DIGITS))
     flags = ["--input_txt", text, "--package", work / "digits.scorer", "--closed_vocabulary"]
@@ -98,7 +121,7 @@ def _prompts(language: str) -> list[object]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (digits, english, languages)}
+    parts = {part.__name__: part for part in (digits, english, languages, dropped)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--keep", type=Path, help="An empty folder to keep the models in.")

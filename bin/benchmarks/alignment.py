@@ -1,12 +1,12 @@
 """ds-align on recordings joined from a corpus's clips, beside ctc-segmentation (from PyPI).
 
-CORPUS holds train.csv, train-small.csv (its first rows), dev.csv and test.csv. MODEL is a
-checkpoint folder trained on train-small.csv. Times are CPU seconds.
+The model is trained on the corpus's first quarter of an hour. Times are CPU seconds.
 """
 
 import argparse
 import csv
 import random
+import re
 import subprocess
 import tempfile
 import time
@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 import soundfile
+import sources
 from numpy.lib.stride_tricks import sliding_window_view
 from processes import SCRIPTS, cost_of
 from rapidfuzz.distance import Levenshtein
@@ -46,28 +47,30 @@ def rows_of(manifest):
         return [(manifest.parent / row["wav_filename"], row["transcript"]) for row in rows]
 
 
-def trimmed(samples):
-    """To 0.1 s around what is within 25 dB of its loudest: the pauses are then the added ones."""
+def speech_of(samples):
+    """To 0.1 s around what is within 25 dB of the clip's loudest."""
     hop = RATE // 50
     powers = np.square(np.diff(samples[: len(samples) // hop * hop], prepend=0)).reshape(-1, hop)
     steady = np.median(sliding_window_view(np.pad(powers.mean(axis=1), 4), 9), axis=1)  # no clicks
     loud = np.flatnonzero(steady >= steady.max() * 10**-2.5)
-    return samples[max(loud[0] - 5, 0) * hop : (loud[-1] + 6) * hop]
+    return slice(max(loud[0] - 5, 0) * hop, min((loud[-1] + 6) * hop, len(samples)))
 
 
-def join(rows, path):
+def join(rows, path, trim=True):
     """Pauses of 0.2 to 2.5 s, most of them short, and low-pitched noise throughout."""
     generator, spoken = np.random.default_rng(0), []
     noise = np.convolve(generator.standard_normal(60 * RATE), 0.9 ** np.arange(40))
     noise *= 0.05 / noise.std() * 10 ** (-NOISE_DB / 20)
     with soundfile.SoundFile(path, "w", RATE, 1, "PCM_16") as file:
         for audio, text in rows:
-            clip = trimmed(load(Clip(audio), RATE))
+            speech = speech_of(clip := load(Clip(audio), RATE))
+            if trim:  # the pauses are then the added ones
+                clip, speech = clip[speech], slice(0, speech.stop - speech.start)
             pause = int(0.2 * 12.5 ** generator.random() * RATE)
-            part = np.pad(clip * (0.05 / clip.std()), (pause, 0))
+            part = np.pad(clip * (0.05 / clip[speech].std()), (pause, 0))
             start, first = (file.frames + pause) / RATE, generator.integers(20 * RATE)
             file.write((part + noise[first : first + len(part)]).clip(-1, 1))
-            spoken.append(Spoken(start, file.frames / RATE, text))
+            spoken.append(Spoken(start + speech.start / RATE, start + speech.stop / RATE, text))
     return spoken
 
 
@@ -168,20 +171,21 @@ def accuracy(acoustic, clips, others, work):
     compare(acoustic, audio, spoken, text)
 
 
-def write_true_rows(spoken, audio, manifest):
-    with manifest.open("w", encoding="utf-8", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(["wav_filename", "transcript", "offset", "duration"])
-        table.writerows((audio, text, start, end - start) for start, end, text in spoken)
+def train(folder, minutes, corpus, *manifests):
+    flags = ["--model", "auto", "--max_minutes", minutes, "--train_files", *manifests]
+    flags += ["--dev_files", corpus / "dev.csv", "--test_files", corpus / "test.csv"]
+    flags += ["--checkpoint_dir", folder / "run", "--export_dir", folder / "export"]
+    command = [SCRIPTS / "ds-train", *map(str, flags)]
+    said = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    print(f"Trained on {folder.name}:", re.search("^WER .*", said, re.MULTILINE)[0], flush=True)
+    return folder / "export"
 
 
-def gain(corpus, model, rest, work, epochs):
-    """The whole loop: align the rest of the training set as one recording, and train further."""
-    spoken = join(rest, audio := work / "rest.wav")
+def gain(corpus, model, rest, work, minutes):
+    """The whole loop: align the rest of the training set as one recording, and train again."""
+    spoken = join(rest, audio := work / "rest.wav", trim=False)
     audio.with_suffix(".txt").write_text("".join(f"{text}\n" for _, text in rest), "utf-8")
-    export = [SCRIPTS / "ds-export", "--checkpoint_dir", model, "--export_dir", work / "export"]
-    subprocess.run(export, check=True)
-    cost = cost_of(SCRIPTS / "ds-align", "--model", work / "export", audio, "--output_dir", work)
+    cost = cost_of(SCRIPTS / "ds-align", "--model", model, audio, "--output_dir", work)
     with (work / "rest.csv").open(encoding="utf-8") as file:
         rows = [
             (start := float(row["offset"]), start + float(row["duration"]), row["transcript"])
@@ -192,49 +196,29 @@ def gain(corpus, model, rest, work, epochs):
         f"{len(rest)} lines, {sum(not is_right(spoken, *row) for row in rows)} wrong",
         flush=True,
     )
-    test = ["--test_files", corpus / "test.csv", "--decoder", "greedy", "--report_count", 0]
-    small = corpus / "train-small.csv"
-    write_true_rows(spoken, audio, work / "true.csv")
-    for name, files in {
-        "aligned": [small, work / "rest.csv"],
-        "true": [small, work / "true.csv"],
-        "original": [corpus / "train.csv"],
-    }.items():
-        print(f"Trained further with the {name} clips:", flush=True)
-        flags = ["--load_checkpoint_dir", model, "--save_checkpoint_dir", work / name]
-        flags += [
-            "--train_files",
-            *files,
-            "--epochs",
-            epochs,
-            "--splice",
-            0,
-            "--learning_rate",
-            0.005,
-            *test,
-        ]
-        subprocess.run([SCRIPTS / "ds-train", *map(str, flags)], check=True)
-    print("Before:", flush=True)
-    subprocess.run(
-        [SCRIPTS / "ds-transcribe", "--model", work / "export", *map(str, test)], check=True
-    )
+    train(work / "aligned", minutes, corpus, corpus / "train-small.csv", work / "rest.csv")
+    train(work / "original", minutes, corpus, corpus / "train.csv")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path)
-    parser.add_argument("model", type=Path)
+    parser.add_argument(
+        "corpus", nargs="?", default="mboshi", choices=["mboshi", "an4", "cs", "nl"]
+    )
+    parser.add_argument("--model", type=Path, help="an export trained on train-small.csv")
+    parser.add_argument("--minutes", type=float, default=4, help="for each training run")
     parser.add_argument("--set", default="test", help="the clips to join: dev, to choose settings")
-    parser.add_argument("--gain", type=int, metavar="EPOCHS", help="measure the loop instead")
+    parser.add_argument("--gain", action="store_true", help="measure the whole loop instead")
     arguments = parser.parse_args()
-    corpus = arguments.corpus
-    rest = rows_of(corpus / "train.csv")[len(rows_of(corpus / "train-small.csv")) :]
+    corpus, minutes = sources.corpus(arguments.corpus), arguments.minutes
+    rest = rows_of(corpus / "train.csv")[len(rows_of(small := corpus / "train-small.csv")) :]
     with tempfile.TemporaryDirectory() as work:
+        model = arguments.model or train(Path(work, "train-small"), minutes, corpus, small)
         if arguments.gain:
-            gain(corpus, arguments.model, rest, Path(work), arguments.gain)
+            gain(corpus, model, rest, Path(work), minutes)
         else:
             clips = rows_of(corpus / f"{arguments.set}.csv")
-            accuracy(open_acoustic_model(arguments.model, threads=1), clips, rest, Path(work))
+            accuracy(open_acoustic_model(model, threads=1), clips, rest, Path(work))
 
 
 if __name__ == "__main__":

@@ -8,10 +8,12 @@ clips of exactly 5 s, so neither pads; the bare step has no dropout, masks or cl
 import argparse
 import csv
 import math
+import multiprocessing
 import re
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -34,6 +36,7 @@ ROOT = Path(__file__).resolve().parents[2]
 ALPHABET = ROOT / "data/alphabet.txt"
 BATCH, RATE, FRAMES_A_SECOND, LABELS_A_SECOND = 16, 16000, 50, 12
 STEPS = {512: 90, 2048: 8}  # on a CPU; at 512 they span an epoch's end, with its checkpoint
+CONFORMER_STEPS = 70
 
 
 def write_corpus(folder: Path, durations: np.ndarray) -> Path:
@@ -155,6 +158,21 @@ def ours_and_bare(
     return *(frames / seconds), peak
 
 
+def with_repeats(manifest: Path, times: int, device: str) -> str:
+    """The Conformer on that many copies of the rows. It runs in a new process, for its peak."""
+    heading, *rows = manifest.read_text().splitlines(keepends=True)
+    (repeated := manifest.with_name(f"{times}.csv")).write_text(heading + "".join(rows * times))
+    bare = partial(BareNetworkStep, rows=BATCH)
+    # The flat start, which guides only the first 15% of a run, would cover all the timed steps.
+    flags = {"model": "conformer", "flat_start": 0}
+    ours, theirs, _ = ours_and_bare(repeated, device, bare, CONFORMER_STEPS, **flags)
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+    return (
+        f"Conformer, {len(rows) * times:,} rows: ds-train {ours:,.0f} frames/s, "
+        f"{ours / theirs:.1%} of the bare step's {theirs:,.0f}; {int(peak) / 1024:,.0f} MB"
+    )
+
+
 def coqui(manifest: Path, units: int) -> float:
     """The time from its first step's progress line to its last."""
     command = [ROOT / ".peers/bin/python", "-u", "-m", "coqui_stt_training.train", "--epochs=1"]
@@ -177,27 +195,19 @@ def main() -> None:
     arguments = parser.parse_args()
     device = "cuda:0" if arguments.device == "cuda" else arguments.device
 
-    def report(name: str, make_bare, steps: int, **flags) -> float:
-        steps = steps if device == "cpu" else 400
-        ours, bare, _ = ours_and_bare(mixed, device, make_bare, steps, **flags)
-        print(
-            f"{name}: ds-train {ours:,.0f} frames/s, "
-            f"{ours / bare:.1%} of the bare step's {bare:,.0f}",
-            flush=True,
-        )
-        return ours
-
     with tempfile.TemporaryDirectory() as scratch:
         mixed = write_corpus(Path(scratch, "mixed"), np.random.default_rng(0).uniform(1, 9, 1200))
-        if arguments.only in (None, "conformer"):
-            bare = partial(BareNetworkStep, rows=BATCH)
-            # The flat start, which guides only the first 15% of a run, would cover all timed steps.
-            report("Conformer", bare, STEPS[512], model="conformer", flat_start=0)
-        for units in STEPS:
-            if arguments.only not in (None, str(units)):
-                continue
-            bare = BareStep(units, device)
-            ours = report(f"{units} units", lambda _, it=bare: it, STEPS[units], n_hidden=units)
+        for times in (1, 10) if arguments.only in (None, "conformer") else ():
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                print(process.submit(with_repeats, mixed, times, device).result(), flush=True)
+        for units in (units for units in STEPS if arguments.only in (None, str(units))):
+            step, steps = BareStep(units, device), STEPS[units] if device == "cpu" else 400
+            ours, bare, _ = ours_and_bare(mixed, device, lambda _, s=step: s, steps, n_hidden=units)
+            print(
+                f"{units} units: ds-train {ours:,.0f} frames/s, "
+                f"{ours / bare:.1%} of the bare step's {bare:,.0f}",
+                flush=True,
+            )
             if device == "cpu" and units == 2048:
                 peer = coqui(write_corpus(Path(scratch, "even"), np.full(3 * BATCH, 5)), units)
                 print(

@@ -29,6 +29,7 @@ NEMO_GUARD = 2**-24  # added to each band before its logarithm
 
 _LOUDEST = 0.3  # root mean square. Above it, rounding hides a clip's level
 _ZERO_CROSSINGS = 32  # on either side of the resampling filter
+_NEVER = -1e4  # as a log-probability
 _LOWEST_HERTZ = 20
 _MFCC_BANDS = 40
 ENERGY_FLOORS = {"mfcc": 1e-12, "log_mel": 1e-6}
@@ -201,11 +202,13 @@ class _Stream(_Wrapper):
 
         # Their windows start 7.5 ms before ours, so each of ours lies between two of theirs.
         between = np.eye(chunking.chunk + 1)[:-1] / 4 + np.eye(chunking.chunk + 1)[1:] * 3 / 4
-        energies = self.op(
-            "Exp", self.op("Transpose", self.product(banks, between), perm=[0, 2, 1])
-        )
-        energies = self.op("Sub", energies, self.constant(NEMO_GUARD))
+        banks = self.op("Transpose", self.product(banks, between), perm=[0, 2, 1])
+        energies = self.op("Sub", self.op("Exp", banks), self.constant(NEMO_GUARD))
         features = self._log(self.product(energies, from_nemo_banks(description.features)))
+        # Zeros end a stream, and a network hears letters in them. So they become the padding that
+        # it was trained with, and may give only blanks and spaces.
+        goes_on = self._before_silence(banks, chunking.chunk)
+        features = self.op("Mul", features, goes_on)
         parts = self.op_with_outputs(len(sizes), "Split", cache, self.indices(*sizes), axis=3)
         state = [
             self.op("Reshape", part, self.indices(0, *shape))
@@ -214,12 +217,24 @@ class _Stream(_Wrapper):
         log_probs, *state = self.embed(network.graph, features, *state)
         parts = [self.op("Reshape", part, self.indices(0, 1, 1, -1)) for part in state]
 
-        frames = chunking.chunk // description.architecture.stride
-        self._give_scores(self._every_other(log_probs, frames))
+        starts = range(0, chunking.chunk, description.architecture.stride)
+        has_ended = self.op("Sub", self.constant(1), goes_on)
+        has_ended = self.op("Gather", has_ended, self.indices(*starts), axis=1)
+        alphabet = description.alphabet
+        bans = [_NEVER * (n not in (alphabet.space, alphabet.blank)) for n in range(self._classes)]
+        log_probs = self.op("Add", log_probs, self.op("Mul", has_ended, self.constant(bans)))
+        self._give_scores(self._every_other(log_probs, len(starts)))
         self.output("ignored_lengths", lengths, ["batch"], TensorProto.INT64)
         self.output("next_cache", self.op("Concat", *parts, axis=3), ["batch", 1, 1, sum(sizes)])
         self.output("next_unused_cache", unused, ["batch", 1, 1, 1])
         self.output("next_unused_length", unused_length, ["batch"], TensorProto.INT64)
+
+    def _before_silence(self, banks: str, frames: int) -> str:
+        """[batch, frames, 1]: 0 where digital silence lasts to the end of the chunk, or else 1."""
+        loudest = self.op("ReduceMax", banks, axes=[2])
+        sounds = self._cast(self.op("Greater", loudest, self.constant(math.log(2.1 * NEMO_GUARD))))
+        later = self.constant(np.triu(np.ones((frames, frames))))
+        return self.op("Min", self.op("MatMul", later, sounds), self.constant(1))
 
     def _every_other(self, log_probs: str, frames: int) -> str:
         """Half of the frames, so that times and endpoints are right, with the same greedy text.

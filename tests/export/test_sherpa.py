@@ -213,7 +213,8 @@ def test_its_filter_banks_give_nearly_our_features(streaming, rate):
 def test_streams_in_one_batch_write_what_the_network_does(streaming):
     stored, files = streaming
     recogniser, model = sherpa_onnx.OnlineRecognizer.from_nemo_ctc(**files), AcousticModel(stored)
-    clips = [np.pad(clip, (0, 11200)) for clip in (np.tile(SPEECH, 3), SPEECH[::-1] / 8)]
+    hiss = np.random.default_rng(0).normal(0, 0.001, 3 * len(SPEECH)).astype(np.float32)
+    clips = [np.tile(SPEECH, 3) + hiss, SPEECH[::-1] / 8 + hiss[: len(SPEECH)]]
     streams, partial = [recogniser.create_stream() for _ in clips], set()
     for start in range(0, len(clips[0]), 1600):
         for stream, clip in zip(streams, clips, strict=True):
@@ -226,6 +227,19 @@ def test_streams_in_one_batch_write_what_the_network_does(streaming):
         features = estimated_features(recogniser, clip, STREAMING.features)
         log_probs = model.run_in_steps([features], 0, len(features) // 60 * 60)[0][0]
         assert is_alike(recogniser.get_result(stream), greedy_text(log_probs, STREAMING.alphabet))
+
+
+def test_the_zeros_that_end_a_stream_add_no_letters(streaming):
+    """An untrained network writes letters in every chunk."""
+    recogniser = sherpa_onnx.OnlineRecognizer.from_nemo_ctc(**streaming[1])
+    (stream := recogniser.create_stream()).accept_waveform(16000, np.pad(SPEECH, (0, 48000)))
+    while recogniser.is_ready(stream):
+        recogniser.decode_stream(stream)
+    result = recogniser.get_result_all(stream)
+    times = [
+        time for time, token in zip(result.timestamps, result.tokens, strict=True) if token.strip()
+    ]
+    assert 1 < times[-1] < 2 * len(SPEECH) / 16000  # so many labels run late
 
 
 @pytest.fixture(scope="module")

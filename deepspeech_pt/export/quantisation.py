@@ -70,7 +70,7 @@ class _Int8Graph(GraphBuilder):
     def _product(self, inputs: str, weight: Floats) -> str:
         # A stream's state depends, in its last bit, on how it was cut. One pass would blow that up.
         if self._streams or weight.shape[1] < _FEWEST_TO_ROTATE:
-            return self.int8_product(inputs, weight, signed=True, passes=1 + self._streams)
+            return self.int8_product(inputs, weight, signed=True, twice=self._streams)
         # A few huge activations would flatten the rest. Rotating both sides spreads each over a
         # group of channels, and leaves the product as it was (Ashkboos and others, 2024).
         rotation = _hadamard(math.gcd(weight.shape[1], _MIXED_CHANNELS))

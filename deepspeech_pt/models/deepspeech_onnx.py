@@ -31,7 +31,7 @@ class _Graph(GraphBuilder):
         cell = self.input("previous_state_c", self._state_shape)
         state = self.input("previous_state_h", self._state_shape)
         # Coefficients differ widely in size, so that eight bits would lose the small ones.
-        hidden = self._dense("layer_1", self._stacked(features), signed=True, passes=2)
+        hidden = self._dense("layer_1", self._stacked(features), signed=True, twice=True)
         for layer in ("layer_2", "layer_3"):
             hidden = self._dense(layer, hidden, signed=self._sizes.layer_norm)
         hidden, cell, state = (self._int8_lstm if quantize else self._lstm)(hidden, cell, state)
@@ -54,16 +54,16 @@ class _Graph(GraphBuilder):
         ]
         return self.op("Concat", *shifted, axis=2)
 
-    def _linear(self, name: str, inputs: str, signed: bool, passes: int = 1) -> str:
+    def _linear(self, name: str, inputs: str, signed: bool, twice: bool = False) -> str:
         weight = self._weights[f"{name}.weight"]
         if self._quantize:
-            product = self.int8_product(inputs, weight, signed=signed, passes=passes)
+            product = self.int8_product(inputs, weight, signed=signed, twice=twice)
         else:
             product = self.product(inputs, weight)
         return self.op("Add", product, self.constant(self._weights[f"{name}.bias"]))
 
-    def _dense(self, name: str, inputs: str, signed: bool, passes: int = 1) -> str:
-        linear = self._linear(f"{name}.linear", inputs, signed, passes)
+    def _dense(self, name: str, inputs: str, signed: bool, twice: bool = False) -> str:
+        linear = self._linear(f"{name}.linear", inputs, signed, twice)
         clipped = self.op("Clip", linear, self.constant(0), self.constant(self._sizes.relu_clip))
         if not self._sizes.layer_norm:
             return clipped

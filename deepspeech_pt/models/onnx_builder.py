@@ -69,30 +69,32 @@ class GraphBuilder:
         """inputs [..., n] times the transpose of weight [m, n]."""
         return self.op("MatMul", inputs, self.constant(np.transpose(weight)))
 
-    def int8_product(self, inputs: str, weight: Floats, *, signed: bool, passes: int = 1) -> str:
+    def int8_product(
+        self, inputs: str, weight: Floats, *, signed: bool, twice: bool = False
+    ) -> str:
         """`product` with one scale for each row of the weight and of the inputs.
 
         A row is one frame of one clip and integer sums are exact, so the result never depends on
-        chunking or on batch neighbours. Each further pass multiplies what rounding left of the
-        inputs, which gives them eight more bits.
+        chunking or on batch neighbours. `twice` also multiplies what rounding left of the inputs,
+        which gives them eight more bits.
         """
         weight_scale = np.maximum(np.abs(weight).max(axis=1), 1e-20) / _WEIGHT_LEVELS
         levels = self.constant(np.rint(weight / weight_scale[:, None]).T, np.int8)
-        zero = self.constant(128 if signed else 0, np.uint8)
-        one = self.constant(1)
-        total = ""
-        for remaining in reversed(range(passes)):
-            peak = self.op("ReduceMax", self.op("Abs", inputs) if signed else inputs, axes=[-1])
-            peak = self.op("Max", peak, self.constant(1e-20))
-            scale = self.op("Div", peak, self.constant(127 if signed else 255))
-            rounded = self.op("QuantizeLinear", self.op("Div", inputs, scale), one, zero)
-            sums = self.op("MatMulInteger", rounded, levels, zero)
-            part = self.op("Mul", self.op("Cast", sums, to=onnx.TensorProto.FLOAT), scale)
-            total = self.op("Add", total, part) if total else part
-            if remaining:
-                kept = self.op("Mul", self.op("DequantizeLinear", rounded, one, zero), scale)
-                inputs = self.op("Sub", inputs, kept)
-        return self.op("Mul", total, self.constant(weight_scale))
+        one, zero = self.constant(1), self.constant(128 if signed else 0, np.uint8)
+        peak = self.op("ReduceMax", self.op("Abs", inputs) if signed else inputs, axes=[-1])
+        peak = self.op("Max", peak, self.constant(1e-20))
+        scale = self.op("Div", peak, self.constant(127 if signed else 255))
+        steps = self.op("Div", inputs, scale)
+        rounded = self.op("QuantizeLinear", steps, one, zero)
+        sums = self.op("MatMulInteger", rounded, levels, zero)
+        total = self.op("Cast", sums, to=onnx.TensorProto.FLOAT)
+        if twice:
+            fine, middle = self.constant(1 / 254), self.constant(128, np.uint8)
+            left = self.op("Sub", steps, self.op("DequantizeLinear", rounded, one, zero))
+            left = self.op("QuantizeLinear", left, fine, middle)
+            sums = self.op("MatMulInteger", left, levels, middle)
+            total = self.op("Add", total, self.op("DequantizeLinear", sums, fine))
+        return self.op("Mul", self.op("Mul", total, scale), self.constant(weight_scale))
 
     def model(self) -> onnx.ModelProto:
         opsets = [helper.make_opsetid("", OPSET)]

@@ -8,14 +8,15 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-all=(features scorer decoder phrases alignment corpus inference serving legacy throughput accuracy architectures)
+all=(features scorer decoder phrases alignment corpus inference int8 transcription sherpa
+  serving legacy throughput accuracy architectures)
 for name in "$@"; do
   [[ " ${all[*]} " == *" $name "* ]] || { echo "usage: $0 [NAME...], of: ${all[*]}" >&2 && exit 2; }
 done
 [[ $# -gt 0 ]] || set -- "${all[@]}"
 
 bin/setup.sh --dev
-if [[ " $* " =~ \ (phrases|accuracy|architectures)\  ]]; then # so that a lack shows at once
+if [[ " $* " =~ \ (phrases|sherpa|accuracy|architectures)\  ]]; then # so that a lack shows at once
   .venv/bin/python bin/benchmarks/sources.py fsdd >/dev/null
 fi
 bin/install-peers.sh .peers --with-trainer

@@ -36,7 +36,7 @@ from deepspeech_pt.text.error_rates import char_distance
 ROOT = Path(__file__).resolve().parents[2]
 DEMO, ALPHABET = ROOT / "data" / "demo", ROOT / "data" / "alphabet.txt"
 PEER_PYTHON = ROOT / ".peers" / "bin" / "python"
-UNITS, STREAMED_CLIPS, ROUNDS = 2048, 4, 3
+UNITS, STREAMED_CLIPS, ROUNDS = 2048, 4, 5
 
 # Both sides run this. For each line of input it streams every clip in 320 ms chunks.
 CLIENT = """
@@ -170,11 +170,11 @@ def networks(work: Path) -> None:
 
 def start_up(work: Path) -> None:
     command = [SCRIPTS / "ds-transcribe", "--model", work / "demo.onnx", work / "short.wav"]
-    for title, flags in {"no scorer": [], "a scorer": ["--scorer", work / "demo.scorer"]}.items():
+    for title, scorer in {"no scorer": "none", "a scorer": work / "demo.scorer"}.items():
         seconds = []
         for _ in range(7):
             started = time.perf_counter()
-            run(*command, *flags)
+            run(*command, "--scorer", scorer)
             seconds.append(time.perf_counter() - started)
         print(f"One short file, whole process, {title}: {statistics.median(seconds):.2f} s")
 

@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Errors and word times of a model in sherpa-onnx, beside those of our own greedy decoding."""
+"""Errors and word times of a model in sherpa-onnx, beside those of our own greedy decoding.
+
+Without a model, a streaming Conformer is trained on the spoken digits for five epochs.
+"""
 
 import argparse
 import tempfile
@@ -8,7 +11,9 @@ from pathlib import Path
 
 import numpy as np
 import sherpa_onnx
+from sources import corpus
 
+from deepspeech_pt import train
 from deepspeech_pt.audio.reading import load
 from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.corpus.manifests import read_rows
@@ -49,12 +54,19 @@ def error_rates(said: list[str], heard: list[str]) -> str:
     return f"WER {words:.2%}, CER {sum(map(char_distance, said, heard)) / len(''.join(said)):.2%}"
 
 
-def main() -> None:
+def digits_model(folder: Path) -> Path:
+    flags = {"model": "conformer", "streaming": True, "audio_sample_rate": 8000, "epochs": 5}
+    train(train_files=corpus("fsdd") / "train.csv", checkpoint_dir=folder, **flags)
+    return folder
+
+
+def main(scratch: Path) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checkpoint_dir", type=Path)
-    parser.add_argument("test_file", type=Path, help="with transcripts as the model writes them")
+    parser.add_argument("checkpoint_dir", type=Path, nargs="?")
+    parser.add_argument("test_file", type=Path, nargs="?", help="in the model's own spelling")
     arguments = parser.parse_args()
-    stored, rows = load_model(arguments.checkpoint_dir), list(read_rows(arguments.test_file))
+    stored = load_model(arguments.checkpoint_dir or digits_model(scratch))
+    rows = list(read_rows(arguments.test_file or corpus("fsdd") / "test.csv"))
     description, said = stored.description, [row.transcript for row in rows]
     model, rate = AcousticModel(stored), input_rate(description)
     outputs = [model.log_probs(load(row.clip, description.features.sample_rate)) for row in rows]
@@ -86,4 +98,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as temporary:
+        main(Path(temporary))

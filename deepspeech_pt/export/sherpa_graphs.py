@@ -303,10 +303,10 @@ def from_nemo_banks(settings: FeatureSettings) -> Floats:
 
 def _log_mel_filters(settings: FeatureSettings) -> Floats:
     """[bands, bins], from the extractor's own response to each bin."""
-    loud = np.float32(1e12)  # so that its floor is as good as zero
-    spectra = np.eye(_fft_size(settings) // 2 + 1, dtype=np.float32) * loud
-    filters: Floats = np.exp(FeatureExtractor(settings).from_spectrogram(spectra)).T / loud
-    return filters
+    loud = 1e12  # so that its floor is as good as zero
+    spectra = np.diag(np.full(_fft_size(settings) // 2 + 1, loud, np.float32))
+    log_powers = FeatureExtractor(settings).from_spectrogram(spectra)
+    return np.exp(log_powers.T - math.log(loud)).astype(np.float32)
 
 
 def _triangles(bins: _Table, edges: _Table) -> _Table:

@@ -1,0 +1,112 @@
+#!/usr/bin/env python3
+"""Transcribing a test set with an export and its scorer, beside faster-whisper tiny in int8.
+
+The peer is installed into a folder of its own, and its model is converted from openai/whisper-tiny.
+Both read the same files on the same cores. Without --model, a small Conformer is trained on AN4.
+"""
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import soundfile
+from processes import SCRIPTS
+from sources import corpus
+
+from deepspeech_pt.corpus.manifests import read_rows
+
+# Its quickest settings: greedy, one temperature, no timestamps, and the language given.
+PEER = """
+import json, os, sys, time
+from faster_whisper import WhisperModel
+folder, language, *files = sys.argv[1:]
+model = WhisperModel(folder, "cpu", compute_type="int8", cpu_threads=len(os.sched_getaffinity(0)))
+options = {"language": language, "beam_size": 1, "temperature": 0, "without_timestamps": True}
+started = time.perf_counter()
+texts = ["".join(part.text for part in model.transcribe(file, **options)[0]) for file in files]
+print(json.dumps([time.perf_counter() - started, texts]))
+"""
+OURS = """
+import json, sys, time
+from deepspeech_pt import Model
+model, started = Model(sys.argv[1]), time.perf_counter()
+texts = model.sttBatch(sys.argv[2:])
+print(json.dumps([time.perf_counter() - started, texts]))
+"""
+
+
+def timed(*command: object, packages: Path | None = None) -> tuple[float, float, str]:
+    """A process's seconds on the clock and on the processor, and its output."""
+    env = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+    env |= {"PYTHONPATH": str(packages)} if packages else {}
+    started, before = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    output = subprocess.check_output(list(map(str, command)), text=True, env=env)
+    used = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+    return time.perf_counter() - started, used, output
+
+
+def install_peer(packages: Path, model: Path) -> None:
+    if not packages.exists():
+        timed(sys.executable, "-m", "pip", "install", "-q", "--target", packages, "faster-whisper")
+    if not model.exists():
+        flags = ["--model", "openai/whisper-tiny", "--quantization", "int8", "--output_dir", model]
+        flags += ["--copy_files", "tokenizer.json", "preprocessor_config.json"]
+        # After our own packages, so that transformers gets the versions that it was installed with.
+        start = f"import sys; sys.path.append({str(packages)!r}); "
+        start += "from ctranslate2.converters.transformers import main; main()"
+        timed(sys.executable, "-c", start, *flags)
+
+
+def trained(work: Path) -> Path:
+    flags = ["--model", "auto", "--max_minutes", 2, "--checkpoint_dir", work / "checkpoints"]
+    flags += [f"--{name}_files={corpus('an4') / name}.csv" for name in ("train", "dev")]
+    timed(SCRIPTS / "ds-train", *flags, "--export_dir", work / "export")
+    return work / "export"
+
+
+def main(scratch: Path) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", type=Path, help="an export folder with its scorer")
+    parser.add_argument("--test_file", type=Path, help="default: AN4's")
+    parser.add_argument("--language", default="en", help="Whisper's code for that of the set")
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--work", type=Path, default=scratch, help="keeps the peer between runs")
+    arguments = parser.parse_args()
+    packages, whisper = arguments.work / "faster-whisper", arguments.work / "whisper-tiny"
+    install_peer(packages, whisper)
+    model = arguments.model or trained(scratch)
+    manifest = arguments.test_file or corpus("an4") / "test.csv"
+    files = [row.clip.path for row in read_rows(manifest)]
+    audio = sum(soundfile.info(file).duration for file in files)
+    print(f"{len(files)} clips, {audio:.0f} s, on {len(os.sched_getaffinity(0))} core(s):")
+
+    commands = {
+        "faster-whisper": [sys.executable, "-c", PEER, whisper, arguments.language, *files],
+        "Model.sttBatch": [sys.executable, "-c", OURS, model, *files],
+        "ds-transcribe": [SCRIPTS / "ds-transcribe", "--model", model, "--test_files", manifest],
+    }
+    runs = {name: [] for name in commands}
+    for _ in range(arguments.rounds):  # in turns, so that a drifting machine slows all alike
+        for name, command in commands.items():
+            runs[name].append(timed(*command, packages=packages if "whisper" in name else None))
+    theirs = statistics.median(run[0] for run in runs["faster-whisper"])
+    for name, results in runs.items():
+        seconds, used = (statistics.median(run[n] for run in results) for n in (0, 1))
+        line = f"  {name:15} whole process {seconds:6.2f} s, {theirs / seconds:4.1f} times as fast"
+        line += f" ({used:.2f} s of processor time)"
+        if name != "ds-transcribe":
+            working = statistics.median(json.loads(run[2])[0] for run in results)
+            line += f"; once loaded, {audio / working:.0f} x real time"
+        print(line)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))

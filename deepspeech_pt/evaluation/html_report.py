@@ -109,12 +109,12 @@ _CHARTS = (
         may_be_logarithmic=True,
     ),
     _Chart(
-        "Dev errors, greedy decoding",
+        "Dev errors, greedy",
         {"dev_wer": "WER", "dev_cer": "CER", "dev_empty": "Empty outputs"},
         "{:.1%}".format,
         lambda share: f"{share * 100:g}%",
     ),
-    _Chart("Learning rate", {"learning_rate": "Rate"}, "{:.2e}".format, "{:g}".format),
+    _Chart("Learning rate", {"learning_rate": "Rate"}, "{:.3g}".format, "{:g}".format),
 )
 
 

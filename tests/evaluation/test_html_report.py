@@ -75,7 +75,7 @@ def test_curves_follow_the_records(report):
     heights = [float(dot.get("cy")) for dot in chart.find("g").iter("circle")]
     assert np.diff(heights) == pytest.approx(tick_heights["10"] - tick_heights["100"], abs=0.2)
     assert heights[0] == pytest.approx(tick_heights["100"], abs=4)
-    assert "Lowest dev loss, epoch 220.000" in texts(page, ".//dl/div")
+    assert "Lowest dev loss20.000 in epoch 2" in texts(page, ".//dl/div")
     assert texts(page, ".//tbody/tr[3]/td") == ["3", "27", "0:03:00", "1.000", "30.000"]
 
 

@@ -6,6 +6,7 @@ A `Listener` does it for `ds-transcribe`, the server and `Stream`, the `deepspee
 import threading
 from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -235,7 +236,9 @@ class _Whole:
     def finish(self, n_best: int) -> list[Metadata]:
         segments: Iterable[Segment] = [self._segment()]
         if self._pauses.longest_whole:  # then it may hold several, as a file does
-            segments = split_at_pauses(self._parts, self._recogniser.sample_rate, self._pauses)
+            is_rest = bool(self._start)  # of audio that has proved too long to be taken whole
+            pauses = replace(self._pauses, split_above=0) if is_rest else self._pauses
+            segments = split_at_pauses(self._parts, self._recogniser.sample_rate, pauses)
         return [self._recognise(segment, n_best) for segment in segments]
 
     def _segment(self) -> Segment:

@@ -21,6 +21,7 @@ from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.decoding.phrases import PhraseDecoder
+from deepspeech_pt.inference.pauses import split_at_pauses
 from deepspeech_pt.inference.recogniser import Metadata, Recogniser
 from deepspeech_pt.inference.samples import has_file_header
 from deepspeech_pt.inference.settings import OutputSettings, PauseSettings
@@ -65,7 +66,7 @@ def transcribe_live(
 
 
 def _answers_at_each_pause(recogniser: Recogniser, output: OutputSettings, source: "_Pipe") -> bool:
-    """Where partial results are no stand-in for that. A piped file is split as one on disk is."""
+    """Where partial results are no stand-in for that, and someone may be waiting."""
     if output.format == "jsonl":
         return True
     has_partials = recogniser.acoustic.streams and not isinstance(recogniser.decoder, PhraseDecoder)
@@ -75,6 +76,10 @@ def _answers_at_each_pause(recogniser: Recogniser, output: OutputSettings, sourc
 def _utterances(
     recogniser: Recogniser, blocks: Iterable[Floats], pauses: PauseSettings, n_best: int
 ) -> Iterator[Metadata]:
+    if pauses.longest_whole and not recogniser.acoustic.streams:  # just as a file on disk
+        for segment in split_at_pauses(blocks, recogniser.sample_rate, pauses):
+            yield recogniser.recognise([segment], n_best)[0]
+        return
     listener, display = Listener(recogniser, recogniser.sample_rate, pauses), _PartialDisplay()
     for block in blocks:
         listener.feed(block)

@@ -175,8 +175,12 @@ def noises():
 def test_a_model_that_cannot_stream_answers_at_each_pause(ds_transcribe):
     model, clips = FIXTURES / "varied" / "quartznet.onnx", noises()
     expected = [ds_transcribe(wav(clip, 16000), model=model).strip() for clip in clips]
-    with running(model=model) as server:
-        replies = server.vosk(joined(clips, [0, 1, 1, 1], 16000)[0], sample_rate=16000)
+    together = joined(clips, [0, 1, 1, 1], 16000)[0]
+    with running("--split_above", 5, model=model) as server:
+        replies = server.vosk(together, sample_rate=16000)
+        longer = joined([*clips, *clips[:2]], [0, 1, 1, 1, 1, 1], 16000)[0]
+        (reply,) = server.wyoming(*spoken(longer, 16000))
+        assert reply.data["text"] == " ".join(expected + expected[:2])
         assert server.wyoming(*spoken(clips[0], 16000))[0].data["text"] == expected[0]
     assert texts(replies) == expected and not any(reply.get("partial") for reply in replies)
 

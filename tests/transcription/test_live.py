@@ -126,6 +126,19 @@ def test_a_model_that_cannot_stream_answers_at_each_pause(pipe, monkeypatch, is_
         assert start == pytest.approx(span[0], abs=0.2) and heard < span[1] + 0.7
 
 
+@pytest.mark.parametrize("format", ["text", "srt"])
+def test_a_long_file_for_a_model_that_cannot_stream_is_split_as_on_disk(
+    pipe, tmp_path, capsys, format
+):
+    (file := tmp_path / "a.wav").write_bytes(as_file(joined([SPEECH] * 4, [1] * 4, RATE)[0]))
+    model = FIXTURES / "varied" / "quartznet.onnx"
+    flags = ["--model", str(model), "--split_above", "8", "--output_format", format]
+    assert COMMAND.run([*flags, "--audio", str(file)]) == 0
+    on_disk = capsys.readouterr().out
+    piped = pipe(file.read_bytes(), *flags).out
+    assert piped.split() == on_disk.split() and len(piped.splitlines()) >= 4
+
+
 def test_no_input_and_half_a_sample(pipe):
     assert pipe(b"").out == ""
     output = pipe(SPEECH.tobytes() + b"\0")

@@ -121,3 +121,4 @@ class Decoding(NamedTuple):
     blocks: Iterator["Floats | AudioError"]  # [samples, channels], from the offset asked for
     remarks: set[str]  # sentences on what is odd but harmless, which grow as blocks are read
     is_float: bool = True  # so its samples may be anything
+    stated_seconds: float = 0  # of the whole file, where a header gives more than a guess

@@ -112,7 +112,8 @@ def _open_with_sndfile(span: Span, offset: float, cleanup: ExitStack) -> Decodin
         return None
     name = file.format if file.format == "FLAC" else f"{file.format} {file.subtype}"
     blocks = _sndfile_blocks(file, span, offset, cleanup)
-    decoding = Decoding(name, file.samplerate, file.channels, blocks, set())
+    seconds = file.frames / file.samplerate
+    decoding = Decoding(name, file.samplerate, file.channels, blocks, set(), stated_seconds=seconds)
     for stated, found in (map(int, sizes) for sizes in _LOGGED_SIZE.findall(file.extra_info)):
         if found + 8 < stated < _SOX_PLACEHOLDER:
             return _with_shortfall(decoding, found, stated, found * file.samplerate / file.frames)

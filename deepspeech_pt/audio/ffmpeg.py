@@ -70,7 +70,8 @@ def open_with_ffmpeg(
     blocks = _joined(pieces, _BLOCK_SAMPLES if isinstance(source, Span) else rate // 8)
     names = dict.fromkeys([_demuxer(container), stream.codec_context.codec.canonical_name])
     channels = first.layout.nb_channels if first else 1
-    return Decoding(" ".join(names).upper(), rate, channels, blocks, remarks)
+    name, seconds = " ".join(names).upper(), _stated_seconds(container, source)
+    return Decoding(name, rate, channels, blocks, remarks, stated_seconds=seconds)
 
 
 def is_bare_stream(head: bytes) -> bool:
@@ -126,6 +127,14 @@ def _default_track(container: InputContainer, remarks: set[str]) -> av.AudioStre
             "player would. To use another, save it as a file of its own."
         )
     return chosen
+
+
+def _stated_seconds(container: InputContainer, source: Span | io.RawIOBase) -> float:
+    is_counted = isinstance(source, Span) and _MP3_LENGTH.search(source.at(0, 64))
+    if not (is_counted or _demuxer(container) in {*_STATES_DURATION, "matroska", "ogg"}):
+        return 0
+    # Some writers state when it ends, on a clock that started earlier.
+    return max((container.duration or 0) / av.time_base - max(_start_time(container), 0), 0)
 
 
 def _least_end(container: InputContainer, stream: av.AudioStream, span: Span) -> float:

@@ -35,7 +35,8 @@ class Sound:
     def __init__(self, decoding: Decoding, clip: Clip, salvage: bool = False) -> None:
         if decoding.rate not in _RATES:
             raise damaged(f"its header gives a sample rate of {decoding.rate} Hz")
-        self.format, self.rate, self.channels, pieces, self.remarks, self._is_float = decoding
+        self.format, self.rate, self.channels, pieces, self.remarks, self._is_float = decoding[:6]
+        self.stated_seconds = decoding.stated_seconds
         self.faults: list[AudioError] = []
         self._clip, self._salvages = clip, salvage
         self._full_scale = 1.0

@@ -5,7 +5,7 @@ import numbers
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Protocol, Self
 
 import numpy as np
@@ -131,6 +131,7 @@ def as_count(name: str, value: object) -> int:
 
 
 def as_number(name: str, value: object, lowest: float, highest: float = math.inf) -> float:
-    if not isinstance(value, numbers.Real) or not lowest <= float(value) <= highest:
-        raise InputError(f"{name} must be a number from {lowest:g} to {highest:g}, not {value!r}.")
-    return float(value)
+    with suppress(OverflowError):  # a whole number too large for a float
+        if isinstance(value, numbers.Real) and lowest <= float(value) <= highest:
+            return float(value)
+    raise InputError(f"{name} must be a number from {lowest:g} to {highest:g}, not {value!r}.")

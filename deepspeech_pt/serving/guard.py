@@ -17,6 +17,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.serving.service import Service
 
 _SLOWEST_UPLOAD = 1000  # bytes a second, so that a trickle cannot hold a connection for ever
+_LINGER_SECONDS = 5
 
 
 class Guard:
@@ -104,6 +105,41 @@ class Guard:
             return message
 
         return limited
+
+
+class Lingering:
+    """Lets a refused client send the rest of its request before its connection is closed.
+
+    Most read no answer until then, and a close with unread bytes would give them only a reset.
+    uvicorn does this itself for a connection that is kept alive.
+    """
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        connection = HTTPConnection(scope).headers.get("connection", "").lower()
+        will_close = "close" in connection or scope.get("http_version") == "1.0"
+        is_unread, is_held = will_close and scope.get("method") == "POST", False
+
+        async def watched() -> Message:
+            nonlocal is_unread
+            message = await receive()
+            is_unread = is_unread and message.get("more_body", False)
+            return message
+
+        async def holding(message: Message) -> None:
+            nonlocal is_held
+            is_held = is_unread and message["type"] == "http.response.body"
+            await send({**message, "more_body": True} if is_held else message)
+
+        await self._app(scope, watched, holding)
+        if is_held:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LINGER_SECONDS):
+                    while is_unread:
+                        await watched()
+            await send({"type": "http.response.body"})
 
 
 def as_refusal(error: Exception) -> HTTPException:

@@ -24,7 +24,7 @@ from starlette.routing import Route, WebSocketRoute
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.serving import editor, uploads, vosk, wyoming
-from deepspeech_pt.serving.guard import Guard, error_response
+from deepspeech_pt.serving.guard import Guard, Lingering, error_response
 from deepspeech_pt.serving.service import LARGEST_MESSAGE, Service
 
 _MOST_SILENT_CONNECTIONS = 500  # that have sent no request; many systems allow 1,024 open files
@@ -90,6 +90,7 @@ def _application(service: Service, key: str | None, is_local: bool) -> Starlette
             WebSocketRoute("/{any:path}", partial(vosk.converse, service)),
         ],
         middleware=[
+            Middleware(Lingering),
             Middleware(CORSMiddleware, origins, allow_methods=["GET", "POST"], allow_headers=["*"]),
             Middleware(Guard, service, key, is_local),
         ],

@@ -93,8 +93,8 @@ class UploadRoute:
             _listed(form, "keywords"),
         )
         duration = 0.0
-        async for seconds in self.service.in_turns(_block_lengths(file)):
-            self.service.check_duration(duration := duration + seconds)
+        async for stated, decoded in self.service.in_turns(_lengths(file)):
+            self.service.check_duration(max(stated, duration := duration + decoded))
             await _require_client(request)
         return Upload(self.service, request, form, file, recogniser, duration)
 
@@ -110,11 +110,11 @@ def _opened(file: UploadFile) -> Iterator[Sound]:
         raise InputError(f"The upload cannot be used: {error.detail}") from None
 
 
-def _block_lengths(file: UploadFile) -> Iterator[float]:
-    """In seconds. A header's word cannot be taken for them."""
+def _lengths(file: UploadFile) -> Iterator[tuple[float, float]]:
+    """The header's seconds, enough to refuse a file but not to take it, and each block's."""
     with _opened(file) as sound:
         for block in sound.blocks:
-            yield len(block) / sound.rate
+            yield sound.stated_seconds, len(block) / sound.rate
 
 
 def _listed(form: FormData, name: str) -> list[str]:

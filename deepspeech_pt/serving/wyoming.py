@@ -10,6 +10,7 @@ from wyoming.asr import Transcript
 from wyoming.error import Error
 from wyoming.event import Event, async_read_event, async_write_event
 from wyoming.info import AsrModel, AsrProgram, Attribution, Info
+from wyoming.ping import Pong
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.inference.recogniser import Metadata
@@ -101,7 +102,8 @@ class _Conversation:
             case "describe":
                 return _info(self._service).event()
             case "ping":
-                return Event("pong", data)
+                text = data.get("text")  # JSON can spell half a character, which UTF-8 cannot
+                return Pong(text and str(text).encode(errors="replace").decode()).event()
             case "transcribe":
                 names = ("transcript_names", "transcript_terms")
                 hints = [text for name in names for text in texts_in(data.get(name), name)]

@@ -10,12 +10,15 @@ from contextlib import ExitStack, suppress
 import numpy as np
 import openai
 import pytest
+from starlette.datastructures import UploadFile
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from wyoming.event import read_event
 from wyoming.info import Describe
 
 from deepspeech_pt.cli import serve
 from deepspeech_pt.serving.settings import Access
+from deepspeech_pt.serving.uploads import _lengths
+from tests.audio.support import muxed
 from tests.inference.support import MODEL, RATE, RECORDING, SPEECH, TEXT
 from tests.serving.support import EOF_MESSAGE, converse, last_words, pieces, running, spoken, wav
 
@@ -151,6 +154,7 @@ def test_rubbish_gets_an_error_in_openais_form(server):
         '{"config": {"phrase_list": "stop"}}',
         '{"config": {"phrase_list": ["\\ud800 2"]}}',
         '{"config": {"hot_words": {"a": "b"}}}',
+        json.dumps({"config": {"hot_words": {"a": 10**400}}}),
         wav(format="FLAC"),
     ],
     ids=lambda message: repr(message[:40]),
@@ -183,6 +187,42 @@ def test_rubbish_in_wyoming_gets_an_error_event(server, content, code):
     assert (event.type, event.data["code"]) == ("error", code)
 
 
+def test_a_ping_with_half_a_character_is_answered(server):
+    with server.socket(server.wyoming_port) as connection:
+        connection.sendall(b'{"type": "ping", "data": {"text": "a\\ud800"}}\n')
+        assert read_event(connection.makefile("rb")).data == {"text": "a?"}
+
+
+@pytest.mark.parametrize(
+    ("key", "is_stated", "status"),
+    [("sesame", True, 413), ("sesame", False, 413), ("x", True, 401)],
+)
+def test_a_client_that_asks_for_a_close_as_urllib_does_gets_its_refusal(
+    strict, key, is_stated, status
+):
+    body = FORM[:999] + bytes(30_000_000)  # more than the sockets' buffers hold
+    headers = {"Content_Type": FORM_TYPE, "Authorization": f"Bearer {key}", "Connection": "close"}
+    response = strict.request("POST", ROUTE, body if is_stated else iter([body]), **headers)
+    assert error_code(response)[0] == status
+
+
+@pytest.mark.parametrize(
+    ("container", "codec", "stated"),
+    [
+        ("flac", "flac", 3),
+        ("ipod", "aac", 3),
+        ("webm", "libopus", 3),
+        ("ogg", "libopus", 3),
+        ("mp3", "libmp3lame", 3),
+        ("adts", "aac", 0),  # FFmpeg only guesses its length
+    ],
+)
+def test_a_stated_length_is_known_from_the_first_block(container, codec, stated):
+    content = muxed(container, codec, 8000, [(0, np.zeros(24000, np.float32))])
+    first, _ = next(_lengths(UploadFile(io.BytesIO(content), size=len(content))))
+    assert first == pytest.approx(stated, abs=0.25)
+
+
 def test_sizes_past_the_limits_are_refused(strict):
     with strict.socket() as connection:  # before any of it is sent
         connection.sendall(head(10**9)[:-2] + b"Authorization: Bearer sesame\r\n\r\n")
@@ -191,7 +231,9 @@ def test_sizes_past_the_limits_are_refused(strict):
     unstated = strict.request("POST", ROUTE, iter([FORM[:999], bytes(600_000)]), **headers)
     assert error_code(unstated) == (413, "too_large")
     for content, options, message in [
-        (wav(np.zeros(600 * 8000, np.int16), 8000, "FLAC"), {}, "--max_audio_minutes"),
+        (wav(np.zeros(7 * 8000, np.int16), 8000), {}, "--max_audio_minutes"),
+        # By its header: what is left of it is within the limit.
+        (wav(np.tile(SPEECH, 10), format="FLAC")[:50_000], {}, "--max_audio_minutes"),
         (wav(), {"extra_body": {"phrases": "a\n" * 60_000}}, "100,000 characters"),
     ]:
         with pytest.raises(openai.APIStatusError, match=message) as refusal:

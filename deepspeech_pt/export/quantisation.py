@@ -16,10 +16,11 @@ _FEWEST_TO_MULTIPLY = 1 << 16  # with fewer, rounding the inputs takes longer th
 
 _FEWEST_TO_ROTATE = 384  # input channels; a narrower product would lose half of its gain
 _MIXED_CHANNELS = 32
+_FLOAT = onnx.TensorProto.FLOAT
 
 
 def quantise(graph: onnx.GraphProto, *, streams: bool = False, padded: bool = False) -> None:
-    """Large products run in int8. Other weights are stored so, and become floats on loading."""
+    """Large products run in int8. Other weights are only stored small, and run in float32."""
     weights = {t.name: t for t in graph.initializer if math.prod(t.dims) >= _FEWEST_TO_STORE}
     builder = _Int8Graph(streams)
     for node in graph.node:
@@ -48,6 +49,9 @@ class _Int8Graph(GraphBuilder):
             result = self._convolution(node.input[0], weight[:, :, 0], options)
             for bias in node.input[2:]:
                 result = self.op("Add", result, self.op("Unsqueeze", bias, self.indices(1, 2)))
+        elif is_large:  # such as a waveform's first layers, whose errors all later ones multiply
+            node.input[1] = self.op("Cast", self.constant(weight, np.float16), to=_FLOAT)
+            return node
         else:
             node.input[1] = self._stored(weight, output_axis=-(node.op_type == "MatMul"))
             return node
@@ -64,7 +68,7 @@ class _Int8Graph(GraphBuilder):
         others = tuple(np.delete(np.arange(weight.ndim), output_axis))
         scale = np.maximum(np.abs(weight).max(axis=others, keepdims=True), 1e-20) / 127
         levels = self.constant(np.rint(weight / scale), np.int8)
-        as_floats = self.op("Cast", levels, to=onnx.TensorProto.FLOAT)
+        as_floats = self.op("Cast", levels, to=_FLOAT)
         return self.op("Mul", as_floats, self.constant(scale))
 
     def _product(self, inputs: str, weight: Floats) -> str:

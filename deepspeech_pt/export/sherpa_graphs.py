@@ -306,7 +306,8 @@ def _log_mel_filters(settings: FeatureSettings) -> Floats:
     loud = 1e12  # so that its floor is as good as zero
     spectra = np.diag(np.full(_fft_size(settings) // 2 + 1, loud, np.float32))
     log_powers = FeatureExtractor(settings).from_spectrogram(spectra)
-    return np.exp(log_powers.T - math.log(loud)).astype(np.float32)
+    filters: Floats = np.exp(log_powers.T - math.log(loud)).astype(np.float32)
+    return filters
 
 
 def _triangles(bins: _Table, edges: _Table) -> _Table:

@@ -3,7 +3,6 @@ import io
 import random
 import tempfile
 
-import kenlm
 import pytest
 
 from tests.scorer.support import (
@@ -104,6 +103,8 @@ def test_sorting_on_disk_writes_the_same_files(tmp_path, capsys, sentences, memo
 
 
 def test_a_text_that_outgrows_memory_as_it_is_read(tmp_path):
+    import kenlm  # here, so that bin/check-cross.sh can run the others
+
     parts = [tmp_path / f"{seed}.txt" for seed in range(3)]
     words, draw = sorted(set(" ".join(random_sentences(300)).split())), random.Random(0)
     for part in parts:

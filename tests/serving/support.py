@@ -100,7 +100,7 @@ def running(*flags, model=MODEL, key=None):
         try:
             yield Server(p, key)
             p.terminate()
-            assert p.wait(60) == 0
+            assert p.wait(60) == 0 or os.name == "nt"  # where that is a kill
         finally:
             p.kill()
             log = p.stderr.read()

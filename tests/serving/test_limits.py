@@ -21,6 +21,7 @@ from deepspeech_pt.serving.uploads import _lengths
 from tests.audio.support import muxed
 from tests.inference.support import MODEL, RATE, RECORDING, SPEECH, TEXT
 from tests.serving.support import EOF_MESSAGE, converse, last_words, pieces, running, spoken, wav
+from tests.support import posix_only
 
 ROUTE = "/v1/audio/transcriptions"
 FORM_TYPE = "multipart/form-data; boundary=b"
@@ -317,6 +318,7 @@ def test_idle_clients_are_dropped():
         server.wait_for_connections(0)
 
 
+@posix_only
 def test_sigterm_finishes_what_is_in_hand():
     with running("--shutdown_seconds", 3) as server, ExitStack() as stack:
         upload = stack.enter_context(server.socket())

@@ -1,5 +1,9 @@
-"""Runs the manual's `sh` and `python` blocks, and its notebook. `console` blocks are only read."""
+"""Runs the manual's `sh` and `python` blocks, and its notebook.
 
+`console` blocks install, serve, benchmark or need other machines. Their flags are checked.
+"""
+
+import gzip
 import os
 import re
 import shlex
@@ -9,10 +13,14 @@ import sys
 
 import nbclient
 import nbformat
+import numpy as np
+import pympi
 import pytest
+import soundfile
 
 from tests.inference.support import read_aloud
-from tests.support import DEMO, ENGLISH, ROOT, SCRIPTS, posix_only, run
+from tests.models.support import saved_encoder, saved_model
+from tests.support import DEMO, ENGLISH, FIXTURES, ROOT, SCRIPTS, posix_only, run
 from tests.training.support import corpus
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -42,7 +50,33 @@ def readers_files(trained, tmp_path_factory):
     run("ds-export", "--checkpoint_dir", trained, "--export_dir", folder / "export")
     text = ["--input_txt", folder / "corpus.txt", "--checkpoint_dir", trained]
     run("ds-scorer", "build", *text, "--package", folder / "lm.scorer")
+    (folder / "news.txt.gz").write_bytes(gzip.compress((folder / "corpus.txt").read_bytes()))
+    old = FIXTURES / "deepspeech" / "english" / "checkpoint"
+    shutil.copytree(old, folder / "deepspeech-0.9.3-checkpoint")
+    # A folder of that name goes before the published model.
+    saved_encoder(folder / "openai" / "whisper-small", "whisper")
+    saved_model(folder / "facebook" / "wav2vec2-base-960h")
+    add_recordings(folder)
     return folder
+
+
+def add_recordings(folder):
+    """With transcripts beside them, with ELAN's tiers, and with a speaker in each channel."""
+    manifest = corpus(folder / "recordings", 6, "clip", 25)
+    for row in manifest.read_text().splitlines()[1:]:
+        name, _, text = row.split(",")
+        manifest.with_name(name).with_suffix(".txt").write_text(text)
+    manifest.unlink()
+    book, rate = soundfile.read(folder / "book.wav")
+    for name, tiers in {"interviews": ["tx@A", "tx@B"], "calls": ["agent", "caller"]}.items():
+        (folder / name).mkdir()
+        soundfile.write(folder / name / "one.wav", np.stack([book, book[::-1]], 1), rate)
+        document = pympi.Elan.Eaf()
+        for number, tier in enumerate(tiers):
+            document.add_tier(tier)
+            for start in range(2000 * number, 16000, 4000):
+                document.add_annotation(tier, start, start + 1900, "some words")
+        document.to_file(folder / name / "one.eaf")
 
 
 @pytest.fixture

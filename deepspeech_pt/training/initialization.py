@@ -198,10 +198,11 @@ def with_context(start: Start, index: CorpusIndex, world: World) -> Start:
     def listen() -> tuple[int, Arrays]:
         lengths = np.minimum(index.samples, _CONTEXT_SECONDS_OF_A_ROW * rate)
         rows = np.linspace(0, len(index) - 1, int(wanted / lengths.mean()) + 1).astype(np.int64)
-        parts, pause = [], np.zeros(round(_CONTEXT_PAUSE * rate), np.float32)
+        parts: list[Floats] = []
+        pause = np.zeros(round(_CONTEXT_PAUSE * rate), np.float32)
         for row in rows.tolist():
             with suppress(InputError):  # the loader names a row that has gone bad since the check
-                parts.append(load(index.row(row).clip, rate)[: lengths[row]])
+                parts.append(load(index.row(row).clip, rate)[: int(lengths[row])])
             parts.append(pause)
         samples = np.resize(np.concatenate(parts), wanted)
         network = restore_network(source)

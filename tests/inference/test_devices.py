@@ -67,6 +67,7 @@ def test_no_tensor_is_left_on_the_cpu(path, monkeypatch):
     stored = load_model(path)
     description, shapes = stored.description, []
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
     monkeypatch.setattr(runtime, "_array", lambda out: shapes.append((out.device.type, out.ndim)))
     with FakeTensorMode(allow_non_fake_inputs=True):
         with torch.device("cuda"):

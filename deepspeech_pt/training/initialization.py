@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -188,35 +189,33 @@ def pretrained_as_it_is(flags: ModelFlags) -> StoredModel:
 
 
 def with_context(start: Start, index: CorpusIndex, world: World) -> Start:
-    """A new head's encoder takes its context from the beginnings of rows all through the set."""
+    """A new head's encoder takes its context from the training speech."""
     sizes, source = start.description.architecture, start.source
     if not (source and sizes.context_samples and start.is_new_run and not start.state.fine_tuning):
         return start
     assert isinstance(sizes, Encoder)
-    rate, wanted = start.description.features.sample_rate, sizes.context_samples
-
-    def listen() -> tuple[int, Arrays]:
-        lengths = np.minimum(index.samples, _CONTEXT_SECONDS_OF_A_ROW * rate)
-        rows = np.linspace(0, len(index) - 1, int(wanted / lengths.mean()) + 1).astype(np.int64)
-        parts: list[Floats] = []
-        pause = np.zeros(round(_CONTEXT_PAUSE * rate), np.float32)
-        for row in rows.tolist():
-            with suppress(InputError):  # the loader names a row that has gone bad since the check
-                parts.append(load(index.row(row).clip, rate)[: int(lengths[row])])
-            parts.append(pause)
-        samples = np.resize(np.concatenate(parts), wanted)
-        network = restore_network(source)
-        assert isinstance(network, EncoderNetwork)
-        network.encoder.take_context(torch.tensor(samples))
-        buffers = network.encoder.named_buffers("encoder")
-        return zlib.crc32(samples.tobytes()), {
-            k: b.numpy() for k, b in buffers if k in source.weights
-        }
-
-    checksum, context = world.on_main(listen)
+    checksum, context = world.on_main(partial(_context_of, source, index))
     description = replace(start.description, architecture=replace(sizes, context_checksum=checksum))
     source = replace(source, description=description, weights={**source.weights, **context})
     return replace(start, description=description, source=source)
+
+
+def _context_of(source: StoredModel, index: CorpusIndex) -> tuple[int, Arrays]:
+    """The samples' checksum and the encoder's buffers, from rows all through the set."""
+    rate = source.description.features.sample_rate
+    wanted = source.description.architecture.context_samples
+    lengths = np.minimum(index.samples, _CONTEXT_SECONDS_OF_A_ROW * rate)
+    parts: list[Floats] = []
+    for row in np.linspace(0, len(index) - 1, int(wanted / lengths.mean()) + 1).astype(int):
+        with suppress(InputError):  # the loader names a row that has gone bad since the check
+            parts.append(load(index.row(int(row)).clip, rate)[: lengths[row]])
+        parts.append(np.zeros(round(_CONTEXT_PAUSE * rate), np.float32))
+    samples, network = np.resize(np.concatenate(parts), wanted), restore_network(source)
+    assert isinstance(network, EncoderNetwork)
+    network.encoder.take_context(torch.tensor(samples))
+    buffers = network.encoder.named_buffers("encoder")
+    stored = {key: buffer.numpy() for key, buffer in buffers if key in source.weights}
+    return zlib.crc32(samples.tobytes()), stored
 
 
 def initial_network(start: Start, recipe: Recipe) -> Network:

@@ -109,6 +109,9 @@ def compare_with_peers(outputs: Path, scorer: Path) -> None:
     runs = {
         "greedy": timed(partial(greedy_text, alphabet=alphabet), batch),
         "ours": ours(decoder, batch, ROUNDS),
+        "ours, no pruning": ours(
+            Decoder(alphabet, scorer, BEAM, ALPHA, BETA, beam_margin=math.inf), batch
+        ),
         "ds_ctcdecoder": run_ds_ctcdecoder(outputs, scorer),
         "pyctcdecode": run_pyctcdecode(scorer, alphabet, batch),
     }

@@ -73,6 +73,8 @@ class Decoder:
             by_word = not self._scorer.spelling if self._scorer else bool(boosts)
             breadth = math.log(self._beam_width)
             beam_margin = 6 + breadth / 2 if by_word else 3.5 + breadth / 3
+            if self._scorer:  # a heavier language model overturns larger leads
+                beam_margin *= max((1 + self._weights.alpha) / 2, 1)
         self._pruning = (
             self._beam_width,
             as_number("beam_margin", beam_margin, _SMALLEST),

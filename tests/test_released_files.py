@@ -14,9 +14,8 @@ from tests.support import FIXTURES
 
 RELEASES = sorted((FIXTURES / "released").iterdir())
 SPEECH = FIXTURES / "mfcc" / "speech_16000.wav"
-FOLDERS = [*RELEASES, FIXTURES / "unreleased"]
-EXPECTED = [path for folder in FOLDERS for path in sorted(folder.glob("*.npy"))]
-CHECKPOINTS = [index.parent for f in FOLDERS for index in sorted(f.glob("*/*/checkpoint.json"))]
+EXPECTED = [path for folder in RELEASES for path in sorted(folder.glob("*.npy"))]
+CHECKPOINTS = [index.parent for f in RELEASES for index in sorted(f.glob("*/*/checkpoint.json"))]
 
 
 def short(path):
@@ -25,7 +24,7 @@ def short(path):
 
 @pytest.mark.parametrize("expected", EXPECTED, ids=short)
 def test_a_model_gives_the_outputs_that_it_gave(expected):
-    if "wav2vec2" in expected.name:
+    if expected.stem in ("wav2vec2", "encoder"):
         pytest.importorskip("transformers")
     found = Model(expected.with_suffix("")).log_probs(SPEECH)
     np.testing.assert_allclose(
@@ -37,7 +36,7 @@ def test_a_model_gives_the_outputs_that_it_gave(expected):
 def test_a_run_goes_on_from_its_checkpoint(saved, tmp_path):
     index = json.loads((saved / "checkpoint.json").read_text())
     name = index["description"]["architecture"]["name"]
-    if "wav2vec2" in name:
+    if ARCHITECTURES[name].takes_pretrained:
         pytest.importorskip("transformers")
     (manifest := tmp_path / "one.csv").write_text(
         f"wav_filename,transcript\n{SPEECH},please call\n"
@@ -50,7 +49,9 @@ def test_a_run_goes_on_from_its_checkpoint(saved, tmp_path):
         assert train(**flags, pretrained=saved.parent).history[-1]["step"] == 1
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=short)
+@pytest.mark.parametrize(
+    "release", [r for r in RELEASES if (r / "scored.json").exists()], ids=short
+)
 def test_a_scorer_decodes_as_it_did(release):
     model = Model(release / "float32.onnx")
     model.enableExternalScorer(release / "lm.scorer")

@@ -19,8 +19,11 @@ from deepspeech_pt.training.initialization import pretrained_as_it_is
 from tests.models.support import flags
 from tests.support import FIXTURES
 
-FOLDER = FIXTURES / "varied"
-NAMES = sorted(path.stem for path in FOLDER.glob("*.npy"))
+NAMES = [
+    f"{folder}/{path.stem}"
+    for folder in ("varied", "released/0.2.0")
+    for path in sorted((FIXTURES / folder).glob("*.npy"))
+]
 SPEECH = soundfile.read(FIXTURES / "mfcc" / "speech_16000.wav", dtype="float32")[0]
 
 
@@ -34,10 +37,10 @@ def every_fourth_frame_is_masked(monkeypatch):
 
 def read(name):
     if name.endswith(".transformers"):
-        return pretrained_as_it_is(flags(pretrained=FOLDER / name))
+        return pretrained_as_it_is(flags(pretrained=FIXTURES / name))
     if name.endswith("-pretraining"):
-        return read_newest(FOLDER / name, ("best",)).model
-    return load_model(FOLDER / name)
+        return read_newest(FIXTURES / name, ("best",)).model
+    return load_model(FIXTURES / name)
 
 
 @torch.no_grad()
@@ -51,7 +54,7 @@ def outputs(stored):
 def is_as_released(found, name):
     """Int8 products round their inputs, and processors differ in the last step."""
     tolerance = 0.05 if name.endswith("int8.onnx") else 1e-3
-    return np.allclose(found, np.load(FOLDER / f"{name}.npy"), rtol=0, atol=tolerance)
+    return np.allclose(found, np.load(FIXTURES / f"{name}.npy"), rtol=0, atol=tolerance)
 
 
 def with_each_tensor_zeroed(name, scratch):
@@ -63,20 +66,22 @@ def with_each_tensor_zeroed(name, scratch):
                 weights = {**stored.weights, key: np.zeros_like(values)}
                 yield key, outputs(replace(stored, weights=weights))
         return
-    graph = onnx.load(FOLDER / name)
+    graph = onnx.load(FIXTURES / name)
+    kept = {entry.key: entry.value for entry in graph.metadata_props[:1]}
+    onnx.helper.set_model_props(graph, kept)  # without the checksums, which would tell first
     for tensor in graph.graph.initializer:
         values = numpy_helper.to_array(tensor).copy()
         if values.dtype != np.int64 and values.size > 1 and values.any():
             tensor.CopyFrom(numpy_helper.from_array(np.zeros_like(values), tensor.name))
-            onnx.save(graph, scratch / name)
-            yield tensor.name, Model(scratch / name).log_probs(SPEECH)
+            onnx.save(graph, scratch / "zeroed.onnx")
+            yield tensor.name, Model(scratch / "zeroed.onnx").log_probs(SPEECH)
             tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_model_gives_the_outputs_that_it_gave(name):
     is_onnx = name.endswith(".onnx")
-    found = Model(FOLDER / name).log_probs(SPEECH) if is_onnx else outputs(read(name))
+    found = Model(FIXTURES / name).log_probs(SPEECH) if is_onnx else outputs(read(name))
     assert is_as_released(found, name)
 
 

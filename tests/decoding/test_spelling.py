@@ -100,7 +100,9 @@ def test_every_text_and_score_equals_exhaustive_search(tmp_path, order):
 
 def test_a_stored_scorer_gives_the_scores_of_its_text_and_weights():
     log_probs, score = noise(0, 5, ABC), text_score(3, Weights(0.7, 0.5, 0.2, 2, 0.5))
-    found = scores_of(Decoder(ABC, FIXTURES / "spelling.scorer", 5000), log_probs)
+    found = scores_of(
+        Decoder(ABC, FIXTURES / "released" / "0.2.0" / "spelling.scorer", 5000), log_probs
+    )
     assert found == pytest.approx(dict(exhaustive_search(log_probs, ABC, score)), abs=1e-3)
 
 

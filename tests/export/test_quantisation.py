@@ -62,7 +62,12 @@ def test_a_wide_convolution_becomes_a_product(dilation, frames):
 
 @pytest.mark.parametrize(
     "name",
-    ["varied/jasper", "varied/wav2vec2", "unreleased/conformer", "unreleased/conformer-streaming"],
+    [
+        "varied/jasper",
+        "varied/wav2vec2",
+        "released/0.2.0/conformer",
+        "released/0.2.0/conformer-streaming",
+    ],
 )
 def test_a_clips_result_is_its_own_in_any_batch_or_stream(name, tmp_path, monkeypatch):
     for limit in ("_FEWEST_TO_STORE", "_FEWEST_TO_MULTIPLY", "_FEWEST_TO_ROTATE"):

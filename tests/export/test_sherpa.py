@@ -99,15 +99,12 @@ def test_a_trained_model_makes_as_few_errors_as_with_us(trained, tmp_path, quant
         "varied/jasper",
         "varied/quartznet",
         "varied/wav2vec2",
-        "unreleased/conformer",
-        "unreleased/encoder",
+        "released/0.2.0/conformer",
+        "released/0.2.0/encoder",
     ],
 )
 def test_every_architecture_writes_what_it_does_with_us(name, tmp_path):
     stored = load_model(FIXTURES / name)
-    if name.startswith("unreleased"):  # these write only blanks
-        rows = np.random.default_rng(0).normal(size=stored.weights["output.weight"].shape)
-        stored = replace(stored, weights={**stored.weights, "output.weight": rows.astype("f")})
     recogniser, rate = whole_clips(stored, tmp_path), stored.description.features.sample_rate
     expected = our_text(stored, resample(SPEECH, 16000, rate))
     assert is_alike(heard(recogniser, SPEECH).text, expected)

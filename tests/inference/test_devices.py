@@ -17,7 +17,10 @@ VARIED = FIXTURES / "varied"
 CHECKPOINTS = pytest.mark.parametrize(
     "path",
     [VARIED / name for name in ("deepspeech", "jasper", "quartznet", "wav2vec2")]
-    + [FIXTURES / "unreleased" / name for name in ("conformer", "conformer-streaming", "encoder")],
+    + [
+        FIXTURES / "released" / "0.2.0" / name
+        for name in ("conformer", "conformer-streaming", "encoder")
+    ],
     ids=lambda path: path.name,
 )
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from deepspeech_pt import Model, train
+from deepspeech_pt import Decoder, Model, train
 from deepspeech_pt.checkpoints.stored import load_model
+from deepspeech_pt.evaluation.results import ctc_loss
 from tests.checkpoints.tensorflow.support import SPEECH, loss_before_training, snapshot
 from tests.support import FIXTURES
 from tests.training.support import corpus
@@ -43,9 +44,16 @@ def test_the_test_results(tmp_path):
     found = {Path(row["wav_filename"]).name: row for row in results}
     with (ENGLISH_MODEL / "test_results.csv").open() as file:
         pairs = [(row, found[row["recording"]]) for row in csv.DictReader(file)]
+    model = Model(ENGLISH_MODEL / "checkpoint")
+    alphabet = load_model(ENGLISH_MODEL / "checkpoint").description.alphabet
+    plain = Decoder(alphabet, beam_width=32, beam_margin=np.inf)
     for theirs, ours in pairs:
         assert ours["loss"] == pytest.approx(float(theirs["loss"]), rel=1e-3)
-    assert [ours["res"].strip() for _, ours in pairs] == [row["output"].strip() for row, _ in pairs]
+        log_probs, their_text = model.log_probs(ours["wav_filename"]), theirs["output"].strip()
+        assert plain.decode(log_probs)[0].text == their_text
+        # Merging hypotheses leaves room in the beam, so the default may find a likelier text.
+        costs = [ctc_loss(log_probs, alphabet.encode(text)) for text in (ours["res"], their_text)]
+        assert costs[0] <= costs[1]
 
 
 def test_fine_tuning_starts_from_the_tests_loss_and_improves_it(tmp_path, capsys):

@@ -62,7 +62,7 @@ def readers_files(trained, tmp_path_factory):
 
 def add_recordings(folder):
     """With transcripts beside them, with ELAN's tiers, and with a speaker in each channel."""
-    manifest = corpus(folder / "recordings", 6, "clip", 25)
+    manifest = corpus(folder / "recordings", 24, "clip", 25)
     for row in manifest.read_text().splitlines()[1:]:
         name, _, text = row.split(",")
         manifest.with_name(name).with_suffix(".txt").write_text(text)

@@ -20,6 +20,7 @@ LONGEST_RECORDING = 86400  # seconds
 
 
 _ADAPTER_LEARNING_RATE: Any = 1e-3
+_RATE_FOR_NEW_LAYERS = 4  # times that of fine-tuning
 DEFAULT_EPOCHS = 75
 
 LoadMode = Literal["auto", "last", "best", "init"]
@@ -208,7 +209,9 @@ class RecipeFlags:
     ) -> Recipe:
         recipe = architecture.recipe() if self.recipe == "tuned" else Recipe()
         if fine_tuning and dropped_layers:  # the rest must move too, to suit the new layers
-            rate = min(3 * recipe.fine_tuning_learning_rate, recipe.learning_rate)
+            rate = min(
+                _RATE_FOR_NEW_LAYERS * recipe.fine_tuning_learning_rate, recipe.learning_rate
+            )
             recipe = replace(recipe, learning_rate=rate)
         elif fine_tuning:
             # Loaded weights have their own timing, and moving it would undo what they know.

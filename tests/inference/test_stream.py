@@ -221,6 +221,7 @@ def test_hot_words_hold_for_one_call_and_join_the_models(model):
 def test_listeners_in_a_batch_each_get_what_they_would_alone(model, name, pauses, monkeypatch):
     if name == "conformer":
         model = Model(FIXTURES / "released" / "0.2.0" / "conformer-streaming")
+        model.setBeamWidth(2)  # on a random model's flat outputs, rounding sways a full beam
     runtime, sizes = model._acoustic.runtime, []
     recording = joined([SPEECH] * 2, [0, 1], RATE)[0] / np.float32(32768)
     feeds = [chunks(recording[3000 * n :], 5000 + 4000 * n) for n in range(3)]

@@ -8,7 +8,7 @@ import pytest
 import soundfile
 
 from deepspeech_pt import InputError, Model
-from deepspeech_pt.training import self_training
+from deepspeech_pt.training import finishing, self_training
 from tests.support import DEMO, describe, random_checkpoint
 from tests.training.support import (
     assert_same_weights,
@@ -87,6 +87,23 @@ def test_labelling_that_uses_up_the_time_still_leaves_an_export(tmp_path, monkey
         and result.exported
     )
     assert "no time for round 1" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("text", "joins"), [("one two\nthree\n", True), ("one two\n" * 9, False)])
+def test_the_last_labels_join_a_small_scorer_text(tmp_path, monkeypatch, text, joins):
+    def label(outputs, decoder, clips):
+        return [self_training._Label(1, int(number), "new words") for number in clips]
+
+    known = []
+    monkeypatch.setattr(self_training, "_decoded", label)
+    monkeypatch.setattr(
+        finishing, "make_scorer", lambda draft, *_: known.append(draft.text.has_seen("new words"))
+    )
+    (tmp_path / "text.txt").write_text(text)
+    corpus(tmp_path / "other", 2, first=20)
+    sets = {"dev_files": corpus(tmp_path, 1, "dev", 9), "unlabelled_files": tmp_path / "other"}
+    train_tiny(tmp_path, **sets, scorer_text=tmp_path / "text.txt", epochs=1)
+    assert known == [False, False, joins]
 
 
 def test_mistakes_are_named(tmp_path):

@@ -167,7 +167,7 @@ def test_right_weights_in_a_wrong_graph_are_refused(
 
 def test_badly_rounded_int8_weights_are_refused(tmp_path, monkeypatch):
     def truncated(values, _input_scales):
-        scale = np.abs(values).max() / 127
+        scale = np.float32(np.abs(values).max() / 127)
         return frozen.Quantised((values / scale).astype(np.int8), scale)
 
     monkeypatch.setattr(frozen, "_quantise", truncated)

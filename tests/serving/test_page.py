@@ -109,6 +109,8 @@ def test_a_dropped_file_is_shaded_and_played_with_its_word_marked(page):
 
 def test_corrections_by_keyboard_reach_every_download(page, tmp_path):
     (audio := tmp_path / "talk, ü.wav").write_bytes(wav(TWICE))
+    page.on("filechooser", lambda _: None)  # the browser needs a moment to begin intercepting
+    page.wait_for_timeout(300)
     page.keyboard.press("Tab")
     page.keyboard.press("Tab")
     with page.expect_file_chooser() as chooser:

@@ -33,7 +33,7 @@ from deepspeech_pt.training.distributed import World
 
 FOLDER_NAME = "encodings"  # beside the checkpoints, unless --feature_cache names another
 _VERSION = 1  # raise it when an encoder's results change
-_SECONDS_AT_ONCE = {"cpu": 12, "cuda": 120, "mps": 30}  # more gains a CPU nothing
+SECONDS_AT_ONCE = {"cpu": 12, "cuda": 120, "mps": 30}  # more gains a CPU nothing
 _LESS_ROOM = (
     "Make room, give fewer --speeds, or name a folder on another disk with --feature_cache."
 )
@@ -152,7 +152,7 @@ def _fill(cache: EncodingCache, stored: StoredModel, parts: Sequence[_Part], wor
         network = EncoderNetwork(description)
         network.load_pretrained(stored.weights)
         network.eval().to(world.device)
-        budget = Budget(samples=_SECONDS_AT_ONCE[world.device.type] * rate)
+        budget = Budget(samples=SECONDS_AT_ONCE[world.device.type] * rate)
         with progress("Encoding", samples / rate) as advance:
             for index, speed, rows in jobs:
                 for piece in split_to_fit(rows, index.samples, budget):

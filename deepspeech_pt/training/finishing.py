@@ -40,12 +40,12 @@ from deepspeech_pt.scorer.settings import TUNED_SCORER
 from deepspeech_pt.text.rules import TextRules
 from deepspeech_pt.training.data import Sets
 from deepspeech_pt.training.distributed import World
+from deepspeech_pt.training.encoding import SECONDS_AT_ONCE
 from deepspeech_pt.training.schedule import Deadline
 from deepspeech_pt.training.settings import TrainSettings
 from deepspeech_pt.training.validation import Evaluator, evaluation_budget
 
 _ROWS_TIMED = 8
-_SECONDS_AT_ONCE = 12  # more at once slows a large encoder down on a CPU
 _SECONDS_TO_EXPORT = 5  # and a second for each of these many weights, to save and export them:
 _WEIGHTS_A_SECOND = 5e6
 _SHARE_FOR_TUNING, _MOST_SECONDS_FOR_TUNING = 0.03, 30  # of --max_minutes
@@ -189,7 +189,7 @@ class Finisher:
     ) -> Iterator[Emission]:
         features, most = self._description.features, None
         if features.kind == "waveform" and self._device.type == "cpu":
-            most = Budget(samples=_SECONDS_AT_ONCE * features.sample_rate)
+            most = Budget(samples=SECONDS_AT_ONCE["cpu"] * features.sample_rate)
         budget = evaluation_budget(self._description, self._settings.batches.test_batch_size, most)
         return Evaluator(loader, World(self._device), budget, most_rows).emissions(network, index)
 

@@ -83,7 +83,7 @@ class BareStep:
 
 
 class BareNetworkStep:
-    """Of the network and optimizer that a run has, on a batch that is on the device already."""
+    """A run's network and optimizer with torch's CTC loss, on a batch already on the device."""
 
     def __init__(self, run: Optimizer, rows: int) -> None:
         description, self.device = run.network.description, next(run.network.parameters()).device
@@ -100,9 +100,11 @@ class BareNetworkStep:
 
     def __call__(self) -> int:
         network, half = self.parts.network, self.parts.half
+        inputs, lengths, labels, label_lengths = self.batch
         with torch.autocast(self.device.type, half) if half else nullcontext():
-            losses = network.loss(network(*self.batch[:2]), *self.batch[1:])
-        losses.mean().backward()
+            log_probs = network(inputs, lengths).transpose(0, 1)
+        frames, blank = network.output_frames(lengths), log_probs.shape[2] - 1
+        nn.functional.ctc_loss(log_probs, labels, frames, label_lengths, blank).backward()
         self.parts._adam.step()
         self.parts._muon.update(1e-4, torch.ones((), dtype=torch.bool, device=self.device))
         network.zero_grad()

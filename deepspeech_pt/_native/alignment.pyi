@@ -24,3 +24,8 @@ def search(
     evidence: int,
     beam: int,
 ) -> tuple[NDArray[np.int32], int]: ...
+def ctc_loss(
+    log_probs: NDArray[np.float32],
+    labels: NDArray[np.int32],
+    shares: NDArray[np.float32] | None = None,
+) -> float: ...

@@ -7,7 +7,8 @@ import numpy as np
 
 from deepspeech_pt.base.arrays import Ints
 
-_LENGTH_JITTER = 0.06  # mixes neighbouring lengths between epochs, for about this much padding
+# Jitter mixes neighbouring lengths between epochs, for about that much padding.
+_LEAST_JITTER, _MOST_JITTER = 0.06, 0.2
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,18 @@ def default_batch_seconds(corpus_seconds: float) -> float:
     return min(max(math.sqrt(corpus_seconds) / 2, 8), 1000)
 
 
-def plan_epoch(samples: Ints, budget: Budget, seed: int, epoch: int, shuffle: bool) -> list[Ints]:
-    """An epoch's global batches, as row numbers. `samples` holds each row's length."""
+def plan_epoch(
+    samples: Ints, budget: Budget, seed: int, epoch: int, shuffle: bool, speed_spread: float = 0.0
+) -> list[Ints]:
+    """An epoch's global batches, as row numbers. `samples` holds each row's length.
+
+    Rows will be played faster by up to `speed_spread`, or slower, as their `shortening` says.
+    """
     if not shuffle:
         return _fill(np.argsort(samples, kind="stable"), samples, budget)
     random = np.random.default_rng([seed, epoch])
-    jittered = samples * (1 - _LENGTH_JITTER * random.uniform(-1, 1, len(samples)))
+    jitter = min(max(speed_spread, _LEAST_JITTER), _MOST_JITTER)
+    jittered = samples / (1 + jitter * random.uniform(-1, 1, len(samples)))
     batches = _fill(np.argsort(jittered, kind="stable"), samples, budget)
     return [batches[position] for position in random.permutation(len(batches))]
 

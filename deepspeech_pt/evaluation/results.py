@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from deepspeech_pt._native import alignment
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.progress import progress
 from deepspeech_pt.corpus.index import CorpusIndex
@@ -30,7 +31,6 @@ FEWEST_WORDS_IN_A_LEAK = 4  # shorter sentences recur in any text
 _RESAMPLES = 1000
 _FEWEST_SPEAKERS_RESAMPLED = 10  # with fewer, resampling them gives too narrow an interval
 _SPEAKERS_SHOWN = 12
-_IMPOSSIBLE = -1e30  # a finite log of zero, so that differences are never NaN
 
 
 class Estimate(NamedTuple):
@@ -232,47 +232,9 @@ def bootstrap(errors: ArrayLike, lengths: ArrayLike) -> list[Estimate]:
     return [Estimate(*column) for column in np.vstack([rates[0], bounds]).T.tolist()]
 
 
-def ctc_loss(log_probs: Floats, labels: Sequence[int]) -> float:
-    """-ln P(labels) by the forward algorithm (Graves et al. 2006, equations 6 to 8).
-
-    Memory is one frame's states, and only those from which both ends can be reached are visited.
-    """
-    count, frames, classes = len(labels), len(log_probs), np.asarray(labels, np.intp)
-    if count > frames:
-        return np.inf
-    repeats = np.flatnonzero(classes[1:] == classes[:-1]) + 1
-    # blanks[i] comes before label i, whose state is written[i + 1].
-    blanks, written = np.full((2, count + 1), _IMPOSSIBLE, np.float32)
-    blanks[0] = total = 0.0
-    add = _log_add if count > 200 else np.logaddexp
-    for time, frame in enumerate(log_probs):
-        low, high = max(count - (frames - time) - 1, 0), min(time + 1, count)
-        entered = add(blanks[low : high + 1], written[low : high + 1])
-        arriving = entered[:-1].copy()
-        same = repeats[slice(*repeats.searchsorted([low, high]))]
-        arriving[same - low] = blanks[same]  # a repeated label must pass through the blank
-        written[low + 1 : high + 1] = (
-            add(written[low + 1 : high + 1], arriving) + frame[classes[low:high]]
-        )
-        blanks[low : high + 1] = entered + frame[-1]
-        if time % 16 == 15:  # float32 is precise only near zero
-            peak = max(blanks[low : high + 1].max(), written[low : high + 1].max())
-            blanks -= peak
-            written -= peak
-            total += float(peak)
-    loss = -total - float(np.logaddexp(blanks[-1], written[-1]))
-    return loss if loss < -_IMPOSSIBLE / 2 else np.inf
-
-
-def _log_add(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
-    """As np.logaddexp, in steps that have vector instructions: several times as fast."""
-    larger, result = np.maximum(a, b), np.minimum(a, b)
-    result -= larger
-    np.exp(np.maximum(result, -20, out=result), out=result)
-    result += 1
-    np.log(result, out=result)
-    result += larger
-    return np.asarray(result)
+def ctc_loss(log_probs: Floats, labels: ArrayLike) -> float:
+    """-ln P(labels), in the memory of one frame's states."""
+    return alignment.ctc_loss(np.ascontiguousarray(log_probs), np.array(labels, np.int32))
 
 
 def _coverage(rows: Sequence[RowResult], scorer: Scorer, alphabet: Alphabet) -> ScorerCoverage:

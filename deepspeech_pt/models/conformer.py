@@ -113,7 +113,7 @@ class ConformerNetwork(Network):
         else:
             normalised = _normalised(inputs, None)
         if self.training and self._voice_variation:
-            is_real = normalised.any(2, keepdim=True)
+            is_real = normalised.abs().amax(2, keepdim=True).sign()
             return _in_another_voice(normalised, self._voice_variation) * is_real
         return normalised
 
@@ -355,7 +355,7 @@ def _in_another_voice(clips: Tensor, strength: float) -> Tensor:
     shift = 1.3 * uniform() * (1 - torch.exp(-(band + 1) / 22)) + 0.25 * curve()
     sources = (band + shift).clamp(0, bands - 1)
     warped = clips @ (1 - (band[:, None] - sources).abs()).clamp(min=0)
-    return (warped + 0.18 * curve()) * (1 + uniform() / 8)
+    return warped.add_(0.18 * curve()).mul_(1 + uniform() / 8)
 
 
 def _masked(clips: Tensor, share: float) -> Tensor:
@@ -370,7 +370,7 @@ def _masked(clips: Tensor, share: float) -> Tensor:
 
     in_time = kept(frames, round(2 * share * frames / _LONGEST_TIME_MASK), _LONGEST_TIME_MASK)
     in_frequency = kept(bands, _FREQUENCY_MASKS, _WIDEST_FREQUENCY_MASK)
-    return clips * (in_time[:, :, None] & in_frequency[:, None])
+    return (clips * in_time[:, :, None].float()).mul_(in_frequency[:, None].float())
 
 
 def _shuffled_in_pieces(is_real: Tensor) -> Tensor:

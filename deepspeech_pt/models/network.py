@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from deepspeech_pt._native import alignment
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.config.recipe import Recipe
 
-_DROPOUT_LEVELS = 1 << 16
+_MASK_STARTS = 1 << 20
 
 
 class Network(nn.Module):
@@ -86,12 +87,13 @@ class Network(nn.Module):
         self, log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor
     ) -> Tensor:
         """Each clip's whole loss [batch], from `forward`'s result and the input lengths."""
-        if log_probs.device.type not in ("cpu", "cuda"):  # Apple GPUs have no CTC kernel
-            log_probs = log_probs.cpu()
+        frames = self.output_frames(lengths)
+        if log_probs.device.type != "cuda":  # Apple GPUs have no CTC kernel
+            return cast(Tensor, _CpuCtc.apply(log_probs.cpu(), frames, labels.cpu(), label_lengths))  # type: ignore[no-untyped-call]
         return nn.functional.ctc_loss(
             log_probs.transpose(0, 1),
             sent_to(labels, log_probs.device),
-            self.output_frames(lengths),
+            frames,
             label_lengths,
             blank=self.description.alphabet.blank,
             reduction="none",
@@ -102,6 +104,31 @@ class Network(nn.Module):
     ) -> Tensor | None:
         """Anything more that training should minimise, summed over the batch."""
         return None
+
+
+class _CpuCtc(torch.autograd.Function):
+    """torch's `ctc_loss` and its gradient, which is for the logits, in a fraction of its time."""
+
+    @staticmethod
+    def forward(
+        context: Any, log_probs: Tensor, frames: Tensor, labels: Tensor, label_lengths: Tensor
+    ) -> Tensor:
+        clips = log_probs.detach().float().contiguous()
+        gradient, losses = clips.exp(), []
+        texts = np.split(labels.int().numpy(), label_lengths.cumsum(0)[:-1].tolist())
+        for clip, row, count, text in zip(
+            clips.numpy(), gradient.numpy(), frames.tolist(), texts, strict=True
+        ):
+            shares = np.empty_like(clip[:count])
+            losses.append(alignment.ctc_loss(clip[:count], text, shares))
+            row[:count] -= shares
+            row[count:] = 0
+        context.save_for_backward(gradient)
+        return torch.tensor(losses, dtype=log_probs.dtype)
+
+    @staticmethod
+    def backward(context: Any, *weights: Tensor) -> tuple[Tensor, None, None, None]:
+        return context.saved_tensors[0] * weights[0][:, None, None], None, None, None
 
 
 def sent_to(tensor: Tensor, device: torch.device) -> Tensor:
@@ -137,13 +164,18 @@ def restore_network(stored: StoredModel) -> Network:
 
 
 class Dropout(nn.Dropout):
-    """Cheap on a CPU, where torch draws its mask one number at a time."""
+    """On a CPU, where drawing numbers is slow, a mask is a random stretch of one long one."""
+
+    _long_mask: tuple[float, Tensor] = 0.0, torch.ones(0)  # with the rate that it is for
 
     def forward(self, input: Tensor) -> Tensor:
-        threshold = round(self.p * _DROPOUT_LEVELS)
-        if not (self.training and input.is_cpu and 0 < threshold < _DROPOUT_LEVELS):
+        if not (self.training and input.is_cpu and 0 < self.p < 1):
             return super().forward(input)
-        count, seed = input.numel(), int(torch.randint(1 << 62, ()))
-        draws = np.random.SFC64(seed).random_raw(-(-count // 4)).view(np.uint16)[:count]
-        mask = (draws >= threshold) * np.float32(_DROPOUT_LEVELS / (_DROPOUT_LEVELS - threshold))
-        return input * torch.from_numpy(mask).view(input.shape).to(input.dtype)
+        count, (rate, mask) = input.numel(), self._long_mask
+        if rate != self.p or len(mask) < _MASK_STARTS + count:
+            # A longer one begins alike, so a resumed run has the same masks.
+            draws = np.random.default_rng(0).random(_MASK_STARTS + count * 5 // 4, np.float32)
+            mask = torch.from_numpy((draws >= self.p) * np.float32(1 / (1 - self.p)))
+            self._long_mask = self.p, mask
+        start = int(torch.randint(_MASK_STARTS, ()))
+        return input * mask[start : start + count].view(input.shape).to(input.dtype)

@@ -16,6 +16,8 @@ from deepspeech_pt.checkpoints.checkpoint import list_checkpoints, read_newest
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.corpus.index import CorpusIndex
+from deepspeech_pt.dataloading.augmentation.operations import parse_augmentations
+from deepspeech_pt.dataloading.augmentation.pipeline import speed_spread
 from deepspeech_pt.dataloading.loader import Batch, Delivery, Loader, Request
 from deepspeech_pt.dataloading.sampler import Budget, plan_epoch, share_of, split_to_fit
 from deepspeech_pt.models.network import Network, restore_network
@@ -174,10 +176,7 @@ class Trainer:
         self._save_if_best(network, scores)
 
     def _train_epoch(self, meter: LossMeter) -> None:
-        state = self.state
-        budget = Budget(state.batch_rows, state.batch_samples)
-        samples = self.train_set.samples
-        plan = plan_epoch(samples, budget, state.seed, state.epoch, self.recipe.shuffle_batches)
+        state, plan = self.state, self._plan()
         deliveries = self.loader.deliver(self._requests(plan, state.batch))
         with progress(self._epoch_title(), len(plan), state.batch) as advance:
             for batch in plan[state.batch :]:
@@ -198,6 +197,13 @@ class Trainer:
                     self.logger.plot({"running_loss": mean_loss, "step_rate": rate}, state.step)
                 if self._is_time_up():
                     break
+
+    def _plan(self) -> list[Ints]:
+        state, recipe = self.state, self.recipe
+        budget, samples = Budget(state.batch_rows, state.batch_samples), self.train_set.samples
+        spreads = [abs(speed - 1) for speed in recipe.speeds or ()]
+        spread = max(spreads, default=speed_spread(parse_augmentations(recipe.augment)))
+        return plan_epoch(samples, budget, state.seed, state.epoch, recipe.shuffle_batches, spread)
 
     def _is_time_up(self) -> bool:
         if self.deadline:

@@ -33,7 +33,6 @@ Scores = dict[str, float]  # always has "loss"
 Validator = Callable[[Network], Scores]
 
 _SECONDS_IN_A_BATCH = 100
-_LARGEST_LATTICE = 10**7  # frames times labels; torch's CTC loss keeps all of it in memory
 
 
 def evaluation_budget(
@@ -65,7 +64,7 @@ class Evaluator:
 
     def emissions(self, network: Network, index: CorpusIndex) -> Iterator[Emission]:
         network.eval()
-        for found in self.in_parts(index, lambda batch: self._emissions(network, index, batch)):
+        for found in self.in_parts(index, partial(self._emissions, network)):
             yield from found
 
     def in_parts(self, index: CorpusIndex, work: Callable[[Batch], T]) -> Iterator[T]:
@@ -80,18 +79,13 @@ class Evaluator:
                 yield from in_parts(partial(work_on, batch), batch.rows.tolist())
 
     @torch.no_grad()
-    def _emissions(self, network: Network, index: CorpusIndex, batch: Batch) -> list[Emission]:
-        inputs, lengths, labels, label_lengths = to_device(batch, self.world.device)
+    def _emissions(self, network: Network, batch: Batch) -> list[Emission]:
+        inputs, lengths, *_ = to_device(batch, self.world.device)
         log_probs, rows = network(inputs, lengths), batch.rows.tolist()
         frames = network.description.architecture.output_frames(batch.lengths)
         found = [clip[:count] for clip, count in zip(log_probs.cpu().numpy(), frames, strict=True)]
-        if log_probs.shape[1] * int(label_lengths.max()) > _LARGEST_LATTICE:
-            encode = network.description.alphabet.encode
-            texts = (encode(index.row(row).transcript or "") for row in rows)
-            losses = list(map(ctc_loss, found, texts))
-        else:
-            losses = network.loss(log_probs, lengths, labels, label_lengths).tolist()
-        return list(zip(rows, found, losses, strict=True))
+        texts = np.split(batch.labels, batch.label_lengths.cumsum()[:-1])
+        return list(zip(rows, found, map(ctc_loss, found, texts), strict=True))
 
     def scores(self, network: Network, index: CorpusIndex, interrupts: Interrupts) -> Scores:
         """The loss and greedy error rates over all ranks; of only some rows, if interrupted."""

@@ -5,6 +5,7 @@
 #include <memory>
 #include <stdexcept>
 
+#include "alignment/forward_backward.h"
 #include "alignment/search.h"
 #include "alignment/viterbi.h"
 
@@ -20,6 +21,7 @@ template <typename Cost>
 using Matrix = nb::ndarray<const Cost, nb::ndim<2>, nb::device::cpu>;
 using Numbers = nb::ndarray<const int32_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Placements = nb::ndarray<const int32_t, nb::shape<-1, 3>, nb::c_contig, nb::device::cpu>;
+using Shares = nb::ndarray<float, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 using Result = nb::ndarray<nb::numpy, int32_t>;
 
 template <typename Cost>
@@ -53,6 +55,14 @@ Result run_best_path(const Matrix<float>& costs, const Numbers& labels, int32_t 
   return array_of(std::move(path), {frames});
 }
 
+double run_ctc_loss(const Matrix<float>& log_probs, const Numbers& labels, const Shares& shares) {
+  if (shares.is_valid() && shares.size() != log_probs.size()) {
+    throw std::invalid_argument("the shares must have the log-probabilities' shape");
+  }
+  nb::gil_scoped_release unlocked;
+  return ctc_loss(costs_of(log_probs), vector_of(labels), shares.data());
+}
+
 std::pair<Result, std::int64_t> run_search(const Matrix<std::uint8_t>& costs, const Numbers& labels,
                                            const Numbers& ends, const Numbers& rewards,
                                            const Placements& hints, int32_t filler, int32_t skip,
@@ -81,6 +91,8 @@ std::pair<Result, std::int64_t> run_search(const Matrix<std::uint8_t>& costs, co
 NB_MODULE(alignment, module) {
   module.def("best_path", &run_best_path, "costs"_a, "labels"_a, "blank"_a, "edge"_a,
              "most_bytes"_a = 32 << 20);
+  module.def("ctc_loss", &run_ctc_loss, "log_probs"_a, "labels"_a,
+             "shares"_a.noconvert().none() = nb::none());
   module.def("search", &run_search, "costs"_a, "labels"_a, "ends"_a, "rewards"_a, "hints"_a,
              nb::kw_only(), "filler"_a, "skip"_a, "jump"_a, "lookahead"_a, "scouts"_a, "patience"_a,
              "evidence"_a, "beam"_a);

@@ -43,13 +43,13 @@ def test_the_plan_follows_from_seed_and_epoch_and_pads_little():
 def test_clips_played_faster_by_their_shortening_pad_less_than_by_a_draw_of_their_own():
     random = np.random.default_rng(0)
     samples = random.integers(16000, 160000, 2000)
-    plan = plan_epoch(samples, Budget(16), 1, 3, True)
+    plan = plan_epoch(samples, Budget(16), 1, 3, True, speed_spread=0.1)
 
     def filled(draws):
         played = samples / (1 + 0.1 * draws)
         return played.sum() / sum(len(batch) * played[batch].max() for batch in plan)
 
-    assert filled(np.array([shortening(1, 3, row) for row in range(2000)])) > 0.95
+    assert filled(np.array([shortening(1, 3, row) for row in range(2000)])) > 0.98
     assert filled(random.uniform(-1, 1, 2000)) < 0.92
 
 

@@ -91,15 +91,6 @@ def test_an_export_gets_the_checkpoints_report(report, manifest, tmp_path):
     assert len({sample["res"] for sample in found}) > 2
 
 
-def test_long_clips_get_the_same_loss_without_torchs_lattice(report, manifest, monkeypatch):
-    flags = ["--checkpoint_dir", CHECKPOINT, "--test_files", manifest, "--decoder", "greedy"]
-    expected = [sample["loss"] for sample in report(train, *flags)[1]]
-    monkeypatch.setattr("deepspeech_pt.training.validation._LARGEST_LATTICE", 0)
-    monkeypatch.delattr("torch.nn.functional.ctc_loss")
-    found = [sample["loss"] for sample in report(train, *flags)[1]]
-    assert found == pytest.approx(expected, rel=1e-4)
-
-
 def test_each_manifest_is_a_set_of_its_own(report, tmp_path):
     right = write_manifest(tmp_path / "right.csv", [(RECORDING, TEXT)])
     wrong = write_manifest(tmp_path / "wrong.csv", [(RECORDING, "please call the office")])

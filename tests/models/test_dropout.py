@@ -23,3 +23,15 @@ def test_masks_follow_torchs_seed_and_are_off_in_evaluation():
     torch.manual_seed(1)
     assert torch.equal(dropout(inputs), first) and not torch.equal(first, second)
     assert torch.equal(dropout.eval()(inputs), inputs)
+
+
+def test_a_mask_does_not_depend_on_what_was_dropped_before():
+    fresh, used = Dropout(0.3), Dropout(0.6)
+    used(torch.ones(10))
+    used.p = 0.3
+    used(torch.ones(3_000_000))
+    masks = []
+    for dropout in (fresh, used):
+        torch.manual_seed(2)
+        masks.append(dropout(torch.ones(50, 20)))
+    assert torch.equal(*masks)

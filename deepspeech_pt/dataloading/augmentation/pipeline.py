@@ -45,8 +45,7 @@ class Augmenter:
         self._seed = seed
         self._extract = FeatureExtractor(description.features)
         self._steps = [(each, _prepare(each, description)) for each in augmentations]
-        planned = [(each.name, each.stage) in _PLANNED_FOR for each in augmentations]
-        self._first_speed = planned.index(True) if any(planned) else None
+        self._planned = _planned_for(augmentations)
 
     @property
     def changes_audio(self) -> bool:
@@ -85,7 +84,7 @@ class Augmenter:
             random = np.random.default_rng([position, *key, self._seed])
             if random.random() < augmentation.chance:
                 offsets = {name: random.uniform(-1, 1) for name in augmentation.ranges}
-                if position == self._first_speed:
+                if augmentation is self._planned:
                     offsets["factor"] = shortening(self._seed, *key)
                 values = {
                     name: value_range.value(progress, offsets[name])
@@ -102,6 +101,16 @@ class Augmenter:
             context = Context(draw.random, self.description.features, stage, max(min_frames, 1))
             array = draw.effect(array, context, **draw.values)
         return array
+
+
+def speed_spread(augmentations: Sequence[Augmentation]) -> float:
+    """For the sampler: by how much, at most, a clip is played faster or slower."""
+    planned = _planned_for(augmentations)
+    return planned.chance * planned.ranges["factor"].radius if planned else 0.0
+
+
+def _planned_for(augmentations: Sequence[Augmentation]) -> Augmentation | None:
+    return next((each for each in augmentations if (each.name, each.stage) in _PLANNED_FOR), None)
 
 
 def _prepare(augmentation: Augmentation, description: ModelDescription) -> Effect:

@@ -364,7 +364,14 @@ class Encoder(FromPretrained):
             dropout_rate=0.1,
         )
         if self.freeze_encoder:
-            return replace(head, speeds=(0.9, 1.0, 1.1), dropout_rate=0.15, normalize_features=True)
+            return replace(
+                head,
+                speeds=(0.9, 1.0, 1.1),
+                adversarial=0.12,
+                flat_start=0.08,
+                dropout_rate=0.15,
+                normalize_features=True,
+            )
         # fairseq's masks start at random places, so its 0.65 and 0.25 cover these shares. Whisper
         # never learnt to fill in what is hidden.
         return replace(

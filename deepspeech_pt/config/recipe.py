@@ -42,5 +42,6 @@ class Recipe:
     encoder_learning_rate: float | None = None
     head_only: float | None = None  # a share of the run
     speeds: tuple[float, ...] | None = None
+    adversarial: float | None = None
     voice_variation: float | None = None
     splice: float | None = None

@@ -191,7 +191,7 @@ def exit_with_parent() -> None:
 def padded_batch(examples: dict[int, tuple[Floats, list[int]]]) -> Batch:
     features, labels = zip(*examples.values(), strict=True)
     lengths = np.array([len(clip) for clip in features], np.int64)
-    inputs = np.zeros((len(features), lengths.max(), features[0].shape[1]), np.float32)
+    inputs = np.zeros((len(features), lengths.max(), features[0].shape[1]), features[0].dtype)
     for padded, clip in zip(inputs, features, strict=True):
         padded[: len(clip)] = clip
     return Batch(

@@ -13,6 +13,7 @@ from deepspeech_pt.models.onnx_builder import GraphBuilder
 # Weights in a tensor.
 _FEWEST_TO_STORE = 4096  # fewer would cost accuracy and save nothing
 _FEWEST_TO_MULTIPLY = 1 << 16  # with fewer, rounding the inputs takes longer than int8 saves
+_FEWEST_TO_HALVE = 1 << 19  # more than the transforms of the features, which need their bits
 
 _FEWEST_TO_ROTATE = 384  # input channels; a narrower product would lose half of its gain
 _MIXED_CHANNELS = 32
@@ -30,15 +31,22 @@ def quantise(graph: onnx.GraphProto, *, streams: bool = False, padded: bool = Fa
             node = builder.exact_sum(node)
         builder.graph.node.append(node)
     used = {name for node in builder.graph.node for name in node.input}
-    builder.graph.initializer.extend(t for t in graph.initializer if t.name in used)
+    tables = _Int8Graph(streams, "tables")  # such as Whisper's context and positions
+    for tensor in (tensor for tensor in graph.initializer if tensor.name in used):
+        if tensor.data_type == _FLOAT and math.prod(tensor.dims) >= _FEWEST_TO_HALVE:
+            values = tables.halved(numpy_helper.to_array(tensor))
+            tables.graph.node.append(helper.make_node("Identity", [values], [tensor.name]))
+        else:
+            tables.graph.initializer.append(tensor)
     del graph.node[:], graph.initializer[:]
-    graph.node.extend(builder.graph.node)
-    graph.initializer.extend(builder.graph.initializer)
+    for part in (tables, builder):
+        graph.node.extend(part.graph.node)
+        graph.initializer.extend(part.graph.initializer)
 
 
 class _Int8Graph(GraphBuilder):
-    def __init__(self, streams: bool) -> None:
-        super().__init__("int8")
+    def __init__(self, streams: bool, name: str = "int8") -> None:
+        super().__init__(name)
         self._streams = streams
 
     def rewritten(self, node: onnx.NodeProto, weight: Floats) -> onnx.NodeProto:
@@ -50,12 +58,15 @@ class _Int8Graph(GraphBuilder):
             for bias in node.input[2:]:
                 result = self.op("Add", result, self.op("Unsqueeze", bias, self.indices(1, 2)))
         elif is_large:  # such as a waveform's first layers, whose errors all later ones multiply
-            node.input[1] = self.op("Cast", self.constant(weight, np.float16), to=_FLOAT)
+            node.input[1] = self.halved(weight)
             return node
         else:
             node.input[1] = self._stored(weight, output_axis=-(node.op_type == "MatMul"))
             return node
         return helper.make_node("Identity", [result], list(node.output))
+
+    def halved(self, values: Floats) -> str:
+        return self.op("Cast", self.constant(values, np.float16), to=_FLOAT)
 
     def exact_sum(self, node: onnx.NodeProto) -> onnx.NodeProto:
         """Padding changes a float32 sum's last bit, which rounding to int8 would blow up."""

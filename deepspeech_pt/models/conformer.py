@@ -14,7 +14,7 @@ from torch.nn import functional
 from deepspeech_pt.config.architectures import Conformer
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.config.recipe import Recipe
-from deepspeech_pt.models.network import Dropout, Network, sent_to, within_lengths
+from deepspeech_pt.models.network import BatchTensors, Dropout, Network, sent_to, within_lengths
 
 _SUBSAMPLING = 4
 _CHUNK = Conformer.chunk // _SUBSAMPLING
@@ -46,7 +46,7 @@ class ConformerNetwork(Network):
         self.dropout = Dropout(0)
         self.subsampling = _Subsampling(description.features.width, layout.channels, units)
         self.blocks = nn.ModuleList(
-            _Block(sizes, attends=number % layout.attention_every == 0)
+            _Block(sizes, layout.kernel, attends=number % layout.attention_every == 0)
             for number in range(1, sizes.n_layers + 1)
         )
         self.upsampling = nn.Sequential(nn.LayerNorm(units), nn.Linear(units, 2 * units), nn.SiLU())
@@ -73,7 +73,7 @@ class ConformerNetwork(Network):
         return log_probs, means.new + past.new
 
     def auxiliary_loss(
-        self, inputs: Tensor, lengths: Tensor, log_probs: Tensor, losses: Tensor
+        self, batch: BatchTensors, log_probs: Tensor, losses: Tensor
     ) -> Tensor | None:
         """Cuts the clips at random, shuffles the pieces, and asks for the same labels again.
 
@@ -82,6 +82,7 @@ class ConformerNetwork(Network):
         """
         if not self._splice:
             return None
+        inputs, lengths = batch.inputs, batch.lengths
         (gradient,) = torch.autograd.grad(losses.sum(), log_probs, retain_graph=True)
         targets = (log_probs.detach().exp() - gradient).clamp(0, 1)
         frames = inputs.shape[1] // _SUBSAMPLING
@@ -142,9 +143,9 @@ class ConformerNetwork(Network):
 class ConvolutionBlocks(nn.ModuleList):
     """Blocks without attention, for whole clips whose frames already know their context."""
 
-    def __init__(self, sizes: Conformer) -> None:
-        super().__init__(_Block(sizes, attends=False) for _ in range(sizes.n_layers))
-        self._past_shape = sizes.layout.kernel // 2, sizes.n_hidden
+    def __init__(self, sizes: Conformer, kernel: int) -> None:
+        super().__init__(_Block(sizes, kernel, attends=False) for _ in range(sizes.n_layers))
+        self._past_shape = kernel // 2, sizes.n_hidden
 
     def forward(self, hidden: Tensor, is_real: Tensor, dropout: nn.Module) -> Tensor:
         past = _Past([hidden.new_zeros(hidden.shape[0], *self._past_shape)] * len(self))
@@ -186,10 +187,10 @@ class _Subsampling(nn.Module):
 
 
 class _Block(nn.Module):
-    def __init__(self, sizes: Conformer, attends: bool) -> None:
+    def __init__(self, sizes: Conformer, kernel: int, attends: bool) -> None:
         super().__init__()
         units, inner = sizes.n_hidden, sizes.layout.expansion * sizes.n_hidden
-        self.convolution = _Convolution(units, sizes.layout.kernel, sizes.streaming)
+        self.convolution = _Convolution(units, kernel, sizes.streaming)
         self.attention = _Attention(sizes) if attends else None
         self.feed_forward = nn.Sequential(
             nn.LayerNorm(units),

@@ -19,7 +19,7 @@ from deepspeech_pt.models.encoders import (
     WavLMEncoder,
     masked_spans,
 )
-from deepspeech_pt.models.network import Dropout, Network, sent_to, within_lengths
+from deepspeech_pt.models.network import BatchTensors, Dropout, Network, sent_to, within_lengths
 from deepspeech_pt.models.whisper import WhisperEncoder
 
 _FAMILIES: dict[str, type[SpeechEncoder]] = {  # by transformers' model_type
@@ -32,6 +32,7 @@ _FAMILIES: dict[str, type[SpeechEncoder]] = {  # by transformers' model_type
 _MIX_GAIN = 3  # lets the mix move as fast as the other weights do
 _SHIFT = 0.1  # the deviation of a random offset for each clip and channel, as another voice has
 _MASKED_SHARE, _LONGEST_MASK = 0.3, 5  # of the head's input, while the encoder has no masks
+_KERNEL = 5  # pairs of frames. With a wider one the head learns its sentences by heart
 _BLANK_LEAD = 2.0  # the blank's first bias: most frames are blanks
 
 
@@ -39,6 +40,8 @@ class EncoderNetwork(Network):
     """Inputs are waveforms, or their encodings. Lengths are in samples either way."""
 
     trains_in_bfloat16 = True
+    _adversarial = 0.0
+    _mixed: Tensor | None = None  # from `forward`, for `auxiliary_loss`
 
     def __init__(self, description: ModelDescription) -> None:
         super().__init__(description)
@@ -50,29 +53,38 @@ class EncoderNetwork(Network):
         if sizes.freeze_encoder:
             self.encoder.requires_grad_(False)
         self.input_dropout, self.dropout = Dropout(0), Dropout(0)
-        self.mix = _Mix(len(sizes.mixed_layers), sizes.width, units)
+        self.mix = _Mix(len(sizes.mixed_layers), sizes.width)
+        self.projection = nn.Linear(sizes.width, units)
         # As in the Conformer, the blocks run on pairs of frames.
         self.pairing = nn.Sequential(nn.Linear(2 * units, units), nn.LayerNorm(units))
-        self.blocks = ConvolutionBlocks(Conformer(n_hidden=units, n_layers=sizes.n_layers))
+        self.blocks = ConvolutionBlocks(Conformer(n_hidden=units, n_layers=sizes.n_layers), _KERNEL)
         self.upsampling = nn.Sequential(nn.LayerNorm(units), nn.Linear(units, 2 * units), nn.SiLU())
         self.output = nn.Linear(units, len(description.alphabet) + 1)
         nn.init.constant_(self.output.bias[-1:], _BLANK_LEAD)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         is_waveform = int(inputs.shape[2]) == 1
-        layers = self._layers_of(inputs[..., 0], lengths) if is_waveform else inputs[..., :-1]
-        (batch, total, _), frames = layers.shape, self.output_frames(lengths)
-        is_heard = is_real = within_lengths(sent_to(frames, inputs.device), total)
-        if self.training and not self._encoder_learns:
-            masked = masked_spans(frames, total, _MASKED_SHARE, _LONGEST_MASK)
-            is_heard = is_real & sent_to(~masked, inputs.device)
-        hidden = self.mix(layers, self.input_dropout) * is_heard[..., None]
-        units = self.sizes.n_hidden
-        pairs = functional.pad(hidden, (0, 0, 0, total % 2)).reshape(batch, -1, 2 * units)
-        hidden = self.blocks(self.pairing(pairs), is_real[:, ::2, None].float(), self.dropout)
-        doubled = self.upsampling(hidden).reshape(batch, -1, units)[:, :total]
-        logits: Tensor = self.output(self.dropout(doubled))
-        return logits.float().log_softmax(-1)
+        mixed = self.mix(self._layers_of(inputs[..., 0], lengths) if is_waveform else inputs)
+        if self.training and self._adversarial:
+            self._mixed = mixed.requires_grad_()
+        return self._head(mixed, lengths)
+
+    def auxiliary_loss(
+        self, batch: BatchTensors, log_probs: Tensor, losses: Tensor
+    ) -> Tensor | None:
+        """The loss again, with each clip moved up its own gradient (Miyato et al., 2017).
+
+        Among hundreds of channels a head finds some that happen to fit a few minutes of speech.
+        Random noise hardly touches those few, and this aims at them.
+        """
+        mixed, self._mixed = self._mixed, None
+        if mixed is None:
+            return None
+        (gradient,) = torch.autograd.grad(losses.sum(), mixed, retain_graph=True)
+        values = sent_to(self.output_frames(batch.lengths) * mixed.shape[2], mixed.device)
+        size = torch.linalg.vector_norm(gradient, dim=(1, 2)) / values.sqrt() + 1e-9
+        moved = mixed.detach().addcmul(gradient, (self._adversarial / size)[:, None, None])
+        return self.loss(self._head(moved, batch.lengths), *batch[1:]).sum()
 
     def encode(self, samples: Tensor, lengths: Tensor) -> Tensor:
         layers = self._layers_of(samples, lengths)
@@ -80,7 +92,8 @@ class EncoderNetwork(Network):
         return torch.cat([layers, (power[:, : layers.shape[1], None] + 1e-10).log()], 2)
 
     def layers(self) -> list[nn.Module]:
-        head = [self.mix, self.pairing, *self.blocks, self.upsampling, self.output]
+        first = nn.ModuleList([self.mix, self.projection])
+        head = [first, self.pairing, *self.blocks, self.upsampling, self.output]
         return [*self.encoder.parts(), *head]
 
     def pretrained_keys(self) -> set[str]:
@@ -95,6 +108,7 @@ class EncoderNetwork(Network):
 
     def configure(self, recipe: Recipe) -> None:
         self.encoder.configure(recipe)
+        self._adversarial = recipe.adversarial or 0
         self.dropout.p, self.input_dropout.p = (
             recipe.dropout_rate,
             min(2 * recipe.dropout_rate, 0.5),
@@ -103,6 +117,22 @@ class EncoderNetwork(Network):
     def set_progress(self, progress: float) -> None:
         head_only = self.encoder.recipe.head_only
         self._encoder_learns = not self.sizes.freeze_encoder and progress >= (head_only or 0)
+
+    def _head(self, mixed: Tensor, lengths: Tensor) -> Tensor:
+        (batch, total, _), frames = mixed.shape, self.output_frames(lengths)
+        is_heard = is_real = within_lengths(sent_to(frames, mixed.device), total)
+        if self.training:
+            mixed = mixed + _SHIFT * torch.randn_like(mixed[:, :1])
+        if self.training and not self._encoder_learns:
+            masked = masked_spans(frames, total, _MASKED_SHARE, _LONGEST_MASK)
+            is_heard = is_real & sent_to(~masked, mixed.device)
+        hidden = self.projection(self.input_dropout(mixed)) * is_heard[..., None]
+        units = self.sizes.n_hidden
+        pairs = functional.pad(hidden, (0, 0, 0, total % 2)).reshape(batch, -1, 2 * units)
+        hidden = self.blocks(self.pairing(pairs), is_real[:, ::2, None].float(), self.dropout)
+        doubled = self.upsampling(hidden).reshape(batch, -1, units)[:, :total]
+        logits: Tensor = self.output(self.dropout(doubled))
+        return logits.float().log_softmax(-1)
 
     def _layers_of(self, samples: Tensor, lengths: Tensor) -> Tensor:
         learns = self.training and self._encoder_learns
@@ -122,20 +152,17 @@ class _Mix(nn.Module):
     mean: Tensor  # [layers, width]
     deviation: Tensor
 
-    def __init__(self, layers: int, width: int, units: int) -> None:
+    def __init__(self, layers: int, width: int) -> None:
         super().__init__()
         self.logits = nn.Parameter(torch.zeros(layers))
-        self.projection = nn.Linear(width, units)
         self.register_buffer("mean", torch.zeros(layers, width))
         self.register_buffer("deviation", torch.ones(layers, width))
 
-    def forward(self, layers: Tensor, dropout: nn.Module) -> Tensor:
+    def forward(self, layers: Tensor) -> Tensor:
+        """Any channels after the layers' are ignored."""
         scales = (_MIX_GAIN * self.logits).softmax(0)[:, None] / self.deviation
-        mixed = -(scales * self.mean).sum(0)
-        if self.training:
-            mixed = mixed + _SHIFT * torch.randn_like(layers[:, :1, : len(mixed)])
-        each = torch.split(layers, self.projection.in_features, 2)
-        for scale, layer in zip(scales, each, strict=True):
-            mixed = torch.addcmul(mixed, layer, scale)
-        projected: Tensor = self.projection(dropout(mixed))
-        return projected
+        each = torch.split(layers, int(self.mean.shape[1]), 2)
+        mixed = torch.addcmul(-(scales * self.mean).sum(0), each[0], scales[0])
+        for scale, layer in zip(scales[1:], each[1:], strict=False):
+            mixed.addcmul_(layer, scale)
+        return mixed

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pkgutil import resolve_name
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -15,6 +15,13 @@ from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.config.recipe import Recipe
 
 _MASK_STARTS = 1 << 20
+
+
+class BatchTensors(NamedTuple):
+    inputs: Tensor
+    lengths: Tensor  # on the CPU
+    labels: Tensor  # every clip's, joined
+    label_lengths: Tensor  # on the CPU
 
 
 class Network(nn.Module):
@@ -100,9 +107,9 @@ class Network(nn.Module):
         )
 
     def auxiliary_loss(
-        self, inputs: Tensor, lengths: Tensor, log_probs: Tensor, losses: Tensor
+        self, batch: BatchTensors, log_probs: Tensor, losses: Tensor
     ) -> Tensor | None:
-        """Anything more that training should minimise, summed over the batch."""
+        """Anything more to minimise, summed over the batch that `forward` has just been given."""
         return None
 
 

@@ -29,7 +29,7 @@ from deepspeech_pt.text.alphabet import Alphabet
 
 _OUTPUT_LAYER = ("lm_head.weight", "lm_head.bias")
 # Fine-tuned models are often saved without the first. The second is ours, and is computed.
-_OFTEN_ABSENT = re.compile("masked_spec_embed|context_")
+_OFTEN_ABSENT = re.compile("masked_spec_embed|context")
 
 
 class Pretrained:

@@ -1,8 +1,8 @@
 """Whisper's encoder (Radford et al., 2022), at the cost of the clip and not of 30 s.
 
 Whisper has only heard whole windows. It parks its spare attention in their pauses, and tells the
-language from all their speech. So each layer also attends to a context: keys and values that were
-computed once, from a window of the training speech. A clip longer than the window takes several.
+language from all their speech. So the rest of a clip's window is a context: keys and values that
+were computed once, from the training speech. A clip longer than the window takes several.
 """
 
 from collections.abc import Iterator, Mapping
@@ -17,13 +17,9 @@ from torch.nn import functional
 from deepspeech_pt.config.architectures import FromPretrained
 from deepspeech_pt.models.encoders import Layer, MelPower, SpeechEncoder, hide
 
-_SINKS, _THINNING = 48, 8  # the context's frames of the largest norm stay; of the rest, 1 in 8
-
 
 class WhisperEncoder(SpeechEncoder):
-    context_memory: Tensor  # [layers, keys then values, heads, kept, width / heads]
-    context_places: Tensor  # [kept]: each one's frame in the window
-    context_counts: Tensor  # [kept]: how many frames each stands for
+    context: Tensor  # [layers, keys then values, heads, window, width / heads]
 
     def __init__(self, sizes: FromPretrained) -> None:
         super().__init__(sizes)
@@ -36,12 +32,8 @@ class WhisperEncoder(SpeechEncoder):
         self.conv2 = nn.Conv1d(width, width, 3, stride=2, padding=1)
         self.embed_positions = nn.Embedding(window, width).requires_grad_(False)
         self.layers = nn.ModuleList(_Layer(config) for _ in range(config["encoder_layers"]))
-        sinks = min(_SINKS, window)
-        kept = sinks + len(range(0, window - sinks, _THINNING))
-        memory = torch.zeros(len(self.layers), 2, heads, kept, width // heads)
-        self.register_buffer("context_memory", memory)
-        self.register_buffer("context_places", torch.zeros(kept))
-        self.register_buffer("context_counts", torch.ones(kept))
+        shape = len(self.layers), 2, heads, window, width // heads
+        self.register_buffer("context", torch.zeros(shape))
 
     def latents(self, samples: Tensor, lengths: Tensor) -> Tensor:
         # Frames are centred, with the start mirrored. The last ones hear silence, as in Whisper.
@@ -59,12 +51,10 @@ class WhisperEncoder(SpeechEncoder):
         span = total - (total - window) * (total > window)  # a minimum that an export can trace
         missing = (total + span - 1) // span * span - total
         hidden = functional.pad(hidden, (0, 0, 0, missing)).reshape(-1, span, width)
-        heard = functional.pad(is_real.float(), (0, missing)).reshape(-1, span)
-        is_after = self.context_places >= heard.sum(1, keepdim=True)
-        bias = torch.cat([heard, is_after * self.context_counts], 1).log()[:, None, None]
+        is_heard = functional.pad(is_real.float(), (0, missing)).reshape(-1, 1, span, 1) > 0
         layers: list[Layer] = [
-            partial(layer, context=context, bias=bias)
-            for layer, context in zip(self.layers, self.context_memory, strict=True)
+            partial(layer, context=context, is_heard=is_heard)
+            for layer, context in zip(self.layers, self.context, strict=True)
         ]
         for state in self._through(layers, hidden + self.embed_positions.weight[:span]):
             yield state.reshape(batch, -1, width)[:, :total]
@@ -75,18 +65,11 @@ class WhisperEncoder(SpeechEncoder):
     @torch.no_grad()
     def take_context(self, samples: Tensor) -> None:
         latents = self.latents(samples[None], torch.tensor([len(samples)]))
-        hidden, memories, norms = latents + self.embed_positions.weight, [], []
+        hidden, nowhere = latents + self.embed_positions.weight, torch.zeros(1, 1, 1, 1).bool()
         layer: Any
-        for layer in self.layers:
-            memories.append(torch.cat(layer.projections(hidden)[1:]))
-            hidden = layer(hidden, memories[-1][:, :, :0], None)
-            norms.append(hidden[0].norm(dim=1))
-        by_norm = torch.stack(norms).amax(0).argsort(descending=True, stable=True)
-        sinks, others = by_norm[:_SINKS], by_norm[_SINKS:].sort().values
-        places = torch.cat([sinks, others[::_THINNING]])
-        self.context_memory.copy_(torch.stack([memory[:, :, places] for memory in memories]))
-        self.context_places.copy_(places)
-        self.context_counts[len(sinks) :] = _THINNING
+        for layer, context in zip(self.layers, self.context, strict=True):
+            context.copy_(torch.cat(layer.projections(hidden)[1:]))
+            hidden = layer(hidden, context, nowhere)
 
 
 class _Layer(nn.Module):
@@ -105,13 +88,16 @@ class _Layer(nn.Module):
         projected = (self.self_attn[f"{name}_proj"](normalised) for name in "qkv")
         return [p.reshape(p.shape[0], -1, self._heads, size).transpose(1, 2) for p in projected]
 
-    def forward(self, hidden: Tensor, context: Tensor, bias: Tensor | None) -> Tensor:
-        queries, *own = self.projections(hidden)
-        keys, values = (
-            torch.cat([heard, kept.to(heard.dtype).expand(hidden.shape[0], -1, -1, -1)], 2)
-            for heard, kept in zip(own, context, strict=True)
-        )
-        found = functional.scaled_dot_product_attention(queries, keys, values, bias)
+    def forward(self, hidden: Tensor, context: Tensor, is_heard: Tensor) -> Tensor:
+        """The frames of `hidden` that are heard take the place of the context's first ones."""
+        (batch, span, _), (queries, *own) = hidden.shape, self.projections(hidden)
+
+        def window(heard: Tensor, kept: Tensor) -> Tensor:
+            kept = kept.to(heard.dtype)
+            first = torch.where(is_heard, heard, kept[:, :span])
+            return torch.cat([first, kept[:, span:].expand(batch, -1, -1, -1)], 2)
+
+        found = functional.scaled_dot_product_attention(queries, *map(window, own, context))
         hidden = hidden + self.self_attn["out_proj"](found.transpose(1, 2).flatten(2))
         output: Tensor = hidden + self.fc2(functional.gelu(self.fc1(self.final_layer_norm(hidden))))
         return output

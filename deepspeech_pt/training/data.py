@@ -5,7 +5,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,7 +20,7 @@ from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.dataloading.augmentation.pipeline import Augmenter
 from deepspeech_pt.dataloading.cache import FeatureCache
 from deepspeech_pt.dataloading.loader import Batch, BatchMaker, Loader
-from deepspeech_pt.models.network import sent_to
+from deepspeech_pt.models.network import BatchTensors, sent_to
 from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.settings import DataSettings, TrainSettings
 
@@ -115,13 +114,6 @@ def open_loader(
 
 def _numbered(name: str, files: Sequence[Path]) -> list[tuple[str, Path]]:
     return [(f"{name}{n}" if len(files) > 1 else name, file) for n, file in enumerate(files, 1)]
-
-
-class BatchTensors(NamedTuple):
-    inputs: Tensor
-    lengths: Tensor  # on the CPU
-    labels: Tensor
-    label_lengths: Tensor  # on the CPU
 
 
 def to_device(batch: Batch, device: torch.device) -> BatchTensors:

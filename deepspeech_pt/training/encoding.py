@@ -32,8 +32,9 @@ from deepspeech_pt.training.devices import in_parts, naming_long_clips
 from deepspeech_pt.training.distributed import World
 
 FOLDER_NAME = "encodings"  # beside the checkpoints, unless --feature_cache names another
-_VERSION = 1  # raise it when an encoder's results change
+_VERSION = 2  # raise it when an encoder's results change
 SECONDS_AT_ONCE = {"cpu": 12, "cuda": 120, "mps": 30}  # more gains a CPU nothing
+_UNEVENNESS, _FRAMES_OF_A_PACE = 0.15, 12  # the deviation of its logarithm, and how long it lasts
 _LESS_ROOM = (
     "Make room, give fewer --speeds, or name a folder on another disk with --feature_cache."
 )
@@ -130,9 +131,21 @@ class EncodedBatchMaker(BatchMaker):
                 speed = _possible(speed, request.index, number, self._description)
             if (encoding := self._encodings.read(row.clip, speed)) is None:
                 return None
+            if request.epoch is not None:
+                encoding = _at_an_uneven_pace(encoding, [self._seed, request.epoch, number])
             examples[number] = encoding, self._description.alphabet.encode(row.transcript or "")
         batch, fewest = padded_batch(examples), self._description.architecture.fewest_input_frames
         return replace(batch, lengths=np.array([fewest(n) for n in batch.lengths.tolist()]))
+
+
+def _at_an_uneven_pace(encoding: Floats, seed: Sequence[int]) -> Floats:
+    """Drops frames in some stretches and repeats them in others. The length stays."""
+    count = len(encoding)
+    turns = np.random.default_rng(seed).normal(0, _UNEVENNESS, count // _FRAMES_OF_A_PACE + 2)
+    paces = np.exp(np.interp(np.linspace(0, len(turns) - 1, count), range(len(turns)), turns))
+    middles = (paces.cumsum() - paces / 2) / paces.sum()
+    paced: Floats = encoding[(count * middles).astype(np.intp)]
+    return paced
 
 
 def _fill(cache: EncodingCache, stored: StoredModel, parts: Sequence[_Part], world: World) -> None:

@@ -4,32 +4,26 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from deepspeech_pt.models.network import Network, sent_to, within_lengths
+from deepspeech_pt.models.network import BatchTensors, Network, sent_to, within_lengths
 
 _MOST_RANGE = 10  # from a clip's loudest frame to its silence, in logarithms of power: 43 dB
 _FADED = 3.5  # that far below a clip's loud frames, with none to come, the speech has ended
 _C0_TO_LOG_POWER = 2 / 80**0.5  # the first coefficient sums 40 logarithms of amplitude
 
 
-def clip_losses(
-    network: Network,
-    inputs: Tensor,
-    lengths: Tensor,
-    labels: Tensor,
-    label_lengths: Tensor,
-    guide: float,
-) -> Tensor:
+def clip_losses(network: Network, batch: BatchTensors, guide: float) -> Tensor:
     """The values are the network's own losses [batch]. Other terms add only their gradients.
 
     `guide`, from 0 to 1, is the strength of the flat start.
     """
+    inputs, lengths, labels, label_lengths = batch
     log_probs = network(inputs, lengths)
     losses = network.loss(log_probs, lengths, labels, label_lengths)
     extra: Tensor | None
     if guide:
         extra = guide * flat_start(network, inputs, log_probs, lengths, labels, label_lengths)
     else:
-        extra = network.auxiliary_loss(inputs, lengths, log_probs, losses)
+        extra = network.auxiliary_loss(batch, log_probs, losses)
     if extra is None:
         return losses
     return losses + (extra - extra.detach()).to(losses.device) / len(losses)
@@ -76,7 +70,7 @@ def _log_power(network: Network, inputs: Tensor, frames: int) -> Tensor:
     """[batch, output frames], but for a constant."""
     kind, stride = network.description.features.kind, network.description.architecture.stride
     if kind == "waveform" and inputs.shape[2] > 1:  # a frozen encoder's output, which ends with it
-        return inputs[:, :frames, -1]
+        return inputs[:, :frames, -1].float()
     if kind == "waveform":
         power = functional.avg_pool1d(inputs[..., 0] ** 2, stride, ceil_mode=True)
         return (power[:, :frames] + 1e-10).log()

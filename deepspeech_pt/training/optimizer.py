@@ -229,7 +229,7 @@ class Optimizer:
     def _loss(self, batch: Batch) -> Tensor:
         device = self._world.device
         with torch.autocast(device.type, self.half) if self.half else nullcontext():
-            return clip_losses(self.network, *to_device(batch, device), self._guide).sum()
+            return clip_losses(self.network, to_device(batch, device), self._guide).sum()
 
     def _copy_statistics(self) -> list[tuple[Tensor, Tensor]]:
         """Batch normalisation's, which a forward pass changes."""

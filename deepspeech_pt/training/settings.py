@@ -198,6 +198,13 @@ class RecipeFlags:
     speeds: tuple[float, ...] | None = setting(
         None, "With --freeze_encoder: the speeds to encode each clip at.", at_least=0.5, at_most=2
     )
+    adversarial: float | None = setting(
+        None,
+        "With --freeze_encoder: how far a second pass moves the encodings, in the direction that "
+        "misleads the head most; 0 skips it.",
+        at_least=0,
+        at_most=1,
+    )
     random_seed: int = setting(4568, "Seeds weights, batches and augmentation.", at_least=0)
 
     def resolve(

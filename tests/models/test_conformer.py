@@ -9,7 +9,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.config.architectures import Conformer
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.models import conformer
-from deepspeech_pt.models.network import build_network
+from deepspeech_pt.models.network import BatchTensors, build_network
 from deepspeech_pt.text.alphabet import Alphabet
 from tests.support import ENGLISH
 
@@ -113,7 +113,8 @@ def test_spliced_frames_keep_their_share_of_the_alignments(monkeypatch):
 
     monkeypatch.setattr(network, "_normalised_clips", lambda inputs: inputs)
     monkeypatch.setattr(network, "_from_start", by_the_marks)
-    assert network.auxiliary_loss(inputs, lengths, log_probs, losses) == pytest.approx(160, 1e-3)
+    batch = BatchTensors(inputs, lengths, labels, torch.tensor([10, 10]))
+    assert network.auxiliary_loss(batch, log_probs, losses) == pytest.approx(160, 1e-3)
     order = heard[0].flatten()
     assert sorted(order.tolist()) == list(range(160))
     assert 2 < (order.diff() != 1).sum() < 20
@@ -126,8 +127,9 @@ def test_a_loud_clip_trains_in_half_precision(streaming):
     inputs, lengths = torch.rand(1, 600, 64) + 9, torch.tensor([600])
     with torch.autocast("cpu", torch.float16):
         log_probs = network(inputs, lengths)
-        losses = network.loss(log_probs, lengths, torch.arange(5), torch.tensor([5]))
-        assert network.auxiliary_loss(inputs, lengths, log_probs, losses).isfinite()
+        batch = BatchTensors(inputs, lengths, torch.arange(5), torch.tensor([5]))
+        losses = network.loss(log_probs, *batch[1:])
+        assert network.auxiliary_loss(batch, log_probs, losses).isfinite()
 
 
 def test_time_masks_hide_about_their_share():

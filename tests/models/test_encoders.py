@@ -114,7 +114,7 @@ def test_the_stored_defaults_are_those_of_transformers(model_type):
 
 
 @pytest.mark.download
-def test_the_published_whisper_is_nearer_its_whole_window_than_a_short_window_is():
+def test_the_published_whisper_is_nearer_its_whole_window_with_a_context_than_without():
     name = "openai/whisper-tiny"
     try:
         stored = loaded(name)
@@ -131,7 +131,7 @@ def test_the_published_whisper_is_nearer_its_whole_window_than_a_short_window_is
         pair = [torch.nn.functional.normalize(x) for x in (found, expected[: len(found)])]
         return torch.cosine_similarity(*(x - x.mean(0) for x in pair)).mean()
 
-    unheard = {"encoder.context_counts": 0 * stored.weights["encoder.context_counts"]}
+    unheard = {"encoder.context": 0 * stored.weights["encoder.context"]}
     assert likeness(stored) > 0.95 > likeness(replace(stored, weights=stored.weights | unheard))
 
 

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections import namedtuple
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +21,9 @@ from deepspeech_pt.export.exporter import export_model
 from deepspeech_pt.export.onnx_file import write_onnx
 from deepspeech_pt.export.settings import ExportSettings
 from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
+from deepspeech_pt.models import encoder_head
 from deepspeech_pt.models.encoder_head import EncoderNetwork
-from deepspeech_pt.models.network import restore_network
+from deepspeech_pt.models.network import BatchTensors, restore_network
 from deepspeech_pt.training import auto, encoding, self_training
 from tests.models.support import MMS, saved_encoder, saved_model
 from tests.models.test_encoders import CLIPS, SPEECH, loaded
@@ -279,9 +281,7 @@ def test_whispers_context_is_the_training_speech_and_names_the_encodings(tmp_pat
     encoder.take_context(
         torch.tensor(soundfile.read(tmp_path / "train0.wav", wanted, dtype="float32")[0])
     )
-    np.testing.assert_allclose(
-        stored.weights["encoder.context_memory"], encoder.context_memory, atol=1e-5
-    )
+    np.testing.assert_allclose(stored.weights["encoder.context"], encoder.context, atol=1e-5)
     soundfile.write(tmp_path / "train0.wav", SPEECH, 16000)
     train_tiny(tmp_path, **flags, checkpoint_dir=tmp_path / "second")
     assert len(encoded) == 2 * 6
@@ -294,11 +294,48 @@ def test_the_head_standardises_the_training_set_s_encodings(tmp_path, frozen, mo
         lambda _, pieces, __: seen.extend(c for b in pieces for c in b.inputs),
     )
     train_tiny(tmp_path, **frozen, epochs=1, speeds=0.9)
-    frames = np.concatenate(seen)
+    frames = np.concatenate(seen).astype(np.float32)
     frames = frames[frames.any(1), :-1]
     weights = saved(tmp_path / "run").model.weights
     np.testing.assert_allclose(weights["mix.mean"].ravel(), frames.mean(0), atol=1e-4)
     np.testing.assert_allclose(weights["mix.deviation"].ravel(), frames.std(0), atol=1e-4)
+
+
+def test_each_epoch_hears_a_clip_s_frames_in_order_at_another_pace(tmp_path, frozen, monkeypatch):
+    epochs, manifest = [], corpus(tmp_path, 1, seconds=1.2)
+    before_each_step(monkeypatch, lambda _, pieces, __: epochs.append(pieces[0].inputs[0]))
+    train_tiny(tmp_path, **frozen, train_files=manifest, speeds=1, epochs=3)
+    (entry,) = entries(tmp_path)
+    cached = np.frombuffer(entry.read_bytes()[4:], "<f2").reshape(epochs[0].shape)
+    sources = np.array([(heard[:, None] == cached).all(2).argmax(1) for heard in epochs])
+    np.testing.assert_array_equal(cached[sources], epochs)
+    assert set(np.diff(sources).ravel()) == {0, 1, 2}
+    assert len(np.unique(sources, axis=0)) == 3
+    assert (sources[:, 0] == 0).all() and (sources[:, -1] == len(cached) - 1).all()
+
+
+def test_the_second_pass_moves_each_clip_so_far_and_worse_than_noise_would(whisper, monkeypatch):
+    torch.manual_seed(0)
+    network = EncoderNetwork(loaded(whisper, freeze_encoder=True).description)
+    network.configure(replace(network.sizes.recipe(), adversarial=0.05, dropout_rate=0))
+    monkeypatch.setattr(encoder_head, "_SHIFT", 0)
+    monkeypatch.setattr(encoder_head, "_MASKED_SHARE", 0)
+    heard, head = [], network._head
+    monkeypatch.setattr(network, "_head", lambda *given: heard.append(given[0]) or head(*given))
+    lengths, counts = torch.tensor([40, 11]) * 320, torch.tensor([3, 2])
+    batch = BatchTensors(torch.randn(2, 40, 65), lengths, torch.tensor([0, 1, 2, 1, 0]), counts)
+    log_probs = network(*batch[:2])
+    losses = network.loss(log_probs, *batch[1:])
+    rise = network.auxiliary_loss(batch, log_probs, losses) - losses.sum()
+
+    move = (heard[1] - heard[0]).detach()
+    sizes = [float(clip.square().mean().sqrt()) for clip in (move[0], move[1, :11])]
+    assert sizes == pytest.approx([0.05, 0.05], rel=1e-3) and not move[1, 11:].any()
+    noisy = network.loss(head(heard[0] + 0.05 * torch.randn_like(move), lengths), *batch[1:])
+    assert rise > 5 * abs(noisy.sum() - losses.sum())
+
+    network.configure(replace(network.sizes.recipe(), adversarial=0))
+    assert network.auxiliary_loss(batch, network(*batch[:2]), losses) is None
 
 
 def test_unlabelled_clips_are_encoded_once_even_for_a_pupil(tmp_path, frozen, encoded, monkeypatch):
@@ -335,6 +372,13 @@ def test_an_export_holds_the_features_too_for_clips_of_any_length(tmp_path, fami
     exported, original = open_acoustic_model(file), AcousticModel(stored)
     for clip, found in zip(clips, exported.log_probs_batch(clips), strict=True):
         np.testing.assert_allclose(found, original.log_probs(clip), atol=0.02 if int8 else 2e-3)
+
+
+def test_int8_keeps_whispers_context_in_half_precision(tmp_path):
+    saved_encoder(tmp_path, "whisper", d_model=128, encoder_layers=1, max_source_positions=4096)
+    stored, file = loaded(tmp_path), tmp_path / "model.onnx"
+    write_onnx(stored, ExportInfo(stored.description, quantized=True), file)
+    assert file.stat().st_size < 0.6 * sum(array.nbytes for array in stored.weights.values())
 
 
 def test_weights_too_large_for_one_file_go_beside_the_graph(tmp_path, whisper, monkeypatch):

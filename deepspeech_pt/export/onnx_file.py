@@ -128,5 +128,5 @@ def _traced_graph(stored: StoredModel, quantize: bool) -> onnx.ModelProto:
         )
         model = onnx.load(file)
     if quantize:
-        quantise(model.graph, streams=bool(chunking), padded=features.kind != "waveform")
+        quantise(model.graph, padded=features.kind != "waveform")
     return model

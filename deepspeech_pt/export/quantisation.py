@@ -20,10 +20,10 @@ _MIXED_CHANNELS = 32
 _FLOAT = onnx.TensorProto.FLOAT
 
 
-def quantise(graph: onnx.GraphProto, *, streams: bool = False, padded: bool = False) -> None:
+def quantise(graph: onnx.GraphProto, *, padded: bool = False) -> None:
     """Large products run in int8. Other weights are only stored small, and run in float32."""
     weights = {t.name: t for t in graph.initializer if math.prod(t.dims) >= _FEWEST_TO_STORE}
-    builder = _Int8Graph(streams)
+    builder = _Int8Graph("int8")
     for node in graph.node:
         if node.op_type in ("MatMul", "Conv") and node.input[1] in weights:
             node = builder.rewritten(node, numpy_helper.to_array(weights[node.input[1]]))
@@ -31,7 +31,7 @@ def quantise(graph: onnx.GraphProto, *, streams: bool = False, padded: bool = Fa
             node = builder.exact_sum(node)
         builder.graph.node.append(node)
     used = {name for node in builder.graph.node for name in node.input}
-    tables = _Int8Graph(streams, "tables")  # such as Whisper's context and positions
+    tables = _Int8Graph("tables")  # such as Whisper's context and positions
     for tensor in (tensor for tensor in graph.initializer if tensor.name in used):
         if tensor.data_type == _FLOAT and math.prod(tensor.dims) >= _FEWEST_TO_HALVE:
             values = tables.halved(numpy_helper.to_array(tensor))
@@ -45,10 +45,6 @@ def quantise(graph: onnx.GraphProto, *, streams: bool = False, padded: bool = Fa
 
 
 class _Int8Graph(GraphBuilder):
-    def __init__(self, streams: bool, name: str = "int8") -> None:
-        super().__init__(name)
-        self._streams = streams
-
     def rewritten(self, node: onnx.NodeProto, weight: Floats) -> onnx.NodeProto:
         options, is_large = _options(node), weight.size >= _FEWEST_TO_MULTIPLY
         if is_large and node.op_type == "MatMul":
@@ -83,9 +79,8 @@ class _Int8Graph(GraphBuilder):
         return self.op("Mul", as_floats, self.constant(scale))
 
     def _product(self, inputs: str, weight: Floats) -> str:
-        # A stream's state depends, in its last bit, on how it was cut. One pass would blow that up.
-        if self._streams or weight.shape[1] < _FEWEST_TO_ROTATE:
-            return self.int8_product(inputs, weight, signed=True, twice=self._streams)
+        if weight.shape[1] < _FEWEST_TO_ROTATE:
+            return self.int8_product(inputs, weight, signed=True)
         # A few huge activations would flatten the rest. Rotating both sides spreads each over a
         # group of channels, and leaves the product as it was (Ashkboos and others, 2024).
         rotation = _hadamard(math.gcd(weight.shape[1], _MIXED_CHANNELS))

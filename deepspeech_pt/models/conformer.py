@@ -328,14 +328,20 @@ def _weighted_mean(values: Tensor, weights: Tensor, running: _Past | None) -> Te
         sums = terms.sum(1, keepdim=True)
     else:
         chunks = terms.reshape(batch, -1, Conformer.chunk, width).sum(2)
-        chunks = torch.cat([next(running.old), chunks], 1)
-        number = torch.arange(chunks.shape[1], device=terms.device)
-        age = (number[1:, None] - number).to(terms.dtype)
-        shares = _REMEMBERED ** age.clamp(min=0) * (age >= 0)
-        sums = (shares[..., None] * chunks[:, None]).sum(2)  # as a product, fp16 would overflow
+        sums = _fading_sums(next(running.old), chunks, _REMEMBERED)
         running.new.append(sums[:, -1:])
         sums = sums[:, :, None].expand(-1, -1, Conformer.chunk, -1).reshape(batch, -1, width)
     return sums[..., :-1] / (sums[..., -1:] + 1e-12)
+
+
+@torch.jit.script_if_tracing  # type: ignore[untyped-decorator]
+def _fading_sums(total: Tensor, chunks: Tensor, kept: float) -> Tensor:
+    """One chunk after another, so that no bit depends on where a stream was cut."""
+    sums = []
+    for number in range(chunks.shape[1]):
+        total = kept * total + chunks[:, number : number + 1]
+        sums.append(total)
+    return torch.cat(sums, 1)
 
 
 def _in_another_voice(clips: Tensor, strength: float) -> Tensor:

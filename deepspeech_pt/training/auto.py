@@ -32,6 +32,7 @@ _BYTES_TO_FINE_TUNE, _BYTES_WITH_ADAPTERS = 32, 12  # of a GPU for each weight, 
 _CPU_FLOPS, _MOST_USEFUL_THREADS = 65e9, 8  # of one core. Not timed, so that a rerun chooses alike
 _SHARE_FOR_ENCODING = 0.65  # of --max_minutes, at most
 _HOURS_FOR_ONE_SPEED = 2
+_BATCH_SECONDS_IN_ROUNDS = 22  # of a head, whose few epochs in each round need many steps
 _EPOCHS_OF_ONE_HOUR, _FEWEST_EPOCHS, _MOST_EPOCHS = 50, 20, 200
 _MOST_EPOCHS_FACTOR = 8  # with --max_minutes, which may be far more than a small corpus can use
 
@@ -124,6 +125,11 @@ def _with_encoder_route(
         flops = _CPU_FLOPS * min(torch.get_num_threads(), _MOST_USEFUL_THREADS) * world.size
         cost = 2 * weights / start.description.seconds_per_output_frame / min(world.gather(flops))
         affordable = _SHARE_FOR_ENCODING * 60 * recipe.max_minutes / cost
+    batches = settings.batches
+    is_sized = batches.train_batch_size or batches.batch_seconds
+    if sets.unlabelled and world.device.type == "cpu" and not is_sized:
+        batches = replace(batches, batch_seconds=_BATCH_SECONDS_IN_ROUNDS)
+        settings = replace(settings, batches=batches)
     if recipe.speeds is None:
         usual = sizes.recipe().speeds or ()
         varies = train < 3600 * _HOURS_FOR_ONE_SPEED and len(usual) * train + others <= affordable

@@ -100,6 +100,8 @@ class Finisher:
         self._settings, self._description, self._sets = settings, description, sets
         self._folder, self._device, self._decoder = folder, device, decoder
         self._draft = self._draft_scorer() if settings.data.scorer_text else None
+        unseen = self._draft.text.unseen_share if self._draft else 0
+        self.wants_more_text = unseen > _UNSEEN_IN_A_SMALL_TEXT
 
     def finish(
         self,
@@ -136,10 +138,13 @@ class Finisher:
 
     def add_scorer_text(self, manifest: Path) -> None:
         """Model-labelled rows know more words than a small text does, for all their errors."""
-        if self._draft and self._draft.text.unseen_share > _UNSEEN_IN_A_SMALL_TEXT:
-            with verbosity(logging.ERROR):
-                self._draft = self._draft_scorer(manifest)
+        if self.wants_more_text:
+            self._draft = self.draft_with(manifest)
             note("The scorer's text is small, so the model-labelled rows are added to it.")
+
+    def draft_with(self, more_text: Path) -> ScorerDraft:
+        with verbosity(logging.ERROR):
+            return self._draft_scorer(more_text)
 
     def seconds_needed(self, loader: Loader, network: Network) -> float:
         """For the last validation and `finish`, from the time that a few rows take."""
@@ -167,9 +172,12 @@ class Finisher:
         seconds += running * sum(int(index.samples.sum()) for index in scored) / timed
         return seconds + decoding * sum(int(index.samples.sum()) for index in sets.tests) / timed
 
-    def best_decoder(self, network: Network, loader: Loader) -> AnyDecoder:
+    def best_decoder(
+        self, network: Network, loader: Loader, draft: ScorerDraft | None = None
+    ) -> AnyDecoder:
         """With --scorer_text this tunes a scorer for the network, and uses it if it helps."""
-        if not (self._draft and (dev := self._sets.dev)):
+        draft, dev = draft or self._draft, self._sets.dev
+        if not (draft and dev):
             return self._decoder
         began, seconds, flags = time.monotonic(), self._tuning_seconds, self._settings.decoder
         audio = int(dev.samples.sum()) / self._description.features.sample_rate
@@ -179,7 +187,7 @@ class Finisher:
         if not samples:
             raise InputError("No row of --dev_files can be read any more. Is its disk still there?")
         target, left = self._folder / TUNED_SCORER, seconds and seconds - (time.monotonic() - began)
-        if make_scorer(self._draft, samples, flags.beam_width, left):
+        if make_scorer(draft, samples, flags.beam_width, left):
             return make_decoder(self._description, replace(flags, scorer=target))
         target.unlink(missing_ok=True)
         return self._decoder

@@ -6,7 +6,7 @@ transcribed rows.
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,15 +15,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.audio.reading import blocks
-from deepspeech_pt.base.arrays import Floats, Ints
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, progress, verbosity
-from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint
-from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.corpus.index import CorpusIndex, subset, write_index
@@ -31,34 +27,32 @@ from deepspeech_pt.corpus.manifests import expand_patterns, is_manifest
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.writing import manifest_writer
-from deepspeech_pt.dataloading.loader import BatchMaker, Loader
-from deepspeech_pt.decoding.factory import AnyDecoder, make_decoder
-from deepspeech_pt.decoding.settings import DecoderSettings
-from deepspeech_pt.evaluation.exported import outputs_of
-from deepspeech_pt.inference.acoustic import open_acoustic_model
+from deepspeech_pt.dataloading.loader import Loader
 from deepspeech_pt.inference.pauses import split_at_pauses
 from deepspeech_pt.inference.settings import PauseSettings
-from deepspeech_pt.models.network import restore_network
 from deepspeech_pt.training.checkpointing import RunFolder
 from deepspeech_pt.training.data import Sets
 from deepspeech_pt.training.distributed import World
-from deepspeech_pt.training.encoding import FOLDER_NAME, EncodedBatchMaker, EncodingCache
 from deepspeech_pt.training.finishing import Finisher, deadline_for
 from deepspeech_pt.training.initialization import Start, carried_on
+from deepspeech_pt.training.labelling import (
+    Label,
+    Labeller,
+    SelfLabeller,
+    open_teacher,
+    write_surest,
+)
 from deepspeech_pt.training.settings import LONGEST_RECORDING, TrainSettings
 from deepspeech_pt.training.state import epochs_of
 from deepspeech_pt.training.trainer import fit
-from deepspeech_pt.training.validation import Evaluator, evaluation_budget
 
 OpenLoader = Callable[[Sets], AbstractContextManager[Loader]]  # every rank calls it alike
-Outputs = Callable[[CorpusIndex, Loader], Iterable[tuple[int, Floats]]]
 
 _PAUSES = PauseSettings()
-_BEAM_WIDTH = 32
 _SECONDS_IN_A_SHARD = 600  # between looks at the clock
 _MOST_FOR_LABELLING = 0.6  # of the time left
 _FEWEST_SECONDS_FOR_A_ROUND = 20
-_LEAST_TRANSCRIBED = 0.25  # of an epoch's audio. Transcribed rows are repeated to reach it
+_LEAST_TRANSCRIBED = 0.15  # of an epoch's audio. Transcribed rows are repeated to reach it
 
 
 class _Round(NamedTuple):
@@ -66,14 +60,8 @@ class _Round(NamedTuple):
     time: float  # for training, relative to the other rounds'
 
 
-_SELF_TAUGHT = {0: _Round(0, 0.5), 1: _Round(0.6, 2), 2: _Round(0.8, 2)}
+_SELF_TAUGHT = {0: _Round(0, 0.7), 1: _Round(0.7, 1.5), 2: _Round(0.85, 1.5), 3: _Round(0.95, 2)}
 _TAUGHT = {1: _Round(0.9, 1)}
-
-
-class _Label(NamedTuple):
-    confidence: float
-    clip: int
-    text: str
 
 
 @dataclass
@@ -134,7 +122,7 @@ class Rounds:
         file = self.folder.path / f"model-labelled-{number}.{'tar' if is_packed else 'csv'}"
         if not (is_resumed and world.on_main(file.exists)):
             labels = self._label(clips, description)
-            world.on_main(lambda: _write_surest(labels, kept, clips, file))
+            world.on_main(lambda: write_surest(labels, kept, clips, file))
         if self.finisher and number == max(self._plan):  # a labeller would repeat its own errors
             self.finisher.add_scorer_text(file)
         check = replace(self.settings.check, max_unusable=1.0)
@@ -147,16 +135,15 @@ class Rounds:
         train = subset(parts, transcribed.name, self.scratch)
         return replace(self.sets, train=train, model_labelled=len(labelled))
 
-    def _label(self, clips: CorpusIndex, description: ModelDescription) -> list[_Label]:
+    def _label(self, clips: CorpusIndex, description: ModelDescription) -> list[Label]:
         """Empty, but on the main rank."""
         settings, world = self.settings, self.world
         stop = time.monotonic() + _MOST_FOR_LABELLING * self._seconds_left
         with self.open_loader(replace(self.sets, train=None)) as loader:
-            tools = world.main_first(lambda: self._labeller(loader) if world.is_main else None)
+            labeller = world.main_first(lambda: self._labeller(loader) if world.is_main else None)
         # One shuffled order, so that labelling which is cut short still hears every source.
         order = np.random.default_rng(settings.recipe.random_seed).permutation(len(clips))
         shards = clips.samples.sum() // (_SECONDS_IN_A_SHARD * description.features.sample_rate) + 1
-        labels: list[_Label] = []
         with progress("Labelling", len(clips)) as advance:
             for done, numbers in enumerate(np.array_split(order, min(shards, len(order)))):
                 if done and world.on_main(lambda: time.monotonic() > stop):
@@ -166,27 +153,19 @@ class Rounds:
                 # As a scored set, what a frozen encoder makes of it is kept for training.
                 sets = Sets(None, None, [] if settings.data.teacher else [shard], [])
                 with verbosity(logging.WARNING), self.open_loader(sets) as loader:
-                    if tools:
-                        run, decoder = tools
-                        labels += _decoded(dict(run(shard, loader)), decoder, numbers)
+                    if labeller:
+                        labeller.hear(shard, numbers, loader)
                 advance(len(numbers))
-        return labels
+        with self.open_loader(replace(self.sets, train=None)) as loader:
+            return world.main_first(lambda: labeller.labels(loader) if labeller else [])
 
-    def _labeller(self, loader: Loader) -> tuple[Outputs, AnyDecoder]:
-        if teacher := self.settings.data.teacher:
-            return _open_teacher(teacher, self.settings.data.feature_cache, self.world.device)
-        finisher, stored = self.finisher, load_model(self.folder.path)
-        assert finisher
-        network = restore_network(stored).to(self.world.device)
-        scorer = finisher.best_decoder(network, loader).scorer
-        flags = replace(
-            self.settings.decoder, scorer=scorer.path if scorer else None, beam_width=_BEAM_WIDTH
-        )
-
-        def outputs(index: CorpusIndex, loader: Loader) -> Iterator[tuple[int, Floats]]:
-            return ((row, frames) for row, frames, _ in finisher.emissions(network, loader, index))
-
-        return outputs, make_decoder(stored.description, flags)
+    def _labeller(self, loader: Loader) -> Labeller:
+        data, device = self.settings.data, self.world.device
+        if data.teacher:
+            return open_teacher(data.teacher, data.feature_cache, device)
+        assert self.finisher
+        flags = self.settings.decoder
+        return SelfLabeller(self.folder.path, flags, self.finisher, loader, device, self.scratch)
 
 
 def unlabelled_clips(
@@ -252,47 +231,3 @@ def _between_pauses(row: Row, samples: int, rate: int) -> Iterator[tuple[Row, in
     for segment in split_at_pauses(blocks(row.clip, rate), rate, _PAUSES):
         offset, length = row.clip.offset + segment.start / rate, len(segment.samples)
         yield row._replace(clip=row.clip._replace(offset=offset, duration=length / rate)), length
-
-
-def _decoded(outputs: Mapping[int, Floats], decoder: AnyDecoder, clips: Ints) -> Iterator[_Label]:
-    for row, (best, *_) in zip(outputs, decoder.decode_batch(outputs.values()), strict=True):
-        if letters := [word.confidence for word in best.words for _ in word.text]:
-            yield _Label(float(np.mean(letters)), int(clips[row]), best.text)
-
-
-def _write_surest(labels: Sequence[_Label], share: float, clips: CorpusIndex, file: Path) -> None:
-    if not labels:
-        raise InputError(
-            "The model hears no words in --unlabelled_files. Train for longer on the transcribed "
-            "rows first, or give a --teacher that knows the language."
-        )
-    kept = sorted(labels, reverse=True)[: max(round(share * len(labels)), 1)]
-    with manifest_writer(file) as add:
-        for label in sorted(kept, key=lambda label: label.clip):
-            add(clips.row(label.clip)._replace(transcript=label.text))
-    note(f"Kept the {len(kept):,} surest of {len(labels):,} model-labelled clips, in {file}.")
-
-
-def _open_teacher(
-    path: Path, feature_cache: Path | None, device: torch.device
-) -> tuple[Outputs, AnyDecoder]:
-    """A checkpoint runs on the training device, and from its own run's encodings if it has any."""
-    flags = DecoderSettings(beam_width=_BEAM_WIDTH)
-    if not holds_checkpoint(path):
-        model = open_acoustic_model(path)
-        return lambda index, _: outputs_of(model, index), make_decoder(
-            model.description, flags, path
-        )
-    stored = load_model(path)
-    description, network = stored.description, restore_network(stored).to(device)
-    maker = BatchMaker(description)
-    if description.architecture.encodes_once:
-        cache = EncodingCache.of(stored, feature_cache or stored.source.parent / FOLDER_NAME)
-        maker = EncodedBatchMaker(description, cache)
-
-    def outputs(index: CorpusIndex, _: Loader) -> Iterator[tuple[int, Floats]]:
-        with Loader(maker) as loader:
-            evaluator = Evaluator(loader, World(device), evaluation_budget(description, None))
-            yield from ((row, frames) for row, frames, _ in evaluator.emissions(network, index))
-
-    return outputs, make_decoder(description, flags, path)

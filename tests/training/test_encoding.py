@@ -24,7 +24,7 @@ from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
 from deepspeech_pt.models import encoder_head
 from deepspeech_pt.models.encoder_head import EncoderNetwork
 from deepspeech_pt.models.network import BatchTensors, restore_network
-from deepspeech_pt.training import auto, encoding, self_training
+from deepspeech_pt.training import auto, encoding, labelling
 from tests.models.support import MMS, saved_encoder, saved_model
 from tests.models.test_encoders import CLIPS, SPEECH, loaded
 from tests.training.support import (
@@ -339,11 +339,11 @@ def test_the_second_pass_moves_each_clip_so_far_and_worse_than_noise_would(whisp
 
 
 def test_unlabelled_clips_are_encoded_once_even_for_a_pupil(tmp_path, frozen, encoded, monkeypatch):
-    def sure_of_all(outputs, _, clips):
-        return [self_training._Label(1, int(clips[row]), "a") for row in outputs]
+    def sure_of_all(outputs, _):
+        return [labelling.Label(1, clip, "a") for clip in outputs]
 
     corpus(tmp_path / "other", 5, first=20)
-    monkeypatch.setattr(self_training, "_decoded", sure_of_all)
+    monkeypatch.setattr(labelling, "_decoded", sure_of_all)
     flags = {"unlabelled_files": tmp_path / "other", "epochs": 1}
     train_tiny(tmp_path, **frozen, **flags)
     assert len(encoded) == 6 * 3 + 5

@@ -8,7 +8,8 @@ import pytest
 import soundfile
 
 from deepspeech_pt import InputError, Model
-from deepspeech_pt.training import finishing, self_training
+from deepspeech_pt.scorer.package import write_scorer
+from deepspeech_pt.training import finishing, labelling, self_training
 from tests.support import DEMO, describe, random_checkpoint
 from tests.training.support import (
     assert_same_weights,
@@ -45,22 +46,22 @@ def test_a_teacher_labels_a_long_recording_between_its_pauses(trained, tmp_path)
 
 
 def test_the_surest_labels_are_kept_and_transcribed_audio_is_left_out(tmp_path, monkeypatch):
-    def by_number(outputs, decoder, clips):
-        return [self_training._Label(-float(n), int(n), "a") for n in clips]
+    def by_number(clips, decoder):
+        return [labelling.Label(-n, n, "a") for n in clips]
 
-    monkeypatch.setattr(self_training, "_decoded", by_number)
+    monkeypatch.setattr(labelling, "_decoded", by_number)
     test = corpus(tmp_path, 2, "test", first=10)
     corpus(tmp_path, 5, "other", first=20)
     train_tiny(tmp_path, epochs=1, unlabelled_files=tmp_path, test_files=test)
-    for number, count in [(1, 3), (2, 4)]:
+    for number, count in [(1, 4), (2, 4), (3, 5)]:
         kept = rows_of(tmp_path / "run" / f"model-labelled-{number}.csv")
         assert [row["wav_filename"][-10:] for row in kept] == [
             f"other{n}.wav" for n in range(count)
         ]
-    assert [record["step"] for record in history(tmp_path / "run")] == [3, 8, 13]
+    assert [record["step"] for record in history(tmp_path / "run")] == [3, 8, 13, 19]
 
 
-@pytest.mark.parametrize("step", [1, 4, 9], ids=lambda step: f"step{step}")
+@pytest.mark.parametrize("step", [1, 4, 15], ids=lambda step: f"step{step}")
 def test_any_round_resumes_exactly(trained, tmp_path, monkeypatch, step):
     corpus(tmp_path / "other", 5, first=20)
     source = {"load_checkpoint_dir": trained, "n_hidden": None, "learning_rate": 1e-5}
@@ -68,16 +69,16 @@ def test_any_round_resumes_exactly(trained, tmp_path, monkeypatch, step):
     train_tiny(tmp_path, **flags, checkpoint_dir=tmp_path / "whole")
     interrupt_at(monkeypatch, tmp_path, step, **flags)
     train_tiny(tmp_path, **flags)
-    assert len(history(tmp_path / "run")) == 3
+    assert len(history(tmp_path / "run")) == 4
     assert_same_weights(tmp_path / "whole", tmp_path / "run")
 
 
 def test_labelling_that_uses_up_the_time_still_leaves_an_export(tmp_path, monkeypatch, capsys):
-    def slow(outputs, decoder, clips):
+    def slow(clips, decoder):
         monkeypatch.setattr(self_training.Rounds, "_seconds_left", 0)
-        return [self_training._Label(1, int(number), "a") for number in clips]
+        return [labelling.Label(1, number, "a") for number in clips]
 
-    monkeypatch.setattr(self_training, "_decoded", slow)
+    monkeypatch.setattr(labelling, "_decoded", slow)
     corpus(tmp_path / "other", 2, first=20)
     flags = {"unlabelled_files": tmp_path / "other", "export_dir": tmp_path / "export"}
     result = train_tiny(tmp_path, **flags, epochs=1, max_minutes=30)
@@ -91,11 +92,11 @@ def test_labelling_that_uses_up_the_time_still_leaves_an_export(tmp_path, monkey
 
 @pytest.mark.parametrize(("text", "joins"), [("one two\nthree\n", True), ("one two\n" * 9, False)])
 def test_the_last_labels_join_a_small_scorer_text(tmp_path, monkeypatch, text, joins):
-    def label(outputs, decoder, clips):
-        return [self_training._Label(1, int(number), "new words") for number in clips]
+    def label(clips, decoder):
+        return [labelling.Label(1, number, "new words") for number in clips]
 
     known = []
-    monkeypatch.setattr(self_training, "_decoded", label)
+    monkeypatch.setattr(labelling, "_decoded", label)
     monkeypatch.setattr(
         finishing, "make_scorer", lambda draft, *_: known.append(draft.text.has_seen("new words"))
     )
@@ -103,7 +104,38 @@ def test_the_last_labels_join_a_small_scorer_text(tmp_path, monkeypatch, text, j
     corpus(tmp_path / "other", 2, first=20)
     sets = {"dev_files": corpus(tmp_path, 1, "dev", 9), "unlabelled_files": tmp_path / "other"}
     train_tiny(tmp_path, **sets, scorer_text=tmp_path / "text.txt", epochs=1)
-    assert known == [False, False, joins]
+    assert known == [False, False, False, joins]
+
+
+@pytest.mark.parametrize("is_small", [True, False])
+def test_a_second_decoding_knows_the_other_clips_words_and_not_its_own(
+    tmp_path, monkeypatch, is_small
+):
+    words, known = ["alpha", "bravo", "charlie"], []
+
+    def label(clips, decoder):
+        (number,) = clips
+        known.append((number, [word for word in words if decoder.scorer.has_seen(word)]))
+        return [labelling.Label(1, number, words[number] + " again" * (len(known) > 3))]
+
+    monkeypatch.setattr(labelling, "_decoded", label)
+    monkeypatch.setattr(self_training, "_SECONDS_IN_A_SHARD", 0.01)
+    monkeypatch.setattr(
+        self_training, "_SELF_TAUGHT", {n: self_training._Round(n, 1) for n in (0, 1)}
+    )
+    monkeypatch.setattr(
+        finishing, "make_scorer", lambda draft, *_: write_scorer(draft.scorer) or draft.scorer
+    )
+    (tmp_path / "text.txt").write_text("one two\nthree\n" * (1 if is_small else 9))
+    corpus(tmp_path / "other", 3, first=20)
+    sets = {"dev_files": corpus(tmp_path, 1, "dev", 9), "unlabelled_files": tmp_path / "other"}
+    train_tiny(tmp_path, **sets, scorer_text=tmp_path / "text.txt", epochs=1)
+
+    assert sorted(known[:3]) == [(0, []), (1, []), (2, [])]
+    second = [(n, [word for word in words if word != words[n]]) for n in range(3)]
+    assert sorted(known[3:]) == second * is_small
+    written = [row["transcript"] for row in rows_of(tmp_path / "run" / "model-labelled-1.csv")]
+    assert written == [word + " again" * is_small for word in words]
 
 
 def test_mistakes_are_named(tmp_path):

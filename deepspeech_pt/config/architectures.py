@@ -367,9 +367,12 @@ class Encoder(FromPretrained):
             return replace(
                 head,
                 speeds=(0.9, 1.0, 1.1),
-                adversarial=0.12,
-                flat_start=0.08,
-                dropout_rate=0.15,
+                adversarial=0.15,
+                weight_decay=0.4,
+                # The last steps learn the sentences by heart, which leaves a scorer less to add.
+                average_weights=True,
+                averaging_span=(1 / 3, 1000),
+                flat_start=0.07,
                 normalize_features=True,
             )
         # fairseq's masks start at random places, so its 0.65 and 0.25 cover these shares. Whisper

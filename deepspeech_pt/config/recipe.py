@@ -1,12 +1,13 @@
 """How an architecture is trained unless flags say otherwise."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The defaults are DeepSpeech's plain recipe. Each field is overridden by its flag."""
+    """The defaults are DeepSpeech's plain recipe. A flag of its name overrides a field."""
 
     optimizer: Literal["adamw", "muon"] = "adamw"
     learning_rate: float = 0.001
@@ -19,6 +20,7 @@ class Recipe:
     lr_decay: Literal["linear", "cosine", "none"] = "none"
     clip_gradient_norm: float = 0.0
     average_weights: bool = False
+    averaging_span: tuple[float, float] = 1 / 16, math.inf  # a share of the steps, and the most
     normalize_features: bool = False
     tuned_initialization: bool = False
     shuffle_batches: bool = False

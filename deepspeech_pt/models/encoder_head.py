@@ -31,7 +31,7 @@ _FAMILIES: dict[str, type[SpeechEncoder]] = {  # by transformers' model_type
 }
 _MIX_GAIN = 3  # lets the mix move as fast as the other weights do
 _SHIFT = 0.1  # the deviation of a random offset for each clip and channel, as another voice has
-_MASKED_SHARE, _LONGEST_MASK = 0.3, 5  # of the head's input, while the encoder has no masks
+_MASKED_SHARE, _LONGEST_MASK = 0.15, 5  # of the head's input, while the encoder has no masks
 _KERNEL = 5  # pairs of frames. With a wider one the head learns its sentences by heart
 _BLANK_LEAD = 2.0  # the blank's first bias: most frames are blanks
 
@@ -109,10 +109,8 @@ class EncoderNetwork(Network):
     def configure(self, recipe: Recipe) -> None:
         self.encoder.configure(recipe)
         self._adversarial = recipe.adversarial or 0
-        self.dropout.p, self.input_dropout.p = (
-            recipe.dropout_rate,
-            min(2 * recipe.dropout_rate, 0.5),
-        )
+        self.dropout.p = recipe.dropout_rate
+        self.input_dropout.p = min(1.5 * recipe.dropout_rate, 0.5)
 
     def set_progress(self, progress: float) -> None:
         head_only = self.encoder.recipe.head_only

@@ -5,7 +5,7 @@ import math
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -31,7 +31,6 @@ from deepspeech_pt.training.losses import clip_losses
 _ADAM_FIELDS = ("step", "exp_avg", "exp_avg_sq")
 _MOMENTUM = 0.9
 _MUON_SIZE = 0.45  # an update's root mean square over the rate; AdamW's is about 0.2
-_AVERAGING_POWER = 16  # the average spans about the last 1/16 of the steps so far
 _BUCKET_BYTES = 25 << 20  # of gradients, sent to the other ranks together
 
 
@@ -41,8 +40,8 @@ class Optimizer:
     ) -> None:
         """`half` is the type for mixed precision, if any."""
         network.configure(recipe)
-        self.averaged = copy.deepcopy(network).to(world.device) if recipe.average_weights else None
         self.network = network.to(world.device)
+        self.averaged = _twin(network).to(world.device) if recipe.average_weights else None
         world.broadcast(network.parameters())
         # Under autocast cuDNN runs an LSTM in fp16, even where the rest is in bf16.
         has_lstm = any(isinstance(module, nn.LSTM) for module in network.modules())
@@ -245,10 +244,21 @@ class Optimizer:
     def _average(self, step: int) -> None:
         if not self.averaged:
             return
-        share = 1 - (1 - 1 / (step + 1)) ** _AVERAGING_POWER
-        live, averaged = self.network.state_dict(), self.averaged.changing_state()
+        part, most_steps = self._recipe.averaging_span
+        share = max(1 - (1 - 1 / (step + 1)) ** (1 / part), 1 / most_steps)
+        torch._foreach_lerp_(*self._averaged_and_live, share)
+
+    @cached_property
+    def _averaged_and_live(self) -> tuple[list[Tensor], list[Tensor]]:
+        live, averaged = self.network.state_dict(), self.result.changing_state()
         keys = [key for key, tensor in averaged.items() if tensor.is_floating_point()]
-        torch._foreach_lerp_([averaged[key] for key in keys], [live[key] for key in keys], share)
+        return [averaged[key] for key in keys], [live[key] for key in keys]
+
+
+def _twin(network: Network) -> Network:
+    """A copy that shares what is frozen."""
+    state = network.state_dict(keep_vars=True)
+    return copy.deepcopy(network, {id(state[key]): state[key] for key in network.frozen_keys()})
 
 
 class _GradientExchange:

@@ -100,7 +100,15 @@ class Rounds:
             part = this.time / sum(each.time for n, each in rounds.items() if n >= number)
             with self.open_loader(sets) as loader:
                 deadline = deadline_for(self.settings, self.started, self.finisher, loader, part)
-                fit(self.settings, start, recipe, sets, loader, world, deadline)
+                fit(self.settings, start, self._for(sets, recipe), sets, loader, world, deadline)
+
+    def _for(self, sets: Sets, recipe: Recipe) -> Recipe:
+        """A head's strong weight decay suits minutes of speech. It would forget hours."""
+        assert sets.train and self.sets.train
+        if self.settings.recipe.weight_decay is not None or recipe.speeds is None:
+            return recipe
+        share = self.sets.train.samples.sum() / sets.train.samples.sum()
+        return replace(recipe, weight_decay=float(f"{recipe.weight_decay * share**0.5:.2g}"))
 
     @property
     def _plan(self) -> dict[int, _Round]:

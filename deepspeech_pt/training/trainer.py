@@ -423,6 +423,6 @@ def _announce(state: RunState, recipe: Recipe, optimizer: Optimizer, world: Worl
     parts = [
         f"{name}={' '.join(map(str, value)) if isinstance(value, tuple) else value}"
         for name, value in asdict(recipe).items()
-        if value and value != -1 and not name.endswith("learning_rate")
+        if value and value != -1 and not name.endswith(("learning_rate", "averaging_span"))
     ]
     note(f"Recipe: {', '.join(parts)}")

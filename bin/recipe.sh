@@ -9,12 +9,15 @@ usage() {
 usage: $0 an4 CLONE [FLAG...]      CLONE is of https://github.com/cmusphinx/an4
        $0 mboshi CLONE [FLAG...]   of https://github.com/besacier/mboshi-french-parallel-corpus
        $0 cs|nl [FLAG...]          Czech or Dutch dialogue, from Debian's packages
+NAME-small, such as cs-small, trains on only 15 minutes of the corpus.
 The flags go to ds-train, such as --max_minutes 30. The default is 8 minutes.
 EOF
   exit 2
 }
 
-name=${1:-}
+name=${1:-} rows=train
+out=$root/recipe-output/$name
+[[ $name != *-small ]] || name=${name%-small} rows=train-small
 case $name in
   an4 | mboshi)
     [[ -d ${2:-} ]] || usage
@@ -27,7 +30,6 @@ esac
 
 "$root/bin/setup.sh"
 corpus=$("$root/.venv/bin/python" "$root/bin/benchmarks/sources.py" "$name")
-out=$root/recipe-output/$name
-exec "$root/.venv/bin/ds-train" --model auto --max_minutes 8 --train_files "$corpus/train.csv" \
+exec "$root/.venv/bin/ds-train" --model auto --max_minutes 8 --train_files "$corpus/$rows.csv" \
   --dev_files "$corpus/dev.csv" --test_files "$corpus/test.csv" \
   --checkpoint_dir "$out/checkpoints" --export_dir "$out/export" "$@"

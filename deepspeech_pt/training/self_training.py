@@ -58,9 +58,18 @@ _LEAST_TRANSCRIBED = 0.15  # of an epoch's audio. Transcribed rows are repeated 
 class _Round(NamedTuple):
     kept: float  # the share of the model's labels that is trained on, the surest first
     time: float  # for training, relative to the other rounds'
+    half: int | None = None  # only the clips whose number leaves this remainder of 2
 
 
-_SELF_TAUGHT = {0: _Round(0, 0.7), 1: _Round(0.7, 1.5), 2: _Round(0.85, 1.5), 3: _Round(0.95, 2)}
+# A model repeats the labels that it has just learnt, errors and all. So the halves take turns.
+_SELF_TAUGHT = {
+    0: _Round(0, 0.9),
+    1: _Round(0.8, 1, half=0),
+    2: _Round(0.9, 1, half=1),
+    3: _Round(0.9, 1, half=0),
+    4: _Round(0.9, 1, half=1),
+    5: _Round(0.95, 1.8),
+}
 _TAUGHT = {1: _Round(0.9, 1)}
 
 
@@ -88,7 +97,7 @@ class Rounds:
             sets, is_resumed = self.sets, number == state.round and not is_finished
             has_model = bool(number and state.stage and not is_resumed)
             if number and not (has_model and self._is_late()):
-                sets = self._with_labels(start.description, number, this.kept, is_resumed)
+                sets = self._with_labels(start.description, number, this, is_resumed)
             if has_model:
                 if self._is_late():
                     note(f"--max_minutes leaves no time for round {number}.")
@@ -103,12 +112,21 @@ class Rounds:
                 fit(self.settings, start, self._for(sets, recipe), sets, loader, world, deadline)
 
     def _for(self, sets: Sets, recipe: Recipe) -> Recipe:
-        """A head's strong weight decay suits minutes of speech. It would forget hours."""
+        """A head on hours of its own labels needs less weight decay, and more dropout."""
         assert sets.train and self.sets.train
-        if self.settings.recipe.weight_decay is not None or recipe.speeds is None:
+        if recipe.speeds is None or not sets.model_labelled:
             return recipe
-        share = self.sets.train.samples.sum() / sets.train.samples.sum()
-        return replace(recipe, weight_decay=float(f"{recipe.weight_decay * share**0.5:.2g}"))
+        share, flags = (
+            self.sets.train.samples.sum() / sets.train.samples.sum(),
+            self.settings.recipe,
+        )
+        if flags.weight_decay is None:
+            recipe = replace(
+                recipe, weight_decay=round(recipe.weight_decay * float(share) ** 0.5, 3)
+            )
+        if flags.dropout_rate is None:
+            recipe = replace(recipe, dropout_rate=2 * recipe.dropout_rate)
+        return recipe
 
     @property
     def _plan(self) -> dict[int, _Round]:
@@ -122,7 +140,7 @@ class Rounds:
         return self.world.on_main(lambda: self._seconds_left < _FEWEST_SECONDS_FOR_A_ROUND)
 
     def _with_labels(
-        self, description: ModelDescription, number: int, kept: float, is_resumed: bool
+        self, description: ModelDescription, number: int, this: _Round, is_resumed: bool
     ) -> Sets:
         transcribed, clips, world = self.sets.train, self.sets.unlabelled, self.world
         assert transcribed and clips
@@ -130,7 +148,8 @@ class Rounds:
         file = self.folder.path / f"model-labelled-{number}.{'tar' if is_packed else 'csv'}"
         if not (is_resumed and world.on_main(file.exists)):
             labels = self._label(clips, description)
-            world.on_main(lambda: write_surest(labels, kept, clips, file))
+            labels = [label for label in labels if label.clip % 2 == this.half] or labels
+            world.on_main(lambda: write_surest(labels, this.kept, clips, file))
         if self.finisher and number == max(self._plan):  # a labeller would repeat its own errors
             self.finisher.add_scorer_text(file)
         check = replace(self.settings.check, max_unusable=1.0)

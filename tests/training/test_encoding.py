@@ -352,6 +352,23 @@ def test_unlabelled_clips_are_encoded_once_even_for_a_pupil(tmp_path, frozen, en
     assert len((tmp_path / "pupil" / "model-labelled-1.csv").read_text().splitlines()) == 1 + 4
 
 
+@pytest.mark.parametrize("given", [{}, {"weight_decay": 0.4, "dropout_rate": 0.1}])
+def test_a_head_s_recipe_follows_its_labels_unless_flags_fix_it(
+    tmp_path, frozen, monkeypatch, given
+):
+    seen = []
+    monkeypatch.setattr(
+        labelling, "_decoded", lambda clips, _: [labelling.Label(1, n, "a") for n in clips]
+    )
+    before_each_step(
+        monkeypatch, lambda o, *_: seen.append((o._recipe.weight_decay, o.network.dropout.p))
+    )
+    corpus(tmp_path / "other", 6, first=20, seconds=0.9)
+    sets = {"train_files": corpus(tmp_path, 2, transcripts=["a", "b"], seconds=0.9)}
+    train_tiny(tmp_path, **frozen, **sets, **given, unlabelled_files=tmp_path / "other", epochs=1)
+    assert (seen[0], seen[-1]) == ((0.4, 0.1), (0.4, 0.1) if given else (0.2, 0.2))
+
+
 def test_a_tested_checkpoint_needs_no_flags(tmp_path, frozen):
     first = train_tiny(tmp_path, **frozen, epochs=1, speeds=1, test_files=corpus(tmp_path))
     again = train(checkpoint_dir=tmp_path / "run", test_files=tmp_path / "train.csv", beam_width=4)

@@ -18,7 +18,8 @@ from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.inference.runtime import Runtime, State, runtime_for
 
 _MOST_CLIPS_PER_CALL = 16
-_MOST_SECONDS_PER_CALL = 120  # of padded audio, for a network that sees whole clips
+# Of padded audio, for a network that sees whole clips. Those that take a waveform are large.
+_MOST_SECONDS_PER_CALL, _MOST_SECONDS_OF_WAVEFORM = 120, 20
 _FRAMES_PER_STEP = 256  # of output, summed over a batch; more gains no speed and costs memory
 
 
@@ -93,7 +94,9 @@ class AcousticModel:
         """The numbers of the clips that yield any frames, longest first, a call's worth at once."""
         usable = [n for n, length in enumerate(lengths) if self.description.output_frames(length)]
         usable.sort(key=lambda number: -lengths[number])
-        budget = _MOST_SECONDS_PER_CALL * self.description.features.sample_rate
+        features = self.description.features
+        most = _MOST_SECONDS_OF_WAVEFORM if features.kind == "waveform" else _MOST_SECONDS_PER_CALL
+        budget = most * features.sample_rate
         while usable:
             size = _MOST_CLIPS_PER_CALL
             if not self.streams:

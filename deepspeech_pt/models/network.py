@@ -96,7 +96,7 @@ class Network(nn.Module):
         """Each clip's whole loss [batch], from `forward`'s result and the input lengths."""
         frames = self.output_frames(lengths)
         if log_probs.device.type != "cuda":  # Apple GPUs have no CTC kernel
-            return cast(Tensor, _CpuCtc.apply(log_probs.cpu(), frames, labels.cpu(), label_lengths))  # type: ignore[no-untyped-call]
+            return cast(Tensor, _CpuCtc.apply(log_probs.cpu(), frames, labels.cpu(), label_lengths))
         return nn.functional.ctc_loss(
             log_probs.transpose(0, 1),
             sent_to(labels, log_probs.device),

@@ -97,7 +97,8 @@ class _Layer(nn.Module):
             first = torch.where(is_heard, heard, kept[:, :span])
             return torch.cat([first, kept[:, span:].expand(batch, -1, -1, -1)], 2)
 
-        found = functional.scaled_dot_product_attention(queries, *map(window, own, context))
+        keys, values = map(window, own, context)
+        found = functional.scaled_dot_product_attention(queries, keys, values)
         hidden = hidden + self.self_attn["out_proj"](found.transpose(1, 2).flatten(2))
         output: Tensor = hidden + self.fc2(functional.gelu(self.fc1(self.final_layer_norm(hidden))))
         return output

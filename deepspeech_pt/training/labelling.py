@@ -133,7 +133,9 @@ class SelfLabeller(Labeller):
             return super().labels(loader)
         del self._decoder  # Windows cannot replace a scorer that is mapped
         tuned = finisher.best_decoder(self._network, loader, self._draft_with(shards)).scorer
-        for fold in range(min(_FOLDS, len(shards))) if tuned else ():
+        if not tuned:
+            return super().labels(loader)
+        for fold in range(min(_FOLDS, len(shards))):
             others = [each for number, each in enumerate(shards) if number % _FOLDS != fold]
             scorer = (
                 self._draft_with(others)

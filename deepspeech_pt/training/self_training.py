@@ -92,12 +92,11 @@ class Rounds:
         is_finished = world.on_main(lambda: self.folder.is_finished(state))
         plan = self._plan
         first = 1 if is_finished else min(state.round, max(plan))
-        rounds = {number: each for number, each in plan.items() if number >= first}
-        for number, this in rounds.items():
+        for number in range(max(first, min(plan)), max(plan) + 1):
             sets, is_resumed = self.sets, number == state.round and not is_finished
             has_model = bool(number and state.stage and not is_resumed)
             if number and not (has_model and self._is_late()):
-                sets = self._with_labels(start.description, number, this, is_resumed)
+                sets = self._with_labels(start.description, number, is_resumed)
             if has_model:
                 if self._is_late():
                     note(f"--max_minutes leaves no time for round {number}.")
@@ -106,25 +105,28 @@ class Rounds:
                 start = world.on_main(partial(carried_on, start, self.folder.path))
                 start = replace(start, state=state)
             state.round, is_finished = number, False
-            part = this.time / sum(each.time for n, each in rounds.items() if n >= number)
+            part = self._part_of_time_left(number)
             with self.open_loader(sets) as loader:
                 deadline = deadline_for(self.settings, self.started, self.finisher, loader, part)
-                fit(self.settings, start, self._for(sets, recipe), sets, loader, world, deadline)
+                fit(
+                    self.settings,
+                    start,
+                    self._suited_to(sets, recipe),
+                    sets,
+                    loader,
+                    world,
+                    deadline,
+                )
 
-    def _for(self, sets: Sets, recipe: Recipe) -> Recipe:
+    def _suited_to(self, sets: Sets, recipe: Recipe) -> Recipe:
         """A head on hours of its own labels needs less weight decay, and more dropout."""
         assert sets.train and self.sets.train
         if recipe.speeds is None or not sets.model_labelled:
             return recipe
-        share, flags = (
-            self.sets.train.samples.sum() / sets.train.samples.sum(),
-            self.settings.recipe,
-        )
-        if flags.weight_decay is None:
-            recipe = replace(
-                recipe, weight_decay=round(recipe.weight_decay * float(share) ** 0.5, 3)
-            )
-        if flags.dropout_rate is None:
+        share = float(self.sets.train.samples.sum() / sets.train.samples.sum())
+        if self.settings.recipe.weight_decay is None:
+            recipe = replace(recipe, weight_decay=round(recipe.weight_decay * share**0.5, 3))
+        if self.settings.recipe.dropout_rate is None:
             recipe = replace(recipe, dropout_rate=2 * recipe.dropout_rate)
         return recipe
 
@@ -136,18 +138,22 @@ class Rounds:
     def _seconds_left(self) -> float:
         return self.started + 60 * (self.settings.recipe.max_minutes or np.inf) - time.monotonic()
 
+    def _part_of_time_left(self, number: int) -> float:
+        times = [each.time for later, each in self._plan.items() if later >= number]
+        return times[0] / sum(times)
+
     def _is_late(self) -> bool:
         return self.world.on_main(lambda: self._seconds_left < _FEWEST_SECONDS_FOR_A_ROUND)
 
-    def _with_labels(
-        self, description: ModelDescription, number: int, this: _Round, is_resumed: bool
-    ) -> Sets:
+    def _with_labels(self, description: ModelDescription, number: int, is_resumed: bool) -> Sets:
         transcribed, clips, world = self.sets.train, self.sets.unlabelled, self.world
         assert transcribed and clips
         is_packed = any(row.clip.member for row in _rows(clips))
         file = self.folder.path / f"model-labelled-{number}.{'tar' if is_packed else 'csv'}"
         if not (is_resumed and world.on_main(file.exists)):
-            labels = self._label(clips, description)
+            # The first labelling may have to encode the clips, which all later rounds gain by.
+            part, this = self._part_of_time_left(number) if number > 1 else 1, self._plan[number]
+            labels = self._label(clips, description, _MOST_FOR_LABELLING * part)
             labels = [label for label in labels if label.clip % 2 == this.half] or labels
             world.on_main(lambda: write_surest(labels, this.kept, clips, file))
         if self.finisher and number == max(self._plan):  # a labeller would repeat its own errors
@@ -162,10 +168,10 @@ class Rounds:
         train = subset(parts, transcribed.name, self.scratch)
         return replace(self.sets, train=train, model_labelled=len(labelled))
 
-    def _label(self, clips: CorpusIndex, description: ModelDescription) -> list[Label]:
-        """Empty, but on the main rank."""
+    def _label(self, clips: CorpusIndex, description: ModelDescription, part: float) -> list[Label]:
+        """Within that part of the time left. Empty, but on the main rank."""
         settings, world = self.settings, self.world
-        stop = time.monotonic() + _MOST_FOR_LABELLING * self._seconds_left
+        stop = time.monotonic() + part * self._seconds_left
         with self.open_loader(replace(self.sets, train=None)) as loader:
             labeller = world.main_first(lambda: self._labeller(loader) if world.is_main else None)
         # One shuffled order, so that labelling which is cut short still hears every source.

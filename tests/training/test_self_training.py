@@ -88,6 +88,19 @@ def test_labelling_that_uses_up_the_time_still_leaves_an_export(tmp_path, monkey
     assert "no time for round 1" in capsys.readouterr().err
 
 
+def test_only_the_first_labelling_may_take_most_of_the_time(tmp_path, monkeypatch):
+    allowed = []
+
+    def label(self, clips, description, part):
+        allowed.append(part)
+        return [labelling.Label(1, 0, "a")]
+
+    monkeypatch.setattr(self_training.Rounds, "_label", label)
+    corpus(tmp_path / "other", 2, first=20)
+    train_tiny(tmp_path, unlabelled_files=tmp_path / "other", epochs=1, max_minutes=30)
+    assert allowed[0] == 0.6 and max(allowed[1:4]) < 0.25
+
+
 @pytest.mark.parametrize(("text", "joins"), [("one two\nthree\n", True), ("one two\n" * 9, False)])
 def test_the_last_labels_join_a_small_scorer_text(tmp_path, monkeypatch, text, joins):
     def label(clips, decoder):

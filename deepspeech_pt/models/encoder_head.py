@@ -31,7 +31,7 @@ _FAMILIES: dict[str, type[SpeechEncoder]] = {  # by transformers' model_type
 }
 _MIX_GAIN = 3  # lets the mix move as fast as the other weights do
 _SHIFT = 0.1  # the deviation of a random offset for each clip and channel, as another voice has
-_MASKED_SHARE, _LONGEST_MASK = 0.15, 5  # of the head's input, while the encoder has no masks
+_LONGEST_MASK = 5  # frames of the head's input, while the encoder has no masks
 _KERNEL = 5  # pairs of frames. With a wider one the head learns its sentences by heart
 _BLANK_LEAD = 2.0  # the blank's first bias: most frames are blanks
 
@@ -122,7 +122,7 @@ class EncoderNetwork(Network):
         if self.training:
             mixed = mixed + _SHIFT * torch.randn_like(mixed[:, :1])
         if self.training and not self._encoder_learns:
-            masked = masked_spans(frames, total, _MASKED_SHARE, _LONGEST_MASK)
+            masked = masked_spans(frames, total, self.input_dropout.p, _LONGEST_MASK)
             is_heard = is_real & sent_to(~masked, mixed.device)
         hidden = self.projection(self.input_dropout(mixed)) * is_heard[..., None]
         units = self.sizes.n_hidden

@@ -58,18 +58,9 @@ _LEAST_TRANSCRIBED = 0.15  # of an epoch's audio. Transcribed rows are repeated 
 class _Round(NamedTuple):
     kept: float  # the share of the model's labels that is trained on, the surest first
     time: float  # for training, relative to the other rounds'
-    half: int | None = None  # only the clips whose number leaves this remainder of 2
 
 
-# A model repeats the labels that it has just learnt, errors and all. So the halves take turns.
-_SELF_TAUGHT = {
-    0: _Round(0, 0.9),
-    1: _Round(0.8, 1, half=0),
-    2: _Round(0.9, 1, half=1),
-    3: _Round(0.9, 1, half=0),
-    4: _Round(0.9, 1, half=1),
-    5: _Round(0.95, 1.8),
-}
+_SELF_TAUGHT = {0: _Round(0, 0.7), 1: _Round(0.7, 1.5), 2: _Round(0.85, 1.5), 3: _Round(0.95, 2)}
 _TAUGHT = {1: _Round(0.9, 1)}
 
 
@@ -120,12 +111,10 @@ class Rounds:
 
     def _suited_to(self, sets: Sets, recipe: Recipe) -> Recipe:
         """A head on hours of its own labels needs less weight decay, and more dropout."""
-        assert sets.train and self.sets.train
         if recipe.speeds is None or not sets.model_labelled:
             return recipe
-        share = float(self.sets.train.samples.sum() / sets.train.samples.sum())
         if self.settings.recipe.weight_decay is None:
-            recipe = replace(recipe, weight_decay=round(recipe.weight_decay * share**0.5, 3))
+            recipe = replace(recipe, weight_decay=recipe.weight_decay / 2)
         if self.settings.recipe.dropout_rate is None:
             recipe = replace(recipe, dropout_rate=2 * recipe.dropout_rate)
         return recipe
@@ -154,7 +143,6 @@ class Rounds:
             # The first labelling may have to encode the clips, which all later rounds gain by.
             part, this = self._part_of_time_left(number) if number > 1 else 1, self._plan[number]
             labels = self._label(clips, description, _MOST_FOR_LABELLING * part)
-            labels = [label for label in labels if label.clip % 2 == this.half] or labels
             world.on_main(lambda: write_surest(labels, this.kept, clips, file))
         if self.finisher and number == max(self._plan):  # a labeller would repeat its own errors
             self.finisher.add_scorer_text(file)

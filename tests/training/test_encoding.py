@@ -319,7 +319,6 @@ def test_the_second_pass_moves_each_clip_so_far_and_worse_than_noise_would(whisp
     network = EncoderNetwork(loaded(whisper, freeze_encoder=True).description)
     network.configure(replace(network.sizes.recipe(), adversarial=0.05, dropout_rate=0))
     monkeypatch.setattr(encoder_head, "_SHIFT", 0)
-    monkeypatch.setattr(encoder_head, "_MASKED_SHARE", 0)
     heard, head = [], network._head
     monkeypatch.setattr(network, "_head", lambda *given: heard.append(given[0]) or head(*given))
     lengths, counts = torch.tensor([40, 11]) * 320, torch.tensor([3, 2])

@@ -10,6 +10,7 @@ from deepspeech_pt.models.encoder_head import EncoderNetwork
 from deepspeech_pt.models.network import Network, build_network
 from deepspeech_pt.training import memory, optimizer
 from deepspeech_pt.training.distributed import World
+from deepspeech_pt.training.validation import Evaluator
 from tests.support import describe
 from tests.training.support import (
     assert_same_weights,
@@ -24,8 +25,8 @@ CUDA = torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 20.00 MiB")
 
 
 def run_out(monkeypatch, is_too_much, error=CUDA):
-    """Fails after the forward pass, or in training halfway through the backward one."""
-    loss, steps, failures = Network.loss, [-1], []
+    """Fails in scoring a batch, or in training halfway through the backward pass."""
+    loss, emissions, steps, failures = Network.loss, Evaluator._emissions, [-1], []
 
     def fail(*_):
         failures.append(steps[-1])
@@ -33,14 +34,18 @@ def run_out(monkeypatch, is_too_much, error=CUDA):
 
     def limited(self, log_probs, *rest):
         if is_too_much(steps[-1], len(log_probs), failures):
-            if not log_probs.requires_grad:
-                fail()
             first = next(p for p in self.parameters() if p.requires_grad)
             hook = first.register_hook(lambda _: hook.remove() or fail())
         return loss(self, log_probs, *rest)
 
+    def scored(self, network, batch):
+        if is_too_much(steps[-1], len(batch.rows), failures):
+            fail()
+        return emissions(self, network, batch)
+
     before_each_step(monkeypatch, lambda _, __, step: steps.append(step))
     monkeypatch.setattr(Network, "loss", limited)
+    monkeypatch.setattr(Evaluator, "_emissions", torch.no_grad()(scored))
     return failures
 
 

@@ -166,11 +166,8 @@ def test_the_plain_recipe_is_adam_at_a_constant_rate_on_sorted_raw_features(tmp_
         inputs, lengths, labels, counts = map(
             torch.tensor, (batch.inputs, batch.lengths, batch.labels, batch.label_lengths)
         )
-        log_probs = network(inputs, lengths).transpose(0, 1)
         adam.zero_grad()
-        torch.nn.functional.ctc_loss(
-            log_probs, labels, lengths, counts, 28, "none"
-        ).mean().backward()
+        network.loss(network(inputs, lengths), lengths, labels, counts).mean().backward()
         adam.step()
     weights = saved(tmp_path / "run").model.weights
     for key, expected in network.state_dict().items():

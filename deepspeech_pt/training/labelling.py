@@ -96,10 +96,9 @@ class CheckpointTeacher(Labeller):
 
 
 def open_teacher(path: Path, feature_cache: Path | None, device: torch.device) -> Labeller:
-    is_checkpoint = holds_checkpoint(path)
-    return (
-        CheckpointTeacher(path, feature_cache, device) if is_checkpoint else ExportedTeacher(path)
-    )
+    if holds_checkpoint(path):
+        return CheckpointTeacher(path, feature_cache, device)
+    return ExportedTeacher(path)
 
 
 class SelfLabeller(Labeller):
@@ -135,13 +134,10 @@ class SelfLabeller(Labeller):
         tuned = finisher.best_decoder(self._network, loader, self._draft_with(shards)).scorer
         if not tuned:
             return super().labels(loader)
+        weights = choose_weights(tuned, None, None, None)
         for fold in range(min(_FOLDS, len(shards))):
             others = [each for number, each in enumerate(shards) if number % _FOLDS != fold]
-            scorer = (
-                self._draft_with(others)
-                .of_order(tuned.order)
-                .with_weights(choose_weights(tuned, None, None, None))
-            )
+            scorer = self._draft_with(others).of_order(tuned.order).with_weights(weights)
             decoder = Decoder(self._network.description.alphabet, scorer, _BEAM_WIDTH)
             for number in range(fold, len(shards), _FOLDS):
                 with np.load(self._kept(number)) as kept:

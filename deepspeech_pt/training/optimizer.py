@@ -250,8 +250,8 @@ class Optimizer:
 
     @cached_property
     def _averaged_and_live(self) -> tuple[list[Tensor], list[Tensor]]:
-        live, averaged = self.network.state_dict(), self.result.changing_state()
-        keys = [key for key, tensor in averaged.items() if tensor.is_floating_point()]
+        live, averaged = (each.state_dict(keep_vars=True) for each in (self.network, self.result))
+        keys = [key for key in self.result.changing_state() if live[key].is_floating_point()]
         return [averaged[key] for key in keys], [live[key] for key in keys]
 
 

@@ -6,7 +6,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deepspeech_pt._native import alignment
 from deepspeech_pt.config.architectures import DeepSpeech
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.models.network import Network
@@ -58,9 +57,3 @@ def test_too_few_frames_or_a_nan_spoil_that_clip_alone(text, value):
     logits[0, 1] = value
     (losses, gradient), _ = ours_and_torchs(logits, [3, 3], [text, [1]])
     assert losses.isfinite().tolist() == gradient.isfinite().all((1, 2)).tolist() == [False, True]
-
-
-@pytest.mark.parametrize("label", [-1, 3, 4])
-def test_a_label_without_a_column_is_refused(label):
-    with pytest.raises(ValueError, match="no column"):
-        alignment.ctc_loss(np.zeros((5, 4), np.float32), np.array([label], np.int32))

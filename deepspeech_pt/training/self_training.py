@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -110,14 +110,16 @@ class Rounds:
                 )
 
     def _suited_to(self, sets: Sets, recipe: Recipe) -> Recipe:
-        """A head on hours of its own labels needs less weight decay, and more dropout."""
+        """A head has few epochs on hours of its own labels, and gains most in the last steps."""
         if recipe.speeds is None or not sets.model_labelled:
             return recipe
-        if self.settings.recipe.weight_decay is None:
-            recipe = replace(recipe, weight_decay=recipe.weight_decay / 2)
-        if self.settings.recipe.dropout_rate is None:
-            recipe = replace(recipe, dropout_rate=2 * recipe.dropout_rate)
-        return recipe
+        usual: dict[str, Any] = {
+            "weight_decay": recipe.weight_decay / 2,
+            "dropout_rate": 2 * recipe.dropout_rate,
+            "average_weights": False,
+        }
+        flags = self.settings.recipe
+        return replace(recipe, **{k: v for k, v in usual.items() if getattr(flags, k) is None})
 
     @property
     def _plan(self) -> dict[int, _Round]:

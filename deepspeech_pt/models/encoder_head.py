@@ -121,7 +121,7 @@ class EncoderNetwork(Network):
         is_heard = is_real = within_lengths(sent_to(frames, mixed.device), total)
         if self.training:
             mixed = mixed + _SHIFT * torch.randn_like(mixed[:, :1])
-        if self.training and not self._encoder_learns:
+        if self.training and self.input_dropout.p and not self._encoder_learns:
             masked = masked_spans(frames, total, self.input_dropout.p, _LONGEST_MASK)
             is_heard = is_real & sent_to(~masked, mixed.device)
         hidden = self.projection(self.input_dropout(mixed)) * is_heard[..., None]

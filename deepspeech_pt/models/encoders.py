@@ -52,6 +52,10 @@ class SpeechEncoder(nn.Module):
     def take_context(self, samples: Tensor) -> None:
         """For a family with `context_samples`: that much of the training speech."""
 
+    def round_to_bfloat16(self) -> bool:
+        """For encoding under autocast. False in a family whose results were never tried so."""
+        return False
+
     def configure(self, recipe: Recipe) -> None:
         self.recipe = recipe
         if recipe.freeze_feature_encoder:

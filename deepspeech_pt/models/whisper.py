@@ -62,6 +62,12 @@ class WhisperEncoder(SpeechEncoder):
     def parts(self) -> list[nn.Module]:
         return [self.conv1, self.conv2, *self.layers]
 
+    def round_to_bfloat16(self) -> bool:
+        for linear in (part for part in self.modules() if isinstance(part, nn.Linear)):
+            linear.bfloat16()
+        self.context = self.context.bfloat16()
+        return True
+
     @torch.no_grad()
     def take_context(self, samples: Tensor) -> None:
         latents = self.latents(samples[None], torch.tensor([len(samples)]))
@@ -98,7 +104,15 @@ class _Layer(nn.Module):
             return torch.cat([first, kept[:, span:].expand(batch, -1, -1, -1)], 2)
 
         keys, values = map(window, own, context)
-        found = functional.scaled_dot_product_attention(queries, keys, values)
+        found = _attend(queries, keys, values)
         hidden = hidden + self.self_attn["out_proj"](found.transpose(1, 2).flatten(2))
         output: Tensor = hidden + self.fc2(functional.gelu(self.fc1(self.final_layer_norm(hidden))))
         return output
+
+
+def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    if not (queries.is_cpu and queries.dtype == torch.bfloat16):
+        return functional.scaled_dot_product_attention(queries, keys, values)
+    # Without AMX, torch's fused kernel gains nothing from bfloat16. One clip's scores stay cached.
+    clips = zip(queries * queries.shape[3] ** -0.5, keys, values, strict=True)
+    return torch.stack([(query @ key.mT).softmax(2) @ value for query, key, value in clips])

@@ -184,6 +184,11 @@ def half_type(device: torch.device, asked: bool | None, by_default: bool) -> tor
     return torch.float16 if asked else None
 
 
+def is_quick_in_bfloat16(device: torch.device) -> bool:
+    """Whether it is a CPU with instructions for that: AMD's since Zen 4, and recent Xeons."""
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 class NoRoomError(MemoryError):
     """A single item is too much for the device, however the work is split."""
 

@@ -28,7 +28,7 @@ from deepspeech_pt.dataloading.loader import Batch, BatchMaker, Delivery, Reques
 from deepspeech_pt.dataloading.sampler import Budget, share_of, shortening, split_to_fit
 from deepspeech_pt.models.encoder_head import EncoderNetwork
 from deepspeech_pt.training.data import Sets
-from deepspeech_pt.training.devices import in_parts, naming_long_clips
+from deepspeech_pt.training.devices import in_parts, is_quick_in_bfloat16, naming_long_clips
 from deepspeech_pt.training.distributed import World
 
 FOLDER_NAME = "encodings"  # beside the checkpoints, unless --feature_cache names another
@@ -41,18 +41,25 @@ _LESS_ROOM = (
 
 
 def encoded_batches(
-    stored: StoredModel, sets: Sets, speeds: Sequence[float], seed: int, folder: Path, world: World
+    stored: StoredModel,
+    sets: Sets,
+    speeds: Sequence[float],
+    seed: int,
+    folder: Path,
+    world: World,
+    may_round: bool = False,
 ) -> BatchMaker:
     """Encodes what `folder` lacks of the sets that each epoch reads.
 
     Model-labelled rows keep their own speed: there are hours of them, which take long enough.
+    `may_round` allows bfloat16, on a CPU that is quicker in it.
     """
     cache, transcribed = EncodingCache.of(stored, folder), 0
     parts = [_Part(index, len(index), [1.0]) for index in (sets.dev, *sets.metrics) if index]
     if sets.train:
         transcribed = len(sets.train) - sets.model_labelled
         parts.insert(0, _Part(sets.train, transcribed, speeds))
-    _fill(cache, stored, parts, world)
+    _fill(cache, stored, parts, world, may_round and is_quick_in_bfloat16(world.device))
     return EncodedBatchMaker(stored.description, cache, speeds, transcribed, seed)
 
 
@@ -148,7 +155,9 @@ def _at_an_uneven_pace(encoding: Floats, seed: Sequence[int]) -> Floats:
     return paced
 
 
-def _fill(cache: EncodingCache, stored: StoredModel, parts: Sequence[_Part], world: World) -> None:
+def _fill(
+    cache: EncodingCache, stored: StoredModel, parts: Sequence[_Part], world: World, rounds: bool
+) -> None:
     """Each rank takes a share."""
     description = stored.description
     rate = description.features.sample_rate
@@ -166,7 +175,8 @@ def _fill(cache: EncodingCache, stored: StoredModel, parts: Sequence[_Part], wor
         network.load_pretrained(stored.weights)
         network.eval().to(world.device)
         budget = Budget(samples=SECONDS_AT_ONCE[world.device.type] * rate)
-        with progress("Encoding", samples / rate) as advance:
+        precision = torch.autocast("cpu", enabled=rounds and network.encoder.round_to_bfloat16())
+        with precision, progress("Encoding", samples / rate) as advance:
             for index, speed, rows in jobs:
                 for piece in split_to_fit(rows, index.samples, budget):
                     encode = partial(_encode, network, index, speed, cache, world.device)

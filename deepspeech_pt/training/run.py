@@ -139,7 +139,8 @@ def _open_loader(
     if start.source and description.architecture.encodes_once:
         cache = settings.data.feature_cache or folder / FOLDER_NAME
         source, speeds = replace(start.source, description=description), recipe.speeds or (1.0,)
-        maker = encoded_batches(source, sets, speeds, settings.recipe.random_seed, cache, world)
+        seed, may_round = settings.recipe.random_seed, settings.hardware.automatic_mixed_precision
+        maker = encoded_batches(source, sets, speeds, seed, cache, world, may_round is not False)
     return open_loader(settings.data, description, world, augmenter, sets.train, maker)
 
 

@@ -15,6 +15,7 @@ import soundfile
 import torch
 
 from deepspeech_pt import Model, train
+from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.checkpoints.exported import ExportInfo
 from deepspeech_pt.export.exporter import export_model
@@ -75,7 +76,8 @@ def test_each_clip_is_encoded_once_at_each_speed(tmp_path, frozen, encoded, monk
                 seen.setdefault(row, set()).add(length)
 
     before_each_step(monkeypatch, record)
-    result = train_tiny(tmp_path, **frozen, dev_files=dev, test_files=dev, epochs=4)
+    exact = frozen | {"automatic_mixed_precision": False}
+    result = train_tiny(tmp_path, **exact, dev_files=dev, test_files=dev, epochs=4)
     own = {name: [soundfile.info(f).frames for f in tmp_path.glob(f"{name}*.wav")] for name in "td"}
     expected = own["d"] + [length / speed for length in own["t"] for speed in (0.9, 1, 1.1)]
     np.testing.assert_allclose(sorted(encoded), sorted(expected), atol=1)
@@ -87,6 +89,28 @@ def test_each_clip_is_encoded_once_at_each_speed(tmp_path, frozen, encoded, monk
     epoch = result.history[saved(tmp_path / "run", "best").state["epoch"] - 1]
     assert result.tests[0].loss == pytest.approx(epoch["dev_loss"], rel=1e-3)
     assert result.history[-1]["train_loss"] < result.history[0]["train_loss"]
+
+
+@pytest.mark.parametrize(
+    ("family", "is_quick", "asked", "is_rounded"),
+    [
+        ("whisper", True, None, True),
+        ("whisper", True, False, False),
+        ("whisper", False, None, False),
+        ("hubert", True, None, False),
+    ],
+)
+def test_encoding_in_bfloat16(tmp_path, monkeypatch, family, is_quick, asked, is_rounded):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: is_quick)
+    saved_encoder(tmp_path / "model", family)
+    flags = {"pretrained": tmp_path / "model", "freeze_encoder": True, "speeds": 1, "epochs": 1}
+    train_tiny(tmp_path, **flags, automatic_mixed_precision=asked)
+    stored = saved(tmp_path / "run").model
+    cache = encoding.EncodingCache.of(stored, tmp_path / "run" / "encodings")
+    clip = torch.tensor(soundfile.read(file := tmp_path / "train0.wav", dtype="float32")[0])
+    exact = restore_network(stored).encode(clip[None], torch.tensor([len(clip)]))[0].numpy()
+    error = np.std((cache.read(Clip(str(file)), 1.0) - exact)[:, :-1])
+    assert 1e-3 < error < 0.03 if is_rounded else error < 1e-3
 
 
 def test_a_stopped_run_resumes_without_encoding_again(tmp_path, frozen, encoded, monkeypatch):

@@ -177,7 +177,7 @@ def half_type(device: torch.device, asked: bool | None, by_default: bool) -> tor
     """`asked` is --automatic_mixed_precision. Only that flag chooses fp16, which can overflow."""
     if device.type != "cuda":
         if asked:
-            note("--automatic_mixed_precision needs a CUDA GPU, so this run is in float32.")
+            note("--automatic_mixed_precision needs a CUDA GPU, so this run trains in float32.")
         return None
     if torch.cuda.is_bf16_supported(including_emulation=False):
         return torch.bfloat16 if asked or (asked is None and by_default) else None
@@ -186,7 +186,7 @@ def half_type(device: torch.device, asked: bool | None, by_default: bool) -> tor
 
 def is_quick_in_bfloat16(device: torch.device) -> bool:
     """Whether it is a CPU with instructions for that: AMD's since Zen 4, and recent Xeons."""
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 class NoRoomError(MemoryError):

@@ -305,7 +305,9 @@ class DeviceSettings:
         (), "cpu, cuda, mps, or a list such as cuda:0,cuda:2. Default: every GPU, else the CPU."
     )
     automatic_mixed_precision: bool | None = setting(
-        None, "Train in bf16 or fp16 on a CUDA GPU. Default: bf16 for a conformer or an encoder."
+        None,
+        "Train in bf16 or fp16 on a CUDA GPU. Default: bf16 for a conformer or an encoder, and for "
+        "a frozen Whisper's encodings on a CPU that has it.",
     )
     threads: int = setting(
         0,

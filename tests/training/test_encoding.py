@@ -101,7 +101,7 @@ def test_each_clip_is_encoded_once_at_each_speed(tmp_path, frozen, encoded, monk
     ],
 )
 def test_encoding_in_bfloat16(tmp_path, monkeypatch, family, is_quick, asked, is_rounded):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: is_quick)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": is_quick})
     saved_encoder(tmp_path / "model", family)
     flags = {"pretrained": tmp_path / "model", "freeze_encoder": True, "speeds": 1, "epochs": 1}
     train_tiny(tmp_path, **flags, automatic_mixed_precision=asked)

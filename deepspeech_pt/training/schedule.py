@@ -41,13 +41,13 @@ class Deadline:
         self._part = part
         self._minutes, self._started, self._finishing_seconds = minutes, started, finishing_seconds
         self._limit = started + 60 * minutes - _SECONDS_TO_START_AND_EXIT
-        self._read_at = self._end = self._latest_end = 0.0
+        self._began = self._read_at = self._end = self._latest_end = 0.0
         self._estimates = 0
         self._validated_at = self._validation_seconds = 0.0
 
     def begin(self, share: float) -> None:
         """A resumed run has used that share of its time, and gets the rest."""
-        self._read_at = now = time.monotonic()
+        self._began = self._read_at = now = time.monotonic()
         if now >= self._limit:
             raise InputError(
                 f"--max_minutes {self._minutes:g} leaves no time to train: starting took "
@@ -62,7 +62,8 @@ class Deadline:
             reserve = _MARGIN * self._finishing_seconds(network)
             if due == 1:  # an untrained network's estimate must not use up the time
                 reserve = min(reserve, (self._limit - self._read_at) / 2)
-            self._end = min(self._latest_end, self._limit - reserve)
+            for_all_stages = self._limit - reserve - self._began
+            self._end = min(self._latest_end, self._began + self._part * for_all_stages)
         before, self._read_at = self._read_at, time.monotonic()
         if self._read_at >= self._end:
             return 1.0

@@ -52,7 +52,7 @@ _PAUSES = PauseSettings()
 _SECONDS_IN_A_SHARD = 600  # between looks at the clock
 _MOST_FOR_LABELLING = 0.6  # of the time left
 _FEWEST_SECONDS_FOR_A_ROUND = 20
-_LEAST_TRANSCRIBED = 0.15  # of an epoch's audio. Transcribed rows are repeated to reach it
+_LEAST_TRANSCRIBED = 0.2  # of an epoch's audio. Transcribed rows are repeated to reach it
 
 
 class _Round(NamedTuple):
@@ -60,7 +60,13 @@ class _Round(NamedTuple):
     time: float  # for training, relative to the other rounds'
 
 
-_SELF_TAUGHT = {0: _Round(0, 0.7), 1: _Round(0.7, 1.5), 2: _Round(0.85, 1.5), 3: _Round(0.95, 2)}
+_SELF_TAUGHT = {
+    0: _Round(0, 0.7),
+    1: _Round(0.9, 1.2),
+    2: _Round(0.95, 1.3),
+    3: _Round(1, 1.4),
+    4: _Round(1, 1.6),
+}
 _TAUGHT = {1: _Round(0.9, 1)}
 
 
@@ -93,6 +99,7 @@ class Rounds:
                     note(f"--max_minutes leaves no time for round {number}.")
                     return
                 state.begin_stage(epochs_of(self.settings.recipe))
+                state.learning_rate = None  # each round has its recipe's
                 start = world.on_main(partial(carried_on, start, self.folder.path))
                 start = replace(start, state=state)
             state.round, is_finished = number, False
@@ -110,14 +117,15 @@ class Rounds:
                 )
 
     def _suited_to(self, sets: Sets, recipe: Recipe) -> Recipe:
-        """A head has few epochs on hours of its own labels, and gains most in the last steps."""
+        """Hours of labels are too many for a head to learn by heart, so it needs less restraint.
+
+        Its first rate and decay would also wipe out what its earlier rounds have learnt.
+        """
         if recipe.speeds is None or not sets.model_labelled:
             return recipe
-        usual: dict[str, Any] = {
-            "weight_decay": recipe.weight_decay / 2,
-            "dropout_rate": 2 * recipe.dropout_rate,
-            "average_weights": False,
-        }
+        usual: dict[str, Any] = {"weight_decay": 0.05, "adversarial": 0.1, "average_weights": False}
+        if not self.settings.data.teacher:
+            usual["learning_rate"] = recipe.learning_rate / 3
         flags = self.settings.recipe
         return replace(recipe, **{k: v for k, v in usual.items() if getattr(flags, k) is None})
 

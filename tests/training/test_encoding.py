@@ -375,7 +375,7 @@ def test_unlabelled_clips_are_encoded_once_even_for_a_pupil(tmp_path, frozen, en
     assert len((tmp_path / "pupil" / "model-labelled-1.csv").read_text().splitlines()) == 1 + 4
 
 
-@pytest.mark.parametrize("given", [{}, {"weight_decay": 0.4, "dropout_rate": 0.1}])
+@pytest.mark.parametrize("given", [{}, {"weight_decay": 0.4, "learning_rate": 0.006}])
 def test_a_head_s_recipe_follows_its_labels_unless_flags_fix_it(
     tmp_path, frozen, monkeypatch, given
 ):
@@ -384,12 +384,13 @@ def test_a_head_s_recipe_follows_its_labels_unless_flags_fix_it(
         labelling, "_decoded", lambda clips, _: [labelling.Label(1, n, "a") for n in clips]
     )
     before_each_step(
-        monkeypatch, lambda o, *_: seen.append((o._recipe.weight_decay, o.network.dropout.p))
+        monkeypatch, lambda o, *_: seen.append((o._recipe.weight_decay, o._recipe.learning_rate))
     )
     corpus(tmp_path / "other", 6, first=20, seconds=0.9)
     sets = {"train_files": corpus(tmp_path, 2, transcripts=["a", "b"], seconds=0.9)}
     train_tiny(tmp_path, **frozen, **sets, **given, unlabelled_files=tmp_path / "other", epochs=1)
-    assert (seen[0], seen[-1]) == ((0.4, 0.1), (0.4, 0.1) if given else (0.2, 0.2))
+    assert seen[-1] == pytest.approx(seen[0] if given else (0.05, seen[0][1] / 3))
+    assert seen[0][0] == 0.4
 
 
 def test_a_tested_checkpoint_needs_no_flags(tmp_path, frozen):

@@ -53,10 +53,10 @@ def test_the_surest_labels_are_kept_and_transcribed_audio_is_left_out(tmp_path, 
     test = corpus(tmp_path, 2, "test", first=10)
     corpus(tmp_path, 5, "other", first=20)
     train_tiny(tmp_path, epochs=1, unlabelled_files=tmp_path, test_files=test)
-    for number, clips in enumerate(["0123", "0123", "01234"], 1):
+    for number, clips in enumerate(["0123", "01234", "01234", "01234"], 1):
         kept = rows_of(tmp_path / "run" / f"model-labelled-{number}.csv")
         assert [row["wav_filename"][-10:] for row in kept] == [f"other{n}.wav" for n in clips]
-    assert [record["step"] for record in history(tmp_path / "run")] == [3, 8, 13, 19]
+    assert [record["step"] for record in history(tmp_path / "run")] == [3, 8, 14, 20, 26]
 
 
 @pytest.mark.parametrize("step", [1, 4, 15], ids=lambda step: f"step{step}")
@@ -67,7 +67,7 @@ def test_any_round_resumes_exactly(trained, tmp_path, monkeypatch, step):
     train_tiny(tmp_path, **flags, checkpoint_dir=tmp_path / "whole")
     interrupt_at(monkeypatch, tmp_path, step, **flags)
     train_tiny(tmp_path, **flags)
-    assert len(history(tmp_path / "run")) == 4
+    assert len(history(tmp_path / "run")) == 5
     assert_same_weights(tmp_path / "whole", tmp_path / "run")
 
 
@@ -115,7 +115,7 @@ def test_the_last_labels_join_a_small_scorer_text(tmp_path, monkeypatch, text, j
     corpus(tmp_path / "other", 2, first=20)
     sets = {"dev_files": corpus(tmp_path, 1, "dev", 9), "unlabelled_files": tmp_path / "other"}
     train_tiny(tmp_path, **sets, scorer_text=tmp_path / "text.txt", epochs=1)
-    assert known == [False, False, False, joins]
+    assert known == [False, False, False, False, joins]
 
 
 @pytest.mark.parametrize("is_small", [True, False])

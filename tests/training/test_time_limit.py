@@ -6,6 +6,7 @@ import time
 import pytest
 
 from deepspeech_pt import InputError
+from deepspeech_pt.training import labelling, self_training
 from deepspeech_pt.training.finishing import Finisher
 from deepspeech_pt.training.optimizer import Optimizer
 from deepspeech_pt.training.validation import Evaluator
@@ -97,3 +98,15 @@ def test_the_time_to_finish_grows_with_the_test_set(tmp_path, monkeypatch):
         test = corpus(tmp_path, rows, f"test{rows}")
         train_tiny(tmp_path, epochs=1, max_minutes=1000, test_files=test)
     assert 3 < estimates[-1] / estimates[0] < 5
+
+
+def test_the_time_for_finishing_comes_off_every_round_alike(clock, tmp_path, monkeypatch):
+    monkeypatch.setattr(Finisher, "seconds_needed", lambda *_: 240)
+    monkeypatch.setattr(
+        self_training, "_SELF_TAUGHT", {n: self_training._Round(n, 1) for n in (0, 1)}
+    )
+    monkeypatch.setattr(labelling, "_decoded", lambda *_: [labelling.Label(1, 0, "a")])
+    corpus(tmp_path / "other", 2, first=20)
+    train_tiny(tmp_path, epochs=None, max_minutes=15, unlabelled_files=tmp_path / "other")
+    turns = [n for n in range(5, len(clock.rates)) if clock.rates[n] > clock.rates[n - 1]]
+    assert turns[0] == pytest.approx(len(clock.rates) / 2, abs=2)

@@ -1,6 +1,6 @@
 """What the trainer, the exporter and inference need from an architecture."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, cast
 
@@ -96,7 +96,8 @@ class Network(nn.Module):
         """Each clip's whole loss [batch], from `forward`'s result and the input lengths."""
         frames = self.output_frames(lengths)
         if log_probs.device.type != "cuda":  # Apple GPUs have no CTC kernel
-            return cast(Tensor, _CpuCtc.apply(log_probs.cpu(), frames, labels.cpu(), label_lengths))
+            ctc: Callable[..., Tensor] = _CpuCtc.apply
+            return ctc(log_probs.cpu(), frames, labels.cpu(), label_lengths)
         return nn.functional.ctc_loss(
             log_probs.transpose(0, 1),
             sent_to(labels, log_probs.device),

@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import (
     BrokenExecutor,
     Executor,
@@ -15,7 +15,9 @@ from concurrent.futures import (
 )
 from dataclasses import dataclass
 from itertools import islice
-from typing import Self
+from multiprocessing import connection
+from multiprocessing.process import BaseProcess
+from typing import Any, Self
 
 import numpy as np
 
@@ -134,9 +136,7 @@ class Loader:
         self._executor: Executor
         self._make: Callable[[Request], Delivery]
         if processes:
-            spawn = multiprocessing.get_context("spawn")
-            self._executor = ProcessPoolExecutor(processes, spawn, _start_process, (maker,))
-            self._make = _make_in_process
+            self._executor, self._make = _Processes(processes, maker), _make_in_process
         else:
             self._executor, self._make = ThreadPoolExecutor(1, "loader"), maker
 
@@ -176,6 +176,33 @@ class Loader:
                 warn_from_any_rank(f"Skipping {place}, which was usable at the start: {reason}")
 
 
+class _Processes(ProcessPoolExecutor):
+    """The standard pool waits for ever if a process is killed halfway through sending a batch."""
+
+    def __init__(self, count: int, maker: BatchMaker) -> None:
+        super().__init__(count, multiprocessing.get_context("spawn"), _start_process, (maker,))
+        self._ended = threading.Event()
+        parts = self._processes, self._result_queue
+        threading.Thread(target=self._end_the_pipe_after_a_death, args=parts, daemon=True).start()
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        super().shutdown(wait, cancel_futures=cancel_futures)
+        self._ended.set()
+
+    def _end_the_pipe_after_a_death(self, by_id: Mapping[int, BaseProcess], results: Any) -> None:
+        """The pool finds itself broken once nothing can write to the pipe that it is reading."""
+        while not self._ended.wait(1):
+            processes = list(by_id.values())
+            has_death = connection.wait([process.sentinel for process in processes], 0)
+            if has_death and not self._ended.wait(1):
+                for process in processes:
+                    process.kill()
+                # Taken away first, or the pool would close it too, at the same moment.
+                writer, results._writer = results._writer, results._reader
+                writer.close()
+                return
+
+
 def exit_with_parent() -> None:
     """Leave Ctrl-C to the parent process, which saves first; and never outlive it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -205,7 +232,6 @@ def padded_batch(examples: dict[int, tuple[Floats, list[int]]]) -> Batch:
 
 def _start_process(maker: BatchMaker) -> None:
     exit_with_parent()
-    os.environ["OMP_NUM_THREADS"] = "1"  # for torchaudio, should an augmentation import it
     _maker_of_this_process.append(maker)
 
 

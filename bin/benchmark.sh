@@ -5,6 +5,7 @@
 # the spoken digits FSDD_CLONE, a clone of github.com/Jakobovski/free-spoken-digit-dataset, and
 # for Mboshi MBOSHI_CLONE, one of github.com/besacier/mboshi-french-parallel-corpus.
 # The scorer's peer needs GENERATE_LM (DeepSpeech's generate_lm.py) and KENLM_BINS (lmplz's folder).
+# The features' peer is PyPI's torchaudio, which does not load beside a CPU-only torch.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -28,6 +29,7 @@ for name in "$@"; do
   [[ $name == legacy ]] && flags=("$work")
   [[ $name == scorer && -n ${GENERATE_LM:-} ]] &&
     flags=(--generate_lm "$GENERATE_LM" --kenlm_bins "${KENLM_BINS:?}")
+  [[ $name == features ]] && .venv/bin/pip install --quiet torchaudio
   [[ $name == alignment ]] && .venv/bin/pip install --quiet ctc-segmentation
   printf '\n== %s\n' "$name"
   .venv/bin/python "bin/benchmarks/$name.py" "${flags[@]}"

@@ -115,7 +115,7 @@ def test_the_macos_wheel_targets_a_system_that_can_print_a_float():
     assert float(target) >= 13.3  # std::to_chars
 
 
-def test_a_plain_install_compiles_no_kenlm_and_takes_a_torch_that_torchaudio_loads_with():
-    bounds = dict(line.split(">=") for line in SETTINGS["project"]["dependencies"])
-    torch, audio = ([*map(int, bounds[name].split("."))] for name in ("torch", "torchaudio"))
-    assert torch >= audio and not any("kenlm" in name for name in bounds)
+def test_a_plain_install_compiles_no_kenlm_and_suits_a_cpu_only_torch():
+    """PyPI's torchaudio does not load beside one."""
+    needed = " ".join(SETTINGS["project"]["dependencies"])
+    assert "kenlm" not in needed and "torchaudio" not in needed

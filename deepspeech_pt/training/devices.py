@@ -107,7 +107,7 @@ def _nvidia_trouble() -> str | None:
 def _reinstall(is_old_card: bool) -> str:
     return (
         "Install a build that suits it: pip install uv, and then python -m uv pip install "
-        f"--reinstall --torch-backend {'cu126' if is_old_card else 'auto'} torch torchaudio"
+        f"--reinstall --torch-backend {'cu126' if is_old_card else 'auto'} torch"
     )
 
 

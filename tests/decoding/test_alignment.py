@@ -1,4 +1,5 @@
 import random
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -21,16 +22,19 @@ def log_softmax(scores):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_forced_alignment_is_torchaudios(seed):
+def test_forced_alignment_is_the_best_path_of_torch_s_ctc_loss(seed):
+    """With scores scaled far up, the sum over all paths is that of the best one."""
     import torch
-    from torchaudio.functional import forced_align
 
     rng = np.random.default_rng(seed)
     labels = rng.integers(0, 3, rng.integers(1, 40)).tolist()
     log_probs = log_softmax(3 * rng.standard_normal((2 * len(labels) + rng.integers(60), 4)))
-    expected, _ = forced_align(torch.tensor(log_probs[None]), torch.tensor([labels]), blank=3)
+    sharp, lengths = 1e6 * torch.tensor(log_probs).double(), ([len(log_probs)], [len(labels)])
+    loss = torch.nn.functional.ctc_loss(sharp[:, None], torch.tensor([labels]), *lengths, 3, "sum")
     path = force_align(log_probs, labels)
-    assert [labels[state // 2] if state % 2 else 3 for state in path] == expected[0].tolist()
+    heard = [labels[state // 2] if state % 2 else 3 for state in path]
+    assert [label for label, _ in groupby(heard) if label != 3] == labels
+    assert sharp[range(len(heard)), heard].sum().item() == pytest.approx(-loss.item(), abs=100)
     in_blocks = native.best_path(-log_probs, np.array(labels, np.int32), 3, 3, most_bytes=1)
     assert in_blocks.tolist() == path.tolist()
 

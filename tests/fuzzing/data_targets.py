@@ -12,7 +12,7 @@ import soundfile
 from deepspeech_pt.audio.clip import AudioError, Clip
 from deepspeech_pt.audio.reading import load
 from deepspeech_pt.corpus.manifests import read_rows
-from deepspeech_pt.dataloading.augmentation.operations import OPERATIONS, parse_augmentations
+from deepspeech_pt.dataloading.augmentation.operations import parse_augmentations
 from deepspeech_pt.dataloading.augmentation.pipeline import Augmenter
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.normaliser import Normaliser
@@ -153,8 +153,8 @@ def _read_replacements(path):
 
 def _augment(path):
     parsed = parse_augmentations([path.read_bytes().decode(errors="surrogateescape")])
-    # Those that need torch, or a corpus of noise, are only parsed.
-    light = [a for a in parsed[:8] if not (a.source or OPERATIONS[a.name].uses_torchaudio)]
+    # Those that need a corpus of noise are only parsed.
+    light = [a for a in parsed[:8] if not a.source]
     features = Augmenter(describe(_ALPHABET), light, 0).from_samples(_TONE, (1, 2), 0.5, 5)
     assert len(features) >= 5 and np.isfinite(features).all()
     return " ".join(augmentation.name for augmentation in light)

@@ -4,14 +4,13 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from torch._subclasses import FakeTensorMode
 
 from deepspeech_pt import InputError, Model
 from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.inference import runtime
-from deepspeech_pt.models import network
 from tests.inference.support import MODEL, RATE, RECORDING, SPEECH, export
 from tests.support import FIXTURES, run
+from tests.training.fake_gpu import fake_gpu
 
 VARIED = FIXTURES / "varied"
 CHECKPOINTS = pytest.mark.parametrize(
@@ -64,29 +63,24 @@ def test_onnx_runtime_may_not_fall_back_to_the_cpu(monkeypatch):
 
 
 @CHECKPOINTS
-@pytest.mark.filterwarnings("ignore:Accessing the data pointer")
 def test_no_tensor_is_left_on_the_cpu(path, monkeypatch):
-    """torch's fake tensors have no values, but refuse to mix devices as real ones do."""
     stored = load_model(path)
-    description, shapes = stored.description, []
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
-    monkeypatch.setattr(runtime, "_array", lambda out: shapes.append((out.device.type, out.ndim)))
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        with torch.device("cuda"):
-            built = network.build_network(description).eval()
-        monkeypatch.setattr(network, "restore_network", lambda _: built)
-        monkeypatch.setattr(built, "to", {torch.device("cuda", 0): built}.get)
-        if hasattr(built, "lstm"):  # whose kernel asks the driver
-            built.lstm.forward = lambda hidden, state: (hidden + state[0], state)
-        on_gpu = runtime.runtime_for(stored, device="cuda")
-        frames = 8000 if description.features.kind == "waveform" else 60
-        features = np.ones((2, frames, description.features.width), np.float32)
+    description = stored.description
+    frames = 8000 if description.features.kind == "waveform" else 60
+    features = np.ones((2, frames, description.features.width), np.float32)
+
+    def outputs(model):
         if description.architecture.chunking:
-            on_gpu.step(features, [np.zeros(part.shape, "f") for part in built.initial_state(2)])
-        else:
-            on_gpu.run(features, np.array([frames, frames // 2]))
-    assert shapes[0] == ("cuda", 3)
+            return model.step(features, model.initial_state(2))[0]
+        return model.run(features, np.array([frames, frames // 2]))
+
+    expected = outputs(runtime.TorchRuntime(stored))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    with fake_gpu("cuda") as gpu:
+        found = outputs(runtime.runtime_for(stored, device="cuda"))
+    assert "_log_softmax" in gpu.operations
+    assert not [fault for fault in gpu.faults if fault[0] == "mixed devices"]
+    np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 @pytest.mark.gpu

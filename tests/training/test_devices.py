@@ -55,7 +55,7 @@ def test_a_run_begins_by_naming_its_device_and_an_idle_card(machine, tmp_path, c
     train_tiny(tmp_path, device=None, epochs=1, threads=1)
     warning, device, *_ = capsys.readouterr().err.splitlines()
     assert "RTX 4060 cannot be used" in warning and "built without CUDA" in warning
-    assert warning.endswith("--torch-backend auto torch torchaudio")
+    assert warning.endswith("--torch-backend auto torch")
     assert device == "Device: cpu (1 thread)."
 
 

@@ -2,7 +2,6 @@
 
 import io
 from dataclasses import dataclass
-from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +22,6 @@ _SECONDS_READ_WHOLE = 10
 _COMB_PRIMES = 17, 19, 23, 29, 31
 _SHORTEST_COMB = 16  # samples
 _OPUS_RATES = 8000, 12000, 16000, 24000, 48000
-_LARGEST_RATE_TERM = 500  # torchaudio's filter table grows with the product of a ratio's terms
 _SPEED_STEPS = 100  # soxr is quickest with a ratio of small numbers
 
 
@@ -93,35 +91,22 @@ def overlay(
 
 
 def reverb(samples: Floats, context: Context, delay: float, decay: float) -> Floats:
-    import torch
-    from torchaudio.functional import fftconvolve
-
-    # torchaudio's FFT is as long as the full result, and is slow unless that is a round number.
-    fft_size = 1 << (2 * len(samples) - 2).bit_length()
-    response = np.zeros(fft_size + 1 - len(samples), np.float32)
+    response = np.zeros(len(samples))
     response[0] = 1
     for prime in _COMB_PRIMES:
         spacing = max(context.steps_in(delay * prime / _COMB_PRIMES[0]), _SHORTEST_COMB)
-        echoes = response[: len(samples) : spacing]
+        echoes = response[::spacing]
         echoes += _gain(-decay) ** np.arange(len(echoes))
-    wet = fftconvolve(torch.tensor(samples), torch.from_numpy(response)).numpy()
-    return _with_peak(wet[: len(samples)], _peak(samples))
+    size = 1 << (2 * len(samples) - 1).bit_length()  # a round one is much quicker
+    wet = np.fft.irfft(np.fft.rfft(samples, size) * np.fft.rfft(response, size))
+    return _with_peak(wet[: len(samples)].astype(np.float32), _peak(samples))
 
 
 def resample(samples: Floats, context: Context, rate: int) -> Floats:
-    import torch
-    from torchaudio import functional
-
-    ratio = Fraction(rate, context.features.sample_rate)
-    if ratio >= 1:
+    own = context.features.sample_rate
+    if rate >= own:
         return samples
-    low, high = max(
-        ratio.limit_denominator(_LARGEST_RATE_TERM), Fraction(1, _LARGEST_RATE_TERM)
-    ).as_integer_ratio()
-    signal = torch.tensor(samples)
-    for rates in (high, low), (low, high):
-        signal = functional.resample(signal, *rates, lowpass_filter_width=32, rolloff=0.95)
-    return _with_length(signal.numpy(), len(samples))
+    return _with_length(soxr.resample(soxr.resample(samples, own, rate), rate, own), len(samples))
 
 
 def codec(samples: Floats, context: Context, bitrate: int) -> Floats:

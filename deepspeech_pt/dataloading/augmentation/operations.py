@@ -37,7 +37,6 @@ class Operation:
     parameters: Mapping[str, Parameter]
     takes_domain: bool = False  # then `stage` is only the default
     takes_source: bool = False
-    uses_torchaudio: bool = False
 
 
 _CHANCE = Parameter("1", 0, 1, takes_range=False)
@@ -54,13 +53,9 @@ OPERATIONS = {
         takes_source=True,
     ),
     "reverb": Operation(
-        "sample",
-        {"delay": Parameter("20", 0, 10000), "decay": Parameter("10", 0)},
-        uses_torchaudio=True,
+        "sample", {"delay": Parameter("20", 0, 10000), "decay": Parameter("10", 0)}
     ),
-    "resample": Operation(
-        "sample", {"rate": Parameter("8000", 500, 384000, whole=True)}, uses_torchaudio=True
-    ),
+    "resample": Operation("sample", {"rate": Parameter("8000", 500, 384000, whole=True)}),
     "codec": Operation("sample", {"bitrate": Parameter("3200", 500, 256000, whole=True)}),
     "volume": Operation("sample", {"dbfs": Parameter(str(FULL_SCALE_DBFS), -200, 200)}),
     "speed": Operation("sample", {"factor": Parameter("1~0.1", 0.25, 4)}),

@@ -9,7 +9,6 @@ import numpy as np
 from deepspeech_pt.audio.features import FeatureExtractor
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.machine import import_torchaudio
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.dataloading.augmentation import effects
 from deepspeech_pt.dataloading.augmentation.effects import Context, OverlaySource
@@ -120,8 +119,6 @@ def _prepare(augmentation: Augmentation, description: ModelDescription) -> Effec
     if description.features.kind == "waveform" and stage in ("spectrogram", "features"):
         remedy = "Give it domain=signal." if operation.takes_domain else "Remove it."
         raise InputError(f"{flag}: this model reads waveforms, so it has no {stage}. {remedy}")
-    if operation.uses_torchaudio:
-        import_torchaudio(flag)
     effect: Effect = getattr(effects, augmentation.name)
     if augmentation.source is None:
         return effect

@@ -11,7 +11,6 @@ from deepspeech_pt.audio.feature_settings import FeatureSettings
 from deepspeech_pt.audio.reading import load
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.atomic import write_atomically
-from deepspeech_pt.base.machine import import_torchaudio
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.corpus.check import frames_needed
 from deepspeech_pt.corpus.index import CorpusIndex
@@ -20,6 +19,7 @@ from deepspeech_pt.dataloading.augmentation.operations import Stage
 from deepspeech_pt.dataloading.augmentation.pipeline import Augmenter, Draw, Key
 
 _COLUMNS = "wav_filename", "wav_filesize", "transcript", "original", "progress", "operations"
+_PHASE_ROUNDS, _MOMENTUM = 32, 0.99
 
 
 def write_samples(index: CorpusIndex, augmenter: Augmenter, folder: Path, count: int) -> Path:
@@ -66,24 +66,19 @@ def _augmented(row: Row, augmenter: Augmenter, key: Key, progress: float, rebuil
 
 
 def _from_power(power: Floats, features: FeatureSettings) -> Floats:
+    """Finds phases by the fast Griffin-Lim algorithm (Perraudin et al., 2013)."""
     import torch
 
-    torchaudio = import_torchaudio("Making spectrogram operations audible")
     window, step = features.window_samples, features.step_samples
-    margin = -(-window // (2 * step))  # torchaudio centres its frames, and cuts half a window off
-    samples: Floats = torchaudio.functional.griffinlim(
-        torch.from_numpy(np.pad(power, ((margin, margin), (0, 0))).T),
-        torch.hann_window(window),
-        n_fft=2 * (power.shape[1] - 1),
-        hop_length=step,
-        win_length=window,
-        power=2,
-        n_iter=32,
-        momentum=0.99,
-        length=None,
-        rand_init=False,
-    ).numpy()
-    return samples
+    margin = -(-window // (2 * step))  # torch centres its frames, and cuts half a window off
+    sizes = torch.from_numpy(np.pad(power, ((margin, margin), (0, 0))).T).sqrt()
+    framing = 2 * (power.shape[1] - 1), step, window, torch.hann_window(window)
+    guess, before = sizes + 0j, torch.zeros(())
+    for _ in range(_PHASE_ROUNDS):
+        samples = torch.istft(guess, *framing)
+        heard = torch.stft(samples, *framing, pad_mode="constant", return_complex=True)
+        guess, before = torch.polar(sizes, (heard + _MOMENTUM * (heard - before)).angle()), heard
+    return torch.istft(guess, *framing).numpy()
 
 
 def _as_wav(samples: Floats, rate: int) -> bytes:

@@ -139,14 +139,8 @@ def test_overlay_takes_long_recordings_with_no_transcript(augmenter, manifest, t
     assert not np.allclose(augment.waveform(speech, KEY, 0, 1), speech, atol=0.01)
 
 
-def test_a_broken_torchaudio_is_explained_at_the_start(augmenter, monkeypatch):
-    monkeypatch.setitem(sys.modules, "torchaudio", None)
-    with pytest.raises(InputError, match=r"--augment reverb needs torchaudio.*CPU-only"):
-        augmenter("reverb")
-
-
-def test_the_other_operations_load_no_torch():
-    specs = [spec_of(name) for name, each in OPERATIONS.items() if not each.uses_torchaudio]
+def test_the_operations_load_no_torch():
+    specs = [spec_of(name) for name in OPERATIONS]
     code = f"""
 import sys, numpy
 from deepspeech_pt.dataloading.augmentation import operations, pipeline

@@ -14,6 +14,7 @@ from deepspeech_pt.base.progress import note
 from deepspeech_pt.checkpoints.agreement import architecture_from
 from deepspeech_pt.config.architectures import Encoder
 from deepspeech_pt.config.flags import ModelFlags
+from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.corpus.index import CorpusIndex, subset
 from deepspeech_pt.training.data import Sets
 from deepspeech_pt.training.distributed import World
@@ -26,6 +27,8 @@ _HOURS_FOR_MEDIUM, _HOURS_FOR_LARGE = 5, 200  # on a GPU
 _HOURS_FOR_SMALL, _NARROW = 0.5, 96  # units for less than that
 _CPU_HOURS_A_MINUTE = 3.3  # of speech, that one core trains on
 _FEWEST_EPOCHS_TO_SPLICE = 25  # it doubles their cost
+_HOURS_SOON_MEMORISED = 1.5  # more need more epochs before splices pay
+_MOST_HOURS_OF_FLAT_START = 7  # of speech over all epochs. It only has to find the timing
 _BATCH_SECONDS_OF_ONE_HOUR, _FEWEST_BATCH_SECONDS = 10, 8  # an hour of speech over all epochs
 _HOURS_TO_DO_WITHOUT_PRETRAINING = 10
 _BYTES_TO_FINE_TUNE, _BYTES_WITH_ADAPTERS = 32, 12  # of a GPU for each weight, with a batch's needs
@@ -61,8 +64,9 @@ def with_choices(
         epochs, reason = _epochs_for(hours, settings.recipe.max_minutes)
         settings = replace(settings, recipe=replace(settings.recipe, epochs=epochs))
         choices.append(reason)
-    if start.description.architecture.recipe().splice is not None and not start.state.fine_tuning:
-        settings, reason = _with_batches(settings, hours, world)
+    usual = start.description.architecture.recipe()
+    if usual.splice is not None and not start.state.fine_tuning:
+        settings, reason = _with_batches(settings, usual, hours, world)
         choices.append(reason)
     if not sets.dev:
         train, dev = _hold_out(sets.train, scratch)
@@ -150,14 +154,19 @@ def _with_encoder_route(
     return settings, start, reasons
 
 
-def _with_batches(settings: TrainSettings, hours: float, world: World) -> tuple[TrainSettings, str]:
+def _with_batches(
+    settings: TrainSettings, usual: Recipe, hours: float, world: World
+) -> tuple[TrainSettings, str]:
     recipe, batches, on_cpu = settings.recipe, settings.batches, world.device.type == "cpu"
     assert recipe.epochs is not None
     epochs: float = recipe.epochs
     if recipe.max_minutes and on_cpu:
         epochs = min(epochs, recipe.max_minutes * _CPU_HOURS_A_MINUTE / hours)
     if recipe.splice is None:
-        recipe = replace(recipe, splice=float(epochs >= _FEWEST_EPOCHS_TO_SPLICE))
+        fewest = _FEWEST_EPOCHS_TO_SPLICE * max(hours / _HOURS_SOON_MEMORISED, 1)
+        recipe = replace(recipe, splice=float(epochs >= fewest))
+    if recipe.flat_start is None and usual.flat_start * hours * epochs > _MOST_HOURS_OF_FLAT_START:
+        recipe = replace(recipe, flat_start=round(_MOST_HOURS_OF_FLAT_START / hours / epochs, 4))
     if on_cpu and not (batches.train_batch_size or batches.batch_seconds):
         # A longer run can afford fewer steps for each hour, and so spends less on Muon.
         seconds = _BATCH_SECONDS_OF_ONE_HOUR * (hours * epochs) ** (1 / 3)

@@ -1,9 +1,15 @@
 """--model auto."""
 
+from dataclasses import fields
+
 import pytest
+import torch
 
 from deepspeech_pt import InputError, Model, train
-from deepspeech_pt.training import finishing
+from deepspeech_pt.config.architectures import Conformer
+from deepspeech_pt.training import auto, finishing
+from deepspeech_pt.training.distributed import World
+from deepspeech_pt.training.settings import BatchSettings, RecipeFlags, TrainSettings
 from tests.training.support import (
     assert_same_weights,
     before_each_step,
@@ -60,3 +66,21 @@ def test_it_goes_on_with_the_architecture_that_a_folder_holds(tmp_path):
 def test_too_few_rows_to_hold_out_are_named(tmp_path):
     with pytest.raises(InputError, match=r"out of 6 rows.*--dev_files"):
         train_tiny(tmp_path, **AUTO)
+
+
+@pytest.mark.parametrize(
+    ("hours", "minutes", "given", "expected"),
+    [
+        (0.25, 8, {}, (1, None)),
+        (4, 45, {}, (0, pytest.approx(0.047, abs=1e-3))),
+        (4, 45, {"splice": 1, "flat_start": 0.2}, (1, 0.2)),
+    ],
+)
+def test_hours_of_speech_get_no_splices_and_a_short_flat_start(hours, minutes, given, expected):
+    others = dict.fromkeys(field.name for field in fields(TrainSettings))
+    recipe = RecipeFlags(epochs=200, max_minutes=minutes, **given)
+    settings = TrainSettings(**others | {"recipe": recipe, "batches": BatchSettings()})
+    chosen, _ = auto._with_batches(
+        settings, Conformer().recipe(), hours, World(torch.device("cpu"))
+    )
+    assert (chosen.recipe.splice, chosen.recipe.flat_start) == expected

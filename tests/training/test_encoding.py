@@ -1,10 +1,8 @@
-"""--model encoder: the frozen route's cache and checkpoints, fine-tuning, and the export."""
+"""--freeze_encoder: its cache, its head's training and its checkpoints."""
 
 import errno
 import os
 import shutil
-import subprocess
-import sys
 from collections import namedtuple
 from dataclasses import replace
 from pathlib import Path
@@ -14,20 +12,16 @@ import pytest
 import soundfile
 import torch
 
-from deepspeech_pt import Model, train
+from deepspeech_pt import train
 from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.checkpoints.exported import ExportInfo
-from deepspeech_pt.export.exporter import export_model
-from deepspeech_pt.export.onnx_file import write_onnx
-from deepspeech_pt.export.settings import ExportSettings
-from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
+from deepspeech_pt.inference.acoustic import open_acoustic_model
 from deepspeech_pt.models import encoder_head
 from deepspeech_pt.models.encoder_head import EncoderNetwork
 from deepspeech_pt.models.network import BatchTensors, restore_network
 from deepspeech_pt.training import auto, encoding, labelling
-from tests.models.support import MMS, saved_encoder, saved_model
-from tests.models.test_encoders import CLIPS, SPEECH, loaded
+from tests.models.support import saved_encoder
+from tests.models.test_encoders import SPEECH, loaded
 from tests.training.support import (
     assert_same_weights,
     before_each_step,
@@ -196,36 +190,6 @@ def test_starting_afresh_leaves_the_earlier_run_whole(tmp_path, frozen):
     np.testing.assert_array_equal(earlier.log_probs(SPEECH), before)
 
 
-@pytest.mark.parametrize("family", ["whisper", "wavlm", "w2v-bert"])
-def test_fine_tuning_trains_the_head_first_and_then_the_encoder(tmp_path, monkeypatch, family):
-    saved_encoder(tmp_path / "model", family)
-    states = []
-    before_each_step(
-        monkeypatch,
-        lambda o, *_: states.append({k: v.clone() for k, v in o.network.state_dict().items()}),
-    )
-    flags = {"head_only": 0.5, "layer_drop": 0, "gradient_checkpointing": True}
-    train_tiny(tmp_path, model="encoder", pretrained=tmp_path / "model", **flags)
-
-    def moved(step, part):
-        keys = [key for key in states[0] if part in key]
-        return max(float((states[step][key] - states[0][key]).abs().max()) for key in keys)
-
-    assert moved(3, "encoder.") == 0 and moved(3, "output.") > 1e-3
-    assert 0 < moved(5, ".layers.1.") < 2e-4
-
-
-def test_fine_tuning_hides_frames_and_channels_as_fairseq_does(tmp_path, monkeypatch):
-    saved_encoder(tmp_path, "hubert")
-    network = EncoderNetwork(loaded(tmp_path).description)
-    network.configure(network.sizes.recipe())
-    monkeypatch.setattr(network.encoder, "states", lambda latents, _, masked: (latents, masked))
-    clip = torch.tensor(np.tile(SPEECH, 3))[None]
-    latents, masked = network.encoder.masked_states(clip, torch.tensor([clip.shape[1]]))
-    assert masked.float().mean() == pytest.approx(1 - np.exp(-0.65), abs=0.06)
-    assert (latents == 0).all(1).float().mean() == pytest.approx(1 - np.exp(-0.25), abs=0.02)
-
-
 def test_a_frozen_run_can_go_on_with_its_encoder_learning(tmp_path, frozen):
     train_tiny(tmp_path, **frozen, epochs=1, speeds=1)
     folders = {"load_checkpoint_dir": tmp_path / "run", "checkpoint_dir": tmp_path / "full"}
@@ -237,20 +201,6 @@ def test_a_frozen_run_can_go_on_with_its_encoder_learning(tmp_path, frozen):
         tmp_path, **frozen | {"pretrained": tmp_path / "full"}, checkpoint_dir=tmp_path / "b"
     )
     np.testing.assert_array_equal(saved(tmp_path / "b").model.weights[key], second[key])
-
-
-@pytest.mark.parametrize(
-    "flags", [{"model": "encoder"}, {"adapters_only": True, "n_hidden": None}], ids=["new", "own"]
-)
-def test_mms_learns_through_its_adapters(tmp_path, flags):
-    before = saved_model(tmp_path / "model", **MMS).wav2vec2.state_dict()
-    train_tiny(tmp_path, **flags, pretrained=tmp_path / "model", layer_drop=0)
-    after = {key.partition(".")[2]: a for key, a in saved(tmp_path / "run").model.weights.items()}
-    change = {key: np.abs(after[key] - before[key].numpy()).max() for key in before}
-    assert {key for key in change if change[key]} == {key for key in change if "adapter" in key}
-    assert max(change.values()) > 5e-4
-    for file in (tmp_path / "run").glob("latest-*/*.safetensors"):
-        assert b"q_proj" not in file.read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -397,57 +347,3 @@ def test_a_tested_checkpoint_needs_no_flags(tmp_path, frozen):
     first = train_tiny(tmp_path, **frozen, epochs=1, speeds=1, test_files=corpus(tmp_path))
     again = train(checkpoint_dir=tmp_path / "run", test_files=tmp_path / "train.csv", beam_width=4)
     assert again.tests[0].loss == pytest.approx(first.tests[0].loss, rel=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("family", "int8"), [("whisper", True), ("wavlm", False), ("w2v-bert", False)]
-)
-def test_an_export_holds_the_features_too_for_clips_of_any_length(tmp_path, family, int8):
-    saved_encoder(tmp_path, family)
-    stored, file = loaded(tmp_path), tmp_path / "model.onnx"
-    write_onnx(stored, ExportInfo(stored.description, quantized=int8), file)
-    # Whisper's tiny window is 0.8 s. A tone under a loud one is what int8 features would lose.
-    time = np.arange(9000, dtype=np.float32) / 16000
-    tones = [0.9 * np.sin(2000 * time) + 1e-3 * np.sin(30000 * time**2)] if int8 else []
-    clips = [SPEECH, *CLIPS, *tones]
-    exported, original = open_acoustic_model(file), AcousticModel(stored)
-    for clip, found in zip(clips, exported.log_probs_batch(clips), strict=True):
-        np.testing.assert_allclose(found, original.log_probs(clip), atol=0.02 if int8 else 2e-3)
-
-
-def test_int8_keeps_whispers_context_in_half_precision(tmp_path):
-    saved_encoder(tmp_path, "whisper", d_model=128, encoder_layers=1, max_source_positions=4096)
-    stored, file = loaded(tmp_path), tmp_path / "model.onnx"
-    write_onnx(stored, ExportInfo(stored.description, quantized=True), file)
-    assert file.stat().st_size < 0.6 * sum(array.nbytes for array in stored.weights.values())
-
-
-def test_weights_too_large_for_one_file_go_beside_the_graph(tmp_path, whisper, monkeypatch):
-    stored, folder = loaded(whisper), tmp_path / "export"
-    graph, data = folder / "output_graph.onnx", folder / "output_graph.onnx.data"
-    with monkeypatch.context() as patch:
-        patch.setattr("deepspeech_pt.export.onnx_file.LARGEST_GRAPH", 10**5)
-        export_model(stored, ExportSettings(export_dir=folder, export_zip=True))
-    assert data.stat().st_size > graph.stat().st_size
-    assert len(list(folder.iterdir())) == 3  # with the card
-    expected = AcousticModel(stored).log_probs(SPEECH)
-    for path in (folder, tmp_path / "export.zip"):
-        np.testing.assert_allclose(Model(path).log_probs(SPEECH), expected, atol=2e-3)
-
-    data.write_bytes(data.read_bytes()[::-1])
-    with pytest.raises(InputError, match=r"onnx\.data holds the weights .* is damaged"):
-        open_acoustic_model(folder)
-    with pytest.raises(InputError, match=r"onnx\.data holds the weights .* is missing"):
-        open_acoustic_model(Path(shutil.copy(graph, tmp_path)))
-    export_model(stored, ExportSettings(export_dir=folder))
-    assert not data.exists()
-
-    np.save(tmp_path / "speech.npy", SPEECH)
-    script = (
-        "import sys; sys.modules.update(torch=None, transformers=None, huggingface_hub=None)\n"
-        "import deepspeech_pt, numpy\n"
-        "print(len(deepspeech_pt.Model('export').log_probs(numpy.load('speech.npy'))))"
-    )
-    assert int(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)) == len(
-        expected
-    )

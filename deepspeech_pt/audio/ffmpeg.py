@@ -7,6 +7,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from itertools import chain
+from typing import Any
 
 import av
 import numpy as np
@@ -23,8 +24,14 @@ from deepspeech_pt.audio.clip import (
 from deepspeech_pt.base.arrays import Floats
 
 _ERRORS = (av.FFmpegError, OSError, IndexError, ValueError)
-# With no protocol allowed, a playlist cannot lead to another file or to a URL.
-_OPTIONS = {"protocol_whitelist": "none", "ignore_length": "1"}
+_OPENING: dict[str, Any] = {
+    # With no protocol allowed, a playlist cannot lead to another file or to a URL.
+    "container_options": {"protocol_whitelist": "none"},
+    # Only WAV takes this. As a container option it would draw a warning for other formats.
+    "options": {"ignore_length": "1"},
+}
+if int(av.__version__.partition(".")[0]) < 19:  # later ones take tags that are not UTF-8 unasked
+    _OPENING["metadata_errors"] = "ignore"
 _BLOCK_SAMPLES = 1 << 16
 _SEEK_LEAD = 1.0  # seconds decoded and dropped after a seek, for the codec to settle
 _JITTER = 0.1  # seconds by which a frame's time may be off without meaning a gap
@@ -44,7 +51,7 @@ def open_with_ffmpeg(
 ) -> Decoding | None:
     """None if FFmpeg cannot open it. A source that is no span is a pipe, and is not held up."""
     try:
-        container = av.open(source, "r", container_options=_OPTIONS, metadata_errors="ignore")
+        container = av.open(source, "r", **_OPENING)
     except _ERRORS:
         return None
     cleanup.enter_context(container)
@@ -64,7 +71,7 @@ def open_with_ffmpeg(
         landed, frames = _peek(_decode(container, stream, offset, end))
         if landed and (landed.time or 0.0) <= origin + offset:
             break
-    rate = first.sample_rate if first else stream.rate or _OPUS_RATE
+    rate = first.sample_rate if first else stream.codec_context.sample_rate or _OPUS_RATE
     silence = 0 if _is_flac(stream) else _most_silence(source) * min(rate, _OPUS_RATE)
     pieces = _on_clock(frames, rate, origin, round(offset * rate), remarks, silence)
     blocks = _joined(pieces, _BLOCK_SAMPLES if isinstance(source, Span) else rate // 8)
@@ -77,10 +84,7 @@ def open_with_ffmpeg(
 def is_bare_stream(head: bytes) -> bool:
     """Whether bytes with no signature are MP3 or the like. Raw samples may only look so."""
     decoded = 0
-    with (
-        suppress(*_ERRORS),
-        av.open(io.BytesIO(head), "r", container_options=_OPTIONS) as container,
-    ):
+    with suppress(*_ERRORS), av.open(io.BytesIO(head), "r", **_OPENING) as container:
         for packet in container.demux() if _demuxer(container) in _BARE_STREAMS else ():
             with suppress(av.InvalidDataError):
                 decoded += packet.size * bool(packet.decode())
@@ -140,8 +144,9 @@ def _stated_seconds(container: InputContainer, source: Span | io.RawIOBase) -> f
 def _least_end(container: InputContainer, stream: av.AudioStream, span: Span) -> float:
     """The time that a whole file reaches, by its header; or 0."""
     demuxer, stated = _demuxer(container), _MP3_LENGTH.search(span.at(0, 64))
-    if demuxer == "mp3" and stream.rate and stated and int.from_bytes(stated[2]) > span.size:
-        return float((int.from_bytes(stated[1]) - 0.5) * stream.frame_size / stream.rate)
+    rate, frame_size = stream.codec_context.sample_rate, stream.codec_context.frame_size
+    if demuxer == "mp3" and rate and stated and int.from_bytes(stated[2]) > span.size:
+        return (int.from_bytes(stated[1]) - 0.5) * frame_size / rate
     seconds = 0.0
     if demuxer == "matroska" and stream.duration is None:  # it has one duration for all tracks
         seconds = (container.duration or 0) / av.time_base

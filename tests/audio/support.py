@@ -7,10 +7,12 @@ import av
 import numpy as np
 
 
-def muxed(container, codec, rate, *tracks, default=None, picture_seconds=0, options=None):
+def muxed(container, codec, rate, *tracks, default=None, picture_seconds=0, options=None, title=""):
     """A track is a list of (start in seconds, float samples)."""
     file = io.BytesIO()
     with av.open(file, "w", format=container, options=options) as output:
+        if title:
+            output.metadata["title"] = title
         streams = [output.add_stream(codec, rate, layout="mono") for _ in tracks]
         if default is not None:
             streams[default].disposition = av.stream.Disposition.default.value

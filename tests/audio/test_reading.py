@@ -3,6 +3,7 @@
 import functools
 import io
 import os
+import re
 import struct
 
 import av
@@ -16,6 +17,8 @@ from deepspeech_pt.audio import decoders
 from deepspeech_pt.audio.clip import AudioError, Clip
 from deepspeech_pt.audio.reading import Resampler, blocks, load, open_clip, resample
 from tests.audio.support import muxed
+
+pytestmark = pytest.mark.filterwarnings("error")  # PyAV warns of what it is about to remove
 
 SECONDS = 4
 LOSSLESS = [
@@ -48,7 +51,8 @@ def encoded(kind, rate=16000):
         frame = av.AudioFrame.from_ndarray(sweep(rate)[None], "flt", "mono")
         frame.sample_rate, frame.pts = rate, 0
         output.mux([*stream.encode(frame), *stream.encode(None)])
-    return file.getvalue()
+    # The FFmpeg in PyAV 19 states an encoder delay of 47 samples, where LAME's is 576.
+    return re.sub(rb"(?s)(Info.{137})\x02\xf4", b"\\1\x24\x04", file.getvalue(), count=1)
 
 
 def wav(samples, *before, size=None, after=b""):
@@ -132,6 +136,31 @@ def test_the_header_habits_of_recorders(read, habit):
     options = dict(habit)
     samples = read(wav(sweep(16000), *options.pop("before", []), **options))
     np.testing.assert_allclose(samples, sweep(16000), atol=1e-4)
+
+
+def test_a_compressed_wav_is_read_past_a_size_that_was_never_updated(read):
+    content = encoded("WAV ULAW")
+    at = content.index(b"data") + 4
+    stale = content[:at] + struct.pack("<I", 4096) + content[at + 4 :]
+    np.testing.assert_allclose(read(stale), read(content), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("container", "codec"),
+    [("mp3", "libmp3lame"), ("mp4", "aac"), ("webm", "libopus"), ("ogg", "libopus")],
+)
+def test_tags_need_not_be_utf8(read, tmp_path, container, codec):
+    content = muxed(container, codec, 16000, [(0, sweep(16000))], title="Senora")
+    assert b"Senora" in content
+    if container == "mp3":  # ID3v2 never reaches FFmpeg, but the older tag at the end does
+        tagged = content + b"TAG" + "Señora".encode("latin-1").ljust(125, b"\0")
+    else:
+        tagged = content.replace(b"Senora", "Señora".encode("latin-1"))
+    if container == "ogg":
+        start = tagged.rindex(b"OggS", 0, tagged.index(b"OpusTags"))
+        checksum = decoders._ogg_checksum(tagged[start : tagged.index(b"OggS", start + 1)])
+        tagged = tagged[: start + 22] + checksum + tagged[start + 26 :]
+    np.testing.assert_array_equal(read(tagged), read(content))
 
 
 @pytest.mark.parametrize("rate", [8000, 22050, 44100])

@@ -119,7 +119,7 @@ def codec(samples: Floats, context: Context, bitrate: int) -> Floats:
     encoded = io.BytesIO()  # in Ogg, which records the codec's delay, so the timing is kept
     with av.open(encoded, "w", format="ogg") as container:
         stream = container.add_stream("libopus", opus_rate, layout="mono", format="flt")
-        stream.bit_rate = bitrate
+        stream.codec_context.bit_rate = bitrate
         container.mux([*stream.encode(frame), *stream.encode(None)])
     encoded.seek(0)
     with av.open(encoded, "r", format="ogg") as container:

@@ -42,7 +42,7 @@ SCRIPT
 chmod +x "$python"
 
 # What these tests import. torch is left out, and so is KenLM, which has no wheels.
-packages=(av charset-normalizer filelock flatbuffers google-crc32c hypothesis nanobind numpy
+packages=(av filelock flatbuffers google-crc32c hypothesis nanobind numpy
   platformdirs protobuf psutil pytest rapidfuzz safetensors soundfile soxr xopen)
 export PYTHONPATH=$work/arm-packages
 [[ -d $PYTHONPATH ]] || python3 -m pip install --quiet --no-warn-conflicts --only-binary :all: \

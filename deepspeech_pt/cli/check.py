@@ -26,7 +26,6 @@ class CheckModelFlags(ModelFlags):
         None,
         f"An architecture ({', '.join(ARCHITECTURES)}); or a trained model's checkpoint folder or "
         "export, which also ranks the rows most likely to be mislabelled.",
-        aliases=("checkpoint_dir",),
     )
 
 

@@ -91,8 +91,7 @@ def _split(settings: SplitCommandSettings) -> None:
 
     manifests = expand_patterns(settings.manifest)
     prepare_folder(settings.output.output_dir, settings.output.overwrite)
-    alphabet, rules = settings.text.alphabet(), settings.text.rules()
-    rows = (row for path in manifests for row in read_rows(path, alphabet, rules, labelled=True))
+    rows = (row for path in manifests for row in read_rows(path, labelled=True))
     _write(((None, row) for row in rows), manifests[0], settings)
 
 

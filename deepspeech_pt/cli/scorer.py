@@ -27,7 +27,7 @@ def _build(settings: BuildSettings) -> None:
             load_model(settings.checkpoint_dir, flags, wanted=RUNNABLE), flags
         )
         alphabet, rules = model.alphabet, model.text_rules
-    sentences = read_sentences(settings.input_txt, alphabet, rules)
+    sentences = read_sentences(settings.input_txt)
     for file in build_scorer(sentences, alphabet, rules, settings):
         print(file)
 

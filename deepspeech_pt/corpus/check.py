@@ -54,10 +54,7 @@ def check_rows(
     title: str = "Checking",
 ) -> Iterator[CheckedRow]:
     """Every row of the manifests, in order."""
-    rows = chain.from_iterable(
-        read_rows(manifest, description.alphabet, description.text_rules, labelled=labelled)
-        for manifest in manifests
-    )
+    rows = chain.from_iterable(read_rows(manifest, labelled=labelled) for manifest in manifests)
     counts = [estimate_rows(manifest) for manifest in manifests]
     total = sum(filter(None, counts)) if all(counts) else None
     verdict = _Verdict(description, limits.max_clip_seconds, labelled)

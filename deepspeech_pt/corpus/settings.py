@@ -57,7 +57,7 @@ class SplitSettings:
 
     dev_share: float = setting(0.1, "The share of rows for the dev set.", at_least=0, at_most=1)
     test_share: float = setting(0.1, "The share of rows for the test set.", at_least=0, at_most=1)
-    random_seed: int = setting(0, "The same seed gives the same sets.", aliases=("seed",))
+    random_seed: int = setting(0, "The same seed gives the same sets.")
     speakers_apart: bool = setting(
         True, "Keep each speaker, or else each long recording, in one set."
     )

@@ -51,22 +51,19 @@ _HEAD_BYTES = 4096
 _ROWS_IN_A_BLOCK = 10_000
 
 
-def read_sentences(
-    paths: Sequence[Path], alphabet: Alphabet | None, rules: TextRules
-) -> Iterator[Block]:
-    """The alphabet and rules only settle the reading of a manifest that is not Unicode."""
+def read_sentences(paths: Sequence[Path]) -> Iterator[Block]:
     sizes = [path.stat().st_size for path in paths]
     for folder in filter(Path.is_dir, paths):
         raise InputError(f"{folder} is a folder. Name the files, such as {folder / '*.txt'}.")
     before, total = 0, sum(sizes)
     for path, size in zip(paths, sizes, strict=True):
-        rows = _rows(path, alphabet, rules)
+        rows = _rows(path)
         for block in _transcripts(path, rows) if rows else read_text_blocks(path):
             yield block._replace(done=block.done and (before + block.done * size) / total)
         before += size
 
 
-def _rows(path: Path, alphabet: Alphabet | None, rules: TextRules) -> Iterator[Row] | None:
+def _rows(path: Path) -> Iterator[Row] | None:
     """Those of a manifest, or of a table of text without audio. None for plain text."""
     if not path.is_file():  # a pipe can be read only once
         return None
@@ -83,7 +80,7 @@ def _rows(path: Path, alphabet: Alphabet | None, rules: TextRules) -> Iterator[R
     if has_text and not has_audio and is_table and is_one_line and "\0" not in text:
         return _text_rows(path, None if is_json else separator)
     if is_named or is_json or (has_text and has_audio):
-        return read_rows(path, alphabet, rules, labelled=True)
+        return read_rows(path, labelled=True)
     return None
 
 

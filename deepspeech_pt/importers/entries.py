@@ -56,7 +56,7 @@ def set_of(path: Path, source: Path) -> str | None:
 
 def all_lines(path: Path) -> Iterator[str]:
     """Bytes that are not text become a row's problem."""
-    return (line.lstrip("\ufeff") for line in read_lines(path, encoding_of(path), MAX_LINE))
+    return (line.lstrip("\ufeff") for _, line in read_lines(path, encoding_of(path), MAX_LINE))
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:

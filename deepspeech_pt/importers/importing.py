@@ -262,14 +262,14 @@ def _folder_for(manifest: Path) -> Path:
 
 def _current_sets(manifest: Path, folder: Path, text: TextFlags) -> list[Path]:
     """Made again only when the manifest changes, so that their check stays remembered."""
-    alphabet, rules = text.alphabet(), text.rules()
+    alphabet = text.alphabet()
     receipt = folder / ".source"
     state = key_of(str(manifest.resolve()), stamp_of(manifest), alphabet, given_encoding())
     made_from, *names = receipt.read_text().split() if receipt.is_file() else [""]
     paths = [folder / name for name in names]
     if made_from == state and all(map(Path.is_file, paths)):
         return paths
-    rows = read_rows(manifest, alphabet, rules, labelled=True)
+    rows = read_rows(manifest, labelled=True)
     # Rows without audio or text stay in, so that they count against --max_unusable.
     given, left_out = _gather(((None, row) for row in rows), SplitSettings(), manifest)
     with all_or_none():

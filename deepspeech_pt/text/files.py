@@ -2,14 +2,15 @@
 
 import codecs
 import io
-import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from itertools import chain, filterfalse, islice
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from deepspeech_pt.base.errors import InputError, explain_os_error
 from deepspeech_pt.base.progress import warn
@@ -18,9 +19,10 @@ from deepspeech_pt.base.settings import setting
 MAX_TYPED_BYTES = 256 << 20
 PIECE_BYTES = 1 << 20
 
-_UTF_16 = ["utf_16_le", "utf_16_be"]
-_CODE_PAGES = [f"cp{page}" for page in (*range(1250, 1259), 874, 932, 936, 949, 950)]
-_VARIABLE = "DEEPSPEECH_PT_ENCODING"  # in the environment, so that child processes have it
+T = TypeVar("T")
+
+_encoding: ContextVar[str] = ContextVar("encoding", default="")
+
 _REMEDY = "Save the file as UTF-8, or name its encoding, as in --encoding cp1252."
 _UNDECODED = "\ufffd"
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
@@ -45,25 +47,32 @@ class EncodingFlags:
 
 @contextmanager
 def using_encoding(name: str | None) -> Iterator[None]:
-    """Makes --encoding hold for every reader in this module."""
-    before = given_encoding()
+    """Makes --encoding hold for this module's readers, in this thread or task alone."""
     try:
-        if name:
-            try:
-                "".encode(name)
-            except (LookupError, ValueError):
-                raise InputError(
-                    f"--encoding {name} is no known encoding. Give one such as cp1252 or gb18030."
-                ) from None
-            os.environ[_VARIABLE] = codecs.lookup(name).name
+        "".encode(name or "utf-8")
+    except (LookupError, ValueError):
+        raise InputError(
+            f"--encoding {name} is no known encoding. Give one such as cp1252 or gb18030."
+        ) from None
+    token = _encoding.set(codecs.lookup(name).name if name else given_encoding())
+    try:
         yield
     finally:
-        if name:
-            os.environ[_VARIABLE] = before
+        _encoding.reset(token)
 
 
 def given_encoding() -> str:
-    return os.environ.get(_VARIABLE, "")
+    return _encoding.get()
+
+
+def keeping_encoding(work: Callable[..., T]) -> Callable[..., T]:
+    """`work` with the caller's --encoding, for another process or thread. It pickles."""
+    return partial(_call_with_encoding, given_encoding(), work)
+
+
+def _call_with_encoding(name: str, work: Callable[..., T], *arguments: object) -> T:
+    with using_encoding(name):
+        return work(*arguments)
 
 
 def read_text(path: Path) -> str:
@@ -78,10 +87,12 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is over {MAX_TYPED_BYTES >> 20} MB. Is it the right file?")
     encoding = text_encoding(content)
     try:
-        return io.TextIOWrapper(io.BytesIO(content), encoding).read().removeprefix("\ufeff")
+        text = content.decode(encoding).removeprefix("\ufeff")
     except UnicodeError as error:
         line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise InputError(f"{path}, line {line}: not {encoding.upper()}. {_REMEDY}") from None
+    # A program on Windows that writes CRLF to a file in text mode doubles the CR.
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text_blocks(path: Path) -> Iterator[Block]:
@@ -132,8 +143,7 @@ def unicode_encoding(head: bytes) -> str:
             return encoding
     if head.count(0) <= len(head) / 16:
         return "utf-8"
-    found = _readings(head, _UTF_16) or _readings(head[:-2], _UTF_16)  # half a character
-    return codecs.lookup(found[0]).name if found else "utf-8"
+    return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
 
 
 def text_encoding(content: bytes) -> str:
@@ -146,28 +156,16 @@ def text_encoding(content: bytes) -> str:
     return found if _is_mostly_utf8(content) else given
 
 
-def encoding_of(path: Path, labels: Collection[str] = ()) -> str:
-    """A manifest's. With no --encoding, a Windows code page will do if it suits the `labels`."""
+def encoding_of(path: Path) -> str:
+    """`text_encoding` for a file of any size."""
     with path.open("rb") as file:
         encoding = unicode_encoding(head := file.read(256))
-        if encoding != "utf-8" or not (labels or given_encoding()):
+        if encoding != "utf-8" or not given_encoding():
             return encoding
         file.seek(0)
         lines = iter(lambda: file.readline(PIECE_BYTES), b"")
         sample = b"".join(islice((line for line in lines if not line.isascii()), 1000))
-    if given_encoding():
-        return text_encoding(sample or head)
-    if _is_mostly_utf8(sample) or head.startswith(codecs.BOM_UTF8):
-        return encoding
-    known = "".join(filterfalse(str.isascii, labels)).lower()
-    pages = [page for page in _CODE_PAGES if page == "cp1252" or known.encode(page, "ignore")]
-
-    def fit(page: str) -> int:
-        text = filterfalse(str.isascii, sample.decode(page).lower())
-        return sum(1 if letter in known else -1 for letter in text if letter.isalpha())
-
-    best = max(_readings(sample, pages), key=fit, default=None)
-    return best if best and fit(best) >= 0 else encoding
+    return text_encoding(sample or head)
 
 
 def _is_mostly_utf8(content: bytes) -> bool:
@@ -175,14 +173,6 @@ def _is_mostly_utf8(content: bytes) -> bool:
     text = content.decode(errors="replace")
     beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
     return 3 * text.count(_UNDECODED) < max(beyond_ascii, 1)
-
-
-def _readings(content: bytes, encodings: list[str]) -> list[str]:
-    """Those of the encodings that decode the content, the likeliest first."""
-    from charset_normalizer import from_bytes
-
-    found = from_bytes(content, cp_isolation=encodings, threshold=10, preemptive_behaviour=False)
-    return [match.encoding for match in found]
 
 
 def _whole_lines(path: Path) -> Iterator[tuple[str, int]]:

@@ -10,7 +10,7 @@ from deepspeech_pt.base.atomic import guarding_files, require_writable_folder
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, verbosity, warn
 from deepspeech_pt.base.settings import check_paths, settings_from
-from deepspeech_pt.text.files import using_encoding
+from deepspeech_pt.text.files import keeping_encoding, using_encoding
 from deepspeech_pt.training.settings import TrainSettings
 
 if TYPE_CHECKING:
@@ -41,7 +41,8 @@ def train_with(settings: TrainSettings) -> "TrainResult":
         from deepspeech_pt.training.run import run
 
         alone = not settings.data.train_files
-        return run_on_every_rank(partial(run, settings, started), settings.hardware, alone)
+        work = keeping_encoding(partial(run, settings, started))
+        return run_on_every_rank(work, settings.hardware, alone)
 
 
 def _check_command(settings: TrainSettings) -> None:

@@ -211,7 +211,7 @@ class Finisher:
         alphabet, rules = self._description.alphabet, self._description.text_rules
         source = str(files[0]) if len(files) == 1 else "--scorer_text"
         note(f"Reading {source} for the scorer.")
-        sentences = read_sentences(files, alphabet, rules)
+        sentences = read_sentences(files)
         text = CountedText(sentences, alphabet, rules, source, scratch=self._folder)
         assert self._sets.dev
         warn_of_leaks(self._sets.dev, text, OVERTRUST)

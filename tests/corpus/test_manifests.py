@@ -17,16 +17,15 @@ from deepspeech_pt.audio.reading import load
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.corpus.manifests import expand_patterns, read_rows
 from deepspeech_pt.corpus.transcripts import read_sentences
-from deepspeech_pt.text.alphabet import Alphabet
-from deepspeech_pt.text.rules import TextRules
+from deepspeech_pt.text.files import using_encoding
 from tests.corpus.support import HEADER, INPUTS, noise, write_clip, write_text
 
 ROWS = [("a.wav", "café, bitte"), ("b c.wav", 'er sagt "null"'), ("d.wav", "007")]
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 
 
-def read(path, alphabet=None):
-    rows = read_rows(path, alphabet, labelled=True)
+def read(path):
+    rows = read_rows(path, labelled=True)
     return [row.problem or (row.clip.path.name, row.transcript) for row in rows]
 
 
@@ -95,10 +94,31 @@ def test_a_line_past_the_limit_is_refused_without_being_kept(tmp_path):
 @pytest.mark.parametrize(
     ("page", "word"), [("cp1251", "привет"), ("cp1256", "مرحبا"), ("cp1250", "žluť")]
 )
-def test_a_code_page_is_read_only_if_it_fits_the_alphabet(tmp_path, page, word):
+def test_a_code_page_is_read_only_if_it_is_named(tmp_path, page, word):
     path = write_text(tmp_path / "m.csv", f"{HEADER}a.wav,1,{word}\n", page)
-    assert read(path, Alphabet(tuple(word))) == [("a.wav", word)]
-    assert read(path, Alphabet(tuple("abc"))) == read(path) == ["encoding"]
+    with using_encoding(page):
+        assert read(path) == [("a.wav", word)]
+    (row,) = read_rows(path)
+    assert row.problem == "encoding" and "--encoding" in row.detail
+
+
+@pytest.mark.parametrize(
+    "row",
+    ['{}.wav,"a\r",x\n', '{}.wav,"a\r",x\r\n', "{}.wav,a\r,x\n", "{}.wav,a,x\r\r\n"],
+    ids=repr,
+)
+def test_a_stray_carriage_return_leaves_rows_on_the_lines_that_grep_gives(tmp_path, row):
+    text = "path,text,speaker" + row.partition("x")[2] + "".join(map(row.format, range(2, 6)))
+    rows = read_rows(write_text(tmp_path / "m.csv", text))
+    assert [(r.line, r.clip.path.stem, r.transcript.strip(), r.speaker) for r in rows] == [
+        (line, str(line), "a", "x") for line in range(2, 6)
+    ]
+
+
+def test_rows_with_mixed_line_ends_stay_apart(tmp_path):
+    for header in ("path,text\n", "path,text\r"):
+        path = write_text(tmp_path / "m.csv", header + "a.wav,a\rb.wav,b\r\nc.wav,c\n")
+        assert read(path) == [(f"{name}.wav", name) for name in "abc"]
 
 
 @pytest.mark.parametrize(
@@ -251,5 +271,5 @@ def test_fleurs_is_read_without_unpacking_its_audio(tmp_path):
     ],
 )
 def test_a_table_of_sentences_needs_no_audio(tmp_path, name, text):
-    blocks = read_sentences([write_text(tmp_path / name, text)], None, TextRules())
+    blocks = read_sentences([write_text(tmp_path / name, text)])
     assert "".join(block.text for block in blocks) == "yes, please\nno\n"

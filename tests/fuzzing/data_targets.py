@@ -122,7 +122,7 @@ def _sample_database(audio_type, audio):
 
 
 def _read_rows(path):
-    rows = list(read_rows(path, _ALPHABET, TextRules(), labelled=True))
+    rows = list(read_rows(path, labelled=True))
     for row in rows:
         assert row.detail or not row.problem
         assert 0 <= row.clip.offset < np.inf and 0 <= (row.clip.duration or 0) < np.inf

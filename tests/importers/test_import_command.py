@@ -50,7 +50,7 @@ def test_a_split_is_80_10_10_seeded_and_loses_nothing(tmp_path):
     assert [len(rows) for rows in sets] == [40, 5, 5]
     assert len({row["wav_filename"] for rows in sets for row in rows}) == 50
     assert split(manifest, tmp_path / "two") == sets
-    assert split(manifest, tmp_path / "three", "--seed", 1) != sets
+    assert split(manifest, tmp_path / "three", "--random_seed", 1) != sets
 
 
 def test_known_speakers_are_kept_apart(tmp_path):
@@ -141,7 +141,7 @@ def test_a_damaged_archive_is_refused_or_whole(tmp_path_factory, suffix, place, 
 @pytest.mark.parametrize("is_first", [True, False])
 @pytest.mark.parametrize(
     ("kind", "step", "flags"),
-    [("split", "_cells", ["--seed=2"]), ("pack", "stored_bytes", ["--shard_megabytes=0.1"])],
+    [("split", "_cells", ["--random_seed=2"]), ("pack", "stored_bytes", ["--shard_megabytes=0.1"])],
 )
 def test_an_interrupted_run_changes_nothing(tmp_path, monkeypatch, is_first, kind, step, flags):
     arguments = [str(write_corpus(tmp_path, ["a"] * 20)), f"--output_dir={tmp_path / 'out'}"]

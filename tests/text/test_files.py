@@ -1,8 +1,19 @@
+import os
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
 import pytest
 
 from deepspeech_pt import InputError
 from deepspeech_pt.cli import check
-from deepspeech_pt.text.files import encoding_of, read_text, read_text_blocks, using_encoding
+from deepspeech_pt.text.files import (
+    encoding_of,
+    keeping_encoding,
+    read_text,
+    read_text_blocks,
+    using_encoding,
+)
 from tests.support import FIXTURES
 
 SPEECH = FIXTURES / "mfcc" / "speech_22050.wav"
@@ -32,6 +43,28 @@ def test_without_it_the_message_names_the_flag(tmp_path, read):
         pass  # and it ends with the command
     with pytest.raises(InputError, match=r"a\.txt, line 2: not UTF-8.*--encoding"):
         read(path)
+
+
+def test_each_thread_has_its_own_encoding_and_the_environment_has_none(tmp_path):
+    (path := tmp_path / "a.txt").write_bytes(b"\xe9")
+    both_inside, environment = Barrier(2), dict(os.environ)
+
+    def read_as(encoding):
+        with using_encoding(encoding):
+            both_inside.wait()
+            found = read_text(path), os.environ == environment
+            both_inside.wait()
+        return found
+
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(read_as, ["cp1252", "cp1251"])) == [("é", True), ("й", True)]
+
+
+def test_work_for_another_process_takes_the_encoding_along(tmp_path):
+    (path := tmp_path / "a.txt").write_bytes(b"\xe9")
+    with using_encoding("cp1251"):
+        sent = pickle.dumps(keeping_encoding(read_text))
+    assert pickle.loads(sent)(path) == "й"
 
 
 def test_a_command_takes_the_flag(tmp_path, capsys):

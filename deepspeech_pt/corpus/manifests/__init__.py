@@ -9,15 +9,12 @@ from pathlib import Path
 from deepspeech_pt.audio.clip import AUDIO_SUFFIXES, Clip
 from deepspeech_pt.base.atomic import protect
 from deepspeech_pt.base.errors import InputError, explain_os_error
-from deepspeech_pt.base.progress import note
 from deepspeech_pt.corpus.cache import decompress
 from deepspeech_pt.corpus.manifests.parquet import read_parquet
 from deepspeech_pt.corpus.manifests.shards import manifest_of, read_sample_database, read_shard
 from deepspeech_pt.corpus.manifests.tables import read_json_lines, read_table
 from deepspeech_pt.corpus.row import Row
-from deepspeech_pt.text.alphabet import Alphabet
-from deepspeech_pt.text.files import encoding_of, given_encoding, unicode_encoding
-from deepspeech_pt.text.rules import TextRules
+from deepspeech_pt.text.files import encoding_of, unicode_encoding
 
 _HEAD_BYTES = 4096
 _SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".tar", ".tgz", ".parquet", ".sdb"}
@@ -26,25 +23,14 @@ _JSON_OBJECT = re.compile(r'^[\s\ufeff\[]*\{\s*["\']', re.MULTILINE)
 _NUMBER_RANGE = re.compile(r"\{(\d{1,6})\.\.(\d{1,6})\}")
 
 
-def read_rows(
-    path: Path,
-    alphabet: Alphabet | None = None,
-    rules: TextRules | None = None,
-    *,
-    labelled: bool = False,
-) -> Iterator[Row]:
+def read_rows(path: Path, *, labelled: bool = False) -> Iterator[Row]:
     """Every data row, in order, with its transcript as typed. Unclear rows come with a problem.
 
-    The alphabet and rules only settle the reading of a file that is not Unicode. Unless
-    `labelled`, transcripts may be absent, and `path` may be a folder of audio.
+    Unless `labelled`, transcripts may be absent, and `path` may be a folder of audio.
     """
     path = Path(path)
     try:
-        rows = (
-            _read_folder(path, labelled)
-            if path.is_dir()
-            else _read(path, alphabet, rules, labelled)
-        )
+        rows = _read_folder(path, labelled) if path.is_dir() else _read(path, labelled)
         if (first := next(rows, None)) is None:
             raise InputError(
                 f"{path} has no {'audio' if path.is_dir() else 'rows'}. Check the file."
@@ -122,15 +108,13 @@ def _read_folder(folder: Path, labelled: bool) -> Iterator[Row]:
         yield Row(folder, number, Clip(str(file.absolute())), None)
 
 
-def _read(
-    manifest: Path, alphabet: Alphabet | None, rules: TextRules | None, labelled: bool
-) -> Iterator[Row]:
+def _read(manifest: Path, labelled: bool) -> Iterator[Row]:
     if manifest.exists() and not manifest.is_file():
         raise InputError(f"{manifest} is a pipe or device. Save the manifest as a file.")
     content = decompress(manifest) if _COMPRESSED.match(_head(manifest)) else manifest
     head = _head(content)
     if _is_tar(head) and labelled and (text_of_shard := manifest_of(manifest)):
-        rows, shard = _read(text_of_shard, alphabet, rules, labelled), str(manifest.absolute())
+        rows, shard = _read(text_of_shard, labelled), str(manifest.absolute())
         return (row for row in rows if row.clip.file == shard)
     if _is_tar(head):
         return read_shard(manifest, content, labelled)
@@ -151,11 +135,7 @@ def _read(
             "that lists audio with its transcripts."
         )
     reader = read_json_lines if _JSON_OBJECT.search(text) else read_table
-    replaced = "".join(old for old, _ in rules.replacements) if rules else ""
-    labels = [*alphabet.characters, *replaced] if alphabet and not alphabet.bytes_mode else []
-    if not (encoding := encoding_of(content, labels)).startswith("utf") and not given_encoding():
-        note(f"{manifest} is not UTF-8. Read as {encoding}, it fits the alphabet.")
-    return reader(manifest, content, encoding, labelled)
+    return reader(manifest, content, encoding_of(content), labelled)
 
 
 def _head(path: Path) -> bytes:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.corpus.row import Row
@@ -29,7 +29,9 @@ _DURATION = re.compile(f"duration{_UNIT}")
 MAX_LINE = 100_000  # characters in a table's row; ten minutes of speech have about 10,000
 MAX_JSON_LINE = 10_000_000  # JSON rows may carry word times and the like
 
-
+_BLOCK = 1 << 16  # characters
+_OLD_MAC_LINE = re.compile(r"[^\r\n]*\r+[^\r\n]")
+_RETURN_ENDING_CELL = re.compile(r"\r(?=[,;|\t])")
 _NOT_IN_NAME = re.compile(r"[\W_]+")
 UNDECODED = re.compile("[\ud800-\udfff\ufffd]")
 
@@ -126,18 +128,32 @@ def note_undecoded(row: Row) -> Row:
     )
 
 
-def read_lines(path: Path, encoding: str, limit: int) -> Iterator[str]:
-    """Without their ends. A line of more than `limit` characters is cut soon after that.
+def read_lines(path: Path, encoding: str, limit: int) -> Iterator[tuple[int, str]]:
+    """Numbered as by `grep -n`, without their ends. An overlong line is cut soon after `limit`.
 
     Undecodable bytes become lone surrogates, or U+FFFD.
     """
     errors = "replace" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
-    with path.open(encoding=encoding, errors=errors) as file:
-        unfinished = ""
-        while block := file.read(1 << 16):
-            lines = block.split("\n")
-            lines[0] = unfinished + lines[0] if len(unfinished) <= limit else unfinished
-            unfinished = lines.pop()
-            yield from lines
-        if unfinished:
-            yield unfinished
+    with path.open(encoding=encoding, errors=errors, newline="\n") as file:
+        if _OLD_MAC_LINE.match(file.read(_BLOCK)):
+            file.seek(0)
+            file.reconfigure(newline=None)
+        file.seek(0)
+        for number, line in enumerate(_cut_lines(file, limit), 1):
+            line = line.rstrip("\r")
+            if "\r" in line and len(line) <= limit:
+                for part in _RETURN_ENDING_CELL.sub("", line).split("\r"):
+                    yield number, part
+            else:
+                yield number, line
+
+
+def _cut_lines(file: TextIO, limit: int) -> Iterator[str]:
+    unfinished = ""
+    while block := file.read(_BLOCK):
+        lines = block.split("\n")
+        lines[0] = unfinished + lines[0] if len(unfinished) <= limit else unfinished
+        unfinished = lines.pop()
+        yield from lines
+    if unfinished:
+        yield unfinished

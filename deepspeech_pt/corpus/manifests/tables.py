@@ -43,14 +43,14 @@ _Parsed = tuple[int, dict[str, object] | str]  # a line number, and its object o
 
 
 def read_table(manifest: Path, content: Path, encoding: str, labelled: bool) -> Iterator[Row]:
-    lines = enumerate(read_lines(content, encoding, MAX_LINE), 1)
+    lines = read_lines(content, encoding, MAX_LINE)
     top = list(islice(lines, _MAX_TITLE_LINES))
-    number, separator, names = _find_header(top)
-    table = _Table(manifest, number, separator, names, labelled)
-    for number, line in top[: max(number - 1, 0)]:  # noqa: B020
+    taken, separator, names = _find_header([line for _, line in top])
+    table = _Table(manifest, top[taken - 1][0] if taken else 0, separator, names, labelled)
+    for number, line in top[: max(taken - 1, 0)]:
         if _AUDIO_NAME.search(line) and separator in line:
             yield bad_row(manifest, number, "this row stands above the header. Move it below.")
-    lines_left = chain(top[table.header_line :], lines)
+    lines_left = chain(top[taken:], lines)
     put_back: list[_NumberedLine] = []
     while entry := put_back.pop() if put_back else next(lines_left, None):
         number, line = entry
@@ -102,7 +102,7 @@ class _Table:
         self, manifest: Path, header_line: int, separator: str, names: list[str], labelled: bool
     ) -> None:
         columns = require_columns(f"{manifest}, line {header_line}", names, labelled)
-        self.header_line, self.separator, self.width = header_line, separator, len(names)
+        self.separator, self.width = separator, len(names)
         self.make_row = RowMaker(manifest, names, columns)
         self.audio_column = columns.audio or 0
         self._manifest, self._names, self._text_column = manifest, names, columns.transcript
@@ -191,12 +191,12 @@ class _Table:
         return [*cells[:first], self.separator.join(cells[first:end]), *cells[end:]]
 
 
-def _find_header(top: list[_NumberedLine]) -> tuple[int, str, list[str]]:
-    """The line that is most like a header, with its separator and names. FLEURS has none."""
-    if top and _FLEURS_ROW.fullmatch(top[0][1]):
+def _find_header(top: list[str]) -> tuple[int, str, list[str]]:
+    """Which line, from 1, is most like a header, with its separator and names. FLEURS has none."""
+    if top and _FLEURS_ROW.fullmatch(top[0]):
         return 0, "\t", _FLEURS_NAMES
     separators, best, best_score = _SEPARATORS, (1, ",", [""]), (-1, -1)
-    for number, line in top:
+    for number, line in enumerate(top, 1):
         if hint := _SEPARATOR_HINT.fullmatch(line.lstrip("\ufeff")):
             separators = hint[1] + separators
             continue
@@ -277,8 +277,7 @@ def _to_row(manifest: Path, number: int, record: dict[str, object], maker: RowMa
     return maker(number, cells)
 
 
-def _objects(lines: Iterator[str]) -> Iterator[_Parsed]:
-    numbered = enumerate(lines, 1)
+def _objects(numbered: Iterator[_NumberedLine]) -> Iterator[_Parsed]:
     for number, line in numbered:
         if len(line) < 80 and (opening := _OPENS_INDENTED.fullmatch(line)):
             line = _gather_indented(line, opening[1] + "}", numbered)

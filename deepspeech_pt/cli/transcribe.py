@@ -1,6 +1,6 @@
 """ds-transcribe"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -66,7 +66,7 @@ class TranscribeSettings:
             self.decoding.refuse_beside_phrases()
         if self.input_sample_rate and not is_live:
             raise InputError("--input_sample_rate is for --audio -; a file knows its own rate.")
-        if self.test_files and self.output != OutputSettings():
+        if self.test_files and replace(self.output, overwrite=False) != OutputSettings():
             raise InputError("--test_files prints a report. For JSON, give --test_output_file.")
         if (self.text_replacements or self.report.scoring_replacements) and not self.test_files:
             raise InputError("Replacements apply only to --test_files. Remove that flag.")

@@ -59,7 +59,6 @@ class OutputSettings:
         None,
         "Plain text, JSON with word times, a line of JSON for each utterance, subtitles, or tiers "
         "for Praat or ELAN. Default: text.",
-        aliases=("format",),
     )
     json: bool = setting(False, "Short for --output_format json.")
     extended: bool = setting(
@@ -70,6 +69,9 @@ class OutputSettings:
     )
     output_dir: Path | None = setting(
         None, "Write one file for each recording into this folder, not to standard output."
+    )
+    overwrite: bool = setting(
+        False, "Replace the files that --output_dir has. Otherwise their recordings are skipped."
     )
 
     def __post_init__(self) -> None:
@@ -94,7 +96,6 @@ class AlignmentOutputs:
     output_format: tuple[Literal["csv", "json", "srt", "vtt", "textgrid", "eaf"], ...] = setting(
         (),
         "A manifest to train on, JSON, subtitles, or tiers for Praat or ELAN. Default: csv.",
-        aliases=("format",),
     )
     overwrite: bool = setting(False, "Replace the files of an earlier run.")
     min_confidence: float = setting(

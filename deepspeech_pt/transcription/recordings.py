@@ -1,6 +1,5 @@
-"""Finds the recordings that files, folders and manifests stand for, and names their outputs."""
+"""Finds the recordings that files, folders and manifests stand for."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -52,31 +51,6 @@ def names_one_recording(paths: Sequence[Path]) -> bool:
     """Decided by the command line and not by the count, so that scripts see one shape of output."""
     first = paths[0]
     return expand_patterns(paths) == [first] and not first.is_dir() and not _is_manifest(first)
-
-
-class OutputNames:
-    """Gives each recording a file of its own, also where names differ only in case or suffix."""
-
-    def __init__(self, folder: Path, suffix: str, inputs: Sequence[Path]) -> None:
-        self._folder, self._suffix = folder, suffix
-        self._taken = {_key(path) for path in inputs}
-
-    def path_for(self, recording: Recording) -> Path:
-        folder, stem = self._folder / recording.output.parent, recording.output.stem
-        path, number = folder / f"{stem}{self._suffix}", 1
-        # What lies beside a recording may be the only copy of its true transcript, and an earlier
-        # draft for Praat or ELAN may have been corrected since.
-        is_beside = _key(folder) == _key(recording.clip.path.parent)
-        is_precious = is_beside or self._suffix in (".TextGrid", ".eaf")
-        while _key(path) in self._taken or (is_precious and path.exists()):
-            number += 1
-            path = folder / f"{stem}-{number}{self._suffix}"
-        self._taken.add(_key(path))
-        return path
-
-
-def _key(path: Path) -> str:
-    return os.path.realpath(path).casefold()
 
 
 def _is_manifest(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """Transcribes many recordings of any length, in batches and in order."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,16 +10,13 @@ from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.atomic import atomic_path, require_writable_folder
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import Advance, note, progress, warn
+from deepspeech_pt.corpus.manifests import expand_patterns
 from deepspeech_pt.inference.pauses import Segment, split_at_pauses
 from deepspeech_pt.inference.recogniser import Recogniser
 from deepspeech_pt.inference.settings import OutputSettings, PauseSettings
 from deepspeech_pt.transcription.documents import SUFFIXES, Document, new_document
-from deepspeech_pt.transcription.recordings import (
-    OutputNames,
-    Recording,
-    find_recordings,
-    names_one_recording,
-)
+from deepspeech_pt.transcription.output_names import output_paths
+from deepspeech_pt.transcription.recordings import Recording, find_recordings, names_one_recording
 
 _MOST_SECONDS_PER_BATCH = 120
 
@@ -26,10 +24,12 @@ _MOST_SECONDS_PER_BATCH = 120
 @dataclass
 class _Job:
     recording: Recording
+    target: Path | None  # None is standard output
     document: Document
     seconds: float = 0
 
 
+_Task = tuple[Recording, Path | None] | InputError
 _Step = tuple[_Job, Segment | None] | InputError  # no segment: the recording has ended
 
 
@@ -52,40 +52,67 @@ def transcribe_files(
     """Returns how many recordings failed or were damaged. If all fail, that is an error."""
     is_single = names_one_recording(paths)
     folder = output.output_dir
-    names = OutputNames(folder, SUFFIXES[output.format], paths) if folder else None
+    tasks, kept = _tasks(paths, output)
     done = failed = damaged = 0
     with progress("Transcribing", None) as advance:
-        steps = _steps(find_recordings(paths), recogniser.sample_rate, output, pauses)
+        steps = _steps(tasks, recogniser.sample_rate, output, pauses)
         for job in _finished(recogniser, steps, output.n_best, batch_size, advance):
-            if isinstance(job, _Job):
-                _write(job, names, is_single)
-                done += 1
-                damaged += bool(job.recording.faults)
-            elif is_single:
-                raise job
-            else:
+            if isinstance(job, InputError):
+                if is_single:
+                    raise job
                 warn(str(job))
                 failed += 1
-    if not done:
+            elif job.target and _is_kept(job.target, output):  # made while the job was running
+                kept.append(job.target)
+            else:
+                _write(job, is_single)
+                done += 1
+                damaged += bool(job.recording.faults)
+    if not done and not kept:
         raise InputError("No recording could be transcribed. See the warnings above.")
     if failed or folder:
         where = f" into {folder}" if folder else ""
-        note(f"Transcribed {done} of {done + failed} recordings{where}.")
+        note(f"Transcribed {done} of {done + failed + len(kept)} recordings{where}.")
+    if kept:
+        others = f" and {len(kept) - 1:,} more that were" if kept[1:] else ", which was"
+        note(f"Kept {kept[0]}{others} there already. To transcribe again, give --overwrite.")
     return failed + damaged
 
 
+def _tasks(paths: Sequence[Path], output: OutputSettings) -> tuple[Iterable[_Task], list[Path]]:
+    """What is to be transcribed, and the files that are kept instead."""
+    found = find_recordings(paths)
+    if not output.output_dir:
+        return (each if isinstance(each, InputError) else (each, None) for each in found), []
+    listed = list(found)
+    recordings = [each for each in listed if isinstance(each, Recording)]
+    inputs = expand_patterns(paths)
+    targets = output_paths(recordings, output.output_dir, SUFFIXES[output.format], inputs)
+    tasks: list[_Task] = [each for each in listed if isinstance(each, InputError)]
+    kept = []
+    for target, recording in dict(zip(targets, recordings, strict=True)).items():
+        if _is_kept(target, output):
+            kept.append(target)
+        else:
+            tasks.append((recording, target))
+    return tasks, kept
+
+
+def _is_kept(target: Path, output: OutputSettings) -> bool:
+    """Someone may have corrected it, or it may be the recording's true transcript."""
+    return not output.overwrite and os.path.lexists(target)
+
+
 def _steps(
-    recordings: Iterable[Recording | InputError],
-    rate: int,
-    output: OutputSettings,
-    pauses: PauseSettings,
+    tasks: Iterable[_Task], rate: int, output: OutputSettings, pauses: PauseSettings
 ) -> Iterator[_Step]:
-    for recording in recordings:
-        if isinstance(recording, InputError):
-            yield recording
+    for task in tasks:
+        if isinstance(task, InputError):
+            yield task
             continue
-        folder = output.output_dir and output.output_dir / recording.output.parent
-        job = _Job(recording, new_document(output, pauses, recording.clip, folder))
+        recording, target = task
+        document = new_document(output, pauses, recording.clip, target and target.parent)
+        job = _Job(recording, target, document)
         try:
             for segment in split_at_pauses(_timed_blocks(job, rate), rate, pauses):
                 yield job, segment
@@ -135,13 +162,13 @@ def _batches(
     yield batch, segments
 
 
-def _write(job: _Job, names: OutputNames | None, is_single: bool) -> None:
-    if not names:
+def _write(job: _Job, is_single: bool) -> None:
+    if not job.target:
         job.document.write(sys.stdout, job.seconds, None if is_single else str(job.recording.clip))
         sys.stdout.flush()
         return
     with (
-        atomic_path(names.path_for(job.recording)) as partial,
+        atomic_path(job.target) as partial,
         partial.open("w", encoding="utf-8", newline="\n") as file,
     ):
         job.document.write(file, job.seconds)

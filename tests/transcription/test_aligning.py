@@ -151,7 +151,7 @@ def test_a_folder_gives_one_manifest_and_names_what_failed(align, tmp_path):
     for name in ("a.wav", "sub/b.flac", "c.wav"):
         talk(tmp_path / "talks" / name, f"{SAID}\n{SAID}", (0.5, 1))
     (tmp_path / "talks" / "c.txt").unlink()
-    flags = ["--output_dir", tmp_path / "out", "--format", "csv,eaf", "--json"]
+    flags = ["--output_dir", tmp_path / "out", "--output_format", "csv,eaf", "--json"]
     output = align(tmp_path / "talks", *flags, status=1)
     assert "c.wav has no text" in output.err
     audio = [json.loads(line)["audio"] for line in output.out.splitlines()]

@@ -11,6 +11,7 @@ import srt
 import webvtt
 
 from deepspeech_pt.cli.transcribe import COMMAND
+from deepspeech_pt.inference.recogniser import Recogniser
 from tests.audio.support import muxed
 from tests.inference.support import RATE, RECORDING, SPEECH, TEXT, joined
 from tests.support import run
@@ -149,17 +150,62 @@ def test_outputs_never_replace_each_other_or_an_input(transcribe, model, folder)
     manifest.write_text("wav_filename,wav_filesize,transcript\na.wav,1,hello there\n")
     assert transcribe("--audio", folder, manifest, "--output_dir", folder).out == ""
     assert manifest.read_text().startswith("wav_filename")
-    written = {"a-2.txt": "a.flac", "a-3.txt": "a.wav", "a-4.txt": "a.wav"}
-    for name, audio in (written | {"sub/b é.txt": "sub/b é.WAV"}).items():
+    written = {"a-2.txt": "a.flac", "a-3.txt": "a.wav", "sub/b é.txt": "sub/b é.WAV"}
+    for name, audio in written.items():
         assert (folder / name).read_text() == model.stt(folder / audio) + "\n"
 
 
-def test_a_rerun_replaces_its_outputs_but_nothing_beside_a_recording(transcribe, folder, tmp_path):
-    for place in (folder, tmp_path):
-        (place / "a.txt").write_text("typed by a person")
-        transcribe("--audio", folder / "a.wav", "--output_dir", place)
-    assert (folder / "a.txt").read_text() == "typed by a person"
-    assert (folder / "a-2.txt").read_text() == (tmp_path / "a.txt").read_text() == TEXT + "\n"
+def contents(folder):
+    return {path.name: path.read_text("utf-8") for path in folder.rglob("[!.]*") if path.is_file()}
+
+
+@pytest.mark.parametrize("format", ["text", "json", "jsonl", "srt", "vtt", "textgrid", "eaf"])
+def test_a_rerun_does_only_what_is_missing(transcribe, folder, tmp_path, format):
+    flags = [folder, "--output_format", format, "--output_dir", out := tmp_path / "out"]
+    transcribe(*flags)
+    first = contents(out)
+    edited, lost = sorted(out.glob("a*"))
+    edited.write_text("typed by a person")
+    lost.unlink()
+    (folder / "sub/b é.WAV").rename(tmp_path / "b.wav")
+    (folder / "sub/b é.WAV").write_text("This would fail if it were read.")
+    assert "Transcribed 1 of 3" in transcribe(*flags).err
+    assert "--overwrite" in transcribe(*flags).err
+    assert contents(out).keys() == first.keys() and len(first) == 3
+    assert edited.read_text() == "typed by a person"
+
+    (tmp_path / "b.wav").replace(folder / "sub/b é.WAV")
+    transcribe(*flags, "--overwrite")
+    assert contents(out).keys() == first.keys() and edited.read_text() != "typed by a person"
+
+
+def test_a_transcript_beside_its_recording_is_kept_and_gets_no_twin(transcribe, folder):
+    (folder / "sub/b é.txt").write_text("typed by a person")
+    transcribe(folder / "sub", "--output_dir", folder / "sub")
+    assert [path.read_text() for path in folder.glob("sub/*.txt")] == ["typed by a person"]
+
+
+def test_a_file_that_is_saved_during_the_work_is_kept(transcribe, tmp_path, monkeypatch):
+    target, recognise = tmp_path / f"{RECORDING.stem}.txt", Recogniser.recognise
+
+    def while_someone_types(*arguments):
+        target.write_text("typed by a person")
+        return recognise(*arguments)
+
+    monkeypatch.setattr(Recogniser, "recognise", while_someone_types)
+    transcribe(RECORDING, "--output_dir", tmp_path)
+    assert target.read_text() == "typed by a person"
+
+
+def test_namesakes_keep_their_files_as_the_list_grows(transcribe, model, tmp_path):
+    expected = {}
+    for speaker, name in {"s2": "a.txt", "s1": "a-2.txt", "s0": "a-3.txt"}.items():
+        (tmp_path / speaker).mkdir()
+        soundfile.write(clip := tmp_path / speaker / "a.wav", SPEECH[9000 * len(expected) :], RATE)
+        expected[name] = model.stt(clip) + "\n"
+        transcribe(*sorted(tmp_path.glob("s*/a.wav")), "--output_dir", tmp_path / "out")
+        assert contents(tmp_path / "out") == expected
+    assert len(set(expected.values())) == 3
 
 
 def test_word_times_lie_within_their_clips(transcribe, talk):
@@ -181,7 +227,7 @@ def test_word_times_lie_within_their_clips(transcribe, talk):
 def test_subtitles_parse_and_start_within_their_clips(transcribe, talk, tmp_path):
     path, spans = talk
     subrip = list(srt.parse(transcribe(path, "--output_format", "srt").out))
-    transcribe(path, "--format", "vtt", "--output_dir", tmp_path)
+    transcribe(path, "--output_format", "vtt", "--output_dir", tmp_path)
     captions = webvtt.read(tmp_path / "talk.vtt")
     assert [caption.text for caption in captions] == [cue.content for cue in subrip]
     for cue, caption, (start, end) in zip(subrip, captions, spans, strict=True):
@@ -193,11 +239,8 @@ def test_subtitles_parse_and_start_within_their_clips(transcribe, talk, tmp_path
 def test_a_draft_has_each_sound_from_pause_to_pause(transcribe, tmp_path, flags):
     recording, spans = joined([SPEECH, SPEECH[::-1], SPEECH], [1, 1, 1], RATE)
     soundfile.write(path := tmp_path / "talk.wav", recording, RATE)
-    (out := tmp_path / "drafts").mkdir()
-    (out / "talk.eaf").write_text("corrected")
-    transcribe(path, "--output_format", "eaf", "--output_dir", out, *flags)
-    assert (out / "talk.eaf").read_text() == "corrected"
-    draft = pympi.Elan.Eaf(out / "talk-2.eaf")
+    transcribe(path, "--output_format", "eaf", "--output_dir", out := tmp_path / "drafts", *flags)
+    draft = pympi.Elan.Eaf(out / "talk.eaf")
     assert draft.media_descriptors[0]["RELATIVE_MEDIA_URL"] == "./../talk.wav"
     lines = sorted(draft.get_annotation_data_for_tier("lines"))
     assert len(lines) == len(spans) and lines[0][2].startswith("p")
@@ -209,7 +252,7 @@ def test_a_draft_has_each_sound_from_pause_to_pause(transcribe, tmp_path, flags)
 def test_silence_is_empty_in_every_format(transcribe, tmp_path, seconds):
     path = tmp_path / "silence.wav"
     soundfile.write(path, np.zeros(seconds * RATE, np.int16), RATE)
-    outputs = [transcribe(path, "--format", name).out for name in ("text", "srt", "vtt")]
+    outputs = [transcribe(path, "--output_format", name).out for name in ("text", "srt", "vtt")]
     assert outputs == ["\n", "", "WEBVTT\n\n"]
     assert json.loads(transcribe(path, "--json").out)["transcripts"][0]["words"] == []
 
@@ -219,8 +262,9 @@ def test_silence_is_empty_in_every_format(transcribe, tmp_path, seconds):
     [
         ([], "either --audio"),
         (["a.wav", "--test_files", "a.csv"], "either --audio"),
-        (["a.wav", "b.wav", "--format", "srt"], "Give --output_dir"),
-        (["a.wav", "--json", "--format", "srt"], "contradicts"),
+        (["a.wav", "b.wav", "--output_format", "srt"], "Give --output_dir"),
+        (["a.wav", "--json", "--output_format", "srt"], "contradicts"),
+        (["a.wav", "--format", "srt"], "no flag --format"),
         (["a.wav", "-"], "no other audio"),
         (["a.wav", "--input_sample_rate", "8000"], "knows its own rate"),
         (["a.wav", "--test_output_file", "x.json"], "needs --test_files"),

@@ -49,7 +49,7 @@ def make_decoder(
     only_tuned: bool = False,
 ) -> AnyDecoder:
     """With no --scorer, a search takes the one that lies with `model`: see `scorer_of_model`."""
-    found = None
+    settings, found = settings.with_hot_word_files_read(), None
     if means_no_scorer(settings.scorer):
         settings = replace(settings, scorer=None)
     elif model and not settings.scorer and settings.decoder != "greedy":

@@ -1,17 +1,22 @@
 """The flags that choose and adjust a decoder."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import filterfalse
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import setting
 from deepspeech_pt.checkpoints.exported import DEFAULT_BEAM_WIDTH
+from deepspeech_pt.decoding.hot_words import (
+    DEFAULT_BOOST,
+    names_a_file,
+    parse_hot_word,
+    with_files_read,
+)
 from deepspeech_pt.scorer.settings import LARGEST_WEIGHT, means_no_scorer
 
 DEFAULT_CUTOFF_TOP_N = 300
-DEFAULT_BOOST = 10.0
 
 
 @dataclass(frozen=True)
@@ -72,12 +77,13 @@ class DecoderSettings(SearchSettings):
     )
     hot_words: tuple[str, ...] = setting(
         (),
-        f"Words or phrases to favour, as word:boost. A boost is {DEFAULT_BOOST:g} if left out; "
-        "a negative one discourages.",
+        "Words or phrases to favour, as word:boost, or a file with one on each line. A boost is "
+        f"{DEFAULT_BOOST:g} if left out; a negative one discourages.",
     )
 
     def __post_init__(self) -> None:
-        self.boosts()
+        for entry in filterfalse(names_a_file, self.hot_words):
+            parse_hot_word(entry)
 
     def scorer_choices(self) -> list[str]:
         """The flags that were given, of those that tuning a scorer would overrule."""
@@ -89,19 +95,10 @@ class DecoderSettings(SearchSettings):
         if has_scorer or self.hot_words or self.decoder != "beam":
             raise InputError("--phrases takes no --scorer, --hot_words or --decoder. Remove that.")
 
+    def with_hot_word_files_read(self) -> Self:
+        """Only for the flags of a command: what a server's client sends must never name a file."""
+        return replace(self, hot_words=tuple(with_files_read(self.hot_words)))
+
     def boosts(self) -> dict[str, float]:
-        """--hot_words as a mapping of phrase to boost."""
-        return dict(map(_read_hot_word, self.hot_words))
-
-
-def _read_hot_word(entry: str) -> tuple[str, float]:
-    phrase, colon, number = entry.rpartition(":")
-    if not colon:
-        return entry, DEFAULT_BOOST
-    try:
-        boost = float(number)
-    except ValueError:
-        boost = math.nan
-    if not phrase.strip() or not math.isfinite(boost):
-        raise InputError(f"--hot_words takes word:boost, such as paris:7.5, not {entry!r}.")
-    return phrase.strip(), boost
+        """--hot_words as a mapping of phrase to boost. This reads no file."""
+        return dict(map(parse_hot_word, self.hot_words))

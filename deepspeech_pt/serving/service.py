@@ -23,7 +23,7 @@ from deepspeech_pt.audio.reading import resampled_length, to_mono
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.decoding.decoder import Decoder, normalised_boosts
-from deepspeech_pt.decoding.settings import DEFAULT_BOOST
+from deepspeech_pt.decoding.hot_words import DEFAULT_BOOST
 from deepspeech_pt.inference.recogniser import Metadata, Recogniser
 from deepspeech_pt.inference.settings import PauseSettings
 from deepspeech_pt.inference.stream import Listener, advance

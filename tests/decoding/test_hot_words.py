@@ -1,12 +1,14 @@
 """Hot words and phrases."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 from deepspeech_pt import Decoder, InputError
-from deepspeech_pt.decoding.settings import DEFAULT_BOOST, DecoderSettings
+from deepspeech_pt.decoding.hot_words import DEFAULT_BOOST
+from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.text.rules import TextRules
 from tests.decoding.cases import (
     BYTES,
@@ -122,3 +124,51 @@ def test_the_flag_takes_deepspeechs_form():
 def test_a_malformed_flag_is_named(entry):
     with pytest.raises(InputError, match="--hot_words takes word:boost"):
         DecoderSettings(hot_words=(entry,))
+
+
+def boosts_in(path, content):
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return DecoderSettings(hot_words=(str(path),)).with_hot_word_files_read().boosts()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "paris:7.5\nnew york\nuh : -2",
+        "\ufeff# Places\r\n\r\n- paris:7.5 \r\n- new\xa0york\r\n- uh:-2\r\n",
+        "paris\t7.5\nnew york\t\nuh\t-2\n".encode("utf-16"),
+        'paris,7.5\n"new york",\n,\nuh, -2\n',
+        "Terms, week 2;;\n;;\nBoost;Note;Term\n7,5;a city;paris\n;;new york\n-2;;uh\n",
+    ],
+    ids=["typed", "a list from Windows", "Unicode text", "CSV", "a European spreadsheet"],
+)
+def test_a_file_of_terms_is_read_however_it_was_saved(tmp_path, content):
+    expected = {"paris": 7.5, "new york": DEFAULT_BOOST, "uh": -2}
+    assert boosts_in(tmp_path / "terms", content) == expected
+
+
+@pytest.mark.parametrize("content", ["paris, rome", "Word\nparis\nrome", "1. paris\n2. rome"])
+def test_a_file_needs_no_boosts(tmp_path, content):
+    assert list(boosts_in(tmp_path / "terms.txt", content)) == ["paris", "rome"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("paris\n\nrome:high", "line 3: this is not a term"),
+        ("paris,france\nrome,italy", "line 1: this is not a term"),
+        ("paris 7\nrome 5", "line 1: the number may be a boost"),
+        ("# none yet\n", "has no terms"),
+        ("a\n" * 250_001, "over 500,000 characters"),
+    ],
+    ids=range(5),
+)
+def test_a_doubtful_file_of_terms_is_refused(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        boosts_in(tmp_path / "terms.txt", content)
+
+
+def test_what_a_client_sends_names_no_file(tmp_path):
+    (path := tmp_path / "terms.txt").write_text("private")
+    with suppress(InputError):  # on Windows, for the drive's colon
+        assert "private" not in DecoderSettings(hot_words=(str(path),)).boosts()

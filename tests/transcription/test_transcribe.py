@@ -71,6 +71,15 @@ def test_the_clients_flags_reach_the_decoder(transcribe, model, scorer):
     assert found[0]["words"][0]["confidence"] == round(expected[0].words[0].confidence, 4)
 
 
+def test_hot_words_may_be_a_file_of_terms(transcribe, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "terms.txt" in transcribe(RECORDING, "--hot_words", "terms.txt", status=2).err
+    (tmp_path / "terms.txt").write_text("call:-50\n")
+    listed = transcribe(RECORDING, "--hot_words", "call:-50,please:-50").out
+    assert transcribe(RECORDING, "--hot_words", "terms.txt,please:-50").out == listed
+    assert "call" not in listed.split()
+
+
 def test_the_exports_beam_width_is_the_default(transcribe):
     def count(*flags):
         output = transcribe(RECORDING, "--json", "--candidate_transcripts", 99, *flags)

@@ -8,7 +8,7 @@ import json
 from bisect import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, Protocol, TextIO
 
@@ -18,12 +18,11 @@ from deepspeech_pt.inference.pauses import split_at_pauses
 from deepspeech_pt.inference.recogniser import CandidateTranscript, Metadata, WordMetadata
 from deepspeech_pt.inference.settings import OutputSettings, PauseSettings
 from deepspeech_pt.transcription import subtitles
-from deepspeech_pt.transcription.subtitles import LINE_LENGTH, Utterance, Word, timed_text
+from deepspeech_pt.transcription.subtitles import Utterance, Word, fitted, timed_text
 
 SUFFIXES = {"text": ".txt", "json": ".json", "jsonl": ".jsonl", **subtitles.SUFFIXES}
 
 _SHORTEST_WORDLESS = 0.4  # seconds, with its margins; a shorter sound is a click or a breath
-_LONGEST_LETTER = 0.8
 _ONE_LINE = str.maketrans("\t\n\r", "   ")
 
 
@@ -162,18 +161,10 @@ class Draft:
 
 
 def _words(transcript: CandidateTranscript) -> Iterator[Word]:
-    """A script without spaces is taken letter by letter."""
-    if all(len(word.text) <= LINE_LENGTH for word in transcript.words):
-        for word in transcript.words:
-            yield Word(word.start_time, word.end_time, word.text, confidence=word.confidence)
-        return
-    space = ""
-    ends = [token.start_time for token in transcript.tokens[1:]] + [transcript.words[-1].end_time]
-    for token, end in zip(transcript.tokens, ends, strict=True):
-        if token.text != " ":
-            end = min(end, token.start_time + _LONGEST_LETTER)
-            yield Word(token.start_time, end, token.text, space)
-        space = " " if token.text == " " else ""
+    starts = (token.start_time for token in transcript.tokens for _ in token.text.strip(" "))
+    for word in transcript.words:
+        timed = Word(word.start_time, word.end_time, word.text, confidence=word.confidence)
+        yield from fitted(timed, list(islice(starts, len(word.text))))
 
 
 def _within(word: Word, start: float, end: float) -> Word:

@@ -1,10 +1,10 @@
 """Writes timed utterances as subtitles (SubRip, WebVTT) or as tiers (Praat's TextGrid, ELAN)."""
 
 import html
-import mimetypes
+import math
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import count, pairwise
 from pathlib import Path
@@ -14,17 +14,34 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import SubElement
 
 from deepspeech_pt.audio.clip import Clip
+from deepspeech_pt.transcription.line_breaking import columns, may_break
 
 SUFFIXES = {"srt": ".srt", "vtt": ".vtt", "textgrid": ".TextGrid", "eaf": ".eaf"}
-LINE_LENGTH = 42  # characters; a cue has at most two lines
 
+_LINE_COLUMNS = 42  # a cue has at most two lines
 _LONGEST_CUE = 6.0  # seconds
+_LONGEST_LETTER = 0.8
+_WORD_MARGIN = 1.0  # that a word keeps, of a sound too long for one cue
+_SHORTEST_FILLER = 0.5
 _SHORTEST_CUE = 1.0  # on screen, where the next cue and the recording's end leave room
 _WORDLESS = "..."  # marks speech without text, in formats where empty text is a pause
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 _SRT_MARKUP = re.compile(r"[<{\\]|--(?=>)")
 _WORD_JOINER = "\u2060"
+_PRAAT_ESCAPES = str.maketrans({'"': '""', "\\": r"\bs"})  # a bare backslash starts a trigraph
+# The types that ELAN tells apart. It takes anything but audio/x-wav and audio/* for video.
+_ELAN_TYPES = {
+    suffix: kind
+    for kind, suffixes in {
+        "audio/x-wav": ".wav .wave",
+        "video/mp4": ".mp4 .m4v",
+        "video/mpeg": ".mpeg .mpg",
+        "video/quicktime": ".mov .qt",
+        "video/*": ".avi .divx .dv .f4v .flv .m2t .m2ts .mkv .mts .mxf .ogv .ts .vob .webm .wmv",
+    }.items()
+    for suffix in suffixes.split()
+}
 
 
 class Word(NamedTuple):
@@ -72,25 +89,66 @@ def timed_text(
     return _eaf_text(tiers, audio, folder) if format == "eaf" else _textgrid_text(tiers, duration)
 
 
+def fitted(word: Word, starts: Sequence[float] = ()) -> list[Word]:
+    """The word; or its letters, if no cue could hold it. In some scripts it is a whole phrase.
+
+    `starts` are its characters' times. Without them, they are spread evenly.
+    """
+    text, seconds = word.text, word.end - word.start
+    if columns(text) <= _LINE_COLUMNS and seconds <= _LONGEST_CUE:
+        return [word]
+    times = [
+        *(starts or (word.start + seconds * n / len(text) for n in range(len(text)))),
+        word.end,
+    ]
+    breaks = [0]
+    for n in range(1, len(text)):
+        if may_break(text[n - 1], text[n]) or n - breaks[-1] >= _LINE_COLUMNS // 2:
+            breaks.append(n)
+    return [
+        word._replace(
+            start=times[first],
+            end=min(times[last], times[first] + _LONGEST_LETTER),
+            text=text[first:last],
+            space="" if first else word.space,
+        )
+        for first, last in pairwise([*breaks, len(text)])
+    ]
+
+
 def _cues(utterance: Utterance) -> Iterator[_Cue]:
     """Together they cover the utterance, so that no speech is lost when they are cut into clips."""
+    words = [part for word in utterance.words for part in fitted(word)]
+    cuts = [utterance.start, *((a.end + b.start) / 2 for a, b in pairwise(words)), utterance.end]
     cues: list[_Cue] = []
-    for word in utterance.words:
-        if cues and (longer := _extended(cues[-1], word)):
+    for word, (start, end) in zip(words, pairwise(cuts), strict=False):
+        if end - start > _LONGEST_CUE:
+            margin = min(_WORD_MARGIN, (_LONGEST_CUE - (word.end - word.start)) / 2)
+            start, end = max(start, word.start - margin), min(end, word.end + margin)
+        if cues and (longer := _extended(cues[-1], word, end)):
             cues[-1] = longer
         else:
-            cues.append(_Cue(word.start, word.end, (word.text,)))
-    texts = [cue.lines for cue in cues] or [(_WORDLESS,)]
-    cuts = [utterance.start, *((a.end + b.start) / 2 for a, b in pairwise(cues)), utterance.end]
-    for (start, end), lines in zip(pairwise(cuts), texts, strict=True):
-        yield _Cue(start, end, lines)
+            cues.append(_Cue(start, end, (word.text,)))
+    covered = utterance.start
+    for cue in [*cues, _Cue(utterance.end, utterance.end, ())]:
+        if cue.start - covered >= _SHORTEST_FILLER or not cues:
+            yield from _wordless(covered, cue.start)
+        if cue.lines:
+            yield cue
+        covered = cue.end
 
 
-def _extended(cue: _Cue, word: Word) -> _Cue | None:
+def _extended(cue: _Cue, word: Word, end: float) -> _Cue | None:
     line = cue.lines[-1] + word.space + word.text
-    lines = (*cue.lines[:-1], line) if len(line) <= LINE_LENGTH else (*cue.lines, word.text)
-    fits = len(lines) <= 2 and word.end - cue.start <= _LONGEST_CUE
-    return _Cue(cue.start, word.end, lines) if fits else None
+    lines = (*cue.lines[:-1], line) if columns(line) <= _LINE_COLUMNS else (*cue.lines, word.text)
+    fits = len(lines) <= 2 and end - cue.start <= _LONGEST_CUE
+    return _Cue(cue.start, end, lines) if fits else None
+
+
+def _wordless(start: float, end: float) -> Iterator[_Cue]:
+    parts = max(math.ceil((end - start) / _LONGEST_CUE), 1)
+    for times in pairwise(start + (end - start) * n / parts for n in range(parts + 1)):
+        yield _Cue(*times, (_WORDLESS,))
 
 
 def _srt_text(cues: list[_Cue], duration: float) -> str:
@@ -146,7 +204,7 @@ def _textgrid_text(tiers: _Tiers, duration: float) -> str:
     lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", "xmin = 0"]
     lines += [f"xmax = {total / 1000}", "tiers? <exists>", f"size = {len(tiers)}", "item []:"]
     for number, (name, tier) in enumerate(tiers.items(), 1):
-        labels = {start: (text or _WORDLESS).replace('"', '""') for start, _, text in tier}
+        labels = {start: (text or _WORDLESS).translate(_PRAAT_ESCAPES) for start, _, text in tier}
         times = sorted({0, total, *labels, *(end for _, end, _ in tier)})
         fields = ['class = "IntervalTier"', f'name = "{name}"', "xmin = 0"]
         fields += [f"xmax = {total / 1000}", f"intervals: size = {len(times) - 1}"]
@@ -193,13 +251,19 @@ def _eaf_text(tiers: _Tiers, audio: Clip | None, folder: Path | None) -> str:
 
 def _media(audio: Clip, folder: Path | None) -> dict[str, str]:
     path = Path(os.path.normpath(audio.path.absolute()))
+    # file:///home/a.wav, file:///C:/a.wav, or file://server/share/a.wav
+    scheme = "file:" if path.drive.startswith("\\") else "file:///" if path.drive else "file://"
     media = {
-        "MEDIA_URL": path.as_uri(),
-        "MIME_TYPE": mimetypes.guess_type(path)[0] or "audio/*",
+        "MEDIA_URL": _link(scheme, path.as_posix()),
+        "MIME_TYPE": _ELAN_TYPES.get(path.suffix.lower(), "audio/*"),
     }
     if folder and folder.absolute().drive == path.drive:
-        relative = Path(os.path.relpath(path, folder)).as_posix()
-        media["RELATIVE_MEDIA_URL"] = "./" + quote(os.fsencode(relative))
+        media["RELATIVE_MEDIA_URL"] = _link("./", Path(os.path.relpath(path, folder)).as_posix())
     if audio.offset:
         media["TIME_ORIGIN"] = str(round(audio.offset * 1000))
     return media
+
+
+def _link(prefix: str, path: str) -> str:
+    """ELAN never decodes a link, so only what XML cannot hold is percent-encoded."""
+    return prefix + _CONTROLS.sub(lambda match: quote(os.fsencode(match[0])), path)

@@ -134,7 +134,7 @@ def test_corrections_by_keyboard_reach_every_download(page, tmp_path):
     grid = textgrid.openTextgrid(download(page, "Praat", tmp_path), False)
     assert [entry.label for entry in grid.getTier("lines").entries] == typed
     elan = pympi.Eaf(download(page, "ELAN", tmp_path))
-    assert elan.media_descriptors[0]["RELATIVE_MEDIA_URL"] == "./talk%2C%20%C3%BC.wav"
+    assert elan.media_descriptors[0]["RELATIVE_MEDIA_URL"] == "./talk, ü.wav"
     after = elan.get_annotation_data_for_tier("words")
     assert after[:2] == before[:2] and [text for *_, text in after] == " ".join(typed).split()
 

@@ -10,10 +10,14 @@ import webvtt
 from hypothesis import given
 from hypothesis import strategies as st
 from praatio import textgrid
+from rich.cells import cell_len
 
+from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.decoding.hypothesis import Hypothesis, Token, Word
+from deepspeech_pt.importers.annotations import read_textgrid
 from deepspeech_pt.inference.recogniser import CandidateTranscript, Metadata, Timeline
 from deepspeech_pt.inference.settings import OutputSettings, PauseSettings
+from deepspeech_pt.transcription import subtitles
 from deepspeech_pt.transcription.documents import new_document
 
 
@@ -41,16 +45,70 @@ def test_cues_hold_every_word_in_order_and_fit_the_screen(words, frames_per_lett
     assert all(a.end <= b.start for a, b in pairwise(parsed))
     for cue in parsed:
         lines = cue.content.split("\n")
-        assert len(lines) <= 2 and max(map(len, lines)) <= 42
-        assert 0 < (cue.end - cue.start).total_seconds() <= 6.001 + 0.04 * frames_per_letter
+        assert len(lines) <= 2 and max(map(cell_len, lines)) <= 42
+        assert 0 < (cue.end - cue.start).total_seconds() <= 6.001
 
 
-def test_a_script_without_spaces_is_broken_into_cues():
-    text = "今日は良い天気ですね" * 20
-    parsed = webvtt.from_string(written("vtt", text, 8))
-    assert "".join(line for cue in parsed for line in cue.lines) == text
-    assert len(parsed) > 4
-    assert max(len(line) for cue in parsed for line in cue.lines) <= 42
+PHRASES = {
+    "japanese": "今日は、ちょっと良い天気ですね。",
+    "thai": "วันนี้เราไปโรงเรียนแล้วกินน้ำ",
+    "khmer": "ខ្ញុំស្រឡាញ់ភាសាខ្មែរណាស់",
+}
+
+
+@pytest.mark.parametrize("script", PHRASES)
+@pytest.mark.parametrize(("repeats", "seconds"), [(1, 9), (2, 3), (20, 70)])
+@pytest.mark.parametrize("is_aligned", [False, True])
+def test_a_phrase_without_spaces_is_broken_between_letters(script, repeats, seconds, is_aligned):
+    text = PHRASES[script] * repeats
+    if is_aligned:  # which times only whole words
+        phrase = subtitles.Word(0.1, seconds, text)
+        vtt = subtitles.timed_text("vtt", [subtitles.Utterance(0, seconds + 0.1, [phrase])], 99)
+    else:
+        vtt = written("vtt", text, 50 * seconds // len(text))
+    parsed = list(srt.parse(vtt.removeprefix("WEBVTT")))
+    lines = [line for cue in parsed for line in cue.content.strip().split("\n")]
+    assert "".join(lines) == text and len(lines) > 1
+    assert max(map(cell_len, lines)) <= 42 and max(map(len, lines)) <= 42
+    assert max((cue.end - cue.start).total_seconds() for cue in parsed) <= 6.001
+    assert not [line for line in lines if re.match("[、。ょっាំុ្ัี้ิำา]", line)]
+    assert not [line for line in lines if line.endswith(tuple("្เไโแ"))]
+
+
+@pytest.mark.parametrize("text", ["", "hi"])
+def test_a_long_sound_with_few_words_is_covered_by_short_cues(text):
+    cues = list(srt.parse(written("srt", text, start=2, end=22)))
+    assert [cue.content for cue in cues if cue.content != "..."] == text.split()
+    assert (cues[0].start.total_seconds(), cues[-1].end.total_seconds()) == (2, 22)
+    assert all(a.end == b.start for a, b in pairwise(cues))
+    assert max((cue.end - cue.start).total_seconds() for cue in cues) <= 6
+
+
+def test_a_backslash_in_a_textgrid_is_not_a_trigraph(tmp_path):
+    (path := tmp_path / "a.TextGrid").write_text(written("textgrid", text := r"r\ab \bs"), "utf-8")
+    assert textgrid.openTextgrid(path, False).getTier("lines").entries[0].label == r"r\bsab \bsbs"
+    assert read_textgrid(path).annotations[0].text == text
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("day 1.WAV", "audio/x-wav"),
+        ("señora & co.mp3", "audio/*"),
+        ("talk(2) 50%.m4a", "audio/*"),
+        ("#1.mp4", "video/mp4"),
+        ("a.mkv", "video/*"),
+    ],
+)
+def test_elan_gets_its_recordings_path_as_it_is_and_a_type_that_it_knows(tmp_path, name, kind):
+    content = subtitles.timed_text("eaf", [], 1, Clip(tmp_path / name), tmp_path / "drafts")
+    (path := tmp_path / "a.eaf").write_text(content, "utf-8")
+    (media,) = pympi.Elan.Eaf(path).media_descriptors
+    assert media == {
+        "MEDIA_URL": f"file:///{tmp_path.as_posix().lstrip('/')}/{name}",
+        "RELATIVE_MEDIA_URL": f"./../{name}",
+        "MIME_TYPE": kind,
+    }
 
 
 def test_times_pass_the_hour_and_stop_at_the_recordings_end():

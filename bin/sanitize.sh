@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 bin/setup.sh --dev
-bin/install-peers.sh .peers
+bin/install-peers.sh .peers || true # its tests then skip
 
 # An environment with its own build of this package, and .venv's dependencies.
 sanitized=build/sanitized

@@ -35,9 +35,8 @@ def pytest_make_parametrize_id(val, argname):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
-    may_skip = item.get_closest_marker("gpu") or item.get_closest_marker("download")
     report = yield
-    return report if may_skip else fail_a_skip_in_ci(report)
+    return report if item.get_closest_marker("gpu") else fail_a_skip_in_ci(report)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -48,7 +47,7 @@ def pytest_make_collect_report():
 def fail_a_skip_in_ci(report):
     if report.skipped and os.environ.get("CI") == "true" and not hasattr(report, "wasxfail"):
         report.outcome = "failed"
-        report.longrepr = f"In CI only tests marked gpu or download may skip. {report.longrepr[2]}"
+        report.longrepr = f"In CI only tests marked gpu may skip. {report.longrepr[2]}"
     return report
 
 

@@ -1,7 +1,6 @@
 """What tests in several folders need."""
 
 import os
-import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -26,13 +25,11 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
 def peer(name):
-    """One of the original tools: "python", "deepspeech" or "stt". Fails where it is absent."""
-    path = ROOT / ".peers" / "bin" / name
-    if not path.exists():
-        if (sys.platform, platform.machine()) != ("linux", "x86_64"):
-            pytest.skip("the original tools are installed only on Linux x86-64")
-        pytest.fail(f"{path} is missing: run bin/install-peers.sh .peers", pytrace=False)
-    return path
+    """One of the original tools: "python", "deepspeech" or "stt". Skips where they are absent."""
+    folder = ROOT / ".peers" / "bin"
+    if not all((folder / client).exists() for client in ("deepspeech", "stt")):
+        pytest.skip("needs DeepSpeech and Coqui STT, which bin/install-peers.sh .peers installs")
+    return folder / name
 
 
 def run(command, *arguments, status=0, env=None, **options):

@@ -64,7 +64,7 @@ COMMAND = Command(
     "ds-serve",
     "Serve a model: a web page, OpenAI's API, Vosk's WebSocket protocol and Wyoming.",
     "ds-serve --model export\n"
-    "ds-serve --model export --host 0.0.0.0 --wyoming_port 10300 --language cy",
+    "ds-serve --model export --wyoming_host 0.0.0.0 --wyoming_port 10300 --language cy",
     ServeSettings,
     _run,
 )

@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 from starlette.routing import Route
 
 from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.corpus.writing import manifest_writer
+from deepspeech_pt.serving.keepalive import JSON_LINES
 from deepspeech_pt.serving.service import Service
-from deepspeech_pt.serving.uploads import Upload, UploadRoute
+from deepspeech_pt.serving.uploads import Answer, Upload, UploadRoute
 from deepspeech_pt.transcription import subtitles
 from deepspeech_pt.transcription.subtitles import Utterance, Word, timed_text
 
@@ -43,23 +44,19 @@ _LATEST = 1e7  # seconds
 
 
 def routes(service: Service) -> list[Route]:
-    folder = files(__package__) / "page"
+    folder, draft = files(__package__) / "page", Answer(JSON_LINES, _draft_lines)
     return [
         *(
             Route(path, partial(_file, (folder / name).read_bytes(), kind), methods=["GET"])
             for path, (name, kind) in _FILES.items()
         ),
-        Route("/page/draft", UploadRoute(service, _draft), methods=["POST"]),
+        Route("/page/draft", UploadRoute(service, lambda _: draft), methods=["POST"]),
         Route("/page/download", _download, methods=["POST"]),
     ]
 
 
 async def _file(content: bytes, kind: str, _: Request) -> Response:
     return Response(content, headers=_HEADERS, media_type=kind)
-
-
-async def _draft(upload: Upload) -> Response:
-    return StreamingResponse(_draft_lines(upload), media_type="application/x-ndjson")
 
 
 async def _draft_lines(upload: Upload) -> AsyncIterator[str]:

@@ -2,9 +2,6 @@
 
 import asyncio
 import hmac
-import ipaddress
-import re
-import socket
 from contextlib import ExitStack, suppress
 from http import HTTPStatus
 
@@ -15,19 +12,16 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.serving.service import Service
+from deepspeech_pt.serving.sites import SiteCheck
 
 _SLOWEST_UPLOAD = 1000  # bytes a second, so that a trickle cannot hold a connection for ever
 _LINGER_SECONDS = 5
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, service: Service, key: str | None, is_local: bool) -> None:
-        """`is_local`: the server listens on a loopback address."""
-        self._app, self._service, self._key, self._is_local = app, service, key, is_local
-        self._origins = service.settings.access.origins
-        machine, host = socket.gethostname().lower(), service.settings.access.host.lower()
-        allowed = (_name_in(origin.partition("://")[2]) for origin in self._origins)
-        self._names = {"localhost", machine, f"{machine}.local", host, *allowed}
+    def __init__(self, app: ASGIApp, service: Service, key: str | None) -> None:
+        self._app, self._service, self._key = app, service, key
+        self._check_site = SiteCheck(service.settings.access)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         client = HTTPConnection(scope)
@@ -46,28 +40,6 @@ class Guard:
                 await error_response(client, refusal)(scope, receive, send)
                 return
             await self._app(scope, receive, send)
-
-    def _check_site(self, client: HTTPConnection) -> None:
-        """A site that points its own name at this machine passes for the same origin.
-
-        So the name must be ours too. Only programs send no Origin with a POST or a WebSocket, and
-        they may know a server on the network by any name.
-        """
-        origin, host = client.headers.get("origin"), client.headers.get("host", "").lower()
-        if origin in self._origins:
-            return
-        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
-            message = f"Pages of {origin[:200]!r} may not call this server. See --allowed_origins."
-            raise HTTPException(403, message)
-        name = _name_in(host)
-        if (
-            (origin or self._is_local)
-            and name
-            and name not in self._names
-            and not _is_address(name)
-        ):
-            message = f"This server is not {name[:200]!r}. Add that address to --allowed_origins."
-            raise HTTPException(403, message)
 
     def _check_key(self, client: HTTPConnection) -> None:
         if not self._key:
@@ -163,14 +135,3 @@ def error_response(_client: HTTPConnection, error: Exception) -> JSONResponse:
     kind = "server_error" if refusal.status_code >= 500 else "invalid_request_error"
     fields = {"message": refusal.detail, "type": kind, "param": None, "code": code_of(refusal)}
     return JSONResponse({"error": fields}, refusal.status_code, refusal.headers)
-
-
-def _name_in(host: str) -> str:
-    return re.sub(r":\d*$", "", host).strip("[]")
-
-
-def _is_address(name: str) -> bool:
-    with suppress(ValueError):
-        ipaddress.ip_address(name)
-        return True
-    return False

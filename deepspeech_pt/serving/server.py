@@ -1,8 +1,8 @@
 """Puts the routes together, listens, and stops without dropping what is in hand."""
 
 import asyncio
-import ipaddress
 import logging
+import re
 import signal
 import socket
 import sys
@@ -36,19 +36,16 @@ def serve(service: Service, key: str | None) -> None:
     """Until SIGTERM or Ctrl-C."""
     access = service.settings.access
     with ExitStack() as sockets:
-        web = sockets.enter_context(_listening(access.host, access.port, "--port"))
-        is_local, home = ipaddress.ip_address(web.getsockname()[0]).is_loopback, None
-        if not (is_local or key):
-            warn("Whoever can reach this machine can use the server. See --api_key_file.")
+        web, home = sockets.enter_context(_listening(access.host, access.port, "")), None
         if access.wyoming_port is not None:
-            home = _listening(access.host, access.wyoming_port, "--wyoming_port")
-            sockets.enter_context(home)
-            if key:
-                warn("Wyoming has no keys, so whoever can reach its port can use it.")
+            host = access.wyoming_address(has_key=bool(key))
+            home = sockets.enter_context(_listening(host, access.wyoming_port, "wyoming_"))
+            if key and access.wyoming_host is None and not access.is_local:
+                note("Wyoming has no keys, so it stays on this machine. See --wyoming_host.")
             if not service.languages:
                 warn("Home Assistant is told that the model is for English. See --language.")
         config = uvicorn.Config(
-            _application(service, key, is_local),
+            _application(service, key),
             http="h11",
             ws="websockets-sansio",
             ws_max_size=LARGEST_MESSAGE,
@@ -64,7 +61,7 @@ def serve(service: Service, key: str | None) -> None:
         _Server(config, service, home).run([web])
 
 
-def _application(service: Service, key: str | None, is_local: bool) -> Starlette:
+def _application(service: Service, key: str | None) -> Starlette:
     model = {"id": service.name, "object": "model", "created": int(time.time())}
     model["owned_by"] = "deepspeech_pt"
 
@@ -79,7 +76,7 @@ def _application(service: Service, key: str | None, is_local: bool) -> Starlette
         return error_response(request, error)
 
     transcriptions = uploads.UploadRoute(service, uploads.transcription)
-    origins = service.settings.access.origins
+    listed = "|".join(map(re.escape, service.settings.access.origins))
     return Starlette(
         routes=[
             Route("/health", health),
@@ -91,8 +88,14 @@ def _application(service: Service, key: str | None, is_local: bool) -> Starlette
         ],
         middleware=[
             Middleware(Lingering),
-            Middleware(CORSMiddleware, origins, allow_methods=["GET", "POST"], allow_headers=["*"]),
-            Middleware(Guard, service, key, is_local),
+            Middleware(
+                CORSMiddleware,
+                allow_origin_regex=f"(?i){listed}" if listed else None,
+                allow_methods=["GET", "POST"],
+                allow_headers=["*"],
+                allow_private_network=True,
+            ),
+            Middleware(Guard, service, key),
         ],
         exception_handlers=dict.fromkeys(
             [HTTPException, InputError, ClientDisconnect, 500], refuse
@@ -112,7 +115,8 @@ class _Server(uvicorn.Server):
         self._watch = asyncio.create_task(self._drop_stalled())
         if self._home:
             converse = partial(wyoming.converse, self._service)
-            self.servers.append(await asyncio.start_server(converse, sock=self._home))
+            home = await asyncio.start_server(converse, sock=self._home, limit=LARGEST_MESSAGE)
+            self.servers.append(home)
             note(f"Wyoming is at tcp://{_address(self._home)}")
         for web in sockets or ():
             note(f"Serving {self._service.name} at http://{_address(web)}")
@@ -154,14 +158,16 @@ class _Server(uvicorn.Server):
                     state[0].transport.abort()
 
 
-def _listening(host: str, port: int, flag: str) -> socket.socket:
+def _listening(host: str, port: int, prefix: str) -> socket.socket:
+    """`prefix` is that of the two flags."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host.strip("[]"), port), family=family)
     except (OSError, TypeError) as error:  # TypeError: a name that cannot be encoded
         reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise InputError(
-            f"Cannot listen on {host}, port {port}: {reason}. Choose another {flag} or --host."
+            f"Cannot listen on {host}, port {port}: {reason}. "
+            f"Choose another --{prefix}port or --{prefix}host."
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # its connections inherit this
     return listener

@@ -51,7 +51,7 @@ class Service:
         self.languages = list(settings.language or filter(None, [recogniser.acoustic.language]))
         self.connections = 0
         self.batcher = _Batcher(recogniser, workers)
-        self._uploads = anyio.CapacityLimiter(workers)
+        self._uploads, self._checks = anyio.CapacityLimiter(workers), anyio.CapacityLimiter(workers)
         self._stop_at = math.inf  # on the loop's clock
         self._stream_waits: set[asyncio.Timeout] = set()
 
@@ -112,16 +112,15 @@ class Service:
         """`hints` are hot words that were not meant for this model: they count where they can."""
         if not (phrases or hot_words or hints):
             return self.recogniser
-        if sum(len(text) + 1 for text in (*phrases, *hot_words, *hints)) > LONGEST_LISTS:
-            message = f"Phrases and hot words may have {LONGEST_LISTS:,} characters. Give fewer."
-            raise HTTPException(413, message)
+        check_list_size([*phrases, *hot_words, *hints])
         return await asyncio.to_thread(self._adapted, phrases, hot_words, hints)
 
-    async def in_turns(self, steps: Iterator[T]) -> AsyncIterator[T]:
-        """Each step queues behind those of the other uploads."""
+    async def in_turns(self, steps: Iterator[T], is_check: bool = False) -> AsyncIterator[T]:
+        """Each step queues behind those of the other uploads. Checks have a queue of their own."""
+        limiter = self._checks if is_check else self._uploads
         # Unlike an executor, this sees a step out when its client leaves, before the file closes.
         take = partial(next, steps, None)
-        while (step := await anyio.to_thread.run_sync(take, limiter=self._uploads)) is not None:
+        while (step := await anyio.to_thread.run_sync(take, limiter=limiter)) is not None:
             yield step
 
     def _adapted(
@@ -133,6 +132,12 @@ class Service:
             with suppress(InputError):
                 boosts |= normalised_boosts({hint: DEFAULT_BOOST}, model.alphabet, model.text_rules)
         return self.recogniser.adapted(phrases or None, boosts | dict(hot_words))
+
+
+def check_list_size(texts: Sequence[str]) -> None:
+    if sum(len(text) + 1 for text in texts) > LONGEST_LISTS:
+        message = f"Phrases and hot words may have {LONGEST_LISTS:,} characters. Give fewer."
+        raise HTTPException(413, message)
 
 
 def texts_in(given: object, name: str) -> list[str]:

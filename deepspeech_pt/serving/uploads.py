@@ -4,15 +4,15 @@ import json
 import math
 import re
 import zlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from starlette.datastructures import FormData, UploadFile
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
 from deepspeech_pt.audio.clip import AudioError, Clip, Span
@@ -22,13 +22,16 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.inference.pauses import Segment, split_at_pauses
 from deepspeech_pt.inference.recogniser import CandidateTranscript, Recogniser, WordMetadata
+from deepspeech_pt.serving.keepalive import EVENTS, JSON, TEXT, respond
 from deepspeech_pt.serving.service import LONGEST_LISTS, Service, texts_in
 from deepspeech_pt.transcription.documents import Draft
 from deepspeech_pt.transcription.subtitles import Utterance, timed_text
 
 _FORMATS = ("json", "text", "srt", "vtt", "verbose_json")
+_LARGEST_FIELD = 12 * LONGEST_LISTS  # bytes: JSON may spell a character in twelve
 _MOST_FIELDS = 20_000  # a client sends each item of a list as a field
 _BOOST_FIELD = re.compile(r"hot_words\[(.+)\]")  # and each of a mapping so
+_PAST_FORM_LIMITS = re.compile("exceeded maximum size|Too many fields")  # Starlette's messages
 
 
 class Part(NamedTuple):
@@ -44,7 +47,6 @@ class Upload:
     """A recording that has been found sound, and within the limits."""
 
     service: Service
-    request: Request
     form: FormData
     file: UploadFile
     recogniser: Recogniser
@@ -63,26 +65,29 @@ class Upload:
                 yield Part(segment, result.transcripts[0], draft.utterances)
 
 
+class Answer(NamedTuple):
+    media_type: str
+    body: Callable[[Upload], AsyncIterator[str]]
+
+
 @dataclass
 class UploadRoute:
     """Keeps the upload open until its answer, which may be streamed, has been sent."""
 
     service: Service
-    answer: Callable[[Upload], Awaitable[Response]]
+    answer_to: Callable[[FormData], Answer]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
-        limits = {"max_files": 1, "max_fields": _MOST_FIELDS, "max_part_size": 4 * LONGEST_LISTS}
-        with suppress(ClientDisconnect):
-            async with request.form(**limits) as form:
-                response = await self.answer(await self._checked(request, form))
-                await response(scope, receive, send)
+        form = await _form_of(request := Request(scope, receive))
+        try:
+            answer = self.answer_to(form)
+            await respond(request, send, answer.media_type, self._checked(form), answer.body)
+        finally:
+            await form.close()
 
-    async def _checked(self, request: Request, form: FormData) -> Upload:
-        if not isinstance(file := form.get("file"), UploadFile):
-            raise InputError("Send the audio itself as `file`, in a multipart form.")
-        if form.get("response_format", "json") not in _FORMATS:
-            raise InputError(f"response_format must be one of {', '.join(_FORMATS)}.")
+    async def _checked(self, form: FormData) -> Upload:
+        file = form["file"]
+        assert isinstance(file, UploadFile)
         hot_words = _listed(form, "hot_words")
         for name, boost in form.items():
             if match := _BOOST_FIELD.fullmatch(name):
@@ -93,10 +98,24 @@ class UploadRoute:
             _listed(form, "keywords"),
         )
         duration = 0.0
-        async for stated, decoded in self.service.in_turns(_lengths(file)):
+        async for stated, decoded in self.service.in_turns(_lengths(file), is_check=True):
             self.service.check_duration(max(stated, duration := duration + decoded))
-            await _require_client(request)
-        return Upload(self.service, request, form, file, recogniser, duration)
+        return Upload(self.service, form, file, recogniser, duration)
+
+
+async def _form_of(request: Request) -> FormData:
+    limits = {"max_files": 1, "max_fields": _MOST_FIELDS, "max_part_size": _LARGEST_FIELD}
+    try:
+        form = await request.form(**limits)
+    except HTTPException as refusal:
+        if not _PAST_FORM_LIMITS.search(refusal.detail):
+            raise
+        message = f"Beside its file, a form may have {LONGEST_LISTS:,} characters"
+        raise HTTPException(413, f"{message}, in {_MOST_FIELDS:,} fields. Give fewer.") from None
+    if not isinstance(form.get("file"), UploadFile):
+        await form.close()
+        raise InputError("Send the audio itself as `file`, in a multipart form.")
+    return form
 
 
 @contextmanager
@@ -129,38 +148,39 @@ def _listed(form: FormData, name: str) -> list[str]:
     return [item.strip() for item in items if item.strip()]
 
 
-async def _require_client(request: Request) -> None:
-    if await request.is_disconnected():
-        raise ClientDisconnect
+def transcription(form: FormData) -> Answer:
+    if (format := form.get("response_format", "json")) not in _FORMATS:
+        raise InputError(f"response_format must be one of {', '.join(_FORMATS)}.")
+    if str(form.get("stream")).lower() == "true":
+        return Answer(EVENTS, _events)
+    return Answer(JSON if format in ("json", "verbose_json") else TEXT, _document)
 
 
-async def transcription(upload: Upload) -> Response:
-    format = upload.form.get("response_format", "json")
-    if str(upload.form.get("stream")).lower() == "true":
-        return StreamingResponse(_events(upload), media_type="text/event-stream")
+async def _document(upload: Upload) -> AsyncIterator[str]:
     words: list[WordMetadata] = []
     utterances: list[Utterance] = []
     async for part in upload.parts():
         words += part.transcript.words
         utterances += part.utterances
-        await _require_client(upload.request)
     text = " ".join(word.text for word in words)
-    if format == "json":
-        return JSONResponse({"text": text})
-    if format == "text":
-        return PlainTextResponse(text + "\n")
-    if format != "verbose_json":
-        return PlainTextResponse(timed_text(str(format), utterances, upload.duration))
-    return JSONResponse(
-        {
-            "task": "transcribe",
-            "language": next(iter(upload.service.languages), "und"),
-            "duration": round(upload.duration, 3),
-            "text": text,
-            "words": list(map(_word, words)),
-            "segments": [_segment(*each) for each in enumerate(u for u in utterances if u.words)],
-        }
-    )
+    match format := str(upload.form.get("response_format", "json")):
+        case "json":
+            yield json.dumps({"text": text}, ensure_ascii=False)
+        case "text":
+            yield text + "\n"
+        case "verbose_json":
+            spoken = (utterance for utterance in utterances if utterance.words)
+            verbose = {
+                "task": "transcribe",
+                "language": next(iter(upload.service.languages), "und"),
+                "duration": round(upload.duration, 3),
+                "text": text,
+                "words": list(map(_word, words)),
+                "segments": [_segment(*each) for each in enumerate(spoken)],
+            }
+            yield json.dumps(verbose, ensure_ascii=False)
+        case _:
+            yield timed_text(format, utterances, upload.duration)
 
 
 async def _events(upload: Upload) -> AsyncIterator[str]:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -11,11 +12,12 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.inference.recogniser import Metadata, WordMetadata
-from deepspeech_pt.inference.samples import checked_rate, has_file_header
+from deepspeech_pt.inference.samples import checked_rate
 from deepspeech_pt.inference.settings import PauseSettings
+from deepspeech_pt.serving.grammar import UNKNOWN, WordGrammar
 from deepspeech_pt.serving.guard import as_refusal
-from deepspeech_pt.serving.service import LiveAudio, PcmFormat, Service, texts_in
-from deepspeech_pt.transcription.live import plain_wav_header
+from deepspeech_pt.serving.messages import AudioMessages
+from deepspeech_pt.serving.service import LiveAudio, Service, check_list_size, texts_in
 
 _MOST_ALTERNATIVES = 100
 _CLOSE_CODES = {400: 1007, 408: 1008, 413: 1009, 500: 1011, 503: 1012}  # by HTTP status
@@ -44,6 +46,9 @@ class _Conversation:
         self._service, self._socket = service, socket
         self._config: dict[str, Any] = {}
         self._recogniser, self._rate = service.recogniser, service.settings.input_sample_rate
+        self._grammar: WordGrammar | None = None
+        self._warning: dict[str, str] = {}  # for the next reply, since a config gets none
+        self._messages: AudioMessages | None = None
         self.audio: LiveAudio | None = None
 
     async def run(self) -> None:
@@ -54,11 +59,12 @@ class _Conversation:
             if message["type"] == "websocket.disconnect":
                 return
             if (content := message.get("bytes")) is not None:
-                await self._send(await self._hear(content))
+                ended = await self._feed(content)
+                await self._send(self._result(ended) if ended else self._partial())
             elif "config" in (command := _command(message["text"])):
                 await self._configure(command["config"])
             else:
-                await self._send(self._result(await self.audio.finish() if self.audio else []))
+                await self._send(self._result(await self._finish()))
                 if "eof" in command:
                     await self._socket.close()
                     return
@@ -66,8 +72,9 @@ class _Conversation:
     async def refuse(self, refusal: HTTPException) -> None:
         """What was heard is not lost. Vosk has no form for errors, so the close says it too."""
         replies: list[dict[str, Any]] = [{"error": refusal.detail}]
-        if self.audio and refusal.status_code != 500:
-            replies.insert(0, self._result(await self.audio.finish()))
+        if self._messages and refusal.status_code != 500:
+            with suppress(InputError):  # it was no audio
+                replies.insert(0, self._result(await self._finish()))
         reason = refusal.detail.encode()[:_LONGEST_REASON].decode(errors="ignore")
         with suppress(TimeoutError, WebSocketDisconnect):
             async with asyncio.timeout(_FAREWELL_SECONDS):
@@ -76,13 +83,14 @@ class _Conversation:
                 await self._socket.close(_CLOSE_CODES[refusal.status_code], reason)
 
     async def _send(self, reply: dict[str, Any]) -> None:
+        reply, self._warning = reply | self._warning, {}
         async with asyncio.timeout(self._service.settings.limits.idle_seconds):
             await self._socket.send_text(json.dumps(reply, ensure_ascii=False))
 
     async def _configure(self, given: object) -> None:
         if not isinstance(given, dict):
             raise InputError('config must be an object, such as {"sample_rate": 16000}.')
-        if self.audio:
+        if self._messages:
             if any(self._config.get(name) != value for name, value in given.items()):
                 raise InputError("The config cannot change after audio. Connect again.")
             return
@@ -93,25 +101,50 @@ class _Conversation:
         alternatives = config.setdefault("max_alternatives", 0)
         if not isinstance(alternatives, int) or not 0 <= alternatives <= _MOST_ALTERNATIVES:
             raise InputError(f"max_alternatives must be from 0 to {_MOST_ALTERNATIVES}.")
-        listed = texts_in(config.get("phrase_list"), "phrase_list")
-        phrases = [text for phrase in listed if (text := phrase.replace("[unk]", " ").strip())]
-        if not isinstance(boosts := config.get("hot_words"), dict):
-            boosts = DecoderSettings(hot_words=tuple(texts_in(boosts, "hot_words"))).boosts()
-        self._recogniser = await self._service.recogniser_for(phrases, boosts)
+        await self._choose_decoder(config)
         self._config = config
 
-    async def _hear(self, content: bytes) -> dict[str, Any]:
-        if not self.audio:
-            format = PcmFormat(self._rate)
-            if header := plain_wav_header(content):  # many clients send a file as it is
-                format, content = PcmFormat(header.rate, header.channels), content[header.start :]
-            elif has_file_header(content):
-                raise InputError("Send 16-bit PCM, or upload the file to /v1/audio/transcriptions.")
-            pauses = PauseSettings(split_above=0, min_pause=self._service.settings.live_pause)
-            n_best = self._config.get("max_alternatives") or 1
-            self.audio = LiveAudio(self._service, self._recogniser, format, pauses, n_best)
-        ended = await self.audio.feed(content)
-        return self._result(ended) if ended else {"partial": self.audio.partial}
+    async def _choose_decoder(self, config: dict[str, Any]) -> None:
+        service, phrases = self._service, texts_in(config.get("phrases"), "phrases")
+        if not isinstance(boosts := config.get("hot_words"), dict):
+            boosts = DecoderSettings(hot_words=tuple(texts_in(boosts, "hot_words"))).boosts()
+        listed = texts_in(config.get("phrase_list"), "phrase_list")
+        self._grammar, self._warning = None, {}
+        if not "".join(listed).replace(UNKNOWN, "").strip():
+            self._recogniser = await service.recogniser_for(phrases, boosts)
+            return
+        if phrases or boosts:
+            raise InputError("A phrase_list takes no phrases or hot_words. Remove one of the two.")
+        check_list_size(listed)
+        model = service.recogniser.acoustic.description
+        self._grammar = await asyncio.to_thread(WordGrammar, listed, model)
+        self._recogniser = replace(service.recogniser, decoder=self._grammar.decoder)
+        if left_out := self._grammar.left_out:
+            shown = ", ".join(repr(word[:40]) for word in left_out[:10])
+            message = f"The model cannot write {len(left_out)} of the phrase_list's words"
+            self._warning = {"warning": f"{message}, which are left out: {shown}."}
+
+    async def _feed(self, content: bytes, is_last: bool = False) -> list[Metadata]:
+        self._messages = self._messages or AudioMessages(self._rate)
+        ended: list[Metadata] = []
+        async for format, samples in self._messages.samples(content, is_last):
+            if not self.audio:
+                pauses = PauseSettings(split_above=0, min_pause=self._service.settings.live_pause)
+                n_best = self._config.get("max_alternatives") or 1
+                self.audio = LiveAudio(self._service, self._recogniser, format, pauses, n_best)
+            ended += await self.audio.feed(samples)
+        return ended
+
+    async def _finish(self) -> list[Metadata]:
+        is_held = self._messages and not self.audio
+        ended = await self._feed(b"", is_last=True) if is_held else []
+        return ended + (await self.audio.finish() if self.audio else [])
+
+    def _partial(self) -> dict[str, Any]:
+        text = self.audio.partial if self.audio else ""
+        if self._grammar:  # its last word may be the start of a listed one
+            text = " ".join(map(self._grammar.masked, text.split())).removesuffix(UNKNOWN).strip()
+        return {"partial": text}
 
     def _result(self, ended: list[Metadata]) -> dict[str, Any]:
         """One long message may end several utterances. The alternatives differ in the last."""
@@ -119,8 +152,11 @@ class _Conversation:
         endings = [(c.words, c.confidence) for last in ended[-1:] for c in last.transcripts]
         endings = endings or [([], 0.0)]
         if self._config.get("max_alternatives"):
-            found = [{"confidence": score} | self._text(earlier + each) for each, score in endings]
-            return {"alternatives": found}
+            found: dict[str, dict[str, Any]] = {}  # several spellings may all be [unk]
+            for words, score in endings:
+                text = self._text(earlier + words)
+                found.setdefault(text["text"], {"confidence": score} | text)
+            return {"alternatives": list(found.values())}
         result = self._text(earlier + endings[0][0])
         if ended and self._config.get("utterance_times"):
             first, last = ended[0].transcripts[0], ended[-1].transcripts[0]
@@ -128,6 +164,8 @@ class _Conversation:
         return result
 
     def _text(self, words: list[WordMetadata]) -> dict[str, Any]:
+        if self._grammar:
+            words = [replace(word, text=self._grammar.masked(word.text)) for word in words]
         text = {"text": " ".join(word.text for word in words)}
         if not (words and self._config.get("words", True)):
             return text

@@ -58,13 +58,20 @@ class _BoundedReader:
         self._reader, self.line = reader, b"?"
 
     async def readline(self) -> bytes:
-        self.line = await self._reader.readline()
+        try:
+            self.line = await self._reader.readline()
+        except ValueError:  # the reader's limit
+            raise _too_large() from None
         return self.line
 
     async def readexactly(self, size: int) -> bytes:
         if size > LARGEST_MESSAGE:
-            raise HTTPException(413, f"An event may have {LARGEST_MESSAGE:,} bytes. Send smaller.")
+            raise _too_large()
         return await self._reader.readexactly(size)
+
+
+def _too_large() -> HTTPException:
+    return HTTPException(413, f"An event may have {LARGEST_MESSAGE:,} bytes. Send smaller ones.")
 
 
 class _Conversation:

@@ -7,7 +7,9 @@ from tests.serving.support import running
 
 @pytest.fixture(scope="module")
 def server():
-    with running("--language", "cy", "--allowed_origins", "https://App.example:443/") as server:
+    listed = "https://App.example:443/,app://obsidian.md,chrome-extension://abcdefgh/,file://"
+    listed += ",safari-web-extension://0A1B-2C3D,tauri://localhost,Asr.example:8443"
+    with running("--language", "cy", "--allowed_origins", listed) as server:
         yield server
 
 

@@ -7,6 +7,7 @@ import os
 import re
 import socket
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 from http.client import HTTPConnection
@@ -22,6 +23,11 @@ from tests.inference.support import MODEL, RATE, SPEECH
 from tests.support import SCRIPTS
 
 EOF_MESSAGE = '{"eof" : 1}'
+ROUTE = "/v1/audio/transcriptions"
+FORM_TYPE = "multipart/form-data; boundary=b"
+
+# A prelude: the server takes its loopback address for one that other machines can reach.
+ON_A_NETWORK = "from deepspeech_pt.serving.settings import Access; Access.is_local = False"
 
 
 class Server:
@@ -31,7 +37,9 @@ class Server:
             line = process.stderr.readline()
             assert line, self.log
             self.log += line
-        self.wyoming_port, self.port = map(int, re.findall(r"://127.0.0.1:(\d+)", self.log))
+        found = re.findall(r"://([\d.]+):(\d+)", self.log)
+        self.wyoming_port, self.port = (int(port) for _, port in found)
+        self.wyoming_host, self.host = (host for host, _ in found)
         self.url = f"http://127.0.0.1:{self.port}"
 
     def openai(self, key=None):
@@ -40,9 +48,9 @@ class Server:
             base_url=f"{self.url}/v1", api_key=key, max_retries=0, timeout=60, http_client=direct
         )
 
-    def transcribe(self, content, **options):
+    def transcribe(self, content, name="a.wav", **options):
         with self.openai() as client:
-            file = ("a.wav", content)
+            file = (name, content)
             return client.audio.transcriptions.create(model="whisper-1", file=file, **options)
 
     def request(self, method, path, body=None, **headers):
@@ -76,7 +84,7 @@ class Server:
         async def talk():
             async with (
                 asyncio.timeout(60),
-                AsyncTcpClient("127.0.0.1", self.wyoming_port) as client,
+                AsyncTcpClient(self.wyoming_host, self.wyoming_port) as client,
             ):
                 for event in events:
                     await client.write_event(event.event())
@@ -92,9 +100,13 @@ class Server:
 
 
 @contextmanager
-def running(*flags, model=MODEL, key=None):
-    """It must end well on SIGTERM, and never print a traceback."""
-    command = [SCRIPTS / "ds-serve", "--model", model, "--port", 0, "--wyoming_port", 0, *flags]
+def running(*flags, model=MODEL, key=None, prelude=None, may_fail=False):
+    """It must end well on SIGTERM, and never print a traceback. `prelude` is run first."""
+    program = [SCRIPTS / "ds-serve"]
+    if prelude:
+        main = "from deepspeech_pt.cli.serve import main; raise SystemExit(main())"
+        program = [sys.executable, "-c", f"{prelude}\n{main}"]
+    command = [*program, "--model", model, "--port", 0, "--wyoming_port", 0, *flags]
     env = os.environ | ({"DEEPSPEECH_PT_API_KEY": key} if key else {})
     with subprocess.Popen([*map(str, command)], stderr=subprocess.PIPE, text=True, env=env) as p:
         try:
@@ -104,7 +116,7 @@ def running(*flags, model=MODEL, key=None):
         finally:
             p.kill()
             log = p.stderr.read()
-            assert "Traceback" not in log and "ERROR" not in log, log
+            assert may_fail or ("Traceback" not in log and "ERROR" not in log), log
 
 
 def pieces(samples, size):
@@ -144,3 +156,11 @@ def spoken(samples=SPEECH, rate=RATE, channels=1):
 def wav(samples=SPEECH, rate=RATE, format="WAV"):
     soundfile.write(file := io.BytesIO(), samples, rate, format=format)
     return file.getvalue()
+
+
+def form(content, name="a", **fields):
+    """A request's body, of FORM_TYPE."""
+    parts = {f'name="{field}"': value.encode() for field, value in fields.items()}
+    parts[f'name="file"; filename="{name}"'] = content
+    part = b"--b\r\nContent-Disposition: form-data; %b\r\n\r\n%b\r\n"
+    return b"".join(part % (head.encode(), value) for head, value in parts.items()) + b"--b--\r\n"

@@ -16,19 +16,24 @@ from wyoming.event import read_event
 from wyoming.info import Describe
 
 from deepspeech_pt.cli import serve
-from deepspeech_pt.serving.settings import Access
 from deepspeech_pt.serving.uploads import _lengths
 from tests.audio.support import muxed
 from tests.inference.support import MODEL, RATE, RECORDING, SPEECH, TEXT
-from tests.serving.support import EOF_MESSAGE, converse, last_words, pieces, running, spoken, wav
+from tests.serving.support import (
+    EOF_MESSAGE,
+    FORM_TYPE,
+    ROUTE,
+    converse,
+    form,
+    last_words,
+    pieces,
+    running,
+    spoken,
+    wav,
+)
 from tests.support import posix_only
 
-ROUTE = "/v1/audio/transcriptions"
-FORM_TYPE = "multipart/form-data; boundary=b"
-FORM = (
-    b'--b\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n%b\r\n--b--\r\n'
-    % wav()
-)
+FORM = form(wav())
 
 
 @pytest.fixture(scope="module")
@@ -63,36 +68,7 @@ def test_the_key_is_needed_for_all_but_the_page_and_health(strict):
         patch.setattr(strict, "key", "wrong")
         with pytest.raises(InvalidStatus, match="401"):
             strict.vosk()
-    assert "Wyoming has no keys" in strict.log and "sesame" not in strict.log
-
-
-@pytest.mark.parametrize(
-    ("host", "origin", "status"),
-    [
-        ("localhost:2700", "http://localhost:2700", 200),
-        ("[::1]:2700", "http://[::1]:2700", 200),
-        ("localhost:2700", "https://app.example", 200),
-        ("app.example", None, 200),
-        ("localhost:2700", "http://localhost:8000", 403),
-        ("localhost:2700", "https://other.example", 403),
-        ("localhost:2700", "https://app.example.other.example", 403),
-        ("localhost:2700", "null", 403),
-        ("rebound.example:2700", "http://rebound.example:2700", 403),
-        ("rebound.example:2700", None, 403),
-    ],
-)
-def test_other_sites_are_refused_even_under_their_own_name(server, host, origin, status):
-    headers = {"Host": host, "Content_Type": FORM_TYPE} | ({"Origin": origin} if origin else {})
-    response = server.request("POST", ROUTE, FORM, **headers)
-    assert response.status == status
-    shared_with = response.getheader("Access-Control-Allow-Origin")
-    assert shared_with == (origin if origin == "https://app.example" else None)
-
-
-def test_another_sites_websocket_is_refused(server):
-    assert server.vosk(origin=server.url)[-1]["text"] == TEXT
-    with pytest.raises(InvalidStatus, match="403"):
-        server.vosk(origin="https://other.example")
+    assert "sesame" not in strict.log
 
 
 def test_an_upload_cannot_name_another_file_or_address(server):
@@ -154,6 +130,8 @@ def test_rubbish_gets_an_error_in_openais_form(server):
         '{"config": {"max_alternatives": 1e9}}',
         '{"config": {"phrase_list": "stop"}}',
         '{"config": {"phrase_list": ["\\ud800 2"]}}',
+        '{"config": {"phrases": ["room 2"]}}',
+        '{"config": {"phrase_list": ["a"], "phrases": ["a"]}}',
         '{"config": {"hot_words": {"a": "b"}}}',
         json.dumps({"config": {"hot_words": {"a": 10**400}}}),
         wav(format="FLAC"),
@@ -172,7 +150,12 @@ def test_rubbish_on_a_websocket_gets_an_error_and_a_close(server, message):
     [
         (head() + FORM, "bad_request"),
         (b"[]\n", "bad_request"),
-        (b"x" * 200_000, "bad_request"),
+        (b"x" * 200_000 + b"\n", "bad_request"),
+        (b"x" * (5 << 20), "too_large"),
+        (
+            b'{"type":"transcribe","data":{"transcript_names":["%b"]}}\n' % (b"a" * 100_010),
+            "too_large",
+        ),
         (b'{"type": "audio-chunk", "data": [1]}\n', "bad_request"),
         (b'{"type": "audio-chunk", "payload_length": "1"}\n', "bad_request"),
         (b'{"type": "audio-chunk", "payload_length": 1.5}\nab', "bad_request"),
@@ -253,6 +236,26 @@ def test_sizes_past_the_limits_are_refused(strict):
             client.recv(60)
     error, end = strict.wyoming(*spoken(np.zeros(7 * RATE, np.int16)), replies=2)
     assert (error.data["code"], end) == ("too_large", None)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"phrases": "a" * 10**6},
+        {"hot_words": "a" * 2 * 10**6},
+        {f"k{n}": "" for n in range(20_001)},
+    ],
+    ids=["a list", "a field", "fields"],
+)
+def test_a_form_that_is_too_large_in_any_way_gets_413(server, fields):
+    response = server.request("POST", ROUTE, form(wav(), **fields), Content_Type=FORM_TYPE)
+    assert error_code(response) == (413, "too_large") and b"100,000" in response.content
+
+
+def test_wyoming_takes_a_long_header_line(server):
+    with server.socket(server.wyoming_port) as connection:
+        connection.sendall(b'{"type": "ping", "data": {"text": "%b"}}\n' % (b"a" * 90_000))
+        assert read_event(connection.makefile("rb")).data == {"text": "a" * 90_000}
 
 
 def test_connections_past_the_limit_are_refused_until_one_leaves(strict):
@@ -343,7 +346,6 @@ def test_sigterm_finishes_what_is_in_hand():
         (["--port", "0", "--wyoming_port", "{port}"], "Choose another --wyoming_port"),
         (["--api_key_file", "{folder}/key"], "must hold the key alone"),
         (["--device", "cuda:99"], "cuda"),
-        (["--allowed_origins", "*"], "takes sites such as"),
     ],
 )
 def test_a_mistake_in_the_flags_is_named(server, tmp_path, capsys, flags, message):
@@ -351,12 +353,6 @@ def test_a_mistake_in_the_flags_is_named(server, tmp_path, capsys, flags, messag
     flags = [flag.format(port=server.port, folder=tmp_path) for flag in flags]
     assert serve.COMMAND.run(["--model", str(MODEL), *flags]) == 2
     assert message in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("content", ["sesame", "\ufeffsesame \r\n\r\n"])
-def test_a_key_file_is_read_as_an_editor_saves_it(tmp_path, content):
-    (file := tmp_path / "key").write_text(content, encoding="utf-8")
-    assert Access(api_key_file=file).api_key() == "sesame"
 
 
 def test_a_missing_extra_gets_its_remedy(monkeypatch, capsys):

@@ -120,7 +120,7 @@ async function dictate() {
   if (state() === "working") conclude();
   const url = new URL(key ? `./?api_key=${encodeURIComponent(key)}` : "./", location.href);
   url.protocol = url.protocol.replace("http", "ws");
-  const config = { phrase_list: listed("#phrases"), hot_words: listed("#hot-words"), utterance_times: true };
+  const config = { phrases: listed("#phrases"), hot_words: listed("#hot-words"), utterance_times: true };
   const stamp = new Date().toLocaleString("sv").replace(/\D/g, "-");  // Sweden's order is ISO's
   const { signal } = (job = new AbortController());
   const onStart = () => begin(`recording-${stamp}.wav`, "recording", "Listening…");

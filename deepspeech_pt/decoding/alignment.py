@@ -72,6 +72,12 @@ def force_align(log_probs: Floats, labels: Sequence[int]) -> Labels | None:
     return path if len(path) else None
 
 
+def label_frames(path: Labels, count: int) -> tuple[Ints, Ints]:
+    """Where each of the labels starts on a path, and where it stops."""
+    bounds = np.searchsorted(path, np.arange(1, 2 * count + 1))
+    return bounds[::2], bounds[1::2]
+
+
 class Aligner:
     """Takes a recording's log-probabilities in windows, then finds the sentences in it.
 
@@ -258,10 +264,10 @@ class Aligner:
         labels = self._labels[self._ends[number - 1] if number else 0 : self._ends[number]]
         frames = self._costs[start:stop].astype(np.float32)
         path = self._path(frames, labels)
-        bounds = np.searchsorted(path, np.arange(1, 2 * len(labels) + 1))
-        placed = bounds[::2][labels != self._width]
+        starts, stops = label_frames(path, len(labels))
+        placed = starts[labels != self._width]
         costs = self._frame_costs(frames, labels, path) / np.float32(self._chance)
-        return _Fit(start + bounds[::2], start + bounds[1::2], len(placed), costs, placed)
+        return _Fit(start + starts, start + stops, len(placed), costs, placed)
 
     def _path(self, frames: Floats, labels: Labels) -> Labels:
         columns = frames.shape[1]

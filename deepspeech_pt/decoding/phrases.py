@@ -15,10 +15,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from deepspeech_pt._native import alignment as native
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn
 from deepspeech_pt.config.model import ModelDescription
+from deepspeech_pt.decoding.alignment import label_frames
 from deepspeech_pt.decoding.hypothesis import MARK
 from deepspeech_pt.decoding.stream import DecoderStream, SerialDecoder
 from deepspeech_pt.text.alphabet import Alphabet, describe_character
@@ -131,7 +133,7 @@ class _Trie:
 
 
 class _PhraseSearch:
-    """Keeps scores only. A phrase that is asked for gets its marks from a search of its own."""
+    """Keeps scores only. A phrase that is asked for gets its marks from a forced alignment."""
 
     def __init__(self, trie: _Trie, alphabet: Alphabet) -> None:
         self._trie, self._blank = trie, alphabet.blank
@@ -182,29 +184,17 @@ class _PhraseSearch:
     def _marks_of(self, phrase: int) -> bytes:
         end = int(self._end_frames[phrase])
         if (phrase, end) not in self._marks:
-            spelling = self._trie.spellings[phrase]
-            self._marks[phrase, end] = _aligned(spelling, self._frames[:end], self._blank)
+            spelling, frames = self._trie.spellings[phrase], np.array(self._frames[:end], "f4")
+            self._marks[phrase, end] = _aligned(spelling, frames, self._blank)
         return self._marks[phrase, end]
 
 
-def _aligned(spelling: list[int], frames: list[Floats], blank: int) -> bytes:
-    """The marks of the best path that has the last label in the last frame."""
-    trie = _Trie([spelling], blank)  # node n is the nth label
-    before = [trie.start()]
-    for frame in frames[:-1]:
-        before.append(trie.step(*before[-1], frame))
-    marks = np.zeros(len(spelling), MARK)
-    marks["label"] = spelling
-    node, is_label = len(spelling), True
-    for time in reversed(range(len(frames))):
-        on_label, on_blank = before[time]
-        if is_label:
-            mark = marks[node - 1]
-            mark["start"], mark["end"] = time, mark["end"] or time + 1
-            mark["probability"] = max(mark["probability"], np.exp(frames[time][mark["label"]]))
-            skipping = on_label[node - 1] + trie.skips[node]
-            if max(on_blank[node - 1], skipping) > on_label[node]:
-                node, is_label = node - 1, skipping > on_blank[node - 1]
-        else:
-            is_label = on_label[node] > on_blank[node]
-    return marks.tobytes()
+def _aligned(spelling: list[int], frames: Floats, blank: int) -> bytes:
+    """The marks of the best path. The last column of `frames` is silence."""
+    path = native.best_path(-frames, np.array(spelling, np.int32), blank, blank + 1)
+    starts, ends = label_frames(path, len(spelling))
+    marks = [
+        (label, start, end, np.exp(frames[start:end, label].max()))
+        for label, start, end in zip(spelling, starts.tolist(), ends.tolist(), strict=True)
+    ]
+    return np.array(marks, MARK).tobytes()

@@ -14,10 +14,10 @@ import pytest
 from deepspeech_pt import InputError
 from deepspeech_pt.base import atomic, machine
 from deepspeech_pt.checkpoints.checkpoint import list_checkpoints, write_checkpoint
-from deepspeech_pt.importers.archives import unpack_if_archive
+from deepspeech_pt.importers.unpacking import unpack_if_archive
 from deepspeech_pt.scorer.reader import open_scorer
 from deepspeech_pt.transcription.recordings import find_recordings
-from tests.importers.test_import_command import write_archive
+from tests.importers.support import write_archive
 from tests.support import KENLM, ROOT, describe
 
 SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))

@@ -72,31 +72,31 @@ class PackSettings:
 
 
 def _import(kind: str, settings: ImportSettings) -> None:
-    from deepspeech_pt.importers.archives import unpack_if_archive
-    from deepspeech_pt.importers.importing import prepare_folder
+    from deepspeech_pt.importers.importing import writing_sets
+    from deepspeech_pt.importers.unpacking import unpack_if_archive
 
     if not settings.source.exists():
         raise InputError(f"{settings.source} does not exist. Check the path.")
-    prepare_folder(settings.output.output_dir, settings.output.overwrite)
-    source = unpack_if_archive(settings.source, settings.output.output_dir).resolve()
     options: tuple[object, ...] = ()
     if isinstance(settings, SegmentsSettings):
         options = settings.tier, settings.channel, settings.speaker_labels
     read, _ = IMPORTERS[kind]
-    _write(read(source, *options), settings.source, settings)
+    with writing_sets(settings.output.output_dir, settings.output.overwrite):
+        source = unpack_if_archive(settings.source, settings.output.output_dir).resolve()
+        _write(read(source, *options), settings.source, settings)
 
 
 def _split(settings: SplitCommandSettings) -> None:
-    from deepspeech_pt.importers.importing import prepare_folder
+    from deepspeech_pt.importers.importing import writing_sets
 
     manifests = expand_patterns(settings.manifest)
-    prepare_folder(settings.output.output_dir, settings.output.overwrite)
     rows = (row for path in manifests for row in read_rows(path, labelled=True))
-    _write(((None, row) for row in rows), manifests[0], settings)
+    with writing_sets(settings.output.output_dir, settings.output.overwrite):
+        _write(((None, row) for row in rows), manifests[0], settings)
 
 
 def _pack(settings: PackSettings) -> None:
-    from deepspeech_pt.importers.archives import pack
+    from deepspeech_pt.importers.packing import pack
 
     manifests, output = expand_patterns(settings.manifest), settings.output
     lines = pack(manifests, output.output_dir, settings.shard_megabytes * 1e6, output.overwrite)

@@ -19,11 +19,12 @@ import numpy as np
 from deepspeech_pt.audio.clip import AudioError, Clip
 from deepspeech_pt.audio.reading import open_clip, resampled_length
 from deepspeech_pt.base.arrays import Floats
+from deepspeech_pt.base.cache import stamp_of
 from deepspeech_pt.base.machine import core_count
 from deepspeech_pt.base.progress import progress
 from deepspeech_pt.config.model import ModelDescription
-from deepspeech_pt.corpus.cache import MeasurementCache, stamp_of
 from deepspeech_pt.corpus.manifests import estimate_rows, read_rows
+from deepspeech_pt.corpus.measurements import MeasurementCache
 from deepspeech_pt.corpus.row import Measurement, Problem, Row, new
 from deepspeech_pt.corpus.settings import RowLimits
 from deepspeech_pt.text.alphabet import describe_character

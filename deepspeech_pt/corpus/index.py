@@ -16,7 +16,7 @@ import numpy as np
 
 from deepspeech_pt.audio.clip import Clip, Member
 from deepspeech_pt.base.arrays import Ints
-from deepspeech_pt.corpus.cache import mark_used
+from deepspeech_pt.base.cache import mark_used
 from deepspeech_pt.corpus.row import Row
 
 _ROWS, _BOUNDS, _SAMPLES = "rows.marshal", "bounds.int64", "samples.int64"

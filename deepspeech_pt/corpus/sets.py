@@ -19,16 +19,18 @@ import google_crc32c
 
 from deepspeech_pt.audio.reading import resampled_length
 from deepspeech_pt.base.atomic import atomic_path
+from deepspeech_pt.base.cache import cache_folder, remove_unused, stamp_of
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.config.model import ModelDescription
-from deepspeech_pt.corpus.cache import cache_folder, key_of, remove_unused, stamp_of
 from deepspeech_pt.corpus.check import CheckedRow, check_rows
 from deepspeech_pt.corpus.index import CorpusIndex, write_index
+from deepspeech_pt.corpus.keys import key_of
 from deepspeech_pt.corpus.manifests import audio_files, expand_patterns
 from deepspeech_pt.corpus.report import SetSummary
 from deepspeech_pt.corpus.row import describe_problem
 from deepspeech_pt.corpus.settings import CheckSettings, RowLimits
+from deepspeech_pt.corpus.unpacked import mark_copies_used
 from deepspeech_pt.corpus.writing import problem_list
 from deepspeech_pt.text.files import given_encoding
 
@@ -238,6 +240,7 @@ def _files_are_unchanged(folder: Path) -> bool:
         unfinished = b""
         while block := watched.read(_BLOCK):
             *names, unfinished = (unfinished + block).split(b"\0")
+            mark_copies_used(names)
             if array("q", map(stamp_of, names)).tobytes() != stamps.read(8 * len(names)):
                 return False
     return True

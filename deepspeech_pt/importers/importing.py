@@ -4,11 +4,12 @@ import hashlib
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from deepspeech_pt.audio.clip import AudioError
 from deepspeech_pt.base.atomic import (
@@ -19,10 +20,11 @@ from deepspeech_pt.base.atomic import (
     require_writable_folder,
     write_atomically,
 )
+from deepspeech_pt.base.cache import cache_folder, name_for, stamp_of
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, progress, warn
 from deepspeech_pt.config.flags import TextFlags
-from deepspeech_pt.corpus.cache import cache_folder, key_of, stamp_of
+from deepspeech_pt.corpus.keys import key_of
 from deepspeech_pt.corpus.manifests import read_rows
 from deepspeech_pt.corpus.manifests.cells import probe
 from deepspeech_pt.corpus.report import LONG_ADVICE, LONG_SECONDS, count_of
@@ -54,16 +56,41 @@ class Imported:
     draft: Path | None  # of a replacements file, if one was written
 
 
-def prepare_folder(folder: Path, overwrite: bool) -> None:
-    """Refuse, before any work, to replace an input or a file that someone may have corrected."""
-    names = (*_MANIFESTS, _LEFT_OUT, _ALPHABET)
-    taken = [path for name in names if (path := folder / name).exists()]
-    for path in taken:
-        if path.name != _ALPHABET:
-            require_writable_file(path, "--output_dir")
-    if taken and not overwrite:
-        raise InputError(f"{taken[0]} exists. Choose another --output_dir, or add --overwrite.")
+@contextmanager
+def claiming(folder: Path, outputs: Iterable[str]) -> Iterator[None]:
+    """Refuse a second command that would write these. A lock ends when its process does."""
     require_writable_folder(folder, "--output_dir")
+    with ExitStack() as held:
+        for output in sorted(outputs):
+            lock = folder / f".{name_for(output)[:8]}.lock"
+            try:
+                held.enter_context(FileLock(lock, timeout=0))
+            except Timeout:
+                raise InputError(
+                    f"Another ds-import is writing to {folder}. Wait for it to end, or choose "
+                    "another --output_dir."
+                ) from None
+            held.callback(_remove_lock, lock)
+        yield
+
+
+def _remove_lock(lock: Path) -> None:
+    with suppress(OSError):  # on Windows it is open, and goes when it is released
+        lock.unlink()
+
+
+@contextmanager
+def writing_sets(folder: Path, overwrite: bool) -> Iterator[None]:
+    """Refuse, before any work, to replace an input or a file that someone may have corrected."""
+    with claiming(folder, ["sets"]):
+        names = (*_MANIFESTS, _LEFT_OUT, _ALPHABET)
+        taken = [path for name in names if (path := folder / name).exists()]
+        for path in taken:
+            if path.name != _ALPHABET:
+                require_writable_file(path, "--output_dir")
+        if taken and not overwrite:
+            raise InputError(f"{taken[0]} exists. Choose another --output_dir, or add --overwrite.")
+        yield
 
 
 def import_corpus(

@@ -1,5 +1,6 @@
 import csv
 import json
+import tarfile
 
 import numpy as np
 import soundfile
@@ -44,3 +45,14 @@ def read_csv(path):
 def checked_rows(*arguments, status=0):
     output = run("ds-check", *arguments, "--json", status=status).stdout
     return [json.loads(line) for line in output.splitlines()]
+
+
+def tar_with_a_vast_name(size):
+    """A sound entry, then one whose GNU long name claims `size` bytes and has up to 5,000."""
+    (name := tarfile.TarInfo("././@LongLink")).type = tarfile.GNUTYPE_LONGNAME
+    name.size = size
+    first, vast, last = (
+        entry.tobuf(tarfile.GNU_FORMAT)
+        for entry in (tarfile.TarInfo("a.txt"), name, tarfile.TarInfo("b"))
+    )
+    return first + vast + (b"n" * 5000).ljust(5120, b"\0") + last + bytes(1024)

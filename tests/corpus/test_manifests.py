@@ -2,12 +2,11 @@ import csv
 import gzip
 import io
 import json
+import os
 import tarfile
 import unicodedata
 
 import numpy as np
-import pyarrow
-import pyarrow.parquet
 import pytest
 import soundfile
 from hypothesis import given
@@ -19,6 +18,7 @@ from deepspeech_pt.corpus.manifests import expand_patterns, read_rows
 from deepspeech_pt.corpus.transcripts import read_sentences
 from deepspeech_pt.text.files import using_encoding
 from tests.corpus.support import HEADER, INPUTS, noise, write_clip, write_text
+from tests.support import posix_only
 
 ROWS = [("a.wav", "café, bitte"), ("b c.wav", 'er sagt "null"'), ("d.wav", "007")]
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
@@ -153,37 +153,6 @@ def test_nemo_offsets_select_the_samples(tmp_path):
     np.testing.assert_array_equal(load(row.clip, 16000), expected)
 
 
-def test_parquet_with_embedded_audio(tmp_path):
-    files = [write_clip(tmp_path / name, n + 1) for n, name in enumerate(["a.wav", "b.flac"])]
-    audio = [{"bytes": file.read_bytes(), "path": file.name} for file in files]
-    columns = {"path": ["/gone/a", "/gone/b"], "audio": audio, "sentence": ["nan", "two"]}
-    pyarrow.parquet.write_table(pyarrow.table(columns), path := tmp_path / "m.parquet")
-
-    rows = list(read_rows(path, labelled=True))
-    assert [(row.transcript, len(load(row.clip, 16000))) for row in rows] == [
-        *(("nan", 16000), ("two", 32000))
-    ]
-    path.write_bytes(path.read_bytes()[:-100])
-    with pytest.raises(InputError, match=r"m\.parquet is cut off"):
-        read(path)
-
-
-@pytest.mark.parametrize("mode", ["w", "w:gz"])
-def test_a_shard_is_read_in_place_and_what_it_lacks_is_named(tmp_path, mode):
-    wav = write_clip(tmp_path / "source.wav").read_bytes()
-    members = {"../a.wav": wav, "../a.txt": b"one\n", "b.json": b'{"text": "two"}', "b.wav": wav}
-    (tmp_path / "in").mkdir()
-    with tarfile.open(path := tmp_path / "in" / "m.tar", mode) as archive:
-        for name, content in (members | {"c.txt": b"three"}).items():
-            (entry := tarfile.TarInfo(name)).size = len(content)
-            archive.addfile(entry, io.BytesIO(content))
-
-    rows = list(read_rows(path, labelled=True))
-    assert [row.problem or row.transcript for row in rows] == ["one", "two", "missing"]
-    assert len(load(rows[1].clip, 16000)) == 16000
-    assert not (tmp_path / "a.wav").exists()
-
-
 def test_shard_patterns_are_spelt_out(tmp_path):
     names = [write_text(tmp_path / f"s-{n:03}.tar", "") for n in (9, 10, 11)]
     assert expand_patterns([tmp_path / "s-{009..011}.tar"]) == names
@@ -234,25 +203,6 @@ def test_a_channel_column_picks_the_channel(tmp_path):
     np.testing.assert_array_equal(load(rows[1].clip, 16000), soundfile.read(files[0])[0][:, 1])
 
 
-@pytest.mark.parametrize(
-    "given", ["tarred_audio_manifest.json", "sharded_manifests/manifest_1.json", "audio_1.tar"]
-)
-def test_a_nemo_tarred_set_is_read_from_its_text_or_its_shards(tmp_path, given):
-    folder, lines = tmp_path / "set", []
-    for n, names in enumerate([["_d_a.wav"], ["_d_b.wav", "_d_b-sub1.wav"]]):
-        own = [json.dumps({"audio_filepath": name, "text": name, "shard_id": n}) for name in names]
-        write_text(folder / f"sharded_manifests/manifest_{n}.json", "\n".join(own))
-        lines += own
-        with tarfile.open(folder / f"audio_{n}.tar", "w") as archive:
-            archive.add(write_clip(tmp_path / "a.flac", n + 1), names[0].replace("wav", "flac"))
-    write_text(folder / "tarred_audio_manifest.json", "\n".join(lines))
-
-    rows = read_rows(folder / given, labelled=True)
-    found = [(row.transcript, len(load(row.clip, 16000))) for row in rows]
-    expected = [("_d_a.wav", 16000), ("_d_b.wav", 32000), ("_d_b-sub1.wav", 32000)]
-    assert found == expected[not given.startswith("tarred") :]
-
-
 def test_fleurs_is_read_without_unpacking_its_audio(tmp_path):
     (tmp_path / "audio").mkdir()
     with tarfile.open(tmp_path / "audio" / "dev.tar.gz", "w:gz") as archive:
@@ -273,3 +223,28 @@ def test_fleurs_is_read_without_unpacking_its_audio(tmp_path):
 def test_a_table_of_sentences_needs_no_audio(tmp_path, name, text):
     blocks = read_sentences([write_text(tmp_path / name, text)])
     assert "".join(block.text for block in blocks) == "yes, please\nno\n"
+
+
+def test_a_folder_that_cannot_be_read_is_not_passed_over(tmp_path, monkeypatch):
+    for name in ("ana/a.wav", "lost+found/b.wav", "bo/c.wav"):
+        write_text(tmp_path / name, "")
+    closed, scandir = {"lost+found"}, os.scandir
+
+    def scan(folder):  # permissions do not stop root
+        if os.path.basename(folder) in closed:  # noqa: PTH119
+            raise PermissionError(13, "Permission denied", folder)
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", scan)
+    assert [row.clip.path.name for row in read_rows(tmp_path)] == ["a.wav", "c.wav"]
+    closed.add("bo")
+    with pytest.raises(InputError, match=r"bo cannot be read \(Permission denied\)"):
+        list(read_rows(tmp_path))
+
+
+@posix_only
+def test_a_link_to_a_disk_that_is_not_there_is_not_passed_over(tmp_path):
+    write_text(tmp_path / "a.wav", "")
+    (tmp_path / "week2").symlink_to(tmp_path / "unplugged")
+    with pytest.raises(InputError, match="week2 cannot be read"):
+        list(read_rows(tmp_path))

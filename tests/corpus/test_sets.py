@@ -9,7 +9,6 @@ import pytest
 import soundfile
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.corpus import cache as caching
 from deepspeech_pt.corpus import check
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.settings import CheckSettings
@@ -149,20 +148,6 @@ def test_a_clip_that_kills_its_worker_costs_only_its_row(tmp_path, monkeypatch):
     manifest, limits = write_corpus(tmp_path, "abc"), CheckSettings(check_workers=2)
     rows = check.check_rows([manifest], describe(), limits)
     assert [checked.row.problem for checked in rows] == [None, "unreadable", None]
-
-
-def test_a_change_of_the_code_or_a_decoder_is_not_hidden_by_the_cache(tmp_path, monkeypatch):
-    source = write_text(tmp_path / "audio" / "reading.py", "limit = 1")
-    library = write_text(tmp_path / "some_decoder.py", "")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(caching, "_PACKAGE", tmp_path)
-    monkeypatch.setattr(caching, "_DECODERS", ["some_decoder"])
-    monkeypatch.setattr(caching, "_code_stamp", caching._code_stamp.__wrapped__)
-    keys = [caching.key_of(), caching.key_of()]
-    write_text(source, "limit = 2")
-    keys.append(caching.key_of())
-    os.utime(library, (1, 1))
-    assert keys[0] == keys[1] and len({*keys, caching.key_of()}) == 3
 
 
 def test_channels_are_different_rows_and_remarks_are_remembered(tmp_path, capsys, decoded):

@@ -9,17 +9,18 @@ from pathlib import Path
 from deepspeech_pt.audio.clip import AUDIO_SUFFIXES, Clip
 from deepspeech_pt.base.atomic import protect
 from deepspeech_pt.base.errors import InputError, explain_os_error
-from deepspeech_pt.corpus.cache import decompress
 from deepspeech_pt.corpus.manifests.parquet import read_parquet
 from deepspeech_pt.corpus.manifests.shards import manifest_of, read_sample_database, read_shard
 from deepspeech_pt.corpus.manifests.tables import read_json_lines, read_table
 from deepspeech_pt.corpus.row import Row
+from deepspeech_pt.corpus.unpacked import decompress
 from deepspeech_pt.text.files import encoding_of, unicode_encoding
 
 _HEAD_BYTES = 4096
 _SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".tar", ".tgz", ".parquet", ".sdb"}
 _COMPRESSED = re.compile(rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ\0")
 _JSON_OBJECT = re.compile(r'^[\s\ufeff\[]*\{\s*["\']', re.MULTILINE)
+_SYSTEM_FOLDERS = {"$recycle.bin", "lost+found", "system volume information"}  # at a disk's top
 _NUMBER_RANGE = re.compile(r"\{(\d{1,6})\.\.(\d{1,6})\}")
 
 
@@ -77,14 +78,28 @@ def audio_files(folder: Path) -> list[Path]:
 
 def files_below(folder: Path, is_wanted: Callable[[str], bool]) -> list[Path]:
     """In order of path, without hidden ones. `is_wanted` is asked with names in lower case."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(
+            f"The folder {error.filename} cannot be read ({error.strerror}), so its files would be "
+            f"missed. Make it readable, or move it out of {folder}."
+        ) from error
+
     found, visited = [], set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         visited.add(os.path.realpath(parent))
         folders[:] = [
             name
             for name in sorted(folders)
-            if name[0] != "." and os.path.realpath(Path(parent, name)) not in visited
+            if name[0] != "."
+            and name.lower() not in _SYSTEM_FOLDERS
+            and os.path.realpath(Path(parent, name)) not in visited
         ]
+        for link in (Path(parent, name) for name in names if "." not in name):
+            try:
+                link.stat()
+            except OSError as error:  # a link to a folder on a disk that is not there
+                refuse(error)
         found += [
             Path(parent, name) for name in names if name[0] != "." and is_wanted(name.lower())
         ]

@@ -6,14 +6,14 @@ order. So embedded audio is copied once into the cache, each clip after its leng
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from deepspeech_pt.audio.clip import Clip, Member
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.corpus.cache import unpacked_copy
 from deepspeech_pt.corpus.manifests.cells import RowMaker
 from deepspeech_pt.corpus.manifests.columns import note_undecoded, require_columns
 from deepspeech_pt.corpus.row import Row
+from deepspeech_pt.corpus.unpacked import unpacked_copy
 
 
 def read_parquet(manifest: Path, content: Path, labelled: bool) -> Iterator[Row]:
@@ -36,7 +36,7 @@ def read_parquet(manifest: Path, content: Path, labelled: bool) -> Iterator[Row]
 
 def _read(manifest: Path, table: Any, labelled: bool) -> Iterator[Row]:
     names: list[str] = table.schema_arrow.names
-    embedded = _embedded_audio(table)
+    embedded = _embedded_audio(manifest, table)
     # Embedded audio outranks any column of paths, which are those of the uploader's machine.
     roles = ["wav_filename" if name == embedded else name for name in names]
     roles = [
@@ -66,27 +66,35 @@ def _read(manifest: Path, table: Any, labelled: bool) -> Iterator[Row]:
             yield make_row(number, cells)
 
 
-def _embedded_audio(table: Any) -> str | None:
-    fields = sorted(table.schema_arrow, key=lambda field: field.name != "audio")
-    for field in fields:
-        is_bytes = field.name == "audio" and "binary" in str(field.type).partition("<")[0]
-        if is_bytes or (str(field.type).startswith("struct") and "bytes:" in str(field.type)):
-            return str(field.name)
-    return None
+def _embedded_audio(manifest: Path, table: Any) -> str | None:
+    kinds: dict[str, str] = {field.name: str(field.type) for field in table.schema_arrow}
+    found = [name for name, kind in kinds.items() if kind.startswith("struct") and "bytes:" in kind]
+    if "audio" in found or "binary" in kinds.get("audio", "").partition("<")[0]:
+        return "audio"
+    if found[1:]:
+        raise InputError(
+            f"{manifest}: the columns {found[0]!r} and {found[1]!r} could each be the audio. "
+            "Rename the right one to 'audio'."
+        )
+    return found[0] if found else None
 
 
 def _members(manifest: Path, table: Any, column: str) -> Iterator[Member | None]:
     """Each row's audio in the cached copy. None where the row embeds none."""
 
-    def write(target: BinaryIO) -> None:
+    def pieces() -> Iterator[bytes]:
         for record in _values(table, [column], 16):
             value = record[column]
             audio = value.get("bytes") if isinstance(value, dict) else value
             audio = audio if isinstance(audio, bytes) else b""
-            target.write(len(audio).to_bytes(8))
-            target.write(audio)
+            yield len(audio).to_bytes(8)
+            yield audio
 
-    copy = unpacked_copy(manifest, write)
+    groups = map(table.metadata.row_group, range(table.metadata.num_row_groups))
+    chunks = (group.column(n) for group in groups for n in range(group.num_columns))
+    leaves = (column, f"{column}.bytes")
+    size = sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema in leaves)
+    copy = unpacked_copy(manifest, "clips after their lengths", pieces(), size)
     with copy.open("rb") as file:
         while length := file.read(8):
             size = int.from_bytes(length)

@@ -5,16 +5,15 @@ Nothing is extracted. A row points at its audio's bytes inside the archive.
 
 import json
 import re
-import tarfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from deepspeech_pt.audio.clip import AUDIO_SUFFIXES, Clip, Member, Span
+from deepspeech_pt.base.cache import stamp_of
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.corpus.cache import decompress, stamp_of
 from deepspeech_pt.corpus.manifests.columns import (
     MAX_JSON_LINE,
     MAX_LINE,
@@ -22,20 +21,20 @@ from deepspeech_pt.corpus.manifests.columns import (
     note_undecoded,
 )
 from deepspeech_pt.corpus.row import Row, bad_row
+from deepspeech_pt.corpus.tar import TarWalk
+from deepspeech_pt.corpus.unpacked import decompress
 from deepspeech_pt.text.files import text_encoding
 
 _TEXT_SUFFIXES = {".txt", ".text", ".transcript", ".lab", ".wrd"}
 _RAW_OPUS = "application/vnd.mozilla.opus"
 
 
-_BLOCK = tarfile.BLOCKSIZE
-
-
 @dataclass
 class _Example:
     audio: Member | None = None
-    text: Member | None = None
+    texts: list[Member] = field(default_factory=list)
     record: Member | None = None
+    names: set[str] = field(default_factory=set)
 
 
 def read_shard(manifest: Path, content: Path, labelled: bool) -> Iterator[Row]:
@@ -44,9 +43,9 @@ def read_shard(manifest: Path, content: Path, labelled: bool) -> Iterator[Row]:
         members, breaks = _list_members(file, None if content == manifest else str(content))
         number, archive = 0, str(manifest.absolute())
         for example in _group(members):
-            if example.audio or (labelled and example.text):
+            if example.audio or (labelled and example.texts):
                 number += 1
-                named = example.audio or example.text
+                named = example.audio or example.texts[0]
                 yield _fill(Row(manifest, number, Clip(archive, named), None), example, file)
     for number, position in enumerate(breaks, number + 1):  # noqa: B020
         detail = f"the archive is cut off or damaged at byte {position:,}. Copy it again."
@@ -123,35 +122,18 @@ def _clips_in(shards: tuple[tuple[Path, int], ...]) -> dict[str, Clip]:
 
 
 def _list_members(file: BinaryIO, unpacked: str | None) -> tuple[list[Member], list[int]]:
-    """The files, and the places where entries are lost: tarfile passes over those in silence."""
+    """The files, and the places where entries are lost."""
     members: list[Member] = []
     by_name: dict[str, Member] = {}
-    breaks, end = [], 0
-    try:
-        with tarfile.open(fileobj=file, mode="r:", ignore_zeros=True) as archive:
-            for entry in archive:
-                if entry.offset > end and not _is_padding(file, end):
-                    breaks.append(end)
-                if archive.offset <= end:
-                    raise tarfile.ReadError("an entry has a negative size")
-                end = archive.offset
-                if entry.isreg() and entry.size >= 0:
-                    members.append(Member(entry.name, entry.offset_data, entry.size, unpacked))
-                    by_name[entry.name] = members[-1]
-                elif entry.islnk() and entry.linkname in by_name:
-                    members.append(by_name[entry.linkname]._replace(name=entry.name))
-    except (tarfile.TarError, ValueError, OverflowError, MemoryError, OSError):
-        pass  # what follows the last good entry is looked at below
+    for entry in (walk := TarWalk(file)):
+        if entry.isreg():
+            members.append(Member(entry.name, entry.offset_data, entry.size, unpacked))
+            by_name[entry.name] = members[-1]
+        elif entry.islnk() and entry.linkname in by_name:
+            members.append(by_name[entry.linkname]._replace(name=entry.name))
     size = file.seek(0, 2)
-    is_cut_inside_member = end > size and members and members[-1].start + members[-1].size > size
-    if not is_cut_inside_member and not _is_padding(file, min(end, size)):
-        breaks.append(min(end, size))
-    return members, breaks
-
-
-def _is_padding(file: BinaryIO, position: int) -> bool:
-    file.seek(position)
-    return file.read(_BLOCK) == bytes(_BLOCK)
+    has_own_row = members and members[-1].start + members[-1].size > size
+    return members, walk.breaks + ([size] if walk.is_cut_inside_entry and not has_own_row else [])
 
 
 def _group(members: list[Member]) -> list[_Example]:
@@ -167,11 +149,13 @@ def _group(members: list[Member]) -> list[_Example]:
     for path, member in files:
         if role := _role(path.suffix.lower()):
             example = latest.get(key := key_of(path))
-            earlier = getattr(example, role, None)
-            if example is None or (earlier and earlier.name == member.name):  # shards were joined
+            if example is None or member.name in example.names:  # shards were joined
                 example = latest[key] = _Example()
                 examples.append(example)
-            if not getattr(example, role):
+            example.names.add(member.name)
+            if role == "text":
+                example.texts.append(member)
+            elif not getattr(example, role):
                 setattr(example, role, member)
     return examples
 
@@ -193,9 +177,18 @@ def _role(suffix: str) -> str | None:
 def _fill(row: Row, example: _Example, file: BinaryIO) -> Row:
     if not example.audio:
         return row._replace(problem="missing", detail="the shard has no audio of this name.")
+    stem = example.audio.name.rpartition(".")[0]
+    texts = [text for text in example.texts if text.name.rpartition(".")[0] == stem]
     try:
-        if example.text:
-            row = row._replace(transcript=_read_text(file, example.text, MAX_LINE))
+        name_of = {_read_text(file, text, MAX_LINE): text.name for text in texts or example.texts}
+        if len(name_of) > 1:
+            first, second, *_ = name_of.values()
+            detail = (
+                f"{first} and {second} could each be its transcript. Choose with "
+                "`ds-import folder --transcripts`."
+            )
+            return row._replace(problem="malformed", detail=detail)
+        row = row._replace(transcript=next(iter(name_of), None))
         if example.record:
             row = _with_record(row, _read_text(file, example.record, MAX_JSON_LINE))
     except EOFError as error:

@@ -1,0 +1,88 @@
+"""Splitting, and writing the sets."""
+
+import pytest
+
+from deepspeech_pt.cli.import_corpus import COMMANDS
+from deepspeech_pt.corpus import writing
+from tests.corpus.support import read_csv, write_clip, write_corpus, write_text
+from tests.support import run
+
+SETS = ("train", "dev", "test")
+
+
+def split(manifest, folder, *flags):
+    assert COMMANDS["split"].run([*map(str, (manifest, "--output_dir", folder, *flags))]) == 0
+    return [read_csv(folder / f"{name}.csv") for name in SETS]
+
+
+def test_a_split_is_80_10_10_seeded_and_loses_nothing(tmp_path):
+    manifest = write_corpus(tmp_path, ["a"] * 50)
+    sets = split(manifest, tmp_path / "one")
+    assert [len(rows) for rows in sets] == [40, 5, 5]
+    assert len({row["wav_filename"] for rows in sets for row in rows}) == 50
+    assert split(manifest, tmp_path / "two") == sets
+    assert split(manifest, tmp_path / "three", "--random_seed", 1) != sets
+
+
+def test_known_speakers_are_kept_apart(tmp_path):
+    rows = [f"{write_clip(tmp_path / f'{n}.wav', 0.1).name},a,s{n % 10}\n" for n in range(40)]
+    manifest = write_text(tmp_path / "all.csv", "path,sentence,client_id\n" + "".join(rows))
+    speakers = [{row["speaker"] for row in rows} for rows in split(manifest, tmp_path / "out")]
+    assert [len(each) for each in speakers] == [8, 1, 1] and len(set.union(*speakers)) == 10
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.parametrize(
+    ("kind", "step", "flags"),
+    [("split", "_cells", ["--random_seed=2"]), ("pack", "stored_bytes", ["--shard_megabytes=0.1"])],
+)
+def test_an_interrupted_run_changes_nothing(tmp_path, monkeypatch, is_first, kind, step, flags):
+    arguments = [str(write_corpus(tmp_path, ["a"] * 20)), f"--output_dir={tmp_path / 'out'}"]
+    assert is_first or COMMANDS[kind].run(arguments) == 0
+    before = {path: path.read_bytes() for path in tmp_path.glob("out/*")}
+    work, calls = getattr(writing, step), []
+
+    def work_until_the_last_row(*given):
+        calls.append(given)
+        if len(calls) == 20:
+            raise KeyboardInterrupt
+        return work(*given)
+
+    monkeypatch.setattr(writing, step, work_until_the_last_row)
+    assert COMMANDS[kind].run([*arguments, *flags, "--overwrite"]) == 130
+    assert {path: path.read_bytes() for path in tmp_path.glob("out/*")} == before
+
+
+def test_an_import_keeps_its_own_inputs(tmp_path, capsys):
+    manifest = write_corpus(tmp_path, ["a"] * 10)
+    alphabet = write_text(tmp_path / "alphabet.txt", "# mine\na\n")
+    flags = [f"--output_dir={tmp_path}", f"--alphabet_config_path={alphabet}", "--overwrite"]
+    assert COMMANDS["split"].run([str(manifest), *flags]) == 0
+    assert alphabet.read_text() == "# mine\na\n"
+    assert COMMANDS["split"].run([str(tmp_path / "train.csv"), *flags]) == 2
+    assert "is also an input" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("kind", "step", "name", "status"),
+    [
+        ("split", "_cells", "all", 2),
+        ("pack", "stored_bytes", "all", 2),
+        ("pack", "stored_bytes", "other", 0),
+    ],
+)
+@pytest.mark.slow
+def test_two_commands_never_write_the_same_files(tmp_path, monkeypatch, kind, step, name, status):
+    for each in ("all", "other"):
+        write_corpus(tmp_path, ["a"] * 10, each)
+    flags, work, others = [f"--output_dir={tmp_path / 'out'}"], getattr(writing, step), []
+
+    def start_another(*given):
+        if not others:
+            others.append(run("ds-import", kind, tmp_path / f"{name}.csv", *flags, status=status))
+        return work(*given)
+
+    monkeypatch.setattr(writing, step, start_another)
+    assert COMMANDS[kind].run([str(tmp_path / "all.csv"), *flags]) == 0
+    assert ("Another ds-import is writing" in others[0].stderr) == bool(status)
+    assert not list(tmp_path.glob("out/.*"))

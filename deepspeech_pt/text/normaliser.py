@@ -1,15 +1,17 @@
 """The one normaliser for transcripts, scorer text and hot words."""
 
 import re
+import string
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import Literal
-from unicodedata import normalize
+from unicodedata import is_normalized, normalize
 
 from deepspeech_pt.text.alphabet import BYTE_ORDER_AND_DIRECTION_MARKS, Alphabet, describe_character
+from deepspeech_pt.text.equivalence import Respeller
 from deepspeech_pt.text.rules import Replacer, TextRules
 
 # Soft hyphen, zero-width space, word joiner. The zero-width joiners are spelling, so not these.
@@ -47,23 +49,50 @@ _INNER_CAPITALS = 0.02  # the share of rows from which they are more than a few 
 class Normaliser:
     """Brings text as near to an alphabet as it can come without losing anything that is spoken.
 
-    With no alphabet, or in bytes mode, case and punctuation stay.
+    With no alphabet, or in bytes mode, case and punctuation stay. The result is composed (NFC),
+    but for the letters that the alphabet spells only in another form.
     """
 
     def __init__(self, alphabet: Alphabet | None = None, rules: TextRules | None = None) -> None:
         rules = rules or TextRules()
-        self._enabled = rules.normalize
+        self._alphabet, self._enabled = alphabet, rules.normalize
         self._replace = Replacer(rules.replacements) if rules.replacements else None
-        self._fit = _Fitter(alphabet.characters) if alphabet and not alphabet.bytes_mode else None
+        self._fit = _Fitter(alphabet) if alphabet and not alphabet.bytes_mode else None
 
     def __call__(self, text: str) -> str:
         if not self._enabled:
-            return self._replace(text) if self._replace else text
+            text = self._replace(text) if self._replace else text
+            return self._fit.respell(text) if self._fit else text
         if self._replace:
             text = self._replace(normalize("NFC", text))
         if not text.isascii():
             text = normalize("NFC", _MARKS.sub("", text))
         return self._fit(text) if self._fit else " ".join(text.split())
+
+    def spellings(self, text: str) -> list[str]:
+        """Each way in which the model may write `text`, which has been normalised.
+
+        A model that learnt its text as typed may use any canonically equivalent form.
+        """
+        if self._fit and self.has_several_spellings:
+            return list(dict.fromkeys([text, *self._fit.respell.spellings(text)]))
+        return [text]
+
+    @property
+    def has_several_spellings(self) -> bool:
+        return bool(self._fit and not self._enabled and self._fit.respell.is_ambiguous)
+
+    def surely_keeps(self, text: str) -> bool:
+        """A quick test that lines of text would pass unchanged, but for their white space."""
+        if self._replace or self._unsettled.search(text) or not is_normalized("NFC", text):
+            return False
+        return not (self._fit and self._fit.has_long_labels) or self._fit.respell(text) == text
+
+    @cached_property
+    def _unsettled(self) -> re.Pattern[str]:
+        usual = self._alphabet.characters if self._alphabet and self._fit else string.printable
+        settled = "".join(character for character in usual if self(character) == character)
+        return re.compile(f"[^\n {re.escape(settled)}]")
 
 
 class LostSpelling:
@@ -124,25 +153,18 @@ class LostSpelling:
 
 
 class _Fitter:
-    def __init__(self, labels: Collection[str]) -> None:
-        self._labels = frozenset(labels)
-        self._case = _only_case(labels)
+    def __init__(self, alphabet: Alphabet) -> None:
+        self.respell, self.has_long_labels = Respeller(alphabet), bool(alphabet.long_labels)
+        self._labels = frozenset(alphabet.characters)
+        self._case = _only_case(alphabet.characters)
         self._space = " " if " " in self._labels else ""
-        self._outsider = re.compile(f"[^ {re.escape(''.join(labels))}]")
+        self._outsider = re.compile(f"[^ {re.escape(''.join(alphabet.characters))}]")
         self._stand_ins: dict[str, str] = {}
-        # NFC takes some letters apart, such as Hindi's U+095B, which older alphabets list whole.
-        self._whole_labels = [
-            (parts, label)
-            for label in labels
-            if (parts := normalize("NFC", label)) != label and not self._labels.issuperset(parts)
-        ]
 
     def __call__(self, text: str) -> str:
         text = self._fold_case(text)
-        for parts, label in self._whole_labels:
-            text = text.replace(parts, label)
-        if self._outsider.search(text):
-            text = self._replace_outsiders(text)
+        if self.has_long_labels or self._outsider.search(text):
+            text = self.respell(self._replace_outsiders(text))
         return self._space.join(text.split())
 
     def _fold_case(self, text: str) -> str:
@@ -170,9 +192,11 @@ class _Fitter:
             if outsider not in self._stand_ins:
                 self._stand_ins[outsider] = self._stand_in(outsider)
             text = text.replace(outsider, self._stand_ins[outsider])
-        return text if text.isascii() or self._whole_labels else normalize("NFC", text)
+        return text if text.isascii() else normalize("NFC", text)
 
     def _stand_in(self, outsider: str) -> str:
+        if self.respell(outsider) != outsider:  # the alphabet has it in another form
+            return outsider
         for family in (APOSTROPHES, HYPHENS, "σς" if self._case else ""):
             if outsider in family and (known := [kin for kin in family if kin in self._labels]):
                 return known[0]

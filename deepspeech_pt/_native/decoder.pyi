@@ -19,7 +19,8 @@ class Language:
         labels: Labels,
         by_character: bool,
         is_closed: bool,
-        spelling: tuple[NDArray[np.uint8], NDArray[np.uint8]] | None = None,
+        character_lm: tuple[NDArray[np.uint8], NDArray[np.uint8]] | None,
+        variants: Sequence[tuple[str, Sequence[str]]],
     ) -> None: ...
 
 class TextModel:

@@ -47,7 +47,7 @@ def _tune(settings: TuningSettings) -> None:
 
 def _info(settings: InfoSettings) -> None:
     from deepspeech_pt.scorer.reader import open_verified
-    from deepspeech_pt.scorer.scorer import Summary
+    from deepspeech_pt.scorer.summary import Summary
 
     summary = Summary.of(open_verified(settings.scorer))
     print(json.dumps(asdict(summary), ensure_ascii=False) if settings.json else summary)

@@ -63,13 +63,13 @@ class Decoder:
         if not isinstance(alphabet, Alphabet):
             raise InputError("alphabet must be an Alphabet, such as Alphabet.from_file(path).")
         self._alphabet = alphabet
-        self._scorer = open_fitting(scorer, alphabet)
+        self._scorer = open_fitting(scorer, alphabet, text_rules)
         self._beam_width = as_count("beam_width", beam_width)
         self._weights = choose_weights(self._scorer, alpha, beta, unknown_word_penalty)
         boosts = normalised_boosts(hot_words, alphabet, text_rules) if hot_words else {}
         if beam_margin is None:
             # Only a whole word's score or a boost brings a hypothesis back from far behind. A
-            # spelling model scores each label as it comes.
+            # character LM scores each label as it comes.
             by_word = not self._scorer.spelling if self._scorer else bool(boosts)
             breadth = math.log(self._beam_width)
             beam_margin = 6 + breadth / 2 if by_word else 3.5 + breadth / 3
@@ -141,14 +141,15 @@ class Decoder:
         )
 
 
-def open_fitting(source: ScorerSource, alphabet: Alphabet) -> Scorer | None:
+def open_fitting(
+    source: ScorerSource, alphabet: Alphabet, rules: TextRules | None
+) -> Scorer | None:
     if source is None:
         return None
     if not isinstance(source, str | os.PathLike | Scorer):
         raise InputError(f"scorer must be the path of a language model, or None, not {source!r}.")
     scorer = source if isinstance(source, Scorer) else open_scorer(Path(source))
-    scorer.check_fits(alphabet)
-    return scorer
+    return scorer.for_model(alphabet, rules)
 
 
 def choose_weights(
@@ -178,7 +179,7 @@ def normalised_boosts(
     if not isinstance(hot_words, Mapping):
         raise InputError("hot_words must map each phrase to its boost, as in {'paris': 7.5}.")
     normalise = Normaliser(alphabet, rules)
-    boosts = {}
+    boosts: dict[str, float] = {}
     for given, boost in hot_words.items():
         phrase = normalise(given).strip() if isinstance(given, str) else ""
         if not phrase:
@@ -190,7 +191,8 @@ def normalised_boosts(
                 f"The model cannot write the hot word {given!r}. {error} Spell it as it is spoken."
             ) from None
         name = f"The boost of {given!r}"
-        boosts[phrase] = as_number(name, boost, -_LARGEST_BOOST, _LARGEST_BOOST)
+        number = as_number(name, boost, -_LARGEST_BOOST, _LARGEST_BOOST)
+        boosts |= dict.fromkeys(normalise.spellings(phrase), number)
     return boosts
 
 

@@ -1,6 +1,7 @@
 """The same scorer and interface, searched by pyctcdecode."""
 
 import copy
+import math
 import re
 import tempfile
 import weakref
@@ -19,6 +20,7 @@ from deepspeech_pt.decoding.decoder import choose_weights, normalised_boosts, op
 from deepspeech_pt.decoding.hypothesis import MARK
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.decoding.stream import DecoderStream, SerialDecoder
+from deepspeech_pt.scorer.package import model_pieces
 from deepspeech_pt.scorer.reader import verify
 from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.text.alphabet import Alphabet
@@ -49,9 +51,9 @@ class PyctcDecoder(SerialDecoder):
             if getattr(settings, name) != getattr(DecoderSettings(), name):
                 warn(f"--{name} has no effect with --decoder pyctcdecode.")
         self.alphabet = alphabet
-        self.scorer = open_fitting(settings.scorer, alphabet)
-        if self.scorer and self.scorer.spelling:
-            warn(f"--decoder pyctcdecode cannot use the spelling model of {self.scorer.path}.")
+        self.scorer = open_fitting(settings.scorer, alphabet, text_rules)
+        if self.scorer and self.scorer.stored_acceptor and self.scorer.spelling:
+            warn(f"--decoder pyctcdecode cannot use the character LM of {self.scorer.path}.")
         self._options = _search_options(settings, alphabet, text_rules)
         self._decoder = pyctcdecode.BeamSearchDecoderCTC(
             pyctcdecode.Alphabet.build_alphabet([*alphabet.labels, ""]),
@@ -102,6 +104,25 @@ class _LanguageModel(pyctcdecode.LanguageModel):  # type: ignore[misc]
         return super().score(prev_state, word) if word else (0.0, prev_state)
 
 
+class _MatchedKenlm:
+    """A kenlm.Model that is asked in the acoustic model's spelling, as native WordLm is."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self._model, self._variants = _open_in_kenlm(scorer), scorer.variants
+        self.order, self.BeginSentenceWrite = self._model.order, self._model.BeginSentenceWrite
+
+    def __contains__(self, word: str) -> bool:
+        return any(each in self._model for each in self._variants(word))
+
+    def BaseScore(self, before: Any, word: str, after: Any) -> float:
+        words = [each for each in self._variants(word) if each in self._model] or [word]
+        scores: list[float] = [self._model.BaseScore(before, each, after) for each in words]
+        if len(words) == 1:
+            return scores[0]
+        self._model.BaseScore(before, words[scores.index(best := max(scores))], after)
+        return best + math.log10(sum(10 ** (score - best) for score in scores))
+
+
 def _search_options(
     settings: DecoderSettings, alphabet: Alphabet, text_rules: TextRules | None
 ) -> dict[str, Any]:
@@ -124,7 +145,7 @@ def _language_model(
     weights = choose_weights(scorer, settings.lm_alpha, settings.lm_beta, None)
     closing = {"unk_score_offset": _FORBIDDING_OFFSET} if scorer.closed_vocabulary else {}
     return _LanguageModel(
-        _open_in_kenlm(scorer), scorer.words(alphabet), weights.alpha, weights.beta, **closing
+        _MatchedKenlm(scorer), scorer.words(alphabet), weights.alpha, weights.beta, **closing
     )
 
 
@@ -141,14 +162,11 @@ def _marks(words: list[tuple[str, tuple[int, int]]], probs: Floats, alphabet: Al
 
 
 def _open_in_kenlm(scorer: Scorer) -> Any:
-    """kenlm trusts whatever file it is given, so every entry is checked first."""
+    """kenlm trusts any file, so it gets a copy of what has been checked, entry by entry."""
     verify(scorer)
     config = kenlm.Config()
-    config.show_progress = False
-    if not scorer.is_arpa:
-        return kenlm.Model(str(scorer.path), config)
-    config.load_method = kenlm.LoadMethod.READ
+    config.show_progress, config.load_method = False, kenlm.LoadMethod.READ
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        binary = Path(folder) / "lm.binary"
-        binary.write_bytes(scorer.model_bytes.data)
+        with (binary := Path(folder) / "lm.binary").open("wb") as file:
+            file.writelines(model_pieces(scorer))
         return kenlm.Model(str(binary), config)

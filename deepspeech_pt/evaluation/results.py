@@ -21,13 +21,12 @@ from deepspeech_pt.decoding.greedy import GreedyDecoder
 from deepspeech_pt.decoding.phrases import PhraseDecoder
 from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.text.alphabet import Alphabet
-from deepspeech_pt.text.error_rates import char_distance, word_distance
+from deepspeech_pt.text.error_rates import char_distance, char_length, word_distance
 from deepspeech_pt.text.rules import Replacer, TextRules
 
 Emission = tuple[int, Floats, float]  # row number, log-probabilities, CTC loss
 
 _ROWS_DECODED_TOGETHER = 32
-FEWEST_WORDS_IN_A_LEAK = 4  # shorter sentences recur in any text
 _RESAMPLES = 1000
 _FEWEST_SPEAKERS_RESAMPLED = 10  # with fewer, resampling them gives too narrow an interval
 _SPEAKERS_SHOWN = 12
@@ -65,7 +64,7 @@ class RowResult:
 
     @property
     def char_length(self) -> int:
-        return len(self.reference)
+        return char_length(self.reference)
 
     @property
     def wer(self) -> float:
@@ -103,7 +102,7 @@ class SetResult:
     @property
     def cer_without_spaces(self) -> float:
         pairs = [(r.reference.replace(" ", ""), r.hypothesis.replace(" ", "")) for r in self.rows]
-        return _ratio((char_distance(*pair), len(pair[0])) for pair in pairs)
+        return _ratio((char_distance(*pair), char_length(pair[0])) for pair in pairs)
 
     @property
     def loss(self) -> float:
@@ -240,10 +239,9 @@ def ctc_loss(log_probs: Floats, labels: ArrayLike) -> float:
 def _coverage(rows: Sequence[RowResult], scorer: Scorer, alphabet: Alphabet) -> ScorerCoverage:
     words = [word for row in rows for word in row.reference.split()]
     known = {word: scorer.knows(word, alphabet) for word in set(words)}
-    long_enough = [row.reference for row in rows if row.word_length >= FEWEST_WORDS_IN_A_LEAK]
     return ScorerCoverage(
         _ratio((not known[word], 1) for word in words),
-        sum(map(scorer.has_seen, long_enough)),
+        scorer.count_leaked(row.reference for row in rows),
     )
 
 

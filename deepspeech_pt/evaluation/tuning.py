@@ -22,7 +22,6 @@ from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.decoding.decoder import Decoder, choose_weights
 from deepspeech_pt.evaluation.exported import outputs_of
-from deepspeech_pt.evaluation.results import FEWEST_WORDS_IN_A_LEAK
 from deepspeech_pt.evaluation.settings import TuningSettings
 from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
 from deepspeech_pt.scorer.building import CountedText
@@ -31,7 +30,7 @@ from deepspeech_pt.scorer.reader import open_scorer
 from deepspeech_pt.scorer.scorer import Scorer, Weights
 from deepspeech_pt.scorer.vocabulary import scores_characters
 from deepspeech_pt.text.alphabet import Alphabet
-from deepspeech_pt.text.error_rates import char_distance, word_distance
+from deepspeech_pt.text.error_rates import char_distance, char_length, word_distance
 
 if TYPE_CHECKING:
     import optuna
@@ -188,7 +187,7 @@ class Trials:
                 word_errors += word_distance(transcript, heard.text)
                 char_errors += char_distance(transcript, heard.text)
                 words += len(transcript.split())
-                chars += len(transcript)
+                chars += char_length(transcript)
             yield Trial(weights, word_errors / words, char_errors / chars)
 
 
@@ -255,10 +254,9 @@ def make_scorer(
     return scorer
 
 
-def warn_of_leaks(index: CorpusIndex, text: Scorer | CountedText, effect: str) -> None:
+def warn_of_leaks(index: CorpusIndex, scorer: Scorer, effect: str) -> None:
     sentences = (index.row(number).transcript or "" for number in range(len(index)))
-    telling = (each for each in sentences if len(each.split()) >= FEWEST_WORDS_IN_A_LEAK)
-    if seen := sum(map(text.has_seen, telling)):
+    if seen := scorer.count_leaked(sentences):
         warn(
             f"{seen} of {len(index)} {index.name} sentences seem to be in the scorer's text, so "
             f"{effect}. Unless new speech repeats them as often, leave them out of it."
@@ -290,7 +288,7 @@ def tune(settings: TuningSettings) -> Tuning:
 def _search(settings: TuningSettings, scorer: Scorer) -> Tuning:
     model = open_acoustic_model(settings.model, settings.old_checkpoint.model_flags())
     alphabet = model.description.alphabet
-    scorer.check_fits(alphabet)
+    scorer = scorer.for_model(alphabet, model.description.text_rules)
     index = load_set(settings.dev_files, model.description, settings.check, name="dev")
     samples = _run_once(model, index)
     warn_of_leaks(index, scorer, OVERTRUST)

@@ -26,11 +26,14 @@ from deepspeech_pt.base.atomic import (
 )
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, progress, warn
-from deepspeech_pt.scorer.package import pieces_of, write_scorer
+from deepspeech_pt.scorer.content import pieces_of
+from deepspeech_pt.scorer.package import write_scorer
 from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.scorer.settings import (
+    CHARACTER_LM_ORDER,
     BuildSettings,
     EstimationSettings,
+    needs_character_lm,
 )
 from deepspeech_pt.scorer.spelling import Spelling, TextSample
 from deepspeech_pt.scorer.trailer import SentenceSample, Trailer
@@ -48,12 +51,12 @@ from deepspeech_pt.text.normaliser import Normaliser
 from deepspeech_pt.text.rules import TextRules
 
 _FIRST_WORD = 3  # in a corpus, after <unk>, <s> and </s>
-_UNSEEN_SHARE_TO_SPELL = 0.05
-_FEWEST_WORDS_TO_SPELL = 200  # fewer are likelier a list of commands than a sample of a language
-_SPELLING_ORDER = 6
 _MOST_TOKENS = 2**31  # in memory, positions have 32 bits
 _BYTES_PER_WORD = 400  # a distinct word's text, count, rank and slot, natively and in Python
+_BYTES_PER_EXCESS_BYTE = 140  # of a long word, whose acceptor states no other word shares
 _OTHER_BYTES = 160 << 20  # Python, a block of text, the sentences' sample and the quantiser's
+_USUAL_BITS = 8
+_BYTES_PER_BIN = 32  # for each order: the centres, their copy in the file, and their sample
 _MARKER = re.compile("<(?:/?s|unk|space)>", re.IGNORECASE)
 _TWO_CHARACTERS = re.compile(r"\S\S")
 _SAMPLED_CHARACTERS = 500_000
@@ -124,20 +127,13 @@ class CountedText:
         counts = self._corpus.counts()[_FIRST_WORD:]
         return float(np.sum(counts == 1) / counts.sum())
 
-    def has_seen(self, sentence: str) -> bool:
-        """Whether it was a line. Of over a million lines, only that many are remembered."""
-        units = sentence.split()
-        if scores_characters(self.alphabet):
-            units = self.alphabet.split("".join(units))
-        return bool(self._sentences.holds(units))
-
     def estimate(self, order: int) -> ngram.Table:
         return self._estimator.estimate(list(self.vocabulary.values()), order)
 
     def trie_of(self, table: ngram.Table) -> NDArray[np.uint8]:
         return self._estimator.trie_of(table)
 
-    def spelling(self, order: int = _SPELLING_ORDER) -> Spelling | None:
+    def spelling(self, order: int = CHARACTER_LM_ORDER) -> Spelling | None:
         """None for a scorer of characters, which has no words to spell."""
         if scores_characters(self.alphabet):
             return None
@@ -154,7 +150,8 @@ class CountedText:
             self.alphabet, self._any_alphabet, closed, penalty, self._rules, sentences, spelling
         )
         model, bytes_mode = ngram.Model(trie), self.alphabet.bytes_mode
-        return Scorer(path, trie, model, trailer, self._acceptor, bytes_mode=bytes_mode)
+        parts = path, trie, model, trailer, self._acceptor
+        return Scorer(*parts, bytes_mode=bytes_mode, all_sentences=self._sentences)
 
     @cached_property
     def _sentences(self) -> SentenceSample:
@@ -184,16 +181,13 @@ class Cleaner:
         self._alphabet = alphabet
         self._is_spaced_out: dict[Path, bool] = {}
         self._lines = self._changed_lines = self._markers = 0
-        labels = string.printable if alphabet.bytes_mode else alphabet.characters
-        settled = "".join(label for label in labels if self._normalise(label) == label)
-        self._unsettled = re.compile("." if rules.replacements else f"[^\n {re.escape(settled)}]")
 
     def __call__(self, block: Block) -> str:
         """Runs of white space may remain."""
         text, markers = _MARKER.subn(" ", block.text)
         self._markers += markers
         self._lines += text.count("\n")
-        if self._unsettled.search(text) or not unicodedata.is_normalized("NFC", text):
+        if not self._normalise.surely_keeps(text):
             text = "\n".join(map(self._clean_line, text.split("\n")))
         if (
             self._alphabet.bytes_mode
@@ -257,7 +251,7 @@ class _Estimator:
             warn(
                 f"--max_arpa_memory {self._settings.max_arpa_memory} may be exceeded: the "
                 f"{self.corpus.word_count:,} distinct words and the program itself take up to "
-                f"{_size(self.corpus.word_count * _BYTES_PER_WORD + _OTHER_BYTES)}."
+                f"{_size(self._vocabulary_bytes + _OTHER_BYTES)}."
             )
         with self._explaining_full_disk():
             table, orders = ngram.estimate_on_disk(*counting, max(self._room, least), self._file)
@@ -265,7 +259,7 @@ class _Estimator:
         return table
 
     def trie_of(self, table: ngram.Table) -> NDArray[np.uint8]:
-        bits = self._settings.binary_q_bits, self._settings.binary_a_bits
+        bits = self._quantisation_bits(table), self._settings.binary_a_bits
         if not self._is_on_disk:
             return table.to_trie(*bits)
         with self._explaining_full_disk(), self._file() as file:
@@ -277,7 +271,24 @@ class _Estimator:
     def _room(self) -> int:
         """The bytes that are left for tokens and n-grams."""
         others = min(_OTHER_BYTES, self._limit // 2)
-        return self._limit - others - self.corpus.word_count * _BYTES_PER_WORD
+        return self._limit - others - self._vocabulary_bytes
+
+    @property
+    def _vocabulary_bytes(self) -> int:
+        corpus = self.corpus
+        return corpus.word_count * _BYTES_PER_WORD + corpus.excess_bytes * _BYTES_PER_EXCESS_BYTE
+
+    def _quantisation_bits(self, table: ngram.Table) -> int:
+        """Each order stores all its bins. More of them than it has n-grams would stay empty."""
+        wanted = self._settings.binary_q_bits
+        bits = min(wanted, max((max(table.counts) + 2).bit_length(), _USUAL_BITS))
+        needed = _BYTES_PER_BIN * table.order << bits
+        if bits > _USUAL_BITS and needed > self._limit // 2:
+            raise InputError(
+                f"--binary_q_bits {wanted} needs {_size(needed)} for its bins, too much for "
+                f"--max_arpa_memory {self._settings.max_arpa_memory}. Give fewer bits, or 0."
+            )
+        return bits
 
     def _spill(self) -> None:
         if not self._is_on_disk:
@@ -346,6 +357,11 @@ def _choose_vocabulary(
     words, counts = corpus.words(), corpus.counts()
     ranking = np.argsort(-counts[_FIRST_WORD:], kind="stable") + _FIRST_WORD
     number_of = {words[number]: number for number in ranking.tolist()}
+    if corpus.overlong_words:
+        warn(
+            f"Left out {corpus.overlong_words:,} words of over {ngram.LONGEST_WORD:,} bytes from "
+            f"{source}. For a script without spaces, use --bytes_output_mode."
+        )
     if not number_of:
         raise InputError(f"{source} has no words. Give text with one sentence on each line.")
     found = list(number_of)
@@ -354,7 +370,8 @@ def _choose_vocabulary(
             f"The alphabet spells none of the words in {source}, such as "
             f"{', '.join(repr(word[:40]) for word in found[:3])}. Check the text and the alphabet."
         )
-    warn_of_unspellable(found, spelt, source)
+    kept = set(spelt) if len(spelt) < len(found) else number_of
+    warn_of_unspellable([word for word in found if word not in kept], len(found), source)
 
     numbers = np.array([number_of[word] for word in spelt[: settings.top_k]])
     numbers = numbers[counts[numbers] > settings.thresholds()[0]]
@@ -374,12 +391,12 @@ def _chosen_spelling(text: CountedText, order: int | None) -> Spelling | None:
         note("--spelling_order has no effect: this scorer's words are single characters.")
     if order is not None:
         return text.spelling(order) if order else None
-    if len(text.vocabulary) < _FEWEST_WORDS_TO_SPELL or text.unseen_share < _UNSEEN_SHARE_TO_SPELL:
+    if not needs_character_lm(len(text.vocabulary), text.unseen_share):
         return None
     if spelling := text.spelling():
         note(
             f"About {text.unseen_share:.0%} of the words of a new text will be new to it, so the "
-            "scorer has a model of letters to spell them (--spelling_order)."
+            "scorer has a character LM to spell them (--spelling_order)."
         )
     return spelling
 

@@ -1,17 +1,15 @@
 """Writes scorer packages, and makes one from an existing language model."""
 
-import mmap
 from collections.abc import Iterable, Iterator
 from dataclasses import astuple, replace
 from pathlib import Path
 
 import google_crc32c
-import numpy as np
-from numpy.typing import NDArray
 
 from deepspeech_pt.base.atomic import atomic_path, require_writable_file
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
+from deepspeech_pt.scorer.content import pieces_of
 from deepspeech_pt.scorer.reader import (
     MAX_WEIGHT,
     PACKAGE_HEADER,
@@ -23,9 +21,16 @@ from deepspeech_pt.scorer.reader import (
 from deepspeech_pt.scorer.scorer import Scorer, Weights
 from deepspeech_pt.scorer.settings import PackageSettings
 from deepspeech_pt.scorer.trailer import closing_bytes, trailer_bytes
-from deepspeech_pt.scorer.vocabulary import MARKERS, SPACE_MARKER, acceptor_pieces
+from deepspeech_pt.scorer.vocabulary import (
+    MARKERS,
+    SPACE_MARKER,
+    Acceptor,
+    acceptor_pieces,
+    spellable,
+)
 from deepspeech_pt.text.alphabet import Alphabet
-from deepspeech_pt.text.files import PIECE_BYTES, read_text
+from deepspeech_pt.text.files import read_text
+from deepspeech_pt.text.rules import TextRules
 
 _HAS_WORDS_AT = 100
 
@@ -64,32 +69,34 @@ def package_model(settings: PackageSettings) -> None:
     _check_known(words, scorer, settings)
     alphabet = alphabet or scorer.trailer.alphabet or _inferred_alphabet(words, settings)
     closed = settings.decoding.closed_vocabulary
+    matched = scorer.match(words, alphabet, scorer.text_rules)
+    if matched.is_respelt and not scorer.stored_acceptor and not closed:
+        scorer = scorer.with_character_lm(scorer.matched_character_lm(words, alphabet, TextRules()))
+    as_stored, usable = spellable(words, alphabet), set().union(*matched.variants.values())
     trailer = replace(
         scorer.trailer,
         alphabet=alphabet,
         any_alphabet=scorer.trailer.any_alphabet and not _given_alphabet(settings),
         closed_vocabulary=scorer.closed_vocabulary if closed is None else closed,
+        other_words=tuple(sorted(usable.difference(as_stored))),
     )
-    acceptor = scorer.respell(words, alphabet)
+    acceptor = Acceptor.of_words(as_stored or matched.spellings, alphabet)  # none may be empty
     weights = settings.decoding.weights(scorer.alpha, scorer.beta)
     parts = scorer.model_bytes, scorer.model, trailer, acceptor
     write_scorer(Scorer(settings.package, *parts, None, alphabet.bytes_mode, *weights))
-    note(f"The vocabulary has {acceptor.word_count:,} words.")
+    note(f"The vocabulary has {len(words) - len(matched.lost):,} words.")
 
 
-def pieces_of(content: NDArray[np.uint8], first: int = 0) -> Iterator[bytes]:
-    """A mapped file's pages are given back as it is read, or they would all count as memory."""
-    for start in range(first, len(content), PIECE_BYTES):
-        yield bytes(content[start : start + PIECE_BYTES])
-        if isinstance(content.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-            content.base.madvise(mmap.MADV_DONTNEED)
+def model_pieces(scorer: Scorer) -> Iterator[bytes]:
+    """A KenLM binary that lists no words."""
+    yield bytes(scorer.model_bytes[:_HAS_WORDS_AT]) + b"\0"
+    yield from pieces_of(scorer.model_bytes, _HAS_WORDS_AT + 1)
 
 
 def _pieces(scorer: Scorer) -> Iterator[bytes]:
     assert scorer.stored_acceptor
     model_bytes, weights = scorer.model_bytes, (scorer.alpha, scorer.beta)
-    yield bytes(model_bytes[:_HAS_WORDS_AT]) + b"\0"
-    yield from pieces_of(model_bytes, _HAS_WORDS_AT + 1)
+    yield from model_pieces(scorer)
     yield PACKAGE_HEADER.pack(PACKAGE_MAGIC, PACKAGE_VERSION, scorer.bytes_mode, *weights)
     yield from acceptor_pieces(scorer.stored_acceptor, len(model_bytes) + PACKAGE_HEADER.size)
     yield trailer_bytes(scorer.trailer)
@@ -118,7 +125,8 @@ def _words(scorer: Scorer, alphabet: Alphabet | None, settings: PackageSettings)
         stored = scorer.trailer.alphabet or (Alphabet.of_bytes() if scorer.bytes_mode else alphabet)
         if not stored:
             raise InputError(f"{scorer.path} does not record its alphabet. Give --alphabet.")
-        words = scorer.words(stored) or []
+        scorer.check_fits(stored)
+        words = scorer.stored_words(stored)
     elif scorer.word_list is not None:
         words = scorer.word_list
     else:

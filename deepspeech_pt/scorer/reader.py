@@ -1,29 +1,27 @@
 """Opens a scorer package, a KenLM binary or an ARPA file, and trusts nothing in it."""
 
 import math
-import mmap
 import os
 import struct
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
-import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
 from deepspeech_pt._native import ngram
-from deepspeech_pt.base import machine
 from deepspeech_pt.base.atomic import protect
 from deepspeech_pt.base.errors import InputError, explain_os_error
 from deepspeech_pt.base.progress import warn
 from deepspeech_pt.checkpoints.stored import unpacked
+from deepspeech_pt.scorer.content import checksum_of, read_content
 from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.scorer.settings import TUNED_SCORER
 from deepspeech_pt.scorer.trailer import CLOSING_SIZE, NewerVersionError, read_trailer
 from deepspeech_pt.scorer.vocabulary import MARKERS, read_acceptor
 from deepspeech_pt.text.alphabet import Alphabet
-from deepspeech_pt.text.files import PIECE_BYTES, read_pieces
+from deepspeech_pt.text.files import read_pieces
 
 __all__ = ["Scorer", "open_scorer", "open_verified", "verify"]
 
@@ -31,7 +29,6 @@ PACKAGE_HEADER = struct.Struct("<iiBdd")  # magic, version, bytes mode, alpha, b
 PACKAGE_MAGIC, PACKAGE_VERSION = 0x54524945, 6
 MAX_WEIGHT = 1e6
 
-_LARGEST_READ_ON_WINDOWS = 256 << 20  # bytes
 _KENLM_MAGIC = b"mmap lm "
 _LOOKALIKES = {
     b"EIRT": "It is a trie from DeepSpeech 0.6 or earlier: give the lm.binary that goes with it.",
@@ -40,7 +37,7 @@ _LOOKALIKES = {
 
 
 def open_scorer(path: str | os.PathLike[str]) -> Scorer:
-    """Map a package or a binary. An ARPA file, compressed or not, becomes a trie in memory."""
+    """Read a package or a binary. An ARPA file, compressed or not, becomes a trie in memory."""
     path = Path(path)
     try:
         if path.is_fifo():
@@ -130,16 +127,8 @@ def _open_arpa(path: Path) -> Scorer:
     return Scorer(path, trie, ngram.Model(trie), word_list=words, is_arpa=True)
 
 
-def _mapped(file: BinaryIO) -> mmap.mmap | bytes:
-    """Windows cannot replace a mapped file, as tuning and exporting do: small ones are read."""
-    if machine.IS_WINDOWS and os.fstat(file.fileno()).st_size <= _LARGEST_READ_ON_WINDOWS:
-        file.seek(0)
-        return file.read()
-    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-
-
 def _open_binary(path: Path, file: BinaryIO) -> Scorer:
-    content = np.frombuffer(_mapped(file), np.uint8)
+    content = read_content(file)
     model = ngram.Model(content)
     model_bytes, rest = content[: model.size], content[model.size :]
     if model.has_words:
@@ -150,7 +139,7 @@ def _open_binary(path: Path, file: BinaryIO) -> Scorer:
     bytes_mode, alpha, beta = _read_package_header(rest)
     acceptor, end = read_acceptor(content, model.size + PACKAGE_HEADER.size)
     trailer, checksum = read_trailer(content[end:])
-    if checksum is not None and checksum != _checksum(file, len(content) - CLOSING_SIZE):
+    if checksum is not None and checksum != checksum_of(content[:-CLOSING_SIZE]):
         raise ngram.FormatError("its checksum is wrong")
     too_few_labels = trailer.alphabet is not None and len(trailer.alphabet) < acceptor.labels_needed
     # A few states can spell billions of words, and no real vocabulary so outgrows its model.
@@ -177,12 +166,3 @@ def _read_package_header(rest: NDArray[np.uint8]) -> tuple[bool, float, float]:
     if bytes_mode > 1 or not all(math.fabs(weight) <= MAX_WEIGHT for weight in (alpha, beta)):
         raise ngram.FormatError("its mode, alpha or beta is damaged")
     return bool(bytes_mode), alpha, beta
-
-
-def _checksum(file: BinaryIO, size: int) -> int:
-    """Reads the file rather than the mapping, so that the process does not grow by its size."""
-    file.seek(0)
-    checksum = 0
-    for start in range(0, size, PIECE_BYTES):
-        checksum = google_crc32c.extend(checksum, file.read(min(PIECE_BYTES, size - start)))
-    return checksum

@@ -1,18 +1,29 @@
 """An open scorer, and the questions that it answers."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
+from unicodedata import combining, normalize
 
 import numpy as np
 from numpy.typing import NDArray
 
 from deepspeech_pt._native import decoder, ngram
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.progress import note
+from deepspeech_pt.base.progress import note, warn
+from deepspeech_pt.scorer.matching import (
+    MatchedWords,
+    estimate_character_lm,
+    is_of_little_text,
+    match_words,
+    unnormalised_pair,
+    would_change,
+)
 from deepspeech_pt.scorer.settings import DEFAULT_ALPHA, DEFAULT_BETA
 from deepspeech_pt.scorer.spelling import Spelling
-from deepspeech_pt.scorer.trailer import Trailer
+from deepspeech_pt.scorer.trailer import SentenceSample, Trailer
 from deepspeech_pt.scorer.vocabulary import (
     Acceptor,
     labels_of,
@@ -21,21 +32,37 @@ from deepspeech_pt.scorer.vocabulary import (
     warn_of_unspellable,
 )
 from deepspeech_pt.text.alphabet import Alphabet
+from deepspeech_pt.text.normaliser import Normaliser
 from deepspeech_pt.text.rules import TextRules
 
 _SAMPLED_WORDS = 2000
+# Shorter sentences recur in any text. Bytes serve for scripts that pack more into a word.
+_FEWEST_WORDS_IN_A_LEAK, _FEWEST_BYTES_IN_A_LEAK = 4, 24
 _REBUILD = "Build it for this model: ds-scorer build --checkpoint_dir DIR."
 
 
 @dataclass(frozen=True)
 class Weights:
-    """Those of docs/decoding.md. The last two count only where a scorer spells."""
+    """Those of docs/decoding.md. The last two count only with a character LM."""
 
     alpha: float
     beta: float
     unknown_word_penalty: float
     letter_bonus: float = 0
     letter_prior: float = 0
+
+
+class _Target(NamedTuple):
+    """How an acoustic model writes."""
+
+    alphabet: Alphabet
+    rules: TextRules
+
+
+class _Vocabulary(NamedTuple):
+    acceptor: Acceptor | None  # in the target's labels; None for a binary without its word list
+    variants: dict[str, list[str]]  # as in MatchedWords
+    character_lm: Spelling | None = None  # in place of the file's
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +79,10 @@ class Scorer:
     alpha: float = DEFAULT_ALPHA
     beta: float = DEFAULT_BETA
     is_arpa: bool = False
-    _acceptors: dict[Alphabet, Acceptor] = field(default_factory=dict, repr=False)
-    _languages: dict[Alphabet, decoder.Language] = field(default_factory=dict, repr=False)
+    all_sentences: SentenceSample | None = None  # while its text is at hand; a file holds fewer
+    _target: _Target | None = None
+    _vocabularies: dict[_Target, _Vocabulary] = field(default_factory=dict, repr=False)
+    _languages: dict[_Target, decoder.Language] = field(default_factory=dict, repr=False)
 
     @property
     def order(self) -> int:
@@ -89,46 +118,74 @@ class Scorer:
             trailer = replace(trailer, spelling=spelling)
         return replace(self, trailer=trailer, alpha=weights.alpha, beta=weights.beta)
 
+    def for_model(self, alphabet: Alphabet, rules: TextRules | None = None) -> "Scorer":
+        """A copy whose words are matched to what that model writes. Raises as `check_fits` does."""
+        target = _Target(alphabet, rules) if rules else self._target_with(alphabet)
+        if target == self._target:
+            return self
+        fitted = replace(self, _target=target)
+        return fitted.with_character_lm(fitted._vocabulary(alphabet).character_lm)
+
+    def with_character_lm(self, estimated: Spelling | None) -> "Scorer":
+        """The weights of one that it replaces are kept."""
+        if not estimated:
+            return self
+        if own := self.spelling:
+            spelling = replace(own, letters=estimated.letters, prior=estimated.prior)
+            return replace(self, trailer=replace(self.trailer, spelling=spelling))
+        trailer = replace(self.trailer, spelling=estimated, unknown_word_penalty=0.0)
+        return replace(self, trailer=trailer)
+
     def language(self, alphabet: Alphabet) -> decoder.Language:
-        """For the beam search. The vocabulary is indexed on first use."""
-        if alphabet not in self._languages:
-            if not (acceptor := self.acceptor(alphabet)):
+        """For the beam search, after `for_model`. The vocabulary is indexed on first use."""
+        if (target := self._target_with(alphabet)) not in self._languages:
+            acceptor, variants, _ = self._vocabulary(alphabet)
+            if not acceptor:
                 note(f"{self.path} has no word list, so it is used with an open vocabulary.")
             try:
-                self._languages[alphabet] = decoder.Language(
+                self._languages[target] = decoder.Language(
                     self.model_bytes,
                     (acceptor.start, acceptor.states, acceptor.arcs) if acceptor else None,
                     decoder.Labels(alphabet.label_bytes, alphabet.space),
                     scores_characters(alphabet),
                     self.closed_vocabulary,
                     (self.spelling.letters, self.spelling.prior) if self.spelling else None,
+                    list(variants.items()),
                 )
             except ngram.FormatError as error:
-                raise InputError(f"{self.path}: {error}. Copy or build it again.") from None
-        return self._languages[alphabet]
+                raise self._damaged(error) from None
+        return self._languages[target]
 
     def check_fits(self, alphabet: Alphabet) -> None:
         """Raise InputError, with the cause, unless a model with this alphabet can use it."""
-        self.acceptor(alphabet)
-
-    def acceptor(self, alphabet: Alphabet) -> Acceptor | None:
-        """The vocabulary in this alphabet's labels. None for a binary without its word list."""
-        if not self.stored_acceptor and self.word_list is None:
-            return None
-        if alphabet not in self._acceptors:
-            self._acceptors[alphabet] = self._fit(alphabet)
-        return self._acceptors[alphabet]
+        self._vocabulary(alphabet)
 
     def words(self, alphabet: Alphabet) -> list[str] | None:
-        acceptor = self.acceptor(alphabet)
+        """As the acoustic model spells them."""
+        acceptor = self._vocabulary(alphabet).acceptor
         return acceptor.words(alphabet) if acceptor else None
+
+    def stored_words(self, alphabet: Alphabet) -> list[str]:
+        """As the language model spells them. `alphabet` is that of a package that records none."""
+        if not self.stored_acceptor:
+            return self.word_list or []
+        words = self.stored_acceptor.words(self.trailer.alphabet or alphabet)
+        if others := self.trailer.other_words:
+            return [*filter(self.model.index, words), *others]
+        return words
+
+    def variants(self, word: str) -> list[str]:
+        """The language model's words for one that the acoustic model of `for_model` writes."""
+        found = self._target and self._vocabularies[self._target].variants.get(word)
+        return found or [word]
 
     def knows(self, word: str, alphabet: Alphabet) -> bool:
         """Whether the word is in the vocabulary; for a character model, all its characters."""
-        acceptor = self.acceptor(alphabet)
+        acceptor, variants, _ = self._vocabulary(alphabet)
         units = alphabet.split(word) if scores_characters(alphabet) else [word]
         return spellable(units, alphabet) == units and all(
-            self.model.index(unit) and (not acceptor or acceptor.accepts(labels_of(unit, alphabet)))
+            any(map(self.model.index, variants.get(unit, [unit])))
+            and (not acceptor or acceptor.accepts(labels_of(unit, alphabet)))
             for unit in units
         )
 
@@ -139,13 +196,14 @@ class Scorer:
         of them. For the others it is whether the model holds each of their longest n-grams, which
         misses those that were pruned.
         """
-        stored = self.trailer.alphabet
+        stored = self.trailer.alphabet or (self._target and self._target.alphabet)
         by_character = self.bytes_mode or bool(stored and scores_characters(stored))
-        units = sentence.split()
+        typed = sentence.split()
         if by_character:
-            joined = (" " if self.model.index(" ") else "").join(units)
-            units = stored.split(joined) if stored else list(joined)
-        if (sampled := self.trailer.sentences.holds(units)) is not None:
+            joined = (" " if self.model.index(" ") else "").join(typed)
+            typed = stored.split(joined) if stored else list(joined)
+        units = self._likeliest_variants(typed)
+        if (sampled := (self.all_sentences or self.trailer.sentences).holds(units)) is not None:
             return sampled
         # Any long text has all the character n-grams and word pairs of many a new sentence.
         is_telling = len(units) < max(self.order - 1, 2) or (self.order > 2 and not by_character)
@@ -154,8 +212,18 @@ class Scorer:
             for place, (_, matched) in enumerate(self.model.score_sentence(units))
         )
 
-    def respell(self, words: list[str], alphabet: Alphabet) -> Acceptor:
-        """An acceptor of those of this model's `words` that the alphabet can spell."""
+    def count_leaked(self, sentences: Iterable[str]) -> int:
+        """How many it `has_seen`; or 0, if all those are as short as digits or commands."""
+        seen = list(filter(self.has_seen, sentences))
+        is_telling = any(
+            len(each.split()) >= _FEWEST_WORDS_IN_A_LEAK
+            or len(each.encode()) >= _FEWEST_BYTES_IN_A_LEAK
+            for each in seen
+        )
+        return len(seen) if is_telling else 0
+
+    def match(self, words: list[str], alphabet: Alphabet, rules: TextRules | None) -> MatchedWords:
+        """`match_words` for this language model's `words`, with a word on those that are lost."""
         if scores_characters(alphabet) and 2 * sum(
             len(alphabet.split(word)) > 1 for word in words
         ) > len(words):
@@ -164,34 +232,113 @@ class Scorer:
                 f"{self.path} is a model of words, but the acoustic model {reason} and needs a "
                 f"model of characters. {_REBUILD}"
             )
-        if not (spelt := spellable(words, alphabet)):
+        matched = match_words(words, alphabet, self._normaliser(alphabet, rules or TextRules()))
+        if not matched.spellings:
             raise InputError(
                 f"The model's alphabet spells none of the words in {self.path}, such as "
-                f"{', '.join(map(repr, words[:3]))}. {_REBUILD}"
+                f"{', '.join(repr(word[:40]) for word in words[:3])}. {_REBUILD}"
             )
-        warn_of_unspellable(words, spelt, str(self.path))
-        return Acceptor.of_words(spelt, alphabet)
+        warn_of_unspellable(matched.lost, len(words), str(self.path))
+        return matched
 
-    def _fit(self, alphabet: Alphabet) -> Acceptor:
+    def matched_character_lm(
+        self, words: list[str], alphabet: Alphabet, rules: TextRules
+    ) -> Spelling | None:
+        """For a scorer whose words are respelt: what a build from its text would have given it."""
+        if self.closed_vocabulary or scores_characters(alphabet):
+            return None
+        parts = self.model, words, alphabet, self._normaliser(alphabet, rules)
+        try:
+            if self.spelling and self.text_rules:
+                return estimate_character_lm(*parts, self.spelling.order)
+            is_bare = not self.stored_acceptor
+            if is_bare and rules.normalize and is_of_little_text(self.model):
+                return estimate_character_lm(*parts)
+        except ngram.FormatError as error:
+            raise self._damaged(error) from None
+        return None
+
+    def _damaged(self, error: ngram.FormatError) -> InputError:
+        return InputError(f"{self.path}: {error}. Copy or build it again.")
+
+    def _likeliest_variants(self, words: list[str]) -> list[str]:
+        chosen: list[str] = []
+        for word in words:
+            before, variants = chosen[-self.order :], self.variants(word)
+            if variants[1:]:
+                scores = [self.model.score_sentence([*before, each])[-2] for each in variants]
+                variants = [variants[scores.index(max(scores, key=lambda score: score[::-1]))]]
+            chosen += variants
+        return chosen
+
+    def _target_with(self, alphabet: Alphabet) -> _Target:
+        """Until a model's rules are known, they are taken to be the scorer's own."""
+        rules = self._target.rules if self._target else self.text_rules
+        return _Target(alphabet, rules or TextRules())
+
+    def _normaliser(self, alphabet: Alphabet, rules: TextRules) -> Normaliser:
+        """No replacement may run twice."""
+        done = self.text_rules.replacements if self.text_rules else ()
+        left = tuple(pair for pair in rules.replacements if pair not in done)
+        return Normaliser(alphabet, replace(rules, replacements=left))
+
+    def _vocabulary(self, alphabet: Alphabet) -> _Vocabulary:
+        if (target := self._target_with(alphabet)) not in self._vocabularies:
+            vocabulary = _Vocabulary(self.stored_acceptor, {})
+            if self._needs_matching(*target):
+                matched = self.match(words := self.stored_words(alphabet), *target)
+                vocabulary = _Vocabulary(
+                    Acceptor.of_words(matched.spellings, alphabet),
+                    matched.variants,
+                    self.matched_character_lm(words, *target) if matched.is_respelt else None,
+                )
+            self._vocabularies[target] = vocabulary
+        return self._vocabularies[target]
+
+    def _needs_matching(self, alphabet: Alphabet, rules: TextRules) -> bool:
+        """Raises InputError where no matching would help."""
         if not self.stored_acceptor:
-            return self.respell(self.word_list or [], alphabet)
+            return self.word_list is not None
+        self._check_alphabet(self.stored_acceptor, alphabet)
+        stored, own = self.trailer.alphabet or alphabet, self.text_rules
+        if own and own.normalize != rules.normalize and scores_characters(alphabet):
+            self._check_order_of_marks(self.stored_words(alphabet), rules)
+        if stored != alphabet or self.trailer.other_words:
+            return True
+        if own == rules:
+            return False
+        # Of a scorer that records no rules, a sample is asked: listing every word is slow.
+        words = self.stored_acceptor.words(alphabet, None if own else _SAMPLED_WORDS)
+        return would_change(words, self._normaliser(alphabet, rules))
+
+    def _check_alphabet(self, acceptor: Acceptor, alphabet: Alphabet) -> None:
         if self.bytes_mode != alphabet.bytes_mode:
             modes = ["an alphabet", "bytes mode"]
             raise InputError(
                 f"{self.path} was built for {modes[self.bytes_mode]}, but the model uses "
                 f"{modes[alphabet.bytes_mode]}. {_REBUILD}"
             )
-        stored = self.trailer.alphabet
-        if stored is None:
-            self._check_spelling(self.stored_acceptor, alphabet)
-        elif stored != alphabet and self.trailer.any_alphabet:
-            return self.respell(self.stored_acceptor.words(stored), alphabet)
-        elif stored != alphabet:
+        if (stored := self.trailer.alphabet) is None:
+            self._check_spelling(acceptor, alphabet)
+        elif not self.trailer.any_alphabet and _decomposed(stored) != _decomposed(alphabet):
             raise InputError(
                 f"{self.path} was built for another alphabet: {_difference(stored, alphabet)}. "
                 + _REBUILD
             )
-        return self.stored_acceptor
+
+    def _check_order_of_marks(self, characters: list[str], rules: TextRules) -> None:
+        """A model of characters has that order in its n-grams, where it cannot be changed."""
+        if not rules.normalize:
+            if len(set(map(combining, "".join(characters))) - {0}) > 1:
+                warn(
+                    f"{self.path} was built from normalised text, and the model was not, so their "
+                    f"marks may come in different orders. {_REBUILD}"
+                )
+        elif pair := unnormalised_pair(self.model, characters):
+            raise InputError(
+                f"{self.path} was built with --nonormalize_text, and spells {pair!a} where the "
+                f"model writes {normalize('NFC', pair)!a}. {_REBUILD}"
+            )
 
     def _check_spelling(self, acceptor: Acceptor, alphabet: Alphabet) -> None:
         """DeepSpeech records no alphabet, but only the right one spells the model's words."""
@@ -206,71 +353,8 @@ class Scorer:
         raise InputError(f"{self.path} was built for another alphabet: {cause}. {_REBUILD}")
 
 
-@dataclass(frozen=True)
-class Summary:
-    """What `ds-scorer info` tells. None stands for what the file does not record."""
-
-    kind: str
-    order: int
-    ngrams: list[int]
-    layout: str
-    quantization_bits: int
-    words: int | None
-    closed_vocabulary: bool
-    bytes_mode: bool
-    alphabet: list[str] | None
-    alpha: float | None
-    beta: float | None
-    unknown_word_penalty: float | None
-    spelling: dict[str, float] | None
-    normalize_text: bool | None
-    text_replacements: dict[str, str] | None
-
-    @classmethod
-    def of(cls, scorer: Scorer) -> "Summary":
-        acceptor, rules, alphabet = scorer.stored_acceptor, scorer.text_rules, scorer.alphabet
-        listed = None if scorer.word_list is None else len(scorer.word_list)
-        return cls(
-            kind="scorer" if acceptor else "ARPA file" if scorer.is_arpa else "KenLM binary",
-            order=scorer.order,
-            ngrams=scorer.model.counts,
-            layout="text" if scorer.is_arpa else "trie" if scorer.model.is_trie else "probing",
-            quantization_bits=scorer.model.quantise_bits,
-            words=acceptor.word_count if acceptor else listed,
-            closed_vocabulary=scorer.closed_vocabulary,
-            bytes_mode=scorer.bytes_mode,
-            alphabet=list(alphabet.labels) if alphabet and not alphabet.bytes_mode else None,
-            alpha=scorer.alpha if acceptor else None,
-            beta=scorer.beta if acceptor else None,
-            unknown_word_penalty=scorer.unknown_word_penalty,
-            spelling=_spelling_summary(scorer.spelling) if scorer.spelling else None,
-            normalize_text=rules.normalize if rules else None,
-            text_replacements=dict(rules.replacements) if rules else None,
-        )
-
-    def __str__(self) -> str:
-        precision = f"{self.quantization_bits}-bit" if self.quantization_bits else "exact"
-        words = "not listed" if self.words is None else f"{self.words:,}"
-        gap = "|" if any(label[1:] for label in self.alphabet or ()) else ""
-        labels = repr(gap.join(self.alphabet)) if self.alphabet else "not recorded"
-        rules = f"{'normalised' if self.normalize_text else 'as typed'}"
-        rules += f", {len(self.text_replacements or ())} replacements"
-        spelling = ", ".join(f"{name} {value:g}" for name, value in (self.spelling or {}).items())
-        rows = {
-            "Kind": self.kind,
-            "Order": self.order,
-            "N-grams": " + ".join(f"{count:,}" for count in self.ngrams),
-            "Layout": f"{self.layout}, {precision} probabilities",
-            "Words": words,
-            "Vocabulary": "closed" if self.closed_vocabulary else "open",
-            "Alphabet": "bytes mode" if self.bytes_mode else labels,
-            "Text": "not recorded" if self.normalize_text is None else rules,
-            "Alpha": _weight(self.alpha),
-            "Beta": _weight(self.beta),
-            "Unknown-word penalty": _weight(self.unknown_word_penalty),
-            "Spelling model": spelling.replace("_", " ") or "none",
-        }
-        return "\n".join(f"{name + ':':22}{value}" for name, value in rows.items())
+def _decomposed(alphabet: Alphabet) -> list[str]:
+    return [normalize("NFD", label) for label in alphabet.labels]
 
 
 def _is_misspelt(words: list[str], unknown: list[str]) -> bool:
@@ -302,11 +386,3 @@ def _difference(stored: Alphabet, given: Alphabet) -> str:
         for owner, labels in (("scorer", only_stored), ("model", only_given))
         if labels
     )
-
-
-def _spelling_summary(spelling: Spelling) -> dict[str, float]:
-    return {name: getattr(spelling, name) for name in ("order", "letter_bonus", "letter_prior")}
-
-
-def _weight(value: float | None) -> str:
-    return "the decoder's default" if value is None else f"{value:g}"

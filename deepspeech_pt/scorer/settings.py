@@ -14,7 +14,15 @@ DEFAULT_ALPHA, DEFAULT_BETA = 0.93, 1.18
 TUNED_SCORER = "tuned.scorer"  # what `ds-train --scorer_text` leaves in a checkpoint folder
 
 LARGEST_WEIGHT = 1000
+CHARACTER_LM_ORDER = 6
+_UNSEEN_SHARE_TO_SPELL = 0.05
+_FEWEST_WORDS_TO_SPELL = 200  # fewer are likelier a list of commands than a sample of a language
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?(%|B|[KMGT](?:I?B)?)?", re.IGNORECASE)
+
+
+def needs_character_lm(distinct_words: int, unseen_share: float) -> bool:
+    """`unseen_share` is that of the words of a new text which the scorer will lack."""
+    return distinct_words >= _FEWEST_WORDS_TO_SPELL and unseen_share >= _UNSEEN_SHARE_TO_SPELL
 
 
 def means_no_scorer(flag: Path | None) -> bool:
@@ -66,7 +74,7 @@ class EstimationSettings:
     )
     spelling_order: int | None = setting(
         None,
-        "The order, from 2 to 6, of a model of letters that spells the words which the text lacks; "
+        "The order, from 2 to 6, of a character LM that spells the words which the text lacks; "
         "0 for none. Default: 6 where the text is small enough to lack many, else 0.",
         at_least=0,
         at_most=6,

@@ -65,6 +65,7 @@ class Trailer:
     text_rules: TextRules | None = None
     sentences: SentenceSample = field(default_factory=SentenceSample)
     spelling: Spelling | None = None
+    other_words: tuple[str, ...] = ()  # which the alphabet spells only once they are normalised
 
 
 def trailer_bytes(trailer: Trailer) -> bytes:
@@ -78,6 +79,8 @@ def trailer_bytes(trailer: Trailer) -> bytes:
         "text_rules": trailer.text_rules and asdict(trailer.text_rules),
         "sentence_bound": str(trailer.sentences.bound),
     }
+    if trailer.other_words:
+        document["other_words"] = trailer.other_words
     version, models = _PLAIN_VERSION, b""
     if spelling := trailer.spelling:
         version, models = _SPELLING_VERSION, spelling.letters.tobytes() + spelling.prior.tobytes()
@@ -139,4 +142,5 @@ def _from_json(
         text_rules,
         SentenceSample(int(document["sentence_bound"]), fingerprints),
         spelling,
+        tuple(word.encode().decode() for word in map(str, document.get("other_words", ()))),
     )

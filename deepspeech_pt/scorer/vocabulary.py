@@ -49,22 +49,18 @@ def spellable(words: list[str], alphabet: Alphabet) -> list[str]:
     letters = frozenset(alphabet.labels) - {" "}
     if scores_characters(alphabet):
         return [word for word in words if word in letters]
-    if alphabet.long_labels:
-        return [word for word in words if word and letters.issuperset(alphabet.split(word))]
-    return [word for word in words if word and letters.issuperset(word)]
+    spell = alphabet.split if alphabet.long_labels else str
+    longest = ngram.LONGEST_WORD
+    return [word for word in words if 0 < len(word) <= longest and letters.issuperset(spell(word))]
 
 
-def warn_of_unspellable(words: list[str], spelt: list[str], source: str) -> None:
-    """Count and show the words that are not among `spelt`, the first ones first."""
-    if len(spelt) == len(words):
-        return
-    kept = set(spelt)
-    lost = [word for word in words if word not in kept]
-    warn(
-        f"The alphabet cannot spell {len(lost):,} of the {len(words):,} distinct words in "
-        f"{source}, which are left out: {', '.join(repr(word[:40]) for word in lost[:10])}"
-        + (", ..." if len(lost) > 10 else ".")
-    )
+def warn_of_unspellable(lost: list[str], total: int, source: str) -> None:
+    if lost:
+        warn(
+            f"The alphabet cannot spell {len(lost):,} of the {total:,} distinct words in "
+            f"{source}, which are left out: {', '.join(repr(word[:40]) for word in lost[:10])}"
+            + (", ..." if len(lost) > 10 else ".")
+        )
 
 
 class Acceptor:

@@ -18,6 +18,7 @@ from deepspeech_pt.base.settings import setting
 
 MAX_TYPED_BYTES = 256 << 20
 PIECE_BYTES = 1 << 20
+LONGEST_LINE = 1 << 20  # characters; no piece has more, so only a line that spans pieces can
 
 T = TypeVar("T")
 
@@ -185,12 +186,17 @@ def _whole_lines(path: Path) -> Iterator[tuple[str, int]]:
             f"{path} is not text. Give UTF-8 text, plain or compressed with gzip, bzip2 or xz."
         )
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), True)
-    unfinished: list[str] = []
+    unfinished, number = "", 1
     for piece, position in chain([(head, position)], pieces):  # noqa: B020
-        finished, newline, rest = decoder.decode(piece).replace("\ufeff", "").rpartition("\n")
+        text = unfinished + decoder.decode(piece).replace("\ufeff", "")
+        if len(text) > LONGEST_LINE and text.find("\n", 0, LONGEST_LINE + 1) < 0:
+            raise InputError(
+                f"{path}, line {number}: a line may have {LONGEST_LINE:,} characters. Put one "
+                "sentence on each line."
+            )
+        finished, newline, unfinished = text.rpartition("\n")
         if newline:
-            yield "".join([*unfinished, finished, newline]), position
-            unfinished.clear()
-        unfinished.append(rest)
-    if last := "".join([*unfinished, decoder.decode(b"", final=True)]):
+            number += finished.count("\n") + 1
+            yield finished + newline, position
+    if last := unfinished + decoder.decode(b"", final=True):
         yield last.removesuffix("\n") + "\n", position

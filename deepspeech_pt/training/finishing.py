@@ -213,11 +213,12 @@ class Finisher:
         note(f"Reading {source} for the scorer.")
         sentences = read_sentences(files)
         text = CountedText(sentences, alphabet, rules, source, scratch=self._folder)
+        draft = ScorerDraft(text, self._folder / TUNED_SCORER)
         assert self._sets.dev
-        warn_of_leaks(self._sets.dev, text, OVERTRUST)
+        warn_of_leaks(self._sets.dev, draft.scorer, OVERTRUST)
         for index in self._sets.tests:
-            warn_of_leaks(index, text, "the test will flatter the scorer")
-        return ScorerDraft(text, self._folder / TUNED_SCORER)
+            warn_of_leaks(index, draft.scorer, "the test will flatter the scorer")
+        return draft
 
     def _trained_rules(self, stored: StoredModel) -> TextRules:
         """Flags may have replaced them in `stored`."""

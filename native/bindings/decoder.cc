@@ -2,6 +2,7 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -74,10 +75,14 @@ LetterModel OpenLetterModel(const Bytes& bytes, const Labels& labels) {
 void MakeLanguage(Language* self, const Bytes& model_bytes,
                   const std::optional<AcceptorArrays>& acceptor, const Labels& labels,
                   bool by_character, bool is_closed,
-                  const std::optional<std::pair<Bytes, Bytes>>& spelling) {
+                  const std::optional<std::pair<Bytes, Bytes>>& character_lm,
+                  const std::vector<Variants>& variants) {
   nb::gil_scoped_release released;
-  Language language{
-      {model_bytes.data(), model_bytes.size()}, std::nullopt, by_character, false, std::nullopt};
+  Language language{{{model_bytes.data(), model_bytes.size()}, variants},
+                    std::nullopt,
+                    by_character,
+                    false,
+                    std::nullopt};
   if (acceptor) {
     const auto& [start, states, arcs] = *acceptor;
     language.lexicon.emplace(
@@ -86,9 +91,9 @@ void MakeLanguage(Language* self, const Bytes& model_bytes,
                         arcs.shape(0), start),
         labels, language.model);
     language.is_closed = is_closed;
-    if (spelling && !is_closed && !by_character && labels.space != kNoLabel) {
-      language.speller = Speller{OpenLetterModel(spelling->first, labels),
-                                 OpenLetterModel(spelling->second, labels)};
+    if (character_lm && !is_closed && !by_character && labels.space != kNoLabel) {
+      language.character_lm = CharacterLm{OpenLetterModel(character_lm->first, labels),
+                                          OpenLetterModel(character_lm->second, labels)};
     }
   }
   new (self) Language(std::move(language));
@@ -141,7 +146,7 @@ NB_MODULE(decoder, module) {
 
   nb::class_<Language>(module, "Language")
       .def("__init__", MakeLanguage, "model_bytes"_a.noconvert(), "acceptor"_a.none(), "labels"_a,
-           "by_character"_a, "is_closed"_a, "spelling"_a.noconvert() = nb::none(),
+           "by_character"_a, "is_closed"_a, "character_lm"_a.noconvert().none(), "variants"_a,
            nb::keep_alive<1, 2>());
 
   nb::class_<TextModel>(module, "TextModel")

@@ -5,6 +5,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <numeric>
+
 #include "ngram/acceptor.h"
 #include "ngram/arpa.h"
 #include "ngram/corpus.h"
@@ -113,6 +115,25 @@ std::vector<std::pair<float, int>> ScoreSentence(const Model& model,
   return scores;
 }
 
+// The word ids of every n-gram of one order, end to end.
+nb::object Ngrams(const Model& model, size_t order) {
+  const std::vector<Level> levels = model.Levels();
+  std::vector<WordId> ids(levels[0].size());
+  std::iota(ids.begin(), ids.end(), 0);
+  for (size_t n = 1; n < order; ++n) {
+    const Level &shorter = levels[n - 1], &level = levels.at(n);
+    std::vector<WordId> longer;
+    for (size_t parent = 0; parent < shorter.size(); ++parent) {
+      for (uint32_t i = shorter.first_child[parent]; i < shorter.first_child[parent + 1]; ++i) {
+        longer.push_back(level.words[i]);
+        longer.insert(longer.end(), &ids[parent * n], &ids[parent * n] + n);
+      }
+    }
+    ids = std::move(longer);
+  }
+  return ToArray<WordId>(std::move(ids));
+}
+
 nb::list SpellWords(const Acceptor& acceptor, const std::vector<nb::bytes>& labels,
                     uint64_t wanted) {
   nb::list words;
@@ -179,6 +200,7 @@ void BindReading(nb::module_& module) {
       .def_prop_ro("has_words", [](const Model& self) { return self.header().has_words; })
       .def("index", &Model::Index, "word"_a)
       .def("score_sentence", &ScoreSentence, "words"_a)
+      .def("ngrams", &Ngrams, "order"_a)
       .def("verify", &Model::Verify, Unlocked());
 
   nb::class_<Acceptor>(module, "Acceptor")
@@ -221,6 +243,8 @@ void BindEstimation(nb::module_& module) {
           "make_file"_a)
       .def_prop_ro("token_count", [](const Corpus& self) { return self.tokens().size(); })
       .def_prop_ro("word_count", [](const Corpus& self) { return self.words().size(); })
+      .def_prop_ro("overlong_words", &Corpus::overlong_words)
+      .def_prop_ro("excess_bytes", &Corpus::excess_bytes)
       .def("words", [](const Corpus& self) { return LenientList(self.words()); })
       .def("counts", [](const Corpus& self) { return ToArray<int64_t>(self.counts()); })
       .def(
@@ -250,6 +274,12 @@ void BindEstimation(nb::module_& module) {
 
   nb::class_<Table>(module, "Table")
       .def_prop_ro("order", &Table::order)
+      .def_prop_ro("counts",
+                   [](const Table& self) {
+                     std::vector<uint64_t> counts;
+                     for (int n = 1; n <= self.order(); ++n) counts.push_back(self.size(n));
+                     return counts;
+                   })
       .def("words", [](const Table& self) { return LenientList(self.words); })
       .def(
           "write_arpa",
@@ -282,6 +312,7 @@ NB_MODULE(ngram, module) {
   BindReading(module);
   BindEstimation(module);
   module.attr("BYTES_PER_TOKEN") = KneserNey::kBytesPerToken;
+  module.attr("LONGEST_WORD") = kLongestWord;
   module.def("build_acceptor", &BuildAcceptorArrays, "indices"_a, "lengths"_a);
   module.def("hash_sentence", &HashSentence, "units"_a);
   module.def("read_arpa", &ReadArpa, "pieces"_a);

@@ -12,12 +12,7 @@ constexpr auto kNever = static_cast<float>(ngram::kImpossible * kLn10);
 
 }  // namespace
 
-double UnigramLogProb(const ngram::Model& model, ngram::WordId word) {
-  ngram::State after;
-  return kLn10 * model.Score({}, word, &after);
-}
-
-Lexicon::Lexicon(const ngram::Acceptor& acceptor, const Labels& labels, const ngram::Model& model)
+Lexicon::Lexicon(const ngram::Acceptor& acceptor, const Labels& labels, const WordLm& model)
     : branches_{{kNoLabel, 0, kNoWord, kNever}} {
   std::queue<std::pair<int32_t, std::string>> waiting;  // an acceptor state, and its spelling
   waiting.emplace(acceptor.start(), "");
@@ -38,7 +33,7 @@ Lexicon::Lexicon(const ngram::Acceptor& acceptor, const Labels& labels, const ng
     if (ends_word && !spelling.empty()) {
       Branch& branch = branches_[node];
       branch.word = model.Index(spelling);
-      branch.best_log_prob = static_cast<float>(UnigramLogProb(model, branch.word));
+      branch.best_log_prob = static_cast<float>(model.UnigramLogProb(branch.word));
     }
   }
   branches_.push_back({kNoLabel, static_cast<Node>(branches_.size()), kNoWord, kNever});

@@ -5,16 +5,11 @@
 #include <cstdint>
 
 #include "decoder/labels.h"
+#include "decoder/word_lm.h"
 #include "ngram/acceptor.h"
 #include "ngram/large_vector.h"
-#include "ngram/model.h"
 
 namespace decoder {
-
-constexpr double kLn10 = 2.302585092994046;
-
-// ln P(word), with no context.
-double UnigramLogProb(const ngram::Model& model, ngram::WordId word);
 
 class Lexicon {
  public:
@@ -24,7 +19,7 @@ class Lexicon {
   static constexpr ngram::WordId kNoWord = UINT32_MAX;
 
   // The acceptor must be acyclic. Throws ngram::FormatError if it has labels beyond `labels`.
-  Lexicon(const ngram::Acceptor& acceptor, const Labels& labels, const ngram::Model& model);
+  Lexicon(const ngram::Acceptor& acceptor, const Labels& labels, const WordLm& model);
 
   Node Next(Node node, Label label) const {
     if (node == kOutside) return kOutside;

@@ -52,7 +52,7 @@ std::vector<HotPhrase> Capped(std::vector<HotPhrase> phrases, const Labels& labe
       for (const Label label : unit) spelling += labels.bytes[label - 1];
       most += kMostBoostPerLabel * static_cast<double>(unit.size());
       if (!language) continue;
-      most -= alpha * UnigramLogProb(language->model, language->model.Index(spelling));
+      most -= alpha * language->model.UnigramLogProb(language->model.Index(spelling));
     }
     phrase.boost = std::min(phrase.boost, most);
   }

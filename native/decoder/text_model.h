@@ -4,26 +4,26 @@
 #include <optional>
 #include <vector>
 
+#include "decoder/character_lm.h"
 #include "decoder/hot_phrases.h"
 #include "decoder/labels.h"
 #include "decoder/lexicon.h"
-#include "decoder/speller.h"
-#include "ngram/model.h"
+#include "decoder/word_lm.h"
 
 namespace decoder {
 
 // What a scorer's file holds. The models' bytes must outlive it.
 struct Language {
-  ngram::Model model;
+  WordLm model;
   std::optional<Lexicon> lexicon;  // none if the model does not list its words
   bool by_character;               // whether the model's units are characters, not words
   bool is_closed;
-  std::optional<Speller> speller;  // only with an open lexicon, and labels with a space
+  std::optional<CharacterLm> character_lm;  // only with an open lexicon, and labels with a space
 };
 
 struct Weights {
   double alpha, beta, unknown_word_penalty;
-  double letter_bonus, letter_prior;  // these count only with spelling models
+  double letter_bonus, letter_prior;  // these count only with a character LM
 };
 
 struct TextModel {

@@ -40,15 +40,15 @@ ngram::WordId WordAt(const std::optional<Lexicon>& lexicon, Lexicon::Node node) 
 TextScorer::TextScorer(const TextModel& model) : model_(&model), language_(model.language) {
   if (!language_) return;
   best_unit_score_ = std::max(model.weights.beta, 0.0);
-  unknown_log_prob_ = UnigramLogProb(language_->model, ngram::kUnknown);
+  unknown_log_prob_ = language_->model.UnigramLogProb(ngram::kUnknown);
   log_vocabulary_size_ = std::log(static_cast<double>(language_->model.word_count()));
   if (language_->by_character) space_word_ = language_->model.Index(" ");
   recent_.resize(kRecentQueries);
-  if (!language_->speller) return;
-  speller_ = &*language_->speller;
+  if (!language_->character_lm) return;
+  character_lm_ = &*language_->character_lm;
   const Weights& weights = model.weights;
   best_letter_score_ = weights.alpha * (std::max(weights.letter_bonus, 0.0) +
-                                        weights.letter_prior * Speller::kHighestRarity);
+                                        weights.letter_prior * CharacterLm::kHighestRarity);
 }
 
 TextState TextScorer::Start() {
@@ -57,9 +57,9 @@ TextState TextScorer::Start() {
     const ngram::State begin = language_->model.BeginSentence();
     text.context = {begin.Hash(), begin};
   }
-  if (speller_) {
-    text.letters = speller_->Start();
-    StartSpelling(text);
+  if (character_lm_) {
+    text.letters = character_lm_->Start();
+    StartWord(text);
   }
   FollowPhrases(text, model_->labels.space);
   return text;
@@ -75,7 +75,7 @@ bool TextScorer::AddLetter(TextState& text, Label label) {
       return false;
     }
     if (!language_->lexicon) text.unit_hash = static_cast<uint32_t>(Chain(text.unit_hash, label));
-    if (speller_) Spell(text, label);
+    if (character_lm_) Spell(text, label);
     ++text.length;
     text.unit_estimate = static_cast<float>(Weighted(EstimateLogProb(text)));
   }
@@ -92,7 +92,7 @@ bool TextScorer::AddSpace(TextState& text, const UnitScore& unit) {
     const Query& query = Ask(text.context, space_word_);
     EndUnit(text, {true, Weighted(query.log_prob), query.next});
   }
-  if (speller_) StartSpelling(text);
+  if (character_lm_) StartWord(text);
   text.follows_space = true;
   FollowPhrases(text, model_->labels.space);
   return true;
@@ -102,7 +102,7 @@ bool TextScorer::NeedsSpelling(const TextState& text) const {
   return text.length > 0 && text.length <= kLongestWord && !language_->lexicon;
 }
 
-UnitScore TextScorer::ScoreUnit(const TextState& text, std::string_view spelling) {
+UnitScore TextScorer::ScoreUnit(const TextState& text, const std::string& spelling) {
   // Only the end of the audio can cut a character short, and the text will leave it out.
   if (text.length == 0 || text.awaited_bytes > 0) return {true, text.unit_estimate, text.context};
 
@@ -113,7 +113,7 @@ UnitScore TextScorer::ScoreUnit(const TextState& text, std::string_view spelling
       word = found;
   }
   const bool is_known = word != Lexicon::kNoWord;
-  if (speller_) {
+  if (character_lm_) {
     const double score = Weighted(MixedLogProb(text, word));
     return {true, score, Ask(text.context, is_known ? word : ngram::kUnknown).next};
   }
@@ -140,7 +140,7 @@ uint64_t TextScorer::EndingHash(const TextState& text) const {
   uint64_t hash = text.context.hash;
   for (const uint64_t part :
        {uint64_t{text.node} << 32 | text.hot_node, uint64_t{text.phrase} << 32 | text.unit_hash,
-        uint64_t{speller_ ? text.letters.letters : text.length}}) {
+        uint64_t{character_lm_ ? text.letters.letters : text.length}}) {
     hash = (hash ^ part) * 0x9E3779B97F4A7C15;
     hash ^= hash >> 32;
   }
@@ -161,7 +161,7 @@ double TextScorer::BestOutlookAfterSpace(const TextState& text) const {
   if (text.follows_space) return text.outlook();
   double unit = best_unit_score_;
   // A word outside the lexicons gains nothing by ending.
-  if (speller_ && text.node == Lexicon::kOutside && text.hot_node == Lexicon::kOutside) {
+  if (character_lm_ && text.node == Lexicon::kOutside && text.hot_node == Lexicon::kOutside) {
     unit = text.unit_estimate;
   }
   return text.score + unit + best_letter_score_ + BestPhraseOutlook(text);
@@ -176,24 +176,24 @@ void TextScorer::FollowPhrases(TextState& text, Label label) const {
 }
 
 // <unk> has the probability of one unseen word among V, so V times that is left for new words.
-void TextScorer::StartSpelling(TextState& text) {
+void TextScorer::StartWord(TextState& text) {
   const double left = Ask(text.context, ngram::kUnknown).log_prob + log_vocabulary_size_;
   text.novel_log_prob = static_cast<float>(std::min(left, 0.0));
-  speller_->Spell(text.letters, model_->labels.space);
+  character_lm_->Spell(text.letters, model_->labels.space);
 }
 
 void TextScorer::Spell(TextState& text, Label label) const {
   const Weights& weights = model_->weights;
-  const LetterScore letter = speller_->Spell(text.letters, label);
+  const LetterScore letter = character_lm_->Spell(text.letters, label);
   text.novel_log_prob += letter.log_prob - static_cast<float>(weights.unknown_word_penalty);
   text.score += weights.alpha * (weights.letter_bonus + weights.letter_prior * letter.rarity);
 }
 
 // Kneser-Ney smoothing ends in a uniform distribution, which gives each word the probability of
-// <unk>. The speller takes its place.
+// <unk>. The character LM takes its place.
 double TextScorer::MixedLogProb(const TextState& text, ngram::WordId word) {
-  Speller::State letters = text.letters;
-  const LetterScore end = speller_->Spell(letters, model_->labels.space);
+  CharacterLm::State letters = text.letters;
+  const LetterScore end = character_lm_->Spell(letters, model_->labels.space);
   double log_prob = text.novel_log_prob + end.log_prob - model_->weights.unknown_word_penalty;
   if (word != Lexicon::kNoWord) {
     const double uniform = Ask(text.context, ngram::kUnknown).log_prob;
@@ -212,7 +212,7 @@ double TextScorer::Weighted(double log_prob) const {
 // The best unigram that the unit can still become, so that hypotheses inside a word and after one
 // compete fairly. It never rises as the unit grows.
 double TextScorer::EstimateLogProb(const TextState& text) const {
-  const bool has_penalty = !language_->is_closed && !speller_;
+  const bool has_penalty = !language_->is_closed && !character_lm_;
   double best = has_penalty ? unknown_log_prob_ - SpellingCost(text.length) : -HUGE_VAL;
   if (language_->lexicon && text.node != Lexicon::kOutside) {
     best = std::max<double>(best, language_->lexicon->best_log_prob(text.node));
@@ -225,7 +225,7 @@ double TextScorer::EstimateLogProb(const TextState& text) const {
     best = std::max(best, -kGuessPerLabel * usual -
                               model_->weights.unknown_word_penalty * (text.length - usual));
   }
-  return speller_ ? std::min(LogAdd(best, text.novel_log_prob), 0.0) : best;
+  return character_lm_ ? std::min(LogAdd(best, text.novel_log_prob), 0.0) : best;
 }
 
 // <unk> has the probability of one unseen word among V, so all of them together have V times that.
@@ -240,9 +240,9 @@ const TextScorer::Query& TextScorer::Ask(const Context& context, ngram::WordId w
   const uint64_t key = Chain(context.hash, word);
   Query& query = recent_[key % kRecentQueries];
   if (query.key != key) {
-    const float log10_prob = language_->model.Score(context.state, word, &query.next.state);
+    const double log_prob = language_->model.LogProb(context.state, word, &query.next.state);
     query.key = key;
-    query.log_prob = static_cast<float>(kLn10 * log10_prob);
+    query.log_prob = static_cast<float>(log_prob);
     query.next.hash = query.next.state.Hash();
   }
   return query;

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <string_view>
+#include <string>
 #include <vector>
 
 #include "decoder/text_model.h"
@@ -19,14 +19,15 @@ struct Context {
 };
 
 struct TextState {
-  double score = 0;          // of the finished units and phrases
-  float unit_estimate = 0;   // of the unit being spelt
-  float phrase_credit = 0;   // for the hot phrase being spelt
-  float novel_log_prob = 0;  // that the word is a new one that starts so, if there is a speller
-  uint32_t length = 0;       // labels in the unit being spelt
+  double score = 0;         // of the finished units and phrases
+  float unit_estimate = 0;  // of the unit being spelt
+  float phrase_credit = 0;  // for the hot phrase being spelt
+  float novel_log_prob =
+      0;                // that the word is a new one that starts so, if there is a character LM
+  uint32_t length = 0;  // labels in the unit being spelt
   Lexicon::Node node = Lexicon::kRoot, hot_node = Lexicon::kRoot;
   HotPhrases::State phrase = HotPhrases::kStart;
-  Speller::State letters;
+  CharacterLm::State letters;
   uint32_t unit_hash = 0;     // of the labels in the unit, if no lexicon follows them
   uint8_t awaited_bytes = 0;  // to end the character being spelt
   bool follows_space = true;
@@ -59,7 +60,7 @@ class TextScorer {
 
   // Whether ScoreUnit needs the unit's text, because no lexicon has followed it.
   bool NeedsSpelling(const TextState& text) const;
-  UnitScore ScoreUnit(const TextState& text, std::string_view spelling);
+  UnitScore ScoreUnit(const TextState& text, const std::string& spelling);
   void EndUnit(TextState& text, const UnitScore& unit) const;
   double FinalScore(TextState text, const UnitScore& unit) const;
 
@@ -81,7 +82,7 @@ class TextScorer {
     return std::max<double>(text.phrase_credit, model_->hot_phrases.best_next(text.phrase));
   }
   void FollowPhrases(TextState& text, Label label) const;
-  void StartSpelling(TextState& text);
+  void StartWord(TextState& text);
   void Spell(TextState& text, Label label) const;
   double MixedLogProb(const TextState& text, ngram::WordId word);
   double Weighted(double log_prob) const;
@@ -95,7 +96,7 @@ class TextScorer {
          log_vocabulary_size_ = 0;
   ngram::WordId space_word_ = ngram::kUnknown;  // in a character model that has one
   std::vector<Query> recent_;
-  const Speller* speller_ = nullptr;
+  const CharacterLm* character_lm_ = nullptr;
 };
 
 }  // namespace decoder

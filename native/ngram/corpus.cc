@@ -6,6 +6,7 @@ namespace ngram {
 namespace {
 
 constexpr size_t kSampledSentences = 1 << 20;
+constexpr size_t kUsualWordBytes = 24;
 
 bool IsSeparator(char c) { return c == ' ' || (c >= '\t' && c <= '\r') || c == '\0'; }
 bool IsContinuationByte(char c) { return (c & 0xc0) == 0x80; }
@@ -53,6 +54,10 @@ void Corpus::AddLine(std::string_view line) {
     std::string_view word = line.substr(0, size);
     line.remove_prefix(std::min(size + 1, line.size()));
     if (word.empty() || IsMarker(word)) continue;
+    if (units_ == Units::kWords && word.size() > kLongestWord) {
+      ++overlong_words_;
+      continue;
+    }
 
     if (!is_started) Push(kCorpusBegin);
     if (is_started && units_ == Units::kCharactersAndSpaces) AddUnit(" ");
@@ -83,6 +88,7 @@ void Corpus::Push(WordId word) {
 WordId Corpus::Number(std::string_view word, uint64_t hash) {
   if (const WordId known = index_.Find(hash); known != WordIndex::kAbsent) return known;
   words_.emplace_back(word);
+  excess_bytes_ += std::max(word.size(), kUsualWordBytes) - kUsualWordBytes;
   counts_.push_back(0);
   return index_.Add(hash);
 }

@@ -23,12 +23,16 @@ uint64_t HashSentence(const std::vector<std::string>& units);
 inline constexpr WordId kCorpusBegin = 1;
 inline constexpr WordId kCorpusEnd = 2;
 
+// In bytes. Longer ones are junk, and would each cost the vocabulary a hundred times their size.
+inline constexpr size_t kLongestWord = 1000;
+
 class Corpus {
  public:
   explicit Corpus(Units units);
   Corpus(Corpus&&) = default;
 
-  // Whole lines of UTF-8, one sentence on each. Empty lines and markers such as <s> are skipped.
+  // Whole lines of UTF-8, one sentence on each. Empty lines, markers such as <s> and overlong words
+  // are skipped.
   void Add(std::string_view text);
 
   // Moves the tokens to the end of a file, which the first call makes. The statistics stay.
@@ -38,6 +42,11 @@ class Corpus {
   const LargeVector<WordId>& tokens() const { return tokens_; }  // <s> and </s> included
   const std::vector<std::string>& words() const { return words_; }
   const std::vector<uint64_t>& counts() const { return counts_; }
+
+  uint64_t overlong_words() const { return overlong_words_; }
+
+  // The bytes of the distinct words, beyond those that a usual word has.
+  uint64_t excess_bytes() const { return excess_bytes_; }
 
   // The lowest `limit` of the distinct sentences' hashes, ascending: a fair sample of them.
   std::vector<uint64_t> LowestSentenceHashes(size_t limit);
@@ -55,6 +64,7 @@ class Corpus {
   std::vector<uint64_t> counts_;
   LargeVector<WordId> tokens_;
   std::optional<Spool> spilled_;
+  uint64_t overlong_words_ = 0, excess_bytes_ = 0;
   uint64_t sentence_hash_ = 0;
   std::vector<uint64_t> sentence_hashes_;
   uint64_t highest_useful_hash_ = UINT64_MAX;

@@ -6,9 +6,12 @@ from collections import defaultdict
 
 import numpy as np
 
+from deepspeech_pt.base.settings import settings_from
 from deepspeech_pt.cli.scorer import main as ds_scorer
+from deepspeech_pt.decoding.factory import make_decoder
+from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.text.alphabet import Alphabet
-from tests.support import ENGLISH
+from tests.support import ENGLISH, describe
 
 LETTERS = Alphabet.from_file(ENGLISH)
 TINY = Alphabet((" ", "a", "b"))
@@ -146,3 +149,11 @@ def write_random_arpa(path, words, seed, order=3):
         return math.log(10) * sum(map(last_word, grams))
 
     return log_prob
+
+
+def decoder_for(alphabet=LETTERS, **flags):
+    return make_decoder(describe(alphabet), settings_from(DecoderSettings, flags))
+
+
+def pyctcdecode(alphabet=LETTERS, **flags):
+    return decoder_for(alphabet, decoder="pyctcdecode", **flags)

@@ -7,30 +7,20 @@ import numpy as np
 import pytest
 
 from deepspeech_pt import Alphabet, InputError
-from deepspeech_pt.base.settings import settings_from
-from deepspeech_pt.decoding.factory import make_decoder
-from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.scorer.scorer import Weights
 from tests.decoding.cases import (
     BYTES,
-    LETTERS,
     TINY,
     best_text,
+    decoder_for,
     mumble,
+    pyctcdecode,
     scores_of,
     silence,
     speak,
     write_random_arpa,
 )
-from tests.support import KENLM, describe
-
-
-def decoder_for(alphabet=LETTERS, **flags):
-    return make_decoder(describe(alphabet), settings_from(DecoderSettings, flags))
-
-
-def pyctcdecode(alphabet=LETTERS, **flags):
-    return decoder_for(alphabet, decoder="pyctcdecode", **flags)
+from tests.support import KENLM
 
 
 def test_flags_reach_the_search(open_vocabulary):

@@ -3,8 +3,6 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from types import SimpleNamespace
-from unittest import mock
 
 import numpy as np
 
@@ -84,10 +82,7 @@ def _speech(alphabet):
 
 def _use(speech, path):
     alphabet, log_probs = speech
-    # AddressSanitizer guards the ends of a block on the heap, but not those of a mapped file.
-    on_heap = SimpleNamespace(mmap=lambda *_, **__: np.fromfile(path, np.uint8), ACCESS_READ=0)
-    with mock.patch.object(reader, "mmap", on_heap):
-        scorer = reader.open_scorer(path)
+    scorer = reader.open_scorer(path)
     with suppress(ngram.FormatError):
         scorer.model.verify()
     for sentence in _SENTENCES:

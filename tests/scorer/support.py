@@ -7,6 +7,8 @@ import random
 import subprocess
 from collections import Counter, defaultdict
 
+import numpy as np
+
 from deepspeech_pt.cli.scorer import main
 from tests.support import ENGLISH, peer
 
@@ -133,3 +135,31 @@ def in_deepspeech(script, **job):
     )
     assert finished.returncode == 0, finished.stderr
     return json.loads(finished.stdout)
+
+
+def without_our_part(scorer):
+    """The file as DeepSpeech would have written it."""
+    content = scorer.read_bytes()
+    (path := scorer.with_name("original.scorer")).write_bytes(content[: content.index(b"DSPT-SCR")])
+    return path
+
+
+DECODE = """
+scorer = ds.Scorer(1, 1, job["scorer"], alphabet)
+stored = ds.Scorer()
+stored.set_alphabet(alphabet)
+stored.load_lm(job["scorer"].encode())
+probs = numpy.array(job["probs"])
+result = [ds.ctc_beam_search_decoder(probs, alphabet, 32, scorer=s)[0][1] for s in (None, scorer)]
+result += [stored.alpha, stored.beta]
+"""
+
+
+def misheard(alphabet, heard, said):
+    """Probabilities that favour `heard` a little over `said`, with a blank after each label."""
+    frames = np.full((2 * len(alphabet.encode(said)), len(alphabet) + 1), 1e-5)
+    frames[1::2, -1] = 1
+    for text, probability in ((said, 0.4), (heard, 0.6)):
+        labels = alphabet.encode(text)
+        frames[2 * np.arange(len(labels)), labels] += probability
+    return frames.tolist()

@@ -9,8 +9,10 @@ from deepspeech_pt.scorer.package import write_weights
 from deepspeech_pt.scorer.reader import open_verified
 from deepspeech_pt.scorer.scorer import Weights
 from tests.scorer.support import (
+    DECODE,
     build,
     in_deepspeech,
+    misheard,
     random_sentences,
 )
 from tests.support import ENGLISH, KENLM
@@ -90,27 +92,6 @@ def test_quantising_loses_no_more_than_build_binary(tmp_path):
     )
 
 
-DECODE = """
-scorer = ds.Scorer(1, 1, job["scorer"], alphabet)
-stored = ds.Scorer()
-stored.set_alphabet(alphabet)
-stored.load_lm(job["scorer"].encode())
-probs = numpy.array(job["probs"])
-result = [ds.ctc_beam_search_decoder(probs, alphabet, 32, scorer=s)[0][1] for s in (None, scorer)]
-result += [stored.alpha, stored.beta]
-"""
-
-
-def misheard(alphabet, heard, said):
-    """Probabilities that favour `heard` a little over `said`, with a blank after each label."""
-    frames = np.full((2 * len(alphabet.encode(said)), len(alphabet) + 1), 1e-5)
-    frames[1::2, -1] = 1
-    for text, probability in ((said, 0.4), (heard, 0.6)):
-        labels = alphabet.encode(text)
-        frames[2 * np.arange(len(labels)), labels] += probability
-    return frames.tolist()
-
-
 @pytest.mark.parametrize(
     ("alphabet", "text", "heard", "said"),
     [
@@ -129,11 +110,10 @@ def test_deepspeech_decodes_with_our_scorer(tmp_path, alphabet, text, heard, sai
     assert result == [heard, said, 0.5, 2.25]
 
 
-def test_our_vocabulary_is_as_small_as_openfsts_and_theirs_is_mapped(tmp_path):
+def test_our_vocabulary_is_as_small_as_openfsts(tmp_path):
     ours = open_verified(build(tmp_path, KENLM / "corpus.txt"))
     theirs = open_verified(KENLM / "order5_pruned.scorer")
     for part in ("states", "arcs"):
         assert len(getattr(ours.stored_acceptor, part)) == len(
             getattr(theirs.stored_acceptor, part)
         )
-    assert not theirs.model_bytes.flags.owndata and not theirs.stored_acceptor.arcs.flags.owndata

@@ -10,7 +10,7 @@ from deepspeech_pt import Alphabet, Decoder, InputError
 from deepspeech_pt.scorer.package import write_weights
 from deepspeech_pt.scorer.reader import open_scorer, open_verified
 from deepspeech_pt.scorer.scorer import Weights
-from tests.scorer.support import COMMANDS, build, random_sentences
+from tests.scorer.support import COMMANDS, build, random_sentences, without_our_part
 from tests.support import ENGLISH, posix_only, run
 
 ALPHABET = Alphabet.from_file(ENGLISH)
@@ -36,13 +36,6 @@ ngram 3=1
 
 \\end\\
 """
-
-
-def without_our_part(scorer):
-    """The file as DeepSpeech would have written it."""
-    content = scorer.read_bytes()
-    (path := scorer.with_name("original.scorer")).write_bytes(content[: content.index(b"DSPT-SCR")])
-    return path
 
 
 @pytest.mark.parametrize("recorded", [True, False], ids=["ours", "DeepSpeech's"])

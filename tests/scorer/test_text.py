@@ -17,7 +17,14 @@ from deepspeech_pt.text import files
 from deepspeech_pt.text.files import Block
 from deepspeech_pt.text.normaliser import Normaliser
 from deepspeech_pt.text.rules import TextRules
-from tests.scorer.support import COMMANDS, build, parse_arpa, vocabulary_of, write_alphabet
+from tests.scorer.support import (
+    COMMANDS,
+    build,
+    parse_arpa,
+    random_sentences,
+    vocabulary_of,
+    write_alphabet,
+)
 from tests.support import DEMO, ENGLISH
 
 LINES = COMMANDS.splitlines()
@@ -158,3 +165,30 @@ def test_a_few_damaged_lines_or_rows_are_left_out_and_counted(tmp_path, capsys):
 def test_unusable_text_is_refused(tmp_path, capsys, content, complaint):
     assert not build(tmp_path, content, status=2).exists()
     assert complaint in capsys.readouterr().err
+
+
+def test_an_overlong_word_is_left_out_and_counted(tmp_path, capsys, plain):
+    assert build(tmp_path, COMMANDS + "ab" * 501 + "\n").read_bytes() == plain
+    assert "Left out 1 words of over 1,000 bytes" in capsys.readouterr().err
+
+
+def test_an_overlong_line_is_refused_before_the_rest_is_unpacked(tmp_path, capsys):
+    packed = gzip.compress((COMMANDS + "a " * (files.LONGEST_LINE * 2)).encode(), 1)
+    build(tmp_path, packed[:-20], status=2)  # reading on would find it cut off
+    assert "text.txt, line 5: a line may have 1,048,576 characters" in capsys.readouterr().err
+
+
+def test_many_long_words_count_against_the_memory_limit(tmp_path, capsys):
+    text = "\n".join(f"{'abcdefghij'[n % 10] * (n // 10 + 500)}" for n in range(100))
+    build(tmp_path, text, "--max_arpa_memory", "10M", "--spelling_order", 0)
+    assert "--max_arpa_memory 10M may be exceeded" in capsys.readouterr().err
+
+
+def test_bins_that_would_stay_empty_are_not_stored(tmp_path, plain):
+    assert build(tmp_path, COMMANDS, "--binary_q_bits", 20).read_bytes() == plain
+
+
+def test_bins_beyond_the_memory_limit_are_refused(tmp_path, capsys):
+    text = "\n".join(random_sentences(3000))
+    build(tmp_path, text, "--binary_q_bits", 25, "--max_arpa_memory", "2M", status=2)
+    assert "--binary_q_bits 25 needs" in capsys.readouterr().err

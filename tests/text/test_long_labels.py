@@ -13,10 +13,15 @@ from deepspeech_pt.evaluation.results import ctc_loss
 from deepspeech_pt.export.transformers_folder import check_transformers
 from deepspeech_pt.scorer.reader import open_scorer
 from deepspeech_pt.text.normaliser import Normaliser
-from tests.decoding.cases import best_text, frames_of, mumble, speak
-from tests.decoding.test_factory import pyctcdecode
-from tests.scorer.support import build, in_deepspeech, vocabulary_of, write_alphabet
-from tests.scorer.test_compatibility import DECODE, misheard
+from tests.decoding.cases import best_text, frames_of, mumble, pyctcdecode, speak
+from tests.scorer.support import (
+    DECODE,
+    build,
+    in_deepspeech,
+    misheard,
+    vocabulary_of,
+    write_alphabet,
+)
 from tests.support import FIXTURES
 
 LABELS = (" ", "a", "n", "ng", "t", "tʃ", "tʃʰ", "ɛ", "ɛ́", "k'", "g̃")

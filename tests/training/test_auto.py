@@ -27,7 +27,7 @@ def test_rows_that_it_holds_out_reach_neither_training_nor_the_scorer(tmp_path, 
     spoken = {line.split(",")[2] for line in manifest.read_text().splitlines()[1:]}
 
     def make_scorer(draft, samples, *_):
-        text = draft.text
+        text = draft.scorer
         tuned.extend((each.transcript, text.has_seen(each.transcript)) for each in samples)
         tuned.append(sum(map(text.has_seen, spoken)))
 

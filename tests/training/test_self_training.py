@@ -109,7 +109,7 @@ def test_the_last_labels_join_a_small_scorer_text(tmp_path, monkeypatch, text, j
     known = []
     monkeypatch.setattr(labelling, "_decoded", label)
     monkeypatch.setattr(
-        finishing, "make_scorer", lambda draft, *_: known.append(draft.text.has_seen("new words"))
+        finishing, "make_scorer", lambda draft, *_: known.append(draft.scorer.has_seen("new words"))
     )
     (tmp_path / "text.txt").write_text(text)
     corpus(tmp_path / "other", 2, first=20)

@@ -79,7 +79,7 @@ struct LetterScore {
   float rarity;  // -ln P under the prior, less that of a usual letter
 };
 
-struct Speller {
+struct CharacterLm {
   static constexpr float kHighestRarity = 4.5;
   static constexpr float kUsualSurprisal = 2.5;  // nats, of a letter after the one before it
 

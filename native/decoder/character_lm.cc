@@ -1,9 +1,9 @@
-#include "decoder/speller.h"
+#include "decoder/character_lm.h"
 
 #include <cmath>
 #include <utility>
 
-#include "decoder/lexicon.h"
+#include "decoder/word_lm.h"
 
 namespace decoder {
 namespace {
@@ -19,7 +19,7 @@ uint32_t Child(const ngram::Level& level, const ngram::Level& longer, uint32_t i
                ngram::WordId word) {
   const auto first = longer.words.begin(), end = first + level.first_child[index + 1];
   const auto found = std::lower_bound(first + level.first_child[index], end, word);
-  if (found == end || *found != word) throw ngram::FormatError("its spelling model is damaged");
+  if (found == end || *found != word) throw ngram::FormatError("its character LM is damaged");
   return static_cast<uint32_t>(found - first);
 }
 

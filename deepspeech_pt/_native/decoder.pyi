@@ -19,8 +19,8 @@ class Language:
         labels: Labels,
         by_character: bool,
         is_closed: bool,
-        character_lm: tuple[NDArray[np.uint8], NDArray[np.uint8]] | None,
-        variants: Sequence[tuple[str, Sequence[str]]],
+        character_lm: tuple[NDArray[np.uint8], NDArray[np.uint8]] | None = None,
+        variants: Sequence[tuple[str, Sequence[str]]] = ...,
     ) -> None: ...
 
 class TextModel:

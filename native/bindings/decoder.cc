@@ -146,8 +146,8 @@ NB_MODULE(decoder, module) {
 
   nb::class_<Language>(module, "Language")
       .def("__init__", MakeLanguage, "model_bytes"_a.noconvert(), "acceptor"_a.none(), "labels"_a,
-           "by_character"_a, "is_closed"_a, "character_lm"_a.noconvert().none(), "variants"_a,
-           nb::keep_alive<1, 2>());
+           "by_character"_a, "is_closed"_a, "character_lm"_a.noconvert() = nb::none(),
+           "variants"_a = nb::list(), nb::keep_alive<1, 2>());
 
   nb::class_<TextModel>(module, "TextModel")
       .def("__init__", MakeTextModel, "labels"_a, "language"_a.none(), "alpha"_a, "beta"_a,

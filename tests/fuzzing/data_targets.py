@@ -17,9 +17,9 @@ from deepspeech_pt.dataloading.augmentation.pipeline import Augmenter
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.normaliser import Normaliser
 from deepspeech_pt.text.rules import TextRules, read_replacements
-from tests.fuzzing.engine import Sample
-from tests.fuzzing.formats import mutate_tar, mutate_typed_file, sometimes_compressed
-from tests.fuzzing.mutations import mutate_bytes, mutate_text
+from tests.fuzzing.formats import edited_tar, edited_typed_file, sometimes_compressed
+from tests.fuzzing.parsers import Sample
+from tests.fuzzing.strategies import edited_bytes, edited_text
 from tests.support import ENGLISH, describe
 
 _RATE = 16000
@@ -51,10 +51,10 @@ _AUGMENTATIONS = [
 
 
 def manifests(folder):
-    mutate = sometimes_compressed(mutate_typed_file)
-    samples = [Sample(folder / "m.csv", text.encode(), mutate, _read_rows) for text in _MANIFESTS]
+    edited = sometimes_compressed(edited_typed_file)
+    samples = [Sample(folder / "m.csv", text.encode(), edited, _read_rows) for text in _MANIFESTS]
     shards = [_shard(kind) for kind in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT)]
-    return samples + [Sample(folder / "m.tar", each, mutate_tar, _read_rows) for each in shards]
+    return samples + [Sample(folder / "m.tar", each, edited_tar, _read_rows) for each in shards]
 
 
 def sample_databases(folder):
@@ -65,12 +65,12 @@ def sample_databases(folder):
         _sample_database("audio/wav", wav),
         _sample_database("application/vnd.mozilla.opus", opus),
     )
-    return [Sample(folder / "m.sdb", file, mutate_bytes, _read_rows) for file in files]
+    return [Sample(folder / "m.sdb", file, edited_bytes, _read_rows) for file in files]
 
 
 def recordings(folder):
     files = [_encoded(_TONE, *kind) for kind in _AUDIO_KINDS]
-    return [Sample(folder / "clip", file, mutate_bytes, _read_audio) for file in files]
+    return [Sample(folder / "clip", file, edited_bytes, _read_audio) for file in files]
 
 
 def alphabets(folder):
@@ -78,16 +78,16 @@ def alphabets(folder):
         ENGLISH.read_bytes(),
         "\ufeff# Hindi\r\n \r\nक\r\nि\r\n\u095b\r\n\\#\r\nA\r\n]".encode(),
     ]
-    return [Sample(folder / "a.txt", file, mutate_typed_file, _read_alphabet) for file in files]
+    return [Sample(folder / "a.txt", file, edited_typed_file, _read_alphabet) for file in files]
 
 
 def replacements(folder):
     rules = '# digits\n2 -> two\n"%" => " per cent"\n\\bit\\b\tIT\nU+0130 → i\n\\# ->\n'.encode()
-    return [Sample(folder / "r.txt", rules, mutate_typed_file, _read_replacements)]
+    return [Sample(folder / "r.txt", rules, edited_typed_file, _read_replacements)]
 
 
 def augmentations(folder):
-    return [Sample(folder / "a.txt", t.encode(), mutate_text, _augment) for t in _AUGMENTATIONS]
+    return [Sample(folder / "a.txt", t.encode(), edited_text, _augment) for t in _AUGMENTATIONS]
 
 
 def _encoded(samples, container, coding):
@@ -126,10 +126,9 @@ def _read_rows(path):
     for row in rows:
         assert row.detail or not row.problem
         assert 0 <= row.clip.offset < np.inf and 0 <= (row.clip.duration or 0) < np.inf
-        if row.clip.member and not row.problem:  # only what lies inside the mutated file
+        if row.clip.member and not row.problem:  # only what lies inside the edited file
             with suppress(AudioError):
                 assert np.isfinite(load(row.clip, _RATE)).all()
-    return str([row.problem for row in rows[:4]])
 
 
 def _read_audio(path):
@@ -146,9 +145,7 @@ def _read_alphabet(path):
 
 
 def _read_replacements(path):
-    return Normaliser(_ALPHABET, TextRules(replacements=read_replacements(path)))(
-        _SENTENCE
-    ).encode()
+    Normaliser(_ALPHABET, TextRules(replacements=read_replacements(path)))(_SENTENCE).encode()
 
 
 def _augment(path):
@@ -157,4 +154,3 @@ def _augment(path):
     light = [a for a in parsed[:8] if not a.source]
     features = Augmenter(describe(_ALPHABET), light, 0).from_samples(_TONE, (1, 2), 0.5, 5)
     assert len(features) >= 5 and np.isfinite(features).all()
-    return " ".join(augmentation.name for augmentation in light)

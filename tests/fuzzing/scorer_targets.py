@@ -15,8 +15,8 @@ from deepspeech_pt.scorer.spelling import Spelling
 from deepspeech_pt.scorer.trailer import SentenceSample, Trailer
 from deepspeech_pt.scorer.vocabulary import MARKERS, Acceptor
 from deepspeech_pt.text.rules import TextRules
-from tests.fuzzing.engine import Sample
-from tests.fuzzing.formats import mutate_arpa, mutate_scorer, sometimes_compressed
+from tests.fuzzing.formats import edited_arpa, edited_scorer, sometimes_compressed
+from tests.fuzzing.parsers import Sample
 from tests.support import ENGLISH, FIXTURES
 
 _SENTENCES = ["one two three", "two three four five", "one two one two", "four", "three one two"]
@@ -30,7 +30,7 @@ def packages(folder):
     found = sorted([*FIXTURES.rglob("*.scorer"), *FIXTURES.rglob("*.binary")])  # others' writers
     files += [file for file in found if file.stat().st_size <= _LARGEST_SAMPLE]
     return [
-        Sample(folder / "lm.scorer", file.read_bytes(), mutate_scorer, _reader_like(file))
+        Sample(folder / "lm.scorer", file.read_bytes(), edited_scorer, _reader_like(file))
         for file in files
     ]
 
@@ -42,8 +42,8 @@ def arpa_files(folder):
         pieces = []
         _estimate(order, ngram.Units.WORDS)[1].write_arpa(pieces.append)
         texts.append(b"".join(pieces))
-    mutate = sometimes_compressed(mutate_arpa)
-    return [Sample(folder / "lm.arpa", text, mutate, read) for text in texts]
+    edited = sometimes_compressed(edited_arpa)
+    return [Sample(folder / "lm.arpa", text, edited, read) for text in texts]
 
 
 def _estimate(order, units):
@@ -90,4 +90,3 @@ def _use(speech, path):
     scorer.knows("two", alphabet)
     best = Decoder(alphabet, scorer, beam_width=16).decode(log_probs, n_best=3)[0]
     assert not np.isnan(best.score)
-    return best.text

@@ -1,4 +1,4 @@
-"""What is fuzzed. A target makes valid samples in a folder, and says how to mutate and read each.
+"""What is fuzzed. A target makes valid samples in a folder, and says how to edit and read each.
 
 Reading goes on to use the result, because damage that a parser lets through shows only later.
 """

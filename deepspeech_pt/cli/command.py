@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -183,6 +184,8 @@ def _report_mistakes(name: str, action: Callable[[], int | None]) -> int:
 
 
 _FLAG = re.compile(r"--?([A-Za-z][\w-]*)(?:=(.*))?", re.DOTALL)
+# What shows a line to be from a shell script: a quoted value, another flag, a comment, a backslash.
+_SHELL_SYNTAX = re.compile(r"""^[\w-]+=(["']).*\1$|\s--[A-Za-z]|\s#\s|\s\\$""")
 
 
 def read_flags(
@@ -274,7 +277,7 @@ def _read_flag_file(
         if not line or line.startswith(("#", "//")):
             continue
         try:
-            words += [line] if _FLAG.fullmatch(line) else _split_keeping_backslashes(line)
+            words += _words_of(line)
         except ValueError as error:
             raise InputError(f"{path}, line {number}: {error}. Close the quotes.") from None
     try:
@@ -283,5 +286,10 @@ def _read_flag_file(
         raise InputError(f"{path}: {error}") from None
 
 
-def _split_keeping_backslashes(line: str) -> list[str]:
-    return shlex.split(line.removesuffix("\\").replace("\\", "\\\\"))
+def _words_of(line: str) -> list[str]:
+    """As in DeepSpeech, `--flag=a b` needs no quotes. A backslash escapes nothing."""
+    if _FLAG.fullmatch(line) and not _SHELL_SYNTAX.search(line):
+        return [line]
+    lexer = shlex.shlex(re.sub(r"^([\w-]+)\s+=\s*", r"\1=", line.removesuffix("\\")), posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
+    return list(takewhile(lambda word: word != "#", lexer))

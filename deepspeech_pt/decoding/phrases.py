@@ -29,6 +29,7 @@ from deepspeech_pt.text.normaliser import Normaliser
 from deepspeech_pt.text.rules import TextRules
 
 _LONGEST_PHRASE, _LONGEST_LIST = 1000, 500_000  # characters
+_MOST_RESPELT_PHRASES = 50_000  # for a model that may write one in several equivalent ways
 
 # How far a phrase may score below the best path, in nats: the lower of two margins. The second
 # keeps a model that is sure of itself from passing a long phrase with one wrong word.
@@ -60,8 +61,10 @@ class PhraseDecoder(SerialDecoder):
     @classmethod
     def from_file(cls, path: Path, model: ModelDescription) -> Self:
         lines = read_text(path).split("\n", _LONGEST_LIST)
+        for number in (n for n, line in enumerate(lines, 1) if "\t" in line.strip()):
+            raise InputError(f"{path}, line {number} has two columns. Give one phrase a line.")
         decoder = cls(model.alphabet, lines, model.text_rules, f"{path}, line")
-        if len(decoder.phrases) == 1 and re.search(r"\w\s*[,;\t]\s*\w", "".join(lines)):
+        if len(decoder.phrases) == 1 and re.search(r"\w\S?\s*[,;]\s*\S?\w", "".join(lines)):
             warn(f"{path} is read as one phrase. If it holds several, give each its own line.")
         return decoder
 
@@ -93,7 +96,8 @@ def _normalised(
                 f"has no {describe_character(unknown[0][0])}. Spell it as it is spoken."
             )
         if phrase:
-            found[phrase] = None
+            has_room = len(found) < _MOST_RESPELT_PHRASES
+            found |= dict.fromkeys(normalise.spellings(phrase) if has_room else [phrase])
     if not found:
         raise InputError(f"{place} 1: the list has no words. Give at least one phrase.")
     return list(found)

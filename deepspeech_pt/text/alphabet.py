@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from bisect import bisect
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,7 @@ MAX_LABELS = 65_535  # what DeepSpeech's exported alphabet can count
 _LONGEST_LABEL = 12  # characters
 # What more likely is a heading, or several labels, than one label.
 _WORD_OR_LIST = re.compile(r"[A-Z][a-z]{3,}:?|[A-Za-z]{5,}:?|.*[\s,;].*|#.*", re.DOTALL)
+_QUOTED_CELL = re.compile(r'"((?:[^"]|"")+)"\s*')  # as a spreadsheet saves a comma or a space
 BYTE_ORDER_AND_DIRECTION_MARKS = (
     "\ufeff\u200e\u200f\u061c\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 )
@@ -38,10 +40,7 @@ class Alphabet:
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> "Alphabet":
         line_of: dict[str, int] = {}
-        for number, line in enumerate(read_text(Path(path)).split("\n"), 1):
-            line = line.lstrip("\ufeff")
-            if not line or line.startswith("#"):
-                continue
+        for number, line in _label_lines(Path(path)):
             label = _read_label(line, f"{path}, line {number}")
             if label in line_of:
                 name = repr(label) if label[1:] else describe_character(label)
@@ -137,6 +136,26 @@ class Alphabet:
 def describe_character(character: str) -> str:
     """Such as: 'é' U+00E9 LATIN SMALL LETTER E WITH ACUTE."""
     return f"{character!r} U+{ord(character):04X} {unicodedata.name(character, '')}".rstrip()
+
+
+def _label_lines(path: Path) -> list[tuple[int, str]]:
+    """Of several lines of spaces, those that cannot be meant as the space label are left out."""
+    lines = []
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        line = line.lstrip("\ufeff")
+        if quoted := _QUOTED_CELL.fullmatch(line):
+            lines.append((number, quoted[1].replace('""', '"')))
+        elif line.strip("\t") and not line.startswith("#"):
+            lines.append((number, line))
+    widths = {number: line.count(" ") for number, line in lines if not line.strip(" \t")}
+    narrowest = min(widths.values(), default=0)
+    labels = [number for number, _ in lines if number not in widths]
+    # Lines with no label between them put the space in the same place.
+    by_place = {bisect(labels, n): n for n in reversed(widths) if widths[n] == narrowest}
+    if len(by_place) > 1:
+        by_place.pop(len(labels), None)  # what an editor left at the end
+    strays = widths.keys() - by_place.values()
+    return [(n, " " if n in widths else line) for n, line in lines if n not in strays]
 
 
 def _read_label(line: str, place: str) -> str:

@@ -1,9 +1,12 @@
 """The user's choices about text, which are saved with a model, and the file of replacements."""
 
+import csv
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from deepspeech_pt.base.errors import InputError
@@ -16,6 +19,10 @@ _RULES = [
     re.compile(rf"({_SIDE})\s*(?:->|=>|→)\s*({_SIDE})"),
     re.compile(r"([^\t]*?) *\t+ *([^\t]*?)\t*"),
 ]
+_HEADING = re.compile(
+    r"(?i)(old|from|find|search|source|original|before|wrong|pattern)( text| word)? "
+    r"(new|to|replace|replace with|replacement|target|after|correct|correction)( text| word)?"
+)
 _CODE_POINT = re.compile(r"U\+([0-9A-Fa-f]{4,5})")
 
 
@@ -31,14 +38,17 @@ class TextRules:
 
 
 def read_replacements(path: Path) -> tuple[tuple[str, str], ...]:
-    """The pairs in a file of `old -> new` or `old<TAB>new` lines."""
+    """The pairs in a file of `old -> new` or `old<TAB>new` lines, or in a CSV of two columns."""
     pairs: dict[str, str] = {}
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        line = line.lstrip("\ufeff").strip(" ")
-        if not line.strip() or line.startswith("#"):
-            continue
+    numbered = enumerate((line.lstrip("\ufeff") for line in read_text(path).split("\n")), 1)
+    lines = {n: line.strip(" ") for n, line in numbered if line.strip() and line.lstrip()[0] != "#"}
+    table = _two_columns(lines)
+    for number, line in lines.items():
         match = _RULES[0].fullmatch(line.strip()) or _RULES[1].fullmatch(line)
-        old, new = map(_read_side, match.groups()) if match else ("", "")
+        old, new = map(_read_side, match.groups() if match else table.get(number, ("", "")))
+        is_empty_row = number in table and not (old or new)
+        if is_empty_row or (not pairs and _HEADING.fullmatch(f"{old} {new}")):
+            continue
         if not old.replace(WORD_EDGE, ""):
             raise InputError(
                 f"{path}, line {number}: {line[:60]!r} is no replacement. Write `old -> new`, or "
@@ -50,6 +60,18 @@ def read_replacements(path: Path) -> tuple[tuple[str, str], ...]:
                 "Keep one of the two lines."
             )
     return tuple(pairs.items())
+
+
+def _two_columns(lines: dict[int, str]) -> dict[int, list[str]]:
+    """Each line's cells, if no line is a rule of the usual kinds and all have two."""
+    if not any(rule.fullmatch(line) for line in lines.values() for rule in _RULES):
+        for separator in ";,":
+            with suppress(csv.Error):
+                read = partial(csv.reader, delimiter=separator, skipinitialspace=True, strict=True)
+                table = {number: next(read([line])) for number, line in lines.items()}
+                if all(len(cells) == 2 for cells in table.values()):
+                    return table
+    return {}
 
 
 def spell_for_replacements(text: str) -> str:

@@ -95,6 +95,21 @@ def test_flag_file_gives_way_to_the_command_line(tmp_path, encoding):
     )
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '--files="C:\\my clips\\a.csv"\n--count=4',
+        "--files 'C:\\my clips\\a.csv' # this week's\n--count=4  # or 5",
+        "--files=C:\\my clips\\a.csv\n--count = 4",
+        '--count=4 --files "C:\\my clips\\a.csv"',
+        "--count=4 \\\n  --files='C:\\my clips\\a.csv' \\\n",
+    ],
+)
+def test_a_flag_file_may_be_typed_as_in_a_shell_script(tmp_path, text):
+    (file := tmp_path / "flags.txt").write_text(text)
+    assert parse("--flagfile", file) == Example(files=(Path("C:\\my clips\\a.csv"),), count=4)
+
+
 def test_flag_file_that_includes_itself(tmp_path, capsys):
     (file := tmp_path / "flags.txt").write_text(f"--flagfile={file}")
     assert parse("--flagfile", file) == 2

@@ -145,6 +145,12 @@ def test_audio_is_found_under_the_name_that_macos_or_windows_gave_it(tmp_path):
     assert len(load(row.clip, 16000)) == 16000
 
 
+def test_a_segment_that_has_lost_its_offset_is_not_given_the_whole_recording(tmp_path):
+    write_clip(tmp_path / "a.wav")
+    text = "path,text,offset,duration\na.wav,part,,0.5\na.wav,whole,,1.0\n"
+    assert read(write_text(tmp_path / "m.csv", text)) == ["malformed", ("a.wav", "whole")]
+
+
 def test_nemo_offsets_select_the_samples(tmp_path):
     whole = write_clip(tmp_path / "a.wav", 3, subtype="FLOAT")
     record = {"audio_filepath": "a.wav", "text": "a", "offset": 0.5, "duration": 1.25}

@@ -138,6 +138,8 @@ def test_the_command_reads_a_list_as_it_was_typed(tmp_path):
     ("content", "flags", "status", "message"),
     [
         ("stop\n", ["--scorer", "none"], 0, ""),
+        ("stop\ngo\tstart\n", [], 2, "commands.txt, line 2 has two columns"),
+        ('["stop", "go"]\n', [], 0, "read as one phrase"),
         ("stop, go\n", [], 0, "read as one phrase"),
         ("stop\n\ncafé\n", [], 2, "commands.txt, line 3: the model cannot write 'café'"),
         ("\n", [], 2, "at least one phrase"),

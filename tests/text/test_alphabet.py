@@ -26,6 +26,7 @@ def test_an_alphabet_reads_the_same_however_it_was_saved(tmp_path, encoding, end
     ("content", "message"),
     [
         (b"a\nb\na\n", "line 3: .* already on line 1"),
+        (b" \na\n \nb\n", "line 3: .* already on line 1"),
         (b"a\nb c\n", "line 2: 'b c' is not one label"),
         (b"a,b,c\n", "line 1: 'a,b,c' is not one label"),
         (b"abcdefg\n", "line 1: 'abcdefg' is not one label"),
@@ -41,6 +42,23 @@ def test_a_faulty_alphabet_is_refused(tmp_path, content, message):
     (path := tmp_path / "a.txt").write_bytes(content)
     with pytest.raises(InputError, match=rf"a\.txt.*{message}"):
         Alphabet.from_file(path)
+
+
+@pytest.mark.parametrize(
+    ("content", "labels"),
+    [
+        (" \na\nb\n \n", " ab"),
+        (" \n \n# letters\n \na\nb\n", " ab"),
+        ("a\n   \nb\n \n\t\n", "ab "),
+        ("a \n  \nb \n    \n", "a b"),
+        ("a\t\n \t\nb\t\n\t\n", "a b"),
+        ('" "\n"a"\n","\n""""\n', ' a,"'),
+    ],
+    ids=repr,
+)
+def test_stray_lines_of_spaces_and_a_spreadsheets_quotes_are_passed_over(tmp_path, content, labels):
+    (path := tmp_path / "a.txt").write_text(content)
+    assert Alphabet.from_file(path).labels == tuple(labels)
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0")))

@@ -91,11 +91,13 @@ def test_phrases_and_hot_words_are_taken_in_every_form(script):
         assert best_text(Decoder(alphabet, hot_words={form: 5}), doubtful) == said
 
 
-def test_a_hot_word_is_found_in_the_order_that_a_model_learnt_as_typed():
+def test_hot_words_and_phrases_are_found_in_the_order_that_a_model_learnt_as_typed():
     said = "\u0631\u0628\u0651\u064f"
     alphabet = own_alphabet(said + "x")
     decoder = Decoder(alphabet, hot_words={normalize("NFC", said): 5}, text_rules=AS_TYPED)
     assert best_text(decoder, mumble("x" + said[1:], said, alphabet, 0.8)) == said
+    phrases = PhraseDecoder(alphabet, [normalize("NFC", said)], AS_TYPED)
+    assert best_text(phrases, speak(said, alphabet)) == said
 
 
 def test_ds_check_refuses_no_row_for_the_alphabet_of_its_own_characters(tmp_path, capsys):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deepspeech_pt import Alphabet, InputError
+from deepspeech_pt import Alphabet
 from deepspeech_pt.text.normaliser import LostSpelling, Normaliser
 from deepspeech_pt.text.rules import TextRules, read_replacements
 
@@ -61,13 +61,6 @@ def test_replacements_run_first_in_one_pass_and_longest_first(tmp_path):
     (path := tmp_path / "rules.txt").write_text(rules, encoding="utf-16")
     normalise = normaliser(LOWER, replacements=read_replacements(path))
     assert normalise("Dr Drew: 1, 12% or 15") == "doctor drew one twelve percent or 15"
-
-
-@pytest.mark.parametrize("second", ["no arrow", "a -> c", " -> b"])
-def test_a_faulty_rule_is_named_by_its_line(tmp_path, second):
-    (path := tmp_path / "rules.txt").write_text(f"a -> b\n{second}\n")
-    with pytest.raises(InputError, match=r"rules\.txt, line 2: "):
-        read_replacements(path)
 
 
 def lost(labels, *transcripts, **rules):

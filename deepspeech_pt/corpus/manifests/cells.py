@@ -122,6 +122,8 @@ class RowMaker:
             clip = _segment(clip, first, length if length or (end and not duration) else None)
         elif (end and self.columns.start is not None) or (start and (duration or has_ends)):
             clip = self._between(clip, start, end, duration, row.transcript)
+        elif self.columns.offset is not None and _outlasts(clip, parse_time(duration or end)):
+            raise ValueError("the row is shorter than its audio, and has no offset. Add it.")
         if (number := parse_channel(channel)) is not None:
             clip = _one_channel(clip, number)
         return row._replace(clip=clip, part=part or None)
@@ -168,6 +170,10 @@ class RowMaker:
                 "the first column start_s, start_ms or start_sample."
             )
         return unit
+
+
+def _outlasts(clip: Clip, seconds: float | None) -> bool:
+    return bool(seconds and probe(clip, 1.1 * seconds + 0.2))
 
 
 def _per_second(unit: str, clip: Clip) -> int:

@@ -226,7 +226,7 @@ def _has_transcript(names: list[str]) -> bool:
 
 def _is_remark(line: str, cells: list[str]) -> bool:
     line = line.lstrip("\ufeff")
-    is_comment = line.startswith("#") and not "".join(cells[1:]).strip()
+    is_comment = line.startswith(("#", "```")) and not "".join(cells[1:]).strip()
     return is_comment or bool(_SEPARATOR_HINT.fullmatch(line))
 
 
@@ -246,7 +246,7 @@ def _unquote(cell: str) -> str:
 
 
 # Numbers stay text, so that the transcript 1.50 is not read as 1.5.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
 _BETWEEN_OBJECTS = re.compile(r"[\s\ufeff,\[\]\x1a]*")
 _OPENS_INDENTED = re.compile(r"(\s*)[\ufeff\[]*\{\s*")
 _MAX_LAYOUTS = 1000
@@ -286,7 +286,7 @@ def _objects(numbered: Iterator[_NumberedLine]) -> Iterator[_Parsed]:
                 number,
                 f"the line has over {MAX_JSON_LINE:,} characters. Write one object a line.",
             )
-        elif not line.startswith(("#", "//")):
+        elif not line.startswith(("#", "//", "```")):
             yield from _objects_in(line, number)
 
 

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -40,11 +40,33 @@ class ImportSettings:
 
 
 @dataclass(frozen=True)
-class SegmentsSettings(ImportSettings):
+class FolderSettings(ImportSettings):
+    """Source."""
+
+    transcripts: str | None = setting(
+        None,
+        "The files that hold the text, such as '*.lab' or 'en/*.srt'. * is a recording's name.",
+    )
+
+
+@dataclass(frozen=True)
+class LJSpeechSettings(ImportSettings):
+    """Source."""
+
+    text_column: int | None = setting(
+        None, "The column of metadata.csv that holds the transcript. The first is 1.", at_least=2
+    )
+
+
+@dataclass(frozen=True)
+class SegmentsSettings(FolderSettings):
     """Source."""
 
     tier: tuple[str, ...] = setting(
         (), "The ELAN or TextGrid tiers that hold the transcript. * stands for any text."
+    )
+    recording: tuple[str, ...] = setting(
+        (), "Which of a file's several recordings to take, such as '*_mix.wav' or 'Ana=*_1.wav'."
     )
     channel: tuple[str, ...] = setting(
         (), "The channel of a tier or speaker, from 0, such as agent=0 caller=1. Default: the mix."
@@ -77,13 +99,12 @@ def _import(kind: str, settings: ImportSettings) -> None:
 
     if not settings.source.exists():
         raise InputError(f"{settings.source} does not exist. Check the path.")
-    options: tuple[object, ...] = ()
-    if isinstance(settings, SegmentsSettings):
-        options = settings.tier, settings.channel, settings.speaker_labels
+    common = {each.name for each in fields(ImportSettings)}
+    options = {name: value for name, value in vars(settings).items() if name not in common}
     read, _ = IMPORTERS[kind]
     with writing_sets(settings.output.output_dir, settings.output.overwrite):
         source = unpack_if_archive(settings.source, settings.output.output_dir).resolve()
-        _write(read(source, *options), settings.source, settings)
+        _write(read(source, **options), settings.source, settings)
 
 
 def _split(settings: SplitCommandSettings) -> None:
@@ -141,12 +162,18 @@ def _next_steps(imported: "Imported", text: TextFlags, folder: Path) -> str:
     )
 
 
+# Their further flags are passed to the reader by name.
+_OWN_SETTINGS = {
+    "folder": FolderSettings,
+    "ljspeech": LJSpeechSettings,
+    "segments": SegmentsSettings,
+}
 COMMANDS: dict[str, Command[Any]] = {
     kind: Command(
         f"ds-import {kind}",
         summary,
         f"ds-import {kind} recordings --output_dir corpus",
-        SegmentsSettings if kind == "segments" else ImportSettings,
+        _OWN_SETTINGS.get(kind, ImportSettings),
         partial(_import, kind),
         positional="source",
     )

@@ -4,19 +4,22 @@ praatio drops the sign of a time and takes a cut-off TextGrid for a whole one, a
 words as the file does, so both are read here.
 """
 
+import codecs
 import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 from urllib.parse import unquote
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from deepspeech_pt.audio.clip import AUDIO_SUFFIXES
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn
-from deepspeech_pt.text.files import read_text
+from deepspeech_pt.text.files import read_text, using_encoding
 
 # Praat reads only free-standing numbers and strings, which makes its long and short forms alike.
 _PRAAT_VALUE = re.compile(
@@ -44,16 +47,20 @@ _TRIGRAPH_TABLE = r"""
     ~<̴ ~^̃ ~v̰
 """
 _TRIGRAPHS = {f"\\{entry[:2]}": entry[2] for entry in _TRIGRAPH_TABLE.split()}
+# XML's, and the comment with which Transcriber starts an STM file.
+_DECLARATION = re.compile(rb"""(?:<\?xml|;; Transcriber).*\bencoding[= '"]+([\w-]+)""")
 _MAX_DEPTH = 100  # of ELAN's references, which could form a circle
 
 
 class Annotation(NamedTuple):
-    line: int  # in ELAN, the annotation's number
+    line: int  # in XML, the annotation's number
     start: float  # seconds; NaN if unknown
     end: float
     text: str
     tier: str = ""
     speaker: str | None = None
+    channel: int | None = None  # from 0, if the recording has several
+    doubt: str = ""  # why the text is not what the audio says
 
 
 class Medium(NamedTuple):
@@ -71,6 +78,29 @@ class AnnotationFile(NamedTuple):
     @property
     def filled_tiers(self) -> list[str]:
         return list(dict.fromkeys(a.tier for a in self.annotations if a.tier and a.text.strip()))
+
+
+def medium_named(name: str) -> Medium:
+    """For formats that name a recording with or without its suffix."""
+    return Medium(name if PureWindowsPath(name).suffix.lower() in AUDIO_SUFFIXES else f"{name}.wav")
+
+
+def in_declared_encoding(path: Path) -> AbstractContextManager[None]:
+    """The one that a file's first line names, in place of --encoding."""
+    declared = None
+    with suppress(OSError, LookupError), path.open("rb") as file:
+        if match := _DECLARATION.match(file.readline(1024)):
+            declared = codecs.lookup(match[1].decode()).name
+    return using_encoding(None if declared == "utf-8" else declared)
+
+
+def read_xml(path: Path, program: str) -> Element:
+    with in_declared_encoding(path):
+        text = read_text(path)
+    try:
+        return ElementTree.fromstring(text.lstrip())
+    except (ElementTree.ParseError, ValueError) as error:
+        raise InputError(f"{path} is no whole {program} file ({error}). Save it again.") from None
 
 
 def read_textgrid(path: Path) -> AnnotationFile:
@@ -124,8 +154,8 @@ def _praat_values(text: str) -> Iterator[tuple[int, str | None, str | None]]:
 
 
 def read_elan(path: Path) -> AnnotationFile:
+    document = read_xml(path, "ELAN")
     try:
-        document = ElementTree.parse(path).getroot()
         media = [
             Medium(
                 unquote(link.get("MEDIA_URL") or link.get("RELATIVE_MEDIA_URL", "")),
@@ -137,7 +167,7 @@ def read_elan(path: Path) -> AnnotationFile:
         ]
         tiers = _ElanTiers(document)
         annotations = [each for name in tiers.by_name for each in tiers.annotations(name)]
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
+    except (ValueError, LookupError) as error:
         raise InputError(f"{path} is no whole ELAN file ({error}). Save it again.") from None
     return AnnotationFile(annotations, list(tiers.by_name), [link for link in media if link.name])
 

@@ -1,5 +1,6 @@
 """What importers yield, and what they share."""
 
+import math
 import os
 import re
 import unicodedata
@@ -20,8 +21,16 @@ Entry = tuple[str | None, Row]  # the set that the corpus puts a row in, if it h
 
 _BEST_FIRST = ".wav .flac .aif .aiff .sph .wv .aac .amr .au .caf .m4a .mp3 .oga .ogg .opus .wma"
 _SET_IN_NAME = re.compile(
-    r"(?i)(?:(train(?:ing)?)|(dev|val(?:id(?:ation)?)?)|(test|eval))(?![a-z])"
+    r"(?i)(?:(train(?:ing)?)|(dev|val(?:id(?:ation)?)?)|(test|eval))(?![^\W\d_])"
 )
+_PERSONAL_NAMES = ("dev", "val")
+_EVENTS = (
+    r"sil|silence|silent|sp|spn|pau|pause|p:?|eps|noise|music|applause|laugh\w*|cough\w*|breath\w*"
+    r"|inaudible|unintelligible|unk|xxx+|no.?speech|blank.audio"
+)
+
+_PAUSE = re.compile(rf"(?i)sil|sp|spn|xxx+|[\[<{{(*_#]+ ?(?:{_EVENTS}) ?[\]>}})*_#]+|[_#*.…-]+")
+_IGNORED = ("%ignore%", "%junk%")  # as SayMore marks a segment
 
 
 def find(source: Path, *patterns: str) -> list[Path]:
@@ -46,12 +55,31 @@ def only_folder(files: Iterable[Path]) -> Path:
     return first
 
 
-def set_of(path: Path, source: Path) -> str | None:
-    """From a folder such as `train-clean-100` between the source and the path."""
-    for name in path.relative_to(source).parts[:-1]:
-        if match := _SET_IN_NAME.match(name):
-            return SET_NAMES[(match.lastindex or 1) - 1]
-    return None
+def sets_of(files: Iterable[Path], source: Path) -> dict[Path, str | None]:
+    """The set of each file's folder, from a name such as `train-clean-100` on the way to it.
+
+    Dev and Val are also people. They name a set only where a training set lies no deeper, or in
+    lower case with a test set.
+    """
+    named = {
+        folder: [
+            (depth, SET_NAMES[(match.lastindex or 1) - 1], match[0])
+            for depth, name in enumerate(folder.parts[len(source.parts) :])
+            if (match := _SET_IN_NAME.match(name))
+        ]
+        for folder in {file.parent for file in files}
+    }
+    depths = {(name, depth) for found in named.values() for depth, name, _ in found}
+    train_depth = min((depth for name, depth in depths if name == "train"), default=math.inf)
+
+    def is_set(depth: int, typed: str) -> bool:
+        is_with_test = typed.islower() and ("test", depth) in depths
+        return typed.lower() not in _PERSONAL_NAMES or train_depth <= depth or is_with_test
+
+    return {
+        folder: next((name for depth, name, typed in found if is_set(depth, typed)), None)
+        for folder, found in named.items()
+    }
 
 
 def all_lines(path: Path) -> Iterator[str]:
@@ -102,6 +130,28 @@ def segment_row(
         )
     clip = Clip(str(audio.absolute()), None, start, None if end is None else end - start)
     return make_row(listing, line, clip, transcript, speaker)
+
+
+def annotated_row(
+    listing: Path,
+    line: int,
+    audio: Path,
+    times: tuple[float, float],
+    text: str,
+    speaker: str | None = None,
+) -> Row:
+    """A `segment_row`, unless the annotator has marked the stretch as holding no words."""
+    row = segment_row(listing, line, audio, times, text := " ".join(text.split()), speaker)
+    if text.lower() in _IGNORED:
+        return row._replace(problem="empty_transcript", detail=f"it is marked {text}.")
+    if _PAUSE.fullmatch(text):
+        return row._replace(problem="empty_transcript", detail=f"{text!r} marks a pause or noise.")
+    return row
+
+
+def loose_name(name: str) -> str:
+    """For matching a name or path that a user has typed."""
+    return unicodedata.normalize("NFC", name).replace("\\", "/").lower()
 
 
 def stem_key(path: Path) -> str:

@@ -18,7 +18,7 @@ from deepspeech_pt.importers.entries import (
     make_row,
     numbered_lines,
     segment_row,
-    set_of,
+    sets_of,
 )
 
 _SEGMENT = re.compile(r"(\S+)\s+(\d*\.?\d+)\.?\s+(-1(?:\.0*)?|\d*\.?\d+)\.?(?:\s+(\d))?")
@@ -63,6 +63,7 @@ def read_kaldi(source: Path) -> Iterator[Entry]:
     ]
     if source / "wav.scp" in listings:
         listings = [source / "wav.scp"]
+    set_of = sets_of(listings, source)
     folder_of: dict[str, Path] = {}
     for listing in listings:
         for utterance, row in _read_folder(listing.parent):
@@ -71,7 +72,7 @@ def read_kaldi(source: Path) -> Iterator[Entry]:
                     f"{first} and {listing.parent} both hold the utterance {utterance}. "
                     "Give one of these folders."
                 )
-            yield set_of(listing, source), row
+            yield set_of[listing.parent], row
 
 
 def _read_folder(folder: Path) -> Iterator[tuple[str, Row]]:

@@ -86,3 +86,31 @@ def test_two_commands_never_write_the_same_files(tmp_path, monkeypatch, kind, st
     assert COMMANDS[kind].run([str(tmp_path / "all.csv"), *flags]) == 0
     assert ("Another ds-import is writing" in others[0].stderr) == bool(status)
     assert not list(tmp_path.glob("out/.*"))
+
+
+def test_an_earlier_import_is_replaced_only_on_request(run_import, capsys):
+    run_import("folder", {"a.wav": None, "a.txt": "one"})
+    assert run_import("folder", {"a.txt": "two"}, status=2)[0]["transcript"] == "one"
+    assert "--overwrite" in capsys.readouterr().err
+    assert run_import("folder", {}, "--overwrite")[0]["transcript"] == "two"
+
+
+def test_the_list_of_rows_left_out_holds_no_formula(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_clip(tmp_path / "a.wav")
+    write_text(tmp_path / "=all.csv", "path,text\na.wav,one\ngone.wav,two\n")
+    flags = ["--output_dir=out", "--dev_share=0", "--test_share=0"]
+    assert COMMANDS["split"].run(["=all.csv", *flags]) == 0
+    assert read_csv(tmp_path / "out" / "left_out.csv")[0]["manifest"] == "'=all.csv"
+
+
+@pytest.mark.parametrize(
+    ("files", "warning"),
+    [
+        ({"a.wav": (61, 1), "a.txt": "one"}, "ds-align cuts"),
+        ({"a.wav": None, "a.txt": "=one+one"}, "'=one+one', which a spreadsheet would run"),
+    ],
+)
+def test_a_doubtful_row_is_imported_as_typed_with_a_warning(run_import, capsys, files, warning):
+    (row,) = run_import("folder", files)
+    assert row["transcript"] == files["a.txt"] and warning in capsys.readouterr().err

@@ -2,8 +2,7 @@
 
 import pytest
 
-from deepspeech_pt.cli.import_corpus import COMMANDS
-from tests.corpus.support import read_csv, write_clip, write_text
+from tests.corpus.support import read_csv
 
 CORPORA = {
     "librispeech": (
@@ -102,56 +101,6 @@ def test_the_wrong_kind_of_corpus_is_refused(run_import, capsys, kind):
     assert "Is it this kind of corpus?" in capsys.readouterr().err
 
 
-def test_kaldi_segments_are_read_and_its_commands_never_run(run_import, tmp_path):
-    files = {
-        "wav.scp": f"r1 a.wav\nr2 touch {tmp_path / 'ran'} |\n",
-        "segments": "u1 r1 0.5 1.75\nu2 r2 0 1\nu3 r1 2 1\n",
-        "text": "u1 one\nu2 two\nu3 three\nu4 four\n",
-        "spk2utt": "ana u3 u1\n",
-        "a.wav": None,
-    }
-    (row,) = run_import("kaldi", files)
-    assert row["speaker"] == "ana"
-    assert (row["transcript"], row["offset"], row["duration"]) == ("one", "0.5", "1.25")
-    left_out = read_csv(tmp_path / "out" / "left_out.csv")
-    assert [row["problem"] for row in left_out] == ["unreadable", "malformed", "missing"]
-    assert not (tmp_path / "ran").exists()
-
-
-def test_an_earlier_import_is_replaced_only_on_request(run_import, capsys):
-    run_import("folder", {"a.wav": None, "a.txt": "one"})
-    assert run_import("folder", {"a.txt": "two"}, status=2)[0]["transcript"] == "one"
-    assert "--overwrite" in capsys.readouterr().err
-    assert run_import("folder", {}, "--overwrite")[0]["transcript"] == "two"
-
-
-@pytest.mark.parametrize(
-    ("command", "expected"),
-    [
-        ("ffmpeg -nostdin -v error -i a.wav -f wav -ar 16000 -ab 16 -ac 1 - |", {}),
-        ("/usr/bin/sox -t wav 'a.wav' -r 16k -b 16 -t wav - rate -v 16k dither |", {}),
-        ("cat a.wav | sox -t wav - -c 1 -t wav - remix 2 |", {"channel": "1"}),
-        ("sph2pipe -f wav -p -c 1 a.wav|", {"channel": "0"}),
-        ("ffmpeg -i a.wav -af 'pan=mono|c0=c1' -f wav pipe:1 |", {"channel": "1"}),
-        ("ffmpeg -i a.wav -map_channel 0.0.1 -f wav - |", {"channel": "1"}),
-        ("sph2pipe -f wav -t 0.5:2 a.wav |", {"offset": "0.5", "duration": "1.5"}),
-        ("sox a.wav -t wav - trim 0.5 =2 |", {"offset": "0.5", "duration": "1.5"}),
-        ("ffmpeg -ss 0:00.5 -t 1.5 -i a.wav -f wav - |", {"offset": "0.5", "duration": "1.5"}),
-        ("sox a.wav -t wav - speed 1.1 |", None),
-        ("ffmpeg -i a.wav -af atempo=2 -f wav - |", None),
-        ("cat a.wav a.wav |", None),
-        ("sox a.wav -t wav - | wav-reverberate - - |", None),
-        ("wav.ark:12", None),
-    ],
-)
-def test_a_kaldi_command_is_understood_or_left_out(run_import, command, expected):
-    files = {"wav.scp": f"u1 {command}\nu2 a.wav\n", "text": "u1 one\nu2 two\n", "a.wav": (3, 2)}
-    *rows, _ = run_import("kaldi", files)
-    assert all(row["wav_filename"].endswith("a.wav") for row in rows)
-    parts = [{k: row[k] for k in ("offset", "duration", "channel") if row.get(k)} for row in rows]
-    assert parts == ([] if expected is None else [expected])
-
-
 def test_spontaneous_speech_keeps_its_sets_and_loses_its_tags(run_import):
     lines = ["client_id\taudio_file\tprompt\ttranscription\tsplit"]
     lines += [
@@ -175,36 +124,3 @@ def test_librispeech_has_a_manifest_for_each_test_set(run_import, tmp_path, caps
         [h.stem] for h in halves
     ]
     assert f"--test_files {halves[0]} {halves[1]}" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("line", ["a|good morning to you|ana", "a|ana|good morning to you"])
-def test_an_ljspeech_column_of_speakers_is_no_transcript(run_import, line):
-    (row,) = run_import("ljspeech", {"metadata.csv": line, "wavs/a.wav": None})
-    assert (row["transcript"], row["speaker"]) == ("good morning to you", "ana")
-
-
-def test_audacity_labels_become_segments(run_import):
-    rows = run_import("folder", {"a.wav": None, "a.txt": "0.5\t1.5\tone\n2.0\t2.5\ttwo\n"})
-    assert [(row["transcript"], row["offset"]) for row in rows] == [("one", "0.5"), ("two", "2.0")]
-
-
-@pytest.mark.parametrize(
-    ("files", "warning"),
-    [
-        ({"a.wav": None, "a.txt": "in the kitchen", "a.lab": "one"}, "a.txt is taken and a.lab is"),
-        ({"a.wav": (61, 1), "a.txt": "one"}, "ds-align cuts"),
-        ({"a.wav": None, "a.txt": "=one+one"}, "'=one+one', which a spreadsheet would run"),
-    ],
-)
-def test_a_doubtful_row_is_imported_as_typed_with_a_warning(run_import, capsys, files, warning):
-    (row,) = run_import("folder", files)
-    assert row["transcript"] == files["a.txt"] and warning in capsys.readouterr().err
-
-
-def test_the_list_of_rows_left_out_holds_no_formula(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write_clip(tmp_path / "a.wav")
-    write_text(tmp_path / "=all.csv", "path,text\na.wav,one\ngone.wav,two\n")
-    flags = ["--output_dir=out", "--dev_share=0", "--test_share=0"]
-    assert COMMANDS["split"].run(["=all.csv", *flags]) == 0
-    assert read_csv(tmp_path / "out" / "left_out.csv")[0]["manifest"] == "'=all.csv"

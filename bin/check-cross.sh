@@ -61,5 +61,6 @@ tar -c --exclude '*.so' data deepspeech_pt pyproject.toml tests | tar -x -C "$ch
 cmake --install "$work/arm" --prefix "$checkout" >/dev/null
 cd "$checkout"
 [[ $# -gt 0 ]] || set -- tests/audio/test_features.py tests/scorer/test_{estimation,reading}.py \
-  tests/decoding/test_{alignment,hot_words,search,spelling,stream}.py -k "not torch_s and not outgrows"
+  tests/decoding/test_{alignment,character_lm,decoder,hot_words,stream}.py \
+  -k "not torch_s and not outgrows"
 "$python" -m pytest --quiet "$@"

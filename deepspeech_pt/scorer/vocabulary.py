@@ -49,8 +49,11 @@ def spellable(words: list[str], alphabet: Alphabet) -> list[str]:
     letters = frozenset(alphabet.labels) - {" "}
     if scores_characters(alphabet):
         return [word for word in words if word in letters]
+    lengths, longest = set(map(len, words)), ngram.LONGEST_WORD
+    are_usual = not alphabet.long_labels and all(0 < length <= longest for length in lengths)
+    if are_usual and " " not in (text := "".join(words)) and not alphabet.unknown(text):
+        return words
     spell = alphabet.split if alphabet.long_labels else str
-    longest = ngram.LONGEST_WORD
     return [word for word in words if 0 < len(word) <= longest and letters.issuperset(spell(word))]
 
 

@@ -5,6 +5,7 @@ import tarfile
 import numpy as np
 import soundfile
 
+from deepspeech_pt.corpus.manifests import read_rows
 from tests.support import FIXTURES, run
 
 INPUTS = FIXTURES / "inputs"
@@ -56,3 +57,8 @@ def tar_with_a_vast_name(size):
         for entry in (tarfile.TarInfo("a.txt"), name, tarfile.TarInfo("b"))
     )
     return first + vast + (b"n" * 5000).ljust(5120, b"\0") + last + bytes(1024)
+
+
+def read(path):
+    rows = read_rows(path, labelled=True)
+    return [row.problem or (row.clip.path.name, row.transcript) for row in rows]

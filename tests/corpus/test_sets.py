@@ -127,6 +127,7 @@ def test_an_index_crosses_to_a_process_without_its_rows(tmp_path):
     assert pickle.loads(message).row(2999) == index.row(2999)
 
 
+@pytest.mark.slow
 def test_worker_processes_agree_with_this_one(tmp_path, monkeypatch, decoded):
     manifest = write_corpus(tmp_path, ["a"] * 150)
     (tmp_path / "all70.wav").write_bytes(b"RIFF")
@@ -137,6 +138,7 @@ def test_worker_processes_agree_with_this_one(tmp_path, monkeypatch, decoded):
     assert [index.row(n).line for n in range(len(index))] == [*range(2, 72), *range(73, 152)]
 
 
+@pytest.mark.slow
 def test_a_clip_that_kills_its_worker_costs_only_its_row(tmp_path, monkeypatch):
     def measure_all(clips, max_seconds):
         if any(clip.path.name == "all1.wav" for clip in clips):

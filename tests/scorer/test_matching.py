@@ -84,7 +84,6 @@ def test_a_model_that_learnt_text_as_typed_finds_its_words_in_a_normalised_score
     assert best_text(decoder, mumble(RIVAL, WORD, ARABIC)) == WORD
 
 
-@pytest.mark.slow
 def test_a_raw_arpa_file_makes_as_few_errors_as_a_scorer_built_by_default(arabic):
     said = list(map(FIT, arabic_lines(100, 1)))
     heard = [noisy_speech(seed, text, ARABIC, 1.9) for seed, text in enumerate(said)]

@@ -94,6 +94,7 @@ def test_a_hot_word_is_spelt_in_them():
     assert best_text(Decoder(PHONES, hot_words={"NGA": 5}), heard) == "nga"
 
 
+@pytest.mark.slow
 def test_training_counts_labels_against_frames_and_every_export_holds_them(tmp_path):
     speech, count = FIXTURES / "mfcc" / "speech_16000.wav", 25  # 125 characters in 73 frames
     (manifest := tmp_path / "one.csv").write_text(

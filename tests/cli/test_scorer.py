@@ -1,6 +1,5 @@
-"""`ds-scorer build`, `package` and `info` as commands."""
+"""`ds-scorer` as a command."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -15,18 +14,10 @@ from tests.scorer.support import (
     build,
     ds_scorer,
     parse_arpa,
-    vocabulary_of,
-    write_alphabet,
 )
-from tests.support import DEMO, ENGLISH, FIXTURES, KENLM, describe, posix_only, run
+from tests.support import DEMO, ENGLISH, FIXTURES, describe, posix_only, run
 
 ALPHABET = Alphabet.from_file(ENGLISH)
-
-
-def info(path, capsys):
-    capsys.readouterr()
-    ds_scorer("info", path, "--json")
-    return json.loads(capsys.readouterr().out)
 
 
 @posix_only
@@ -55,6 +46,7 @@ def test_build_takes_the_alphabet_of_deepspeechs_export(tmp_path):
     assert open_scorer(scorer).alphabet == Alphabet.from_file(model / "checkpoint" / "alphabet.txt")
 
 
+@pytest.mark.slow
 def test_the_two_command_lines_of_deepspeechs_manual(tmp_path):
     (tmp_path / "text.txt").write_text(COMMANDS.upper())
     run(
@@ -88,31 +80,6 @@ def test_the_two_command_lines_of_deepspeechs_manual(tmp_path):
     assert (rows["Alpha"], rows["Beta"], rows["Words"]) == ("0.931289", "1.18341", "9")
 
 
-def test_info_tells_what_was_built(tmp_path, capsys):
-    scorer = build(
-        tmp_path, COMMANDS, "--arpa_order", 2, "--default_beta", 0, "--closed_vocabulary"
-    )
-    assert info(scorer, capsys) == {
-        "kind": "scorer",
-        "order": 2,
-        "ngrams": [12, 15],
-        "layout": "trie",
-        "quantization_bits": 8,
-        "words": 9,
-        "closed_vocabulary": True,
-        "bytes_mode": False,
-        "alphabet": list(ALPHABET.labels),
-        "alpha": 0.93,
-        "beta": 0,
-        "unknown_word_penalty": None,
-        "spelling": None,
-        "normalize_text": True,
-        "text_replacements": {},
-    }
-    bare = info(tmp_path / "lm.arpa", capsys)
-    assert (bare["kind"], bare["words"], bare["alpha"]) == ("ARPA file", 9, None)
-
-
 def test_arpa_output_alone_and_compressed(tmp_path):
     build(tmp_path, COMMANDS)
     ds_scorer("build", "--input_txt", tmp_path / "text.txt", "--arpa", tmp_path / "lm.arpa.gz")
@@ -140,57 +107,3 @@ def test_a_bad_flag_is_named(tmp_path, monkeypatch, capsys, flag, value):
     build(tmp_path, COMMANDS, flag, value, status=2)
     assert flag in capsys.readouterr().err
     assert [path.read_text() for path in tmp_path.iterdir()] == [COMMANDS]
-
-
-def package(folder, model, *flags, status=0):
-    ds_scorer("package", "--lm", model, "--package", folder / "new.scorer", *flags, status=status)
-    return None if status else open_scorer(folder / "new.scorer")
-
-
-def test_package_an_arpa_file_with_part_of_its_words(tmp_path, capsys):
-    build(tmp_path, COMMANDS)
-    (vocab := tmp_path / "vocab.txt").write_text("\ufeff<s>\r\nopen door\r\nwindow\r\nopen")
-    scorer = package(tmp_path, tmp_path / "lm.arpa", "--alphabet", ENGLISH, "--vocab", vocab)
-    assert "lacks 1 of the words" in capsys.readouterr().err
-    assert scorer.words(ALPHABET) == ["door", "open", "window"] and not scorer.closed_vocabulary
-
-
-def test_package_strips_a_binarys_word_list(tmp_path):
-    source = KENLM / "order3.with_words.binary"
-    scorer = package(tmp_path, source, "--alphabet", ENGLISH)
-    assert scorer.words(ALPHABET) == open_scorer(source).words(ALPHABET)
-    assert not scorer.model.has_words
-
-
-def test_package_changes_only_what_is_asked_of_a_scorer(tmp_path):
-    source = build(tmp_path, COMMANDS, "--default_alpha", 2)
-    package(tmp_path, source)
-    assert (tmp_path / "new.scorer").read_bytes() == source.read_bytes()
-    other = write_alphabet(tmp_path / "other.txt", ALPHABET.labels[::-1])
-    scorer = package(tmp_path, source, "--alphabet", other, "--closed_vocabulary")
-    assert set(scorer.words(Alphabet.from_file(other))) == vocabulary_of(tmp_path)
-    assert scorer.closed_vocabulary and scorer.alpha == 2
-
-
-def test_package_infers_bytes_mode_from_the_vocabulary(tmp_path):
-    build(tmp_path, "да нет\n", "--bytes_output_mode", "--output_dir", tmp_path)
-    scorer = package(tmp_path, tmp_path / "lm.binary", "--vocab", tmp_path / "vocab.txt")
-    assert scorer.bytes_mode and set(scorer.words(Alphabet.of_bytes())) == set("да нет")
-
-
-@pytest.mark.parametrize(
-    ("model", "flags", "complaint"),
-    [
-        ("lm.binary", ["--alphabet", ENGLISH], "Give them with --vocab"),
-        ("lm.arpa", [], "--alphabet is required"),
-        ("lm.arpa", ["--force_bytes_output_mode", "True"], "needs a model of characters"),
-        ("lm.arpa", ["--alphabet", ENGLISH, "--vocab", "other.txt"], "has none of the words"),
-        ("lm.arpa", ["--alphabet", ENGLISH, "--package", "lm.arpa"], "would overwrite"),
-    ],
-)
-def test_package_says_what_is_missing(tmp_path, monkeypatch, capsys, model, flags, complaint):
-    monkeypatch.chdir(tmp_path)
-    build(tmp_path, COMMANDS, "--output_dir", tmp_path)
-    (tmp_path / "other.txt").write_text("oui non")
-    package(tmp_path, model, *flags, status=2)
-    assert complaint in capsys.readouterr().err

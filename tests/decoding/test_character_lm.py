@@ -167,14 +167,14 @@ def test_hot_words_and_zero_weights_work_as_without_spelling(scorer):
     ],
     ids=["little text", "no rare words", "closed", "bytes", "commands", "asked for"],
 )
-def test_a_text_gets_a_spelling_model_where_it_needs_one(tmp_path, text, flags, order):
+def test_a_text_gets_a_character_lm_where_it_needs_one(tmp_path, text, flags, order):
     scorer = build(tmp_path, text, *flags)
     spelling = open_scorer(scorer).spelling
     assert (spelling and spelling.order) == order
     assert b"DSPT-SCR" + bytes([2 if order else 1]) in scorer.read_bytes()
 
 
-def test_repackaging_keeps_the_spelling_model_for_any_order_of_labels(scorer, tmp_path):
+def test_repackaging_keeps_the_character_lm_for_any_order_of_labels(scorer, tmp_path):
     backwards = Alphabet(LETTERS.labels[::-1])
     (alphabet := tmp_path / "backwards.txt").write_text(backwards.to_text())
     ds_scorer("package", "--lm", scorer, "--alphabet", alphabet, "--package", tmp_path / "new")
@@ -183,7 +183,7 @@ def test_repackaging_keeps_the_spelling_model_for_any_order_of_labels(scorer, tm
     assert (after.text, after.score) == ("the quokka", pytest.approx(before.score, abs=1e-3))
 
 
-def test_damage_to_the_spelling_model_is_refused(scorer, tmp_path):
+def test_damage_to_the_character_lm_is_refused(scorer, tmp_path):
     content, draw = scorer.read_bytes(), random.Random(0)
     for place in draw.sample(range(content.index(b"letter_bonus"), len(content)), 20):
         flipped = content[:place] + bytes([content[place] ^ 4]) + content[place + 1 :]

@@ -1,5 +1,7 @@
 import shutil
 
+import pytest
+
 from deepspeech_pt.cli.check import COMMAND
 from tests.corpus.support import (
     HEADER,
@@ -61,6 +63,7 @@ def test_replacements_and_limits_reach_the_verdict(tmp_path):
     assert row["problem"] == "too_long" and "--max_clip_seconds" in row["detail"]
 
 
+@pytest.mark.slow
 def test_ds_train_lists_the_rows_that_ds_check_names(tmp_path):
     flags = ["--alphabet_config_path", ENGLISH]
     rows = checked_rows(INPUTS / "broken_rows.csv", *flags, status=1)

@@ -5,11 +5,13 @@ The model is trained on the corpus's first quarter of an hour. Times are CPU sec
 
 import argparse
 import csv
+import importlib.util
 import random
 import re
 import subprocess
 import tempfile
 import time
+from bisect import bisect
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,13 +24,13 @@ from rapidfuzz.distance import Levenshtein
 
 from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.audio.reading import blocks, load
-from deepspeech_pt.decoding.alignment import Aligner
 from deepspeech_pt.decoding.greedy import greedy_text
-from deepspeech_pt.inference import alignment
 from deepspeech_pt.inference.acoustic import open_acoustic_model
-from deepspeech_pt.inference.settings import AlignmentOutputs
+from deepspeech_pt.inference.alignment import align
+from deepspeech_pt.inference.emissions import Emissions
 from deepspeech_pt.text.sentences import sentences_of
-from deepspeech_pt.transcription.aligning import cuts_of
+from deepspeech_pt.transcription.aligning.rows import cuts_of
+from deepspeech_pt.transcription.aligning.settings import AlignmentOutputs
 
 RATE = 16_000
 TOLERANCE = 0.25  # seconds
@@ -95,13 +97,14 @@ def is_right(spoken, start, end, text):
     )
 
 
-def peer_times(description, windows, frames, lines):
+def peer_times(recorded, lines):
     import ctc_segmentation as peer
 
-    alphabet = description.alphabet
+    description, alphabet = recorded.description, recorded.description.alphabet
+    frames = int(recorded.duration / description.seconds_per_output_frame)
     log_probs = np.full((frames, len(alphabet) + 1), -20, np.float32)
     log_probs[:, 0] = 0  # its blank comes first
-    for first, part in windows:
+    for first, part in recorded:
         log_probs[first : first + len(part)] = np.roll(part, 1, axis=1)[: frames - first]
     config = peer.CtcSegmentationParameters(index_duration=description.seconds_per_output_frame)
     config.char_list = ["<blank>", *alphabet.labels]
@@ -114,61 +117,99 @@ def peer_times(description, windows, frames, lines):
     return [(start, end) for start, end, _ in found], seconds
 
 
-def compare(acoustic, audio, spoken, text):
+class Recorded:
+    """A recording's emissions, computed once for several texts."""
+
+    def __init__(self, acoustic, audio):
+        emissions = Emissions(acoustic, blocks(audio, acoustic.description.features.sample_rate))
+        self.description, self.windows = acoustic.description, list(emissions)
+        self.speech, self.duration = emissions.speech, emissions.duration
+
+    def __iter__(self):
+        return iter(self.windows)
+
+    def align(self, lines):
+        description = self.description
+        sentences = sentences_of(lines, description.alphabet, description.text_rules)
+        alignment = align(description, self, sentences)
+        cuts = cuts_of(alignment, description, AlignmentOutputs())
+        return alignment.lines(lines), [cut for cut in cuts if not cut.reason]
+
+
+def compare(recorded, spoken, text):
     """`text` pairs each line with its clip's number, or with None if it is not spoken."""
-    description, lines = acoustic.description, [line for line, _ in text]
-    step, rate = description.seconds_per_output_frame, description.features.sample_rate
-    speech, duration = alignment.find_speech(blocks(audio, rate), rate)
-    windows = list(alignment.log_probs_in_windows(acoustic, blocks(audio, rate)))
-    sentences = sentences_of(lines, description.alphabet, description.text_rules)
-
+    description, lines = recorded.description, [line for line, _ in text]
     started = time.process_time()
-    pauses = alignment.pause_frames(speech, duration, step)
-    aligner = Aligner(sentences, description.alphabet, pauses, step)
-    for window in windows:
-        aligner.add(*window)
-    matches = aligner.matches()
-    seconds = time.process_time() - started
-
-    around = alignment.Pauses(speech, duration, aligner.letter_frames() * step)
-    words = alignment.timed_words(sentences, matches, around, step)
-    result = alignment.Alignment(lines, sentences, words, speech, duration)
-    ours = [(line.start, line.end) for line in result.lines()], seconds
-    heard = " ".join(filter(None, (greedy_text(w, description.alphabet) for _, w in windows)))
+    timed, rows = recorded.align(lines)
+    ours = [(line.start, line.end) for line in timed], time.process_time() - started
+    heard = " ".join(filter(None, (greedy_text(w, description.alphabet) for _, w in recorded)))
     said = " ".join(each.text for each in spoken)
-    print(
-        f"  {duration / 60:.0f} min, greedy CER {Levenshtein.distance(heard, said) / len(said):.1%}"
-    )
-    for name, (times, seconds) in {
-        "ds-align": ours,
-        "ctc-segmentation": peer_times(description, windows, len(pauses), lines),
-    }.items():
-        pairs = zip(text, times, strict=True)
-        edges = np.array([right_edges(spoken, n, *span) for (_, n), span in pairs if n is not None])
-        print(
-            f"  {name}: {edges.mean():.1%} of boundaries right, {edges.all(axis=1).mean():.1%} of "
-            f"{len(edges)} spoken lines found; search {seconds:.2f} s"
+    error_rate = Levenshtein.distance(heard, said) / len(said)
+    print(f"  {recorded.duration / 60:.0f} min, greedy CER {error_rate:.1%}")
+    results = {"ds-align": ours}
+    if importlib.util.find_spec("ctc_segmentation"):
+        results["ctc-segmentation"] = peer_times(recorded, lines)
+    for name, (times, seconds) in results.items():
+        edges = np.array(
+            [right_edges(spoken, n, *t) for (_, n), t in zip(text, times, strict=True)]
         )
-    rows = [cut for cut in cuts_of(result, description, AlignmentOutputs()) if not cut.reason]
+        is_spoken = [number is not None for _, number in text]
+        is_timed = [start is not None for start, _ in times]
+        print(
+            f"  {name}: {edges[is_spoken].mean():.1%} of boundaries right, "
+            f"{edges[is_spoken].all(axis=1).mean():.1%} of {sum(is_spoken)} spoken lines found, "
+            f"{1 - edges[is_timed].all(axis=1).mean():.1%} of timed lines wrong; {seconds:.2f} s"
+        )
     wrong = sum(not is_right(spoken, row.start, row.end, row.text) for row in rows)
     print(f"  {len(rows)} rows written, {wrong} wrong")
 
 
-def accuracy(acoustic, clips, others, work):
+def omissions(recorded, spoken):
+    """Each line of three words or more lacks two in one of three texts, for each place."""
+    generator, sound = random.Random(0), []
+    for place in ("start", "middle", "end"):
+        faulty = []
+        for turn in range(3):
+            lines = [each.text for each in spoken]
+            for number in range(turn, len(lines), 3):
+                words = lines[number].split()
+                if len(words) > 2 + (place == "middle"):
+                    inside = generator.randint(1, max(len(words) - 3, 1))
+                    first = {"start": 0, "middle": inside, "end": len(words) - 2}[place]
+                    lines[number] = " ".join(words[:first] + words[first + 2 :])
+            rows = recorded.align(lines)[1]
+            starts = [row.start for row in rows]
+            for number, (line, clip) in enumerate(zip(lines, spoken, strict=True)):
+                nearby = rows[max(bisect(starts, clip.start) - 2, 0) : bisect(starts, clip.end)]
+                if line == clip.text:
+                    holding = [r for r in nearby if r.start < (clip.start + clip.end) / 2 < r.end]
+                    sound.append(any(is_right(spoken, r.start, r.end, r.text) for r in holding))
+                else:  # kept at all, though its row may be cut short of the words that it lacks
+                    faulty.append(any(row.line == number + 1 for row in nearby))
+        print(f"  at the {place}: {np.mean(faulty):.1%} of {len(faulty)} such lines kept")
+    print(f"  {np.mean(sound):.1%} of the sound lines kept, in rows that are right")
+
+
+def accuracy(acoustic, clips, others, work, trim):
     print("The text as it is spoken:")
-    spoken = join(clips, audio := work / "plain.wav")
-    compare(acoustic, audio, spoken, [(each.text, n) for n, each in enumerate(spoken)])
+    spoken = join(clips, audio := work / "plain.wav", trim)
+    compare(
+        recorded := Recorded(acoustic, audio), spoken, [(s.text, n) for n, s in enumerate(spoken)]
+    )
+
+    print("Two words missing from every third line:")
+    omissions(recorded, spoken)
 
     print("A ten-minute preamble, a tenth of the lines missing, and a tenth unspoken:")
     count = min(round(600 / spoken[-1].end * len(clips)), len(others) // 2)
-    spoken = join(others[:count] + clips, audio := work / "mismatched.wav")
+    spoken = join(others[:count] + clips, audio := work / "mismatched.wav", trim)
     generator, text = random.Random(0), []
     for number in range(count, len(spoken)):
         if generator.random() < 0.1:
             text.append((generator.choice(others[count:])[1], None))
         if generator.random() >= 0.1:
             text.append((spoken[number].text, number))
-    compare(acoustic, audio, spoken, text)
+    compare(Recorded(acoustic, audio), spoken, text)
 
 
 def train(folder, minutes, corpus, *manifests):
@@ -203,22 +244,29 @@ def gain(corpus, model, rest, work, minutes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "corpus", nargs="?", default="mboshi", choices=["mboshi", "an4", "cs", "nl"]
+        "corpus", nargs="?", default="mboshi", choices=["mboshi", "an4", "cs", "nl", "demo"]
     )
     parser.add_argument("--model", type=Path, help="an export trained on train-small.csv")
     parser.add_argument("--minutes", type=float, default=4, help="for each training run")
     parser.add_argument("--set", default="test", help="the clips to join: dev, to choose settings")
     parser.add_argument("--gain", action="store_true", help="measure the whole loop instead")
+    parser.add_argument("--untrimmed", action="store_true", help="keep each clip's own silence")
     arguments = parser.parse_args()
-    corpus, minutes = sources.corpus(arguments.corpus), arguments.minutes
-    rest = rows_of(corpus / "train.csv")[len(rows_of(small := corpus / "train-small.csv")) :]
+    minutes = arguments.minutes
+    if arguments.corpus == "demo":
+        corpus = sources.ROOT / "data" / "demo"
+        rest = rows_of(small := corpus / "train.csv")
+    else:
+        corpus = sources.corpus(arguments.corpus)
+        rest = rows_of(corpus / "train.csv")[len(rows_of(small := corpus / "train-small.csv")) :]
     with tempfile.TemporaryDirectory() as work:
         model = arguments.model or train(Path(work, "train-small"), minutes, corpus, small)
         if arguments.gain:
             gain(corpus, model, rest, Path(work), minutes)
         else:
             clips = rows_of(corpus / f"{arguments.set}.csv")
-            accuracy(open_acoustic_model(model, threads=1), clips, rest, Path(work))
+            acoustic = open_acoustic_model(model, threads=1)
+            accuracy(acoustic, clips, rest, Path(work), not arguments.untrimmed)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,14 @@ def best_path(
     edge: int,
     most_bytes: int = ...,
 ) -> NDArray[np.int32]: ...
+def detour_gains(
+    costs: NDArray[np.float32],
+    labels: NDArray[np.int32],
+    blank: int,
+    edge: int,
+    places: list[int],
+    omission: float,
+) -> list[float]: ...
 def search(
     costs: NDArray[np.uint8],
     labels: NDArray[np.int32],

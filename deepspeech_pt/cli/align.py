@@ -5,7 +5,8 @@ from pathlib import Path
 
 from deepspeech_pt.base.settings import REQUIRED, setting
 from deepspeech_pt.cli.command import Command
-from deepspeech_pt.inference.settings import AlignmentOutputs, OldCheckpointFlags
+from deepspeech_pt.inference.settings import OldCheckpointFlags
+from deepspeech_pt.transcription.aligning.settings import AlignmentOutputs
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,8 @@ class AlignSettings:
     audio: tuple[Path, ...] = setting(REQUIRED, "Recordings of any length, or folders of them.")
     text: Path | None = setting(
         None,
-        "The recording's text, or a folder with NAME.txt for each recording. "
-        "Default: NAME.txt beside each.",
+        "Plain text, subtitles, or a Word, OpenDocument, RTF, EPUB or HTML file, which may cover "
+        "several recordings; or a folder with a text for each. Default: NAME.txt beside each.",
     )
     device: str = setting("cpu", "Where the network runs: cpu, cuda or cuda:N.")
     threads: int | None = setting(
@@ -31,7 +32,8 @@ class AlignSettings:
 
 def _run(settings: AlignSettings) -> int:
     from deepspeech_pt.inference.acoustic import open_acoustic_model
-    from deepspeech_pt.transcription.aligning import align_files, plan_alignment
+    from deepspeech_pt.transcription.aligning.plan import plan_alignment
+    from deepspeech_pt.transcription.aligning.run import align_files
 
     plan = plan_alignment(settings.audio, settings.text, settings.outputs)
     flags = settings.old_checkpoint.model_flags()

@@ -51,11 +51,11 @@ def problem_list(path: Path) -> Iterator[AddRow]:
         table = csv.writer(file, lineterminator="\n")
         table.writerow(["manifest", "line", "audio", "problem", "detail"])
         yield lambda row: table.writerow(
-            map(_as_text, [row.manifest, row.line, row.clip, row.problem, row.detail])
+            map(spreadsheet_text, [row.manifest, row.line, row.clip, row.problem, row.detail])
         )
 
 
-def _as_text(value: object) -> str:
+def spreadsheet_text(value: object) -> str:
     """For a table that people read in a spreadsheet, which would run =1+1 as a formula."""
     return f"'{value}" if str(value).startswith(_FORMULA_STARTS) else str(value)
 

@@ -1,38 +1,25 @@
 """Times the lines and words of an untimed text in a recording of any length."""
 
 import math
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.progress import progress
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.decoding.alignment import Aligner, Match
 from deepspeech_pt.inference.acoustic import AcousticModel
-from deepspeech_pt.inference.pauses import Segment, split_at_pauses
-from deepspeech_pt.inference.settings import PauseSettings
-from deepspeech_pt.text.sentences import Sentence, sentences_of
+from deepspeech_pt.inference.emissions import Emissions
+from deepspeech_pt.inference.word_edges import Edge, Pauses, Span
+from deepspeech_pt.text.sentences import Sentence, TypedWord, labels_of, recut, sentences_of
 
-# In seconds.
-_WINDOW, _OVERLAP = 16, 2  # for the network, where speech goes on without a pause
-_BATCH = 60
-_NETWORK_PAUSE = 0.2  # the shortest at which a window ends
-_SHORTEST_PAUSE = 0.14
-_SLACK = 0.01  # a letter this near a pause touches it
-_REACH = 1.0  # of speech past a word's outermost letter, which a network may write early or late
-_WORDLESS_PAUSE = 0.4  # counts as a pause where music or noise hides the real ones
-_MARGIN = 0.4  # of the pause on either side of a line
-_LONGEST_BREATH = 0.3
-
-_STRAY_LETTERS = 1  # that a network may write for a click or a breath
-
-Span = tuple[float, float]
-Blocks = Callable[[], Iterable[Floats]]
+_LONGEST_GAP = 60  # seconds, of speech omitted within a line, that is sought word by word
+_ASIDE_REACH = 1.5  # seconds: how far from its sentence an aside may be said
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,17 +41,8 @@ class AlignedLine:
     words: list[AlignedWord]
 
 
-class Edge(NamedTuple):
-    """A word's start or end, in seconds."""
-
-    time: float  # of its sound
-    cut: float  # for a clip that begins or ends with it
-    pause: float  # the length of the pause that the cut lies in; 0 if there is none
-
-
 class TimedWord(NamedTuple):
-    line: int  # from 0
-    characters: slice  # of the line
+    typed: TypedWord
     sentence: int
     confidence: float  # the sentence's
     start: Edge
@@ -73,211 +51,172 @@ class TimedWord(NamedTuple):
 
 @dataclass(frozen=True)
 class Alignment:
-    typed: Sequence[str]
-    sentences: list[Sentence]
+    sentences: Sequence[Sentence]
     words: list[TimedWord]  # of the sentences that are spoken
-    speech: list[Span]
-    duration: float
+    speakers: list[str | None]  # of each sentence
+    pauses: Pauses
 
-    def has_speech_between(self, before: TimedWord, after: TimedWord) -> bool:
-        """More than a breath or a click, so something that the text omits."""
-        start, end = before.end.cut, after.start.cut
-        first = bisect_right(self.speech, start, key=lambda span: span[1])
-        stop = bisect_left(self.speech, end, key=lambda span: span[0])
-        spans = self.speech[first:stop]
-        return sum(min(high, end) - max(low, start) for low, high in spans) > _LONGEST_BREATH
-
-    def lines(self) -> list[AlignedLine]:
-        counts = [0] * len(self.typed)
-        for sentence in self.sentences:
-            counts[sentence.line] += len(sentence.words)
-        found = {line: list(words) for line, words in groupby(self.words, lambda word: word.line)}
+    def found_lines(self, typed: Sequence[str]) -> list[AlignedLine]:
+        """A line's confidence falls with the share of its words that are not found."""
+        found = {word.sentence for word in self.words}
+        unspoken = (each for number, each in enumerate(self.sentences) if number not in found)
+        missing = Counter(word.line for sentence in unspoken for word in sentence.words)
         lines = []
-        for number, text in enumerate(self.typed):
-            if words := found.get(number):
-                times = words[0].start.cut, words[-1].end.cut
-                confidence = round(sum(word.confidence for word in words) / counts[number], 3)
-                timed = [
-                    AlignedWord(text[each.characters], each.start.time, each.end.time)
-                    for each in words
-                ]
-                lines.append(AlignedLine(number + 1, text, *times, confidence, timed))
-            elif text.strip():
-                lines.append(AlignedLine(number + 1, text, None, None, 0.0, []))
+        for number, group in groupby(self.words, lambda word: word.typed.line):
+            words = list(group)
+            times = words[0].start.cut, words[-1].end.cut
+            confidence = sum(word.confidence for word in words) / (len(words) + missing[number])
+            timed = [AlignedWord(each.typed.text, each.start.time, each.end.time) for each in words]
+            lines.append(
+                AlignedLine(number + 1, typed[number], *times, round(confidence, 3), timed)
+            )
         return lines
 
+    def lines(self, typed: Sequence[str]) -> list[AlignedLine]:
+        """All that are not empty."""
+        found = {line.line: line for line in self.found_lines(typed)}
+        return [
+            found.get(number) or AlignedLine(number, text, None, None, 0.0, [])
+            for number, text in enumerate(typed, 1)
+            if text.strip()
+        ]
 
-def align(acoustic: AcousticModel, blocks: Blocks, lines: Sequence[str]) -> Alignment:
-    """`blocks` gives the recording at the model's rate. It is read twice, and never held."""
+
+def align_lines(
+    acoustic: AcousticModel, blocks: Iterable[Floats], lines: Sequence[str]
+) -> list[AlignedLine]:
     description = acoustic.description
-    step = description.seconds_per_output_frame
     sentences = sentences_of(lines, description.alphabet, description.text_rules)
-    speech, duration = find_speech(blocks(), description.features.sample_rate)
-    if not (sentences and speech):
-        return Alignment(lines, sentences, [], speech, duration)
-    aligner = Aligner(sentences, description.alphabet, pause_frames(speech, duration, step), step)
-    with progress("Listening", duration) as advance:
-        heard = 0.0
-        for first_frame, log_probs in log_probs_in_windows(acoustic, blocks()):
+    return align(description, Emissions(acoustic, blocks), sentences).lines(lines)
+
+
+def align(
+    description: ModelDescription,
+    emissions: Emissions,
+    sentences: Sequence[Sentence],
+    expected_seconds: float | None = None,
+) -> Alignment:
+    step, space = description.seconds_per_output_frame, description.alphabet.space
+    aligner = Aligner(sentences, description.alphabet, step)
+    with progress("Aligning", expected_seconds) as advance:
+        done = 0.0
+        for first_frame, log_probs in emissions:
             aligner.add(first_frame, log_probs)
-            advance(first_frame * step - heard)
-            heard = first_frame * step
-    pauses = Pauses(speech, duration, aligner.letter_frames() * step)
-    words = timed_words(sentences, aligner.matches(), pauses, step)
-    return Alignment(lines, sentences, words, speech, duration)
+            advance(first_frame * step - done, status=f"minute {first_frame * step / 60:.0f}")
+            done = first_frame * step
+    is_pause = np.ones(int(emissions.duration / step), bool)
+    for start, end in emissions.speech:
+        is_pause[round(start / step) : round(end / step)] = False
+    aligner.finish(is_pause)
+    pauses = Pauses(emissions.speech, emissions.duration, (aligner.letter_frames() * step).tolist())
 
+    matches = aligner.matches()
+    if (mended := _cut_at_gaps(aligner, sentences, matches, pauses, step)) != list(sentences):
+        matches = aligner.matches(sentences := mended)
 
-def find_speech(blocks: Iterable[Floats], rate: int) -> tuple[list[Span], float]:
-    """The spans between pauses, and the recording's length."""
-    samples = 0
-
-    def counted() -> Iterator[Floats]:
-        nonlocal samples
-        for block in blocks:
-            samples += len(block)
-            yield block
-
-    spans: list[Span] = []
-    with progress("Finding pauses", None) as advance:
-        for segment in split_at_pauses(
-            counted(), rate, PauseSettings(split_above=0, min_pause=0.1)
-        ):
-            if segment.speech:
-                start, end = (position / rate for position in segment.speech)
-                if spans and start - spans[-1][1] < _SHORTEST_PAUSE:
-                    start = spans.pop()[0]
-                spans.append((start, end))
-                advance(status=f"minute {end / 60:.0f}")
-    return spans, samples / rate
-
-
-def pause_frames(speech: list[Span], duration: float, step: float) -> NDArray[np.bool_]:
-    pauses = np.ones(int(duration / step), bool)
-    for start, end in speech:
-        pauses[round(start / step) : round(end / step)] = False
-    return pauses
-
-
-def log_probs_in_windows(
-    acoustic: AcousticModel, blocks: Iterable[Floats]
-) -> Iterator[tuple[int, Floats]]:
-    """Each run of frames with its first one's number. The network is not run on long pauses."""
-    rate = acoustic.description.features.sample_rate
-    hop = acoustic.description.seconds_per_output_frame * rate
-    segments = split_at_pauses(blocks, rate, PauseSettings(split_above=0, min_pause=_NETWORK_PAUSE))
-    windows = _windows(segments, rate)
-    while batch := _take(windows, _BATCH * rate):
-        outputs = acoustic.log_probs_batch([window.samples for window in batch])
-        for window, log_probs in zip(batch, outputs, strict=True):
-            unsure = round(_OVERLAP / 2 * rate / hop) if window.overlaps else 0
-            yield round(window.start / hop) + unsure, log_probs[unsure:]
-
-
-class _Window(NamedTuple):
-    samples: Floats
-    start: int
-    overlaps: bool  # the one before, whose last frames it replaces
-
-
-def _windows(segments: Iterable[Segment], rate: int) -> Iterator[_Window]:
-    """A network is at its best on what it was trained on: short clips from pause to pause."""
-    overlap, stride = _OVERLAP * rate, (_WINDOW - _OVERLAP) * rate
-    tail, spoken_to = np.zeros(0, np.float32), -rate
-    for segment in segments:
-        samples, start = segment.samples, segment.start
-        begins, ends = segment.speech or (start, start + len(samples))
-        goes_on = begins - spoken_to < _SHORTEST_PAUSE * rate and len(tail) == overlap
-        if goes_on:
-            samples, start = np.concatenate([tail, samples]), start - overlap
-        for first in range(0, max(len(samples) - overlap, 1), stride):
-            yield _Window(samples[first : first + stride + overlap], start + first, goes_on)
-            goes_on = True
-        tail, spoken_to = samples[-overlap:], ends
-
-
-def _take(windows: Iterator[_Window], samples: int) -> list[_Window]:
-    batch = []
-    while samples > 0 and (window := next(windows, None)):
-        batch.append(window)
-        samples -= len(window.samples)
-    return batch
-
-
-def timed_words(
-    sentences: list[Sentence], matches: list[Match], pauses: "Pauses", step: float
-) -> list[TimedWord]:
-    """A network marks each letter at one instant, so words are stretched to the pauses."""
-    words, letters = [], [-math.inf]
+    matches, spoken_names = _with_spoken_asides(aligner, sentences, matches, pauses, step)
+    edges = iter(
+        _edges([span for each in matches for span in _word_spans(each, space, step)], pauses)
+    )
+    words = []
     for match in matches:
-        line, typed = sentences[match.number]
-        starts, stops = (match.starts * step).tolist(), (match.stops * step).tolist()
-        position = -len(typed[0].space)
-        for word in typed:
-            first = position + len(word.space)
-            position = first + len(word.labels)
-            words.append((line, slice(word.start, word.stop), match.number, match.confidence))
-            letters += [starts[first], stops[position - 1]]
-    letters.append(math.inf)
-    gaps = [pauses.between(*gap) for gap in zip(letters[::2], letters[1::2], strict=True)]
-    return [
-        TimedWord(*word, start, end)
-        for word, ((_, start), (end, _)) in zip(words, pairwise(gaps), strict=True)
+        own = [next(edges) for _ in match.words]
+        cuts = round(own[0][0].cut / step), round(own[-1][1].cut / step)
+        confidence = aligner.verified(match, *cuts)
+        # The search favours pauses between sentences, and may move a word over one to have it so.
+        if match.number and sentences[match.number - 1].goes_on:
+            own[0] = own[0][0]._replace(pause=0), own[0][1]
+        if sentences[match.number].goes_on:
+            own[-1] = own[-1][0], own[-1][1]._replace(pause=0)
+        words += [
+            TimedWord(word, match.number, confidence, *pair)
+            for word, pair in zip(match.words, own, strict=True)
+        ]
+    speakers = [None if each.speaker in spoken_names else each.speaker for each in sentences]
+    return Alignment(sentences, words, speakers, pauses)
+
+
+def _cut_at_gaps(
+    aligner: Aligner,
+    sentences: Sequence[Sentence],
+    matches: list[Match],
+    pauses: Pauses,
+    step: float,
+) -> list[Sentence]:
+    """Where a text without punctuation omits speech, the nearest piece's end is moved there.
+
+    The place is sought between each two pieces that fit well and do not adjoin.
+    """
+    mended = list(sentences)
+    pieces = (
+        each
+        for each in matches
+        if sentences[each.number].goes_on or sentences[each.number - 1].goes_on
+    )
+    sound = [
+        each for each in pieces if aligner.verified(each, each.starts[0], each.stops[-1]) > 0.5
     ]
+    for before, after in pairwise(sound):
+        first, last, start, stop = before.number, after.number, before.starts[0], after.stops[-1]
+        if last - first > 4 or (stop - start) * step > _LONGEST_GAP:
+            continue
+        if not all(each.goes_on for each in mended[first:last]):
+            continue
+        if last > first + 1 or pauses.has_speech(before.stops[-1] * step, after.starts[0] * step):
+            words = [word for each in mended[first : last + 1] for word in each.words]
+            if position := aligner.gap_among(words, start, stop):
+                mended[first : last + 1] = recut(mended[first : last + 1], position)
+    return mended
 
 
-class Pauses:
-    """`letters` are the times at which the network writes one, in order."""
+def _with_spoken_asides(
+    aligner: Aligner,
+    sentences: Sequence[Sentence],
+    matches: list[Match],
+    pauses: Pauses,
+    step: float,
+) -> tuple[list[Match], set[str]]:
+    """Also gives the labels that prove to be spoken, and so are nobody's name.
 
-    def __init__(self, speech: list[Span], duration: float, letters: ArrayLike) -> None:
-        self._starts = [0.0, *(end for _, end in speech)]
-        self._ends = [*(start for start, _ in speech), duration]
-        middles = np.add(self._starts, self._ends) / 2
-        self._letters_before = np.searchsorted(letters, middles).tolist()
-        self._duration = duration
+    A reader says a label every time or never. One who says most other asides says the rest too,
+    though a poor model may not hear them.
+    """
+    if not any(sentences[match.number].asides for match in matches):
+        return matches, set()
+    spans = [(each.starts[0] * step, each.stops[-1] * step) for each in matches]
+    edges, reach = _edges(spans, pauses), round(_ASIDE_REACH / step)
+    floors = [0, *(round(end.cut / step) for _, end in edges)]
+    ceilings = [*(round(start.cut / step) for start, _ in edges[1:]), round(pauses.duration / step)]
+    frames = [
+        (max(each.starts[0] - reach, floor), min(each.stops[-1] + reach, ceiling))
+        for each, floor, ceiling in zip(matches, floors, ceilings, strict=False)
+    ]
+    heard = [
+        list(zip(sentences[match.number].asides, aligner.heard_asides(match, *span), strict=True))
+        for match, span in zip(matches, frames, strict=True)
+    ]
+    leads: Counter[str] = Counter({"": -4})  # of those heard over those not, by name
+    for aside, is_heard in (pair for pairs in heard for pair in pairs):
+        leads[aside.name] += 1 if is_heard else -1
+    result: list[Match] = []
+    for match, (start, stop), pairs in zip(matches, frames, heard, strict=True):
+        spoken = [
+            each for each, is_heard in pairs if leads[each.name] > 0 or (is_heard and not each.name)
+        ]
+        start = max(start, result[-1].stops[-1]) if result else start
+        result.append(aligner.with_asides(match, spoken, start, stop) if spoken else match)
+    return result, set(+leads)
 
-    def between(self, last_letter: float, next_letter: float) -> tuple[Edge, Edge]:
-        """Where one word ends and the next begins. Other speech may lie between them."""
-        first = bisect_left(self._ends, last_letter - _SLACK)
-        numbers = range(first, bisect_right(self._starts, next_letter + _SLACK))
-        if not numbers and next_letter - last_letter < _WORDLESS_PAUSE:
-            middle = round((last_letter + next_letter) / 2, 3)
-            return Edge(middle, middle, 0), Edge(middle, middle, 0)
-        after = self._near(numbers, lambda n: self._starts[n] - last_letter)
-        before = self._near(numbers[::-1], lambda n: next_letter - self._ends[n])
-        middle = (last_letter + next_letter) / 2
-        end = Edge(last_letter, min(last_letter + _MARGIN, middle, self._duration), 0)
-        start = Edge(next_letter, max(next_letter - _MARGIN, middle, 0), 0)
-        if not numbers:
-            pause = next_letter - last_letter
-            end, start = end._replace(pause=pause), start._replace(pause=pause)
-        if after:
-            low, high = self._clearest(after, last_letter, next_letter)
-            sound = max(self._starts[after[0]], last_letter)
-            end = Edge(min(sound, low), min(low + _MARGIN, (low + high) / 2), high - low + _SLACK)
-        if before:
-            low, high = self._clearest(before, last_letter, next_letter)
-            sound = min(self._ends[before[0]], next_letter)
-            start = Edge(
-                max(sound, high), max(high - _MARGIN, (low + high) / 2), high - low + _SLACK
-            )
-        if end.cut > start.cut:
-            cut = end.cut if end.pause > start.pause else start.cut
-            end, start = end._replace(cut=cut), start._replace(cut=cut)
-        return Edge(*(round(x, 3) for x in end)), Edge(*(round(x, 3) for x in start))
 
-    def _near(self, numbers: range, distance: Callable[[int], float]) -> list[int]:
-        """The pauses that nothing parts from a word but a breath, a click or its own last sound."""
-        near: list[int] = []
-        for number in numbers:
-            letters = abs(
-                self._letters_before[number] - self._letters_before[(near or [number])[0]]
-            )
-            if distance(number) > _REACH or letters > _STRAY_LETTERS:
-                break
-            near.append(number)
-        return near
+def _word_spans(match: Match, space: int | None, step: float) -> Iterator[Span]:
+    """From each word's first letter to its last."""
+    starts, stops = (match.starts * step).tolist(), (match.stops * step).tolist()
+    for word, stop in zip(match.words, labels_of(match.words, space)[1][1:], strict=True):
+        yield starts[stop - len(word.labels)], stops[stop - 1]
 
-    def _clearest(self, numbers: list[int], earliest: float, latest: float) -> Span:
-        number = max(numbers, key=lambda n: (self._ends[n] - self._starts[n], n))
-        low, high = self._starts[number], self._ends[number]
-        return min(max(low, earliest), latest), max(min(high, latest), earliest)
+
+def _edges(spans: list[Span], pauses: Pauses) -> list[tuple[Edge, Edge]]:
+    """The start and the end of each span of letters."""
+    letters = [-math.inf, *(time for span in spans for time in span), math.inf]
+    gaps = map(pauses.between, letters[::2], letters[1::2]) if spans else ()
+    return [(start, end) for (_, start), (end, _) in pairwise(gaps)]

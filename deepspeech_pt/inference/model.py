@@ -5,7 +5,6 @@ import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from deepspeech_pt.base.settings import settings_from
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.decoding.decoder import Decoder, normalised_boosts
 from deepspeech_pt.inference.acoustic import open_acoustic_model
-from deepspeech_pt.inference.alignment import AlignedLine, align
+from deepspeech_pt.inference.alignment import AlignedLine, align_lines
 from deepspeech_pt.inference.pauses import Segment, split_at_pauses
 from deepspeech_pt.inference.recogniser import CandidateTranscript, Metadata, Recogniser
 from deepspeech_pt.inference.samples import Audio, blocks_of, checked_rate, clip_of
@@ -222,8 +221,8 @@ class Model:
         typed = list(lines) if isinstance(lines, Iterable) else [lines]
         if not all(isinstance(line, str) for line in typed):
             raise ModelError("`lines` is the text itself: a list of strings, or one string.")
-        blocks = partial(blocks_of, audio, sample_rate, self.sampleRate())
-        return align(self._acoustic, blocks, [line.rstrip("\r\n") for line in typed]).lines()
+        blocks = blocks_of(audio, sample_rate, self.sampleRate())
+        return align_lines(self._acoustic, blocks, [line.rstrip("\r\n") for line in typed])
 
     def log_probs(self, audio: Audio, *, sample_rate: int | None = None) -> Floats:
         """The network's output: [frames, labels + 1], with the blank last."""

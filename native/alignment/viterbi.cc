@@ -55,11 +55,8 @@ class Trellis {
   std::vector<float> emitted_, next_;
 };
 
-}  // namespace
-
-std::vector<std::int32_t> best_path(const Costs<float>& costs,
-                                    const std::vector<std::int32_t>& labels, std::int32_t blank,
-                                    std::int32_t edge, std::size_t most_bytes) {
+void require_columns(const Costs<float>& costs, const std::vector<std::int32_t>& labels,
+                     std::int32_t blank, std::int32_t edge) {
   const auto is_column = [&](std::int32_t c) {
     return static_cast<std::size_t>(c) < costs.columns;
   };
@@ -67,6 +64,19 @@ std::vector<std::int32_t> best_path(const Costs<float>& costs,
       !std::all_of(labels.begin(), labels.end(), is_column)) {
     throw std::invalid_argument("a label has no column");
   }
+}
+
+// Of the paths that have spelt just so many labels: in the last of them, or in the blank after it.
+float total_after(const std::vector<float>& totals, std::size_t labels) {
+  return std::min(totals[kPadding + 2 * labels - 1], totals[kPadding + 2 * labels]);
+}
+
+}  // namespace
+
+std::vector<std::int32_t> best_path(const Costs<float>& costs,
+                                    const std::vector<std::int32_t>& labels, std::int32_t blank,
+                                    std::int32_t edge, std::size_t most_bytes) {
+  require_columns(costs, labels, blank, edge);
   if (!costs.frames || costs.frames < labels.size()) return {};
 
   Trellis trellis(labels, blank, edge);
@@ -100,6 +110,46 @@ std::vector<std::int32_t> best_path(const Costs<float>& costs,
     state -= moves[t % block * states + state];
   }
   return path;
+}
+
+std::vector<float> detour_gains(const Costs<float>& costs, const std::vector<std::int32_t>& labels,
+                                std::int32_t blank, std::int32_t edge,
+                                const std::vector<std::int32_t>& places, float omission) {
+  require_columns(costs, labels, blank, edge);
+  if (places.empty()) return {};
+  if (!std::is_sorted(places.begin(), places.end()) || places.front() < 0 ||
+      static_cast<std::size_t>(places.back()) > labels.size()) {
+    throw std::invalid_argument("the places must ascend within the labels");
+  }
+  const std::size_t count = places.size();
+  Trellis forwards(labels, blank, edge), backwards({labels.rbegin(), labels.rend()}, blank, edge);
+  std::vector<std::uint8_t> moves(forwards.states());
+
+  // [frame, place]: the cost of the frames from this one on, resuming at this place or later.
+  std::vector<float> resuming((costs.frames + 1) * count);
+  std::vector<float> totals = backwards.before_first_frame();
+  for (std::size_t t = costs.frames + 1; t-- > 0;) {
+    if (t < costs.frames) backwards.advance(costs[t], totals, moves.data());
+    float* row = &resuming[t * count];
+    for (std::size_t p = count; p-- > 0;) {
+      row[p] = total_after(totals, labels.size() - places[p]);
+      if (p + 1 == count) continue;
+      const auto omitted = static_cast<float>(places[p + 1] - places[p]);
+      row[p] = std::min(row[p], row[p + 1] + omission * omitted);
+    }
+  }
+
+  std::vector<float> leaving(count, kUnreachable), best(count, kUnreachable);
+  totals = forwards.before_first_frame();
+  for (std::size_t t = 0; t <= costs.frames; ++t) {
+    if (t) forwards.advance(costs[t - 1], totals, moves.data());
+    for (std::size_t p = 0; p < count; ++p) {
+      leaving[p] = std::min(leaving[p], total_after(totals, places[p]));
+      best[p] = std::min(best[p], leaving[p] + resuming[t * count + p]);
+    }
+  }
+  for (float& cost : best) cost = total_after(totals, labels.size()) - cost;
+  return best;
 }
 
 }  // namespace deepspeech::alignment

@@ -27,4 +27,12 @@ std::vector<std::int32_t> best_path(const Costs<float>& costs,
                                     const std::vector<std::int32_t>& labels, std::int32_t blank,
                                     std::int32_t edge, std::size_t most_bytes);
 
+// For each of `places`, which count the labels before them and ascend: how much cheaper the best
+// path becomes if it may leave the labels there, pass over any frames for nothing, and resume at
+// that place or a later one, at `omission` for each label in between. The labels must fit the
+// frames.
+std::vector<float> detour_gains(const Costs<float>& costs, const std::vector<std::int32_t>& labels,
+                                std::int32_t blank, std::int32_t edge,
+                                const std::vector<std::int32_t>& places, float omission);
+
 }  // namespace deepspeech::alignment

@@ -1,6 +1,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
 
 #include <memory>
 #include <stdexcept>
@@ -55,6 +56,13 @@ Result run_best_path(const Matrix<float>& costs, const Numbers& labels, int32_t 
   return array_of(std::move(path), {frames});
 }
 
+std::vector<float> run_detour_gains(const Matrix<float>& costs, const Numbers& labels,
+                                    int32_t blank, int32_t edge, const std::vector<int32_t>& places,
+                                    float omission) {
+  nb::gil_scoped_release unlocked;
+  return detour_gains(costs_of(costs), vector_of(labels), blank, edge, places, omission);
+}
+
 double run_ctc_loss(const Matrix<float>& log_probs, const Numbers& labels, const Shares& shares) {
   if (shares.is_valid() && shares.size() != log_probs.size()) {
     throw std::invalid_argument("the shares must have the log-probabilities' shape");
@@ -91,6 +99,8 @@ std::pair<Result, std::int64_t> run_search(const Matrix<std::uint8_t>& costs, co
 NB_MODULE(alignment, module) {
   module.def("best_path", &run_best_path, "costs"_a, "labels"_a, "blank"_a, "edge"_a,
              "most_bytes"_a = 32 << 20);
+  module.def("detour_gains", &run_detour_gains, "costs"_a, "labels"_a, "blank"_a, "edge"_a,
+             "places"_a, "omission"_a);
   module.def("ctc_loss", &run_ctc_loss, "log_probs"_a, "labels"_a,
              "shares"_a.noconvert().none() = nb::none());
   module.def("search", &run_search, "costs"_a, "labels"_a, "ends"_a, "rewards"_a, "hints"_a,

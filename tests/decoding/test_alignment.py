@@ -105,6 +105,43 @@ def test_the_search_finds_the_best_of_all_placements(sentences, frames, reward, 
     assert total - gap_penalty(len(sentences) - passed, frames - used, **penalties) == score
 
 
+@given(
+    labels=st.lists(st.integers(0, 2), min_size=1, max_size=3),
+    frames=st.integers(5, 8),
+    omission=st.integers(0, 9),
+    seed=st.integers(0, 999),
+)
+def test_a_detour_gains_what_the_best_two_parts_save(labels, frames, omission, seed):
+    costs = np.random.default_rng(seed).integers(0, 16, (frames, 6)).astype(np.float32)
+    costs[:, -2], costs[:, -1] = costs[:, -3], 0  # edges cost what blanks do
+
+    def cost(part, start, stop):
+        if start == stop or not part:
+            return np.inf if part else costs[start:stop, -3].sum()
+        return -span_score(costs, part, start, stop, 0)
+
+    places = list(range(len(labels) + 1))
+    detours = [
+        min(
+            cost(labels[:left], 0, start)
+            + omission * (back - left)
+            + cost(labels[back:], stop, frames)
+            for back in places[left:]
+            for start in range(frames + 1)
+            for stop in range(start, frames + 1)
+        )
+        for left in places
+    ]
+    gains = native.detour_gains(costs, np.array(labels, np.int32), 3, 4, places, omission)
+    assert gains == [cost(labels, 0, frames) - detour for detour in detours]
+
+
+def test_a_detour_needs_places_among_the_labels():
+    for places in ([1, 0], [-1], [2]):
+        with pytest.raises(ValueError, match="places"):
+            native.detour_gains(np.zeros((3, 2), "f4"), np.zeros(1, "i4"), 1, 1, places, 1)
+
+
 def random_lines(count, seed, letters=LETTERS):
     rng = random.Random(seed)
     return [
@@ -134,12 +171,13 @@ def found_in(spoken, text, letters=LETTERS):
     assert 0.3 < np.mean(scores.argmax(axis=1)[is_letter] != classes[is_letter]) < 0.5
 
     sentences = sentences_of(text, alphabet, TextRules())
-    aligner = Aligner(sentences, alphabet, classes < 0, 0.02)
+    aligner = Aligner(sentences, alphabet, 0.02)
     aligner.add(0, log_softmax(scores))
+    aligner.finish(classes < 0)
     places = [None] * len(text)
     for match in aligner.matches():
         first, last = np.searchsorted(starts, [match.starts[0] + 5, match.stops[-1] - 5]) - 1
-        places[sentences[match.number].line] = first if first == last else -1
+        places[match.words[0].line] = first if first == last else -1
     return places
 
 

@@ -1,0 +1,1 @@
+"""ds-align: from recordings and their untimed texts to training rows, subtitles and tiers."""

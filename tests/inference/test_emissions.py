@@ -3,18 +3,25 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from deepspeech_pt.inference import emissions
 from deepspeech_pt.inference.acoustic import open_acoustic_model
-from deepspeech_pt.inference.emissions import Emissions
+from deepspeech_pt.inference.pauses import Segment
 
 
-def test_speech_without_pauses_is_heard_in_windows_that_leave_no_gap(exported):
+def test_speech_without_pauses_is_heard_in_windows_that_leave_no_gap(exported, monkeypatch):
+    """Segments that were cut only for their length, and then one after a pause."""
     acoustic = open_acoustic_model(exported)
     rate = acoustic.description.features.sample_rate
-    syllables = np.sin(np.arange(70 * rate) * 5 * np.pi / rate) ** 2
-    sound = np.random.default_rng(0).uniform(-0.5, 0.5, len(syllables)) * syllables
-    emissions = Emissions(acoustic, iter([sound.astype(np.float32)]))
-    spans = [(first, first + len(part)) for first, part in emissions]
-    assert spans[0][0] < 15 and spans[-1][1] > 3485
+
+    def split(blocks, *_):
+        (samples,) = blocks
+        for start, end in rate * np.array([(0, 29), (29, 30), (30, 50), (52, 54)]):
+            yield Segment(samples[start:end], start, (start, end))
+
+    monkeypatch.setattr(emissions, "split_at_pauses", split)
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, 55 * rate).astype(np.float32)
+    heard = emissions.Emissions(acoustic, iter([noise]))
+    *spans, last = [(first, first + len(part)) for first, part in heard]
+    assert (spans[0][0], spans[-1][1], *last) == pytest.approx((0, 2500, 2600, 2700), abs=2)
     assert all(a[0] < b[0] < a[1] - 25 and a[1] - a[0] <= 800 for a, b in pairwise(spans))
-    assert emissions.duration == 70
-    assert emissions.speech == [pytest.approx((0, 70), abs=0.4)]
+    assert (heard.speech, heard.duration) == ([(0, 50), (52, 54)], 55)

@@ -25,7 +25,9 @@ for module in features ngram decoder alignment; do
   file=$($python -c "from deepspeech_pt._native import $module; print($module.__file__)")
   grep -q __asan_report "$file" || { echo "$file was built without the sanitizers." >&2 && exit 1; }
 done
+[[ $# -gt 0 ]] || set -- --cases 300
+$python -m tests.fuzzing scorer arpa --megabytes 0 "$@" & # while pytest starts, on one core
+fuzzing=$!
 $python -m pytest --quiet --numprocesses auto --capture sys \
   tests/audio/test_features.py tests/scorer tests/decoding
-[[ $# -gt 0 ]] || set -- --cases 300
-$python -m tests.fuzzing scorer arpa --megabytes 0 "$@"
+wait $fuzzing

@@ -19,7 +19,7 @@ from deepspeech_pt.audio.clip import AudioError, Clip, Span
 from deepspeech_pt.audio.decoders import decode
 from deepspeech_pt.audio.reading import Sound
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.decoding.settings import DecoderSettings
+from deepspeech_pt.decoding.hot_words import parse_hot_word
 from deepspeech_pt.inference.pauses import Segment, split_at_pauses
 from deepspeech_pt.inference.recogniser import CandidateTranscript, Recogniser, WordMetadata
 from deepspeech_pt.serving.keepalive import EVENTS, JSON, TEXT, respond
@@ -94,7 +94,7 @@ class UploadRoute:
                 hot_words.append(f"{match[1]}:{boost}")
         recogniser = await self.service.recogniser_for(
             _listed(form, "phrases"),
-            DecoderSettings(hot_words=tuple(hot_words)).boosts(),
+            dict(map(parse_hot_word, hot_words)),
             _listed(form, "keywords"),
         )
         duration = 0.0

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.decoding.settings import DecoderSettings
+from deepspeech_pt.decoding.hot_words import parse_hot_word
 from deepspeech_pt.inference.recogniser import Metadata, WordMetadata
 from deepspeech_pt.inference.samples import checked_rate
 from deepspeech_pt.inference.settings import PauseSettings
@@ -107,7 +107,7 @@ class _Conversation:
     async def _choose_decoder(self, config: dict[str, Any]) -> None:
         service, phrases = self._service, texts_in(config.get("phrases"), "phrases")
         if not isinstance(boosts := config.get("hot_words"), dict):
-            boosts = DecoderSettings(hot_words=tuple(texts_in(boosts, "hot_words"))).boosts()
+            boosts = dict(map(parse_hot_word, texts_in(boosts, "hot_words")))
         listed = texts_in(config.get("phrase_list"), "phrase_list")
         self._grammar, self._warning = None, {}
         if not "".join(listed).replace(UNKNOWN, "").strip():

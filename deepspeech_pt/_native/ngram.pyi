@@ -66,7 +66,11 @@ class Corpus:
 
 class KneserNey:
     def __init__(
-        self, corpus: Corpus, thresholds: Sequence[int], vocabulary: Sequence[int]
+        self,
+        corpus: Corpus,
+        thresholds: Sequence[int],
+        vocabulary: Sequence[int],
+        private_sentences: int = 0,
     ) -> None: ...
     @property
     def fallback_orders(self) -> list[int]: ...

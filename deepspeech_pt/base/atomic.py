@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
-
-import google_crc32c
 
 from deepspeech_pt.base import machine
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import warn
 
 _PARTIAL_PREFIX = ".partial-"
 _WRITER = re.compile(rf"{re.escape(_PARTIAL_PREFIX)}(\w+)\.(\d{{1,9}})\.")  # machine, process
@@ -167,12 +167,12 @@ def remove_partial_writes(folder: Path) -> None:
         _remove(partial)
 
 
-def file_checksum(file: Path) -> int:
-    checksum = 0
-    with file.open("rb") as stream:
-        while block := stream.read(1 << 20):
-            checksum = google_crc32c.extend(checksum, block)
-    return checksum
+def back_up(file: Path, content: str) -> None:
+    """Before it is replaced. `content` is such as "another scorer"."""
+    names = (file.with_name(f"{file.name}.{number}.bak") for number in count(1))
+    with atomic_path(copy := next(name for name in names if not name.exists())) as partial:
+        shutil.copyfile(file, partial)
+    warn(f"{file} held {content}, which is kept as {copy.name}.")
 
 
 def require_writable_folder(folder: Path, flag: str) -> None:

@@ -20,7 +20,8 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from deepspeech_pt.base.atomic import atomic_path, file_checksum, move, remove_atomically
+from deepspeech_pt.base.atomic import atomic_path, move, remove_atomically
+from deepspeech_pt.base.checksums import file_checksum
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn
 from deepspeech_pt.config.model import ModelDescription, StoredModel
@@ -107,6 +108,12 @@ def holds_checkpoint(folder: Path) -> bool:
     return any(_candidates(folder, ("latest", "best")))
 
 
+def run_folder(path: Path) -> Path:
+    """The folder that holds a `best-N` or `latest-N`. Any other path stays as it is."""
+    is_one = re.fullmatch(r"(best|latest)-\d+", path.name) and (path / _INDEX).is_file()
+    return path.parent if is_one else path
+
+
 def newest_state(folder: Path, kind: Kind) -> Mapping[str, Any] | None:
     """The trainer's state in the newest checkpoint that has it whole, without reading weights."""
     for path in list_checkpoints(folder, kind):
@@ -169,8 +176,8 @@ def _read_checkpoint(path: Path, with_trainer: bool) -> Checkpoint:
     if (frozen := checksums.get(_FROZEN)) is not None:
         if not (file := _frozen_file(path.resolve().parent, frozen)).is_file():
             raise InputError(
-                f"{path} needs {file.name} beside it, which holds its frozen encoder. Copy the "
-                "whole --checkpoint_dir."
+                f"{path} needs {file.name} beside it, which holds its frozen encoder. Copy "
+                "that file too."
             )
         weights = {**_load_arrays(file, frozen), **weights}
     wants_trainer = with_trainer and _TRAINER in checksums

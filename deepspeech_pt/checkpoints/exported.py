@@ -3,13 +3,13 @@
 import io
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import google_crc32c
 
-from deepspeech_pt.base.atomic import file_checksum
+from deepspeech_pt.base.checksums import file_checksum
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 
@@ -23,8 +23,24 @@ SHERPA_KEY = "deepspeech_pt_sherpa"  # in place of a description: how sherpa-onn
 
 _KEY, _CHECKSUM_KEY = "deepspeech_pt", "deepspeech_pt_crc32c"
 _DATA_KEY = "deepspeech_pt_external_data"  # "CRC NAME" of a file of weights beside the graph
-_BLOCK = 1 << 20  # bytes
 _METADATA_FIELD = 14  # of ModelProto
+
+
+@dataclass(frozen=True)
+class ScorerRecord:
+    """The scorer that an export is used with. Without a `file`, it is used with none."""
+
+    file: str = ""
+    sha256: str = ""
+    weights: Mapping[str, float] = field(default_factory=dict)  # they overrule the file's
+
+    @classmethod
+    def within(cls, document: Mapping[str, Any]) -> "ScorerRecord | None":
+        """None where it says nothing, as those of release 0.2.0 and before."""
+        if (entry := document.get("scorer")) is None:
+            return None
+        weights = {name: float(weight) for name, weight in dict(entry["weights"]).items()}
+        return cls(str(entry["file"]), str(entry["sha256"]), weights)
 
 
 @dataclass(frozen=True)
@@ -33,6 +49,7 @@ class ExportInfo:
     beam_width: int = DEFAULT_BEAM_WIDTH
     quantized: bool = False
     card: Mapping[str, str] = field(default_factory=dict)
+    scorer: ScorerRecord | None = ScorerRecord()
 
     def to_metadata(self) -> dict[str, str]:
         document = {
@@ -41,6 +58,7 @@ class ExportInfo:
             "beam_width": self.beam_width,
             "quantized": self.quantized,
             "card": self.card,
+            "scorer": self.scorer and asdict(self.scorer),
         }
         return {_KEY: json.dumps(document)}
 
@@ -64,6 +82,7 @@ class ExportInfo:
                     int(document["beam_width"]),
                     bool(document["quantized"]),
                     dict(document["card"]),
+                    ScorerRecord.within(document),
                 )
         except InputError:
             raise
@@ -125,6 +144,10 @@ def read_onnx(file: Path) -> StoredModel:
     )
 
 
+def read_scorer_record(file: Path) -> ScorerRecord | None:
+    return ExportInfo.from_metadata(_metadata(file), file).scorer
+
+
 def _metadata(file: Path) -> dict[str, str]:
     try:
         with file.open("rb") as stream:
@@ -146,11 +169,10 @@ def _checksum_entry(checksum: int) -> bytes:
 
 
 def _has_its_checksum(file: Path) -> bool:
-    checksum, covered = 0, file.stat().st_size - len(_checksum_entry(0))
+    size = len(_checksum_entry(0))
     with file.open("rb") as stream:
-        while block := stream.read(min(_BLOCK, covered - stream.tell())):
-            checksum = google_crc32c.extend(checksum, block)
-        return stream.read() == _checksum_entry(checksum)
+        stream.seek(-size, io.SEEK_END)
+        return stream.read() == _checksum_entry(file_checksum(file, but_last=size))
 
 
 def _fields(message: BinaryIO, *numbers: int) -> Iterator[bytes]:

@@ -20,6 +20,7 @@ from deepspeech_pt.config.architectures import Architecture, FromPretrained, Wav
 from deepspeech_pt.text.files import read_text
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_SNAPSHOT = re.compile(r"(?:^|/)models--([^/]+)/snapshots/")  # in the hub's cache
 _SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]")
 _MIXED_SIXTHS = (2, 3, 4, 5, 6)  # the depths of the layers that a head mixes
 
@@ -80,6 +81,7 @@ def pretrained_sizes(traits: type[Architecture], given: Mapping[str, Any]) -> di
         raise InputError("A --pretrained model has its own sizes. Remove --preset.")
     if name:
         sizes = {**given, **_published_sizes(name, given.get("pretrained_language"), traits)}
+        sizes["base_model"], sizes["licence"] = _base_model(name)
         return _with_layers_chosen(sizes) if traits.adds_head else sizes
     if traits.adds_head:
         raise InputError("--model encoder needs --pretrained, such as openai/whisper-small.")
@@ -94,10 +96,18 @@ def pretrained_sizes(traits: type[Architecture], given: Mapping[str, Any]) -> di
     return {"preset": preset, "config": _network_config(config, preset, traits)}
 
 
+def base_model_of(sizes: FromPretrained) -> tuple[str | None, str | None]:
+    """Its name and licence. The checkpoints of release 0.2.0 hold only what the flag said."""
+    if sizes.base_model or not (name := sizes.pretrained) or is_own_checkpoint(name):
+        return sizes.base_model, sizes.licence
+    is_here = Path(name).is_dir() or _is_cached(name)
+    return _public_name(name), sizes.licence or (licence_of(name) if is_here else None)
+
+
 def licence_of(name: str) -> str | None:
     """What the header of its model card says."""
     if is_own_checkpoint(name):
-        return getattr(read_description(Path(name)).architecture, "licence", None)
+        return _base_model(name)[1]
     from huggingface_hub import metadata_load
 
     try:
@@ -176,6 +186,30 @@ def model_file(name: str, file_name: str) -> Path | None:
         ) from error
 
 
+def _base_model(name: str) -> tuple[str | None, str | None]:
+    if not is_own_checkpoint(name):
+        return _public_name(name), licence_of(name)
+    own = read_description(Path(name)).architecture
+    return base_model_of(own) if isinstance(own, FromPretrained) else (None, None)
+
+
+def _public_name(name: str) -> str:
+    """Its name on the hub, or else that of its folder alone."""
+    if snapshot := _SNAPSHOT.search(name):
+        return snapshot[1].replace("--", "/")
+    is_hub_name = not os.path.lexists(name) and _is_cached(name)
+    return name if is_hub_name else Path(name).name.strip(".") or "unnamed"
+
+
+def _is_cached(name: str) -> bool:
+    try:
+        from huggingface_hub import try_to_load_from_cache
+
+        return isinstance(try_to_load_from_cache(name, "config.json"), str)
+    except (ImportError, ValueError):  # the latter for what cannot be a name on the hub
+        return False
+
+
 def _published_sizes(name: str, language: str | None, traits: type[Architecture]) -> dict[str, Any]:
     if is_own_checkpoint(name):
         own = read_description(Path(name)).architecture
@@ -212,7 +246,6 @@ def _with_layers_chosen(sizes: dict[str, Any]) -> dict[str, Any]:
         "config": config | {key: kept},
         "encoder_layers": kept,
         "mixed_layers": sorted({math.ceil(kept * sixths / 6) for sixths in _MIXED_SIXTHS}),
-        "licence": licence_of(name),
     }
 
 

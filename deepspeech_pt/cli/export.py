@@ -1,10 +1,11 @@
 """ds-export"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import note
 from deepspeech_pt.base.settings import REQUIRED, setting
 from deepspeech_pt.cli.command import Command
 from deepspeech_pt.config.flags import ModelFlags
@@ -26,7 +27,8 @@ class ExportCommandSettings:
     )
     scorer: Path | None = setting(
         None,
-        "The scorer that --export_zip packs; or none, to leave out the one that ds-train tuned.",
+        "The scorer that goes with the model, as it is; or none. Default: the one that ds-train "
+        "tuned.",
         aliases=("scorer_path",),
     )
     export: ExportSettings = ExportSettings()
@@ -35,21 +37,24 @@ class ExportCommandSettings:
     def __post_init__(self) -> None:
         if not self.export.export_dir:
             raise InputError("--export_dir is required: the folder to write the model to.")
-        if self.scorer and not (self.export.export_zip or means_no_scorer(self.scorer)):
-            raise InputError("--scorer is only packed by --export_zip. Add that, or remove it.")
 
 
 def _run(settings: ExportCommandSettings) -> None:
-    from deepspeech_pt.export.exporter import export_model, read_source
-    from deepspeech_pt.scorer.reader import scorer_of_model
+    from deepspeech_pt.checkpoints.agreement import agreed_description
+    from deepspeech_pt.checkpoints.stored import load_model
+    from deepspeech_pt.export.exporter import export_model
+    from deepspeech_pt.scorer.discovery import scorer_of_model
+    from deepspeech_pt.scorer.reader import open_scorer
 
-    source = settings.checkpoint_dir
-    packed = None if means_no_scorer(settings.scorer) else settings.scorer
-    stored = read_source(source, settings.model, settings.load_evaluate, packed)
-    alphabet = stored.description.alphabet
-    tuned = None if settings.scorer else scorer_of_model(source, alphabet, only_tuned=True)
-    beside = tuned.path if tuned else None
-    for file in export_model(stored, settings.export, ("onnx",), packed, beside):
+    stored = load_model(settings.checkpoint_dir, settings.model, settings.load_evaluate)
+    stored = replace(stored, description=agreed_description(stored, settings.model))
+    alphabet, scorer = stored.description.alphabet, None
+    if not settings.scorer:
+        scorer = scorer_of_model(settings.checkpoint_dir, alphabet, only_tuned=True)
+    elif not means_no_scorer(settings.scorer):
+        (scorer := open_scorer(settings.scorer)).check_fits(alphabet)
+    note(f"Exporting {stored.source}.")
+    for file in export_model(stored, settings.export, scorer=scorer):
         print(file)
 
 

@@ -281,6 +281,8 @@ class FromPretrained(Architecture):
     pretrained_language: str | None = None
     normalize_audio: bool = True
     config: dict[str, Any] = field(default_factory=dict, hash=False)
+    base_model: str | None = None  # the published model behind `pretrained`, never as a path
+    licence: str | None = None  # of that model
 
     @property
     def model_type(self) -> str:
@@ -320,7 +322,6 @@ class Encoder(FromPretrained):
     network = "encoder_head:EncoderNetwork"
     adds_head = True
 
-    licence: str | None = None
     encoder_layers: int = 0
     mixed_layers: list[int] = field(default_factory=list, hash=False)  # counted from 1
     freeze_encoder: bool = False

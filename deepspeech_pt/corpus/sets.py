@@ -15,11 +15,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-import google_crc32c
-
 from deepspeech_pt.audio.reading import resampled_length
 from deepspeech_pt.base.atomic import atomic_path
 from deepspeech_pt.base.cache import cache_folder, remove_unused, stamp_of
+from deepspeech_pt.base.checksums import file_checksum
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.config.model import ModelDescription
@@ -247,10 +246,4 @@ def _files_are_unchanged(folder: Path) -> bool:
 
 
 def _checksum(folder: Path) -> int:
-    checksum = 0
-    for path in sorted(folder.iterdir()):
-        if path.name != _FINDINGS:
-            with path.open("rb") as file:
-                while block := file.read(_BLOCK):
-                    checksum = google_crc32c.extend(checksum, block)
-    return checksum
+    return file_checksum(*(path for path in sorted(folder.iterdir()) if path.name != _FINDINGS))

@@ -17,7 +17,7 @@ from deepspeech_pt.decoding.greedy import GreedyDecoder
 from deepspeech_pt.decoding.hypothesis import Hypothesis
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.decoding.stream import DecoderStream
-from deepspeech_pt.scorer.reader import scorer_of_model
+from deepspeech_pt.scorer.discovery import scorer_of_model
 from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.scorer.settings import means_no_scorer
 from deepspeech_pt.text.alphabet import Alphabet

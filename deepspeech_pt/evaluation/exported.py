@@ -9,7 +9,7 @@ import numpy as np
 from deepspeech_pt.audio.reading import load
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.progress import warn
+from deepspeech_pt.base.progress import progress, warn
 from deepspeech_pt.config.flags import TextFlags
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.sets import load_set
@@ -21,7 +21,14 @@ from deepspeech_pt.evaluation.report import (
     print_report,
     write_json,
 )
-from deepspeech_pt.evaluation.results import Emission, ctc_loss, score_rows
+from deepspeech_pt.evaluation.results import (
+    Emission,
+    RowResult,
+    SetResult,
+    ctc_loss,
+    in_words,
+    score_rows,
+)
 from deepspeech_pt.inference.acoustic import AcousticModel
 from deepspeech_pt.inference.recogniser import Recogniser
 
@@ -50,6 +57,18 @@ def report_on(
     if report.test_output_file:
         write_json(results, report.test_output_file)
     print_next_steps(next_steps(description, [], results))
+
+
+def tested_again(result: SetResult, recogniser: Recogniser) -> SetResult:
+    """The same rows under the same replacements, for their error rates alone."""
+    model, decoder, rows = recogniser.acoustic, recogniser.decoder, []
+    with progress(f"Testing the export on {result.name}", len(result.rows)) as advance:
+        for earlier in result.rows:
+            samples = load(earlier.row.clip, model.description.features.sample_rate)
+            text = (result.replacer or str)(decoder.decode(model.log_probs(samples))[0].text)
+            rows.append(RowResult.compare(earlier.row, text, earlier.loss))
+            advance()
+    return replace(result, rows=rows, coverage=None, without_scorer=None, decoder=in_words(decoder))
 
 
 def emissions_of(model: AcousticModel, index: CorpusIndex) -> Iterator[Emission]:

@@ -89,7 +89,11 @@ class SetResult:
     coverage: ScorerCoverage | None = None
     without_scorer: "SetResult | None" = None
     decoder: str = ""  # in words
-    has_replacements: bool = False  # they ran on the outputs too
+    replacer: Callable[[str], str] | None = None  # that ran on the outputs
+
+    @property
+    def has_replacements(self) -> bool:
+        return self.replacer is not None
 
     @property
     def wer(self) -> float:
@@ -154,16 +158,20 @@ class SetResult:
         if not (new or for_scoring):
             return self
         on_outputs, on_both = scoring_replacer(new), scoring_replacer(for_scoring)
+
+        def replacer(output: str) -> str:
+            return on_both(on_outputs(output))
+
         rows = [
             RowResult.compare(
                 r.row._replace(transcript=on_both(r.reference)),
-                on_both(on_outputs(r.hypothesis)),
+                replacer(r.hypothesis),
                 r.loss,
             )
             for r in self.rows
         ]
         plain = self.without_scorer and self.without_scorer.rescored(for_scoring, rules, trained)
-        return replace(self, rows=rows, without_scorer=plain, has_replacements=True)
+        return replace(self, rows=rows, without_scorer=plain, replacer=replacer)
 
 
 def score_rows(
@@ -190,10 +198,10 @@ def score_rows(
     coverage = _coverage(rows, decoder.scorer, decoder.alphabet) if decoder.scorer else None
     without = SetResult(index.name, plain_rows[0]) if plain else None
     left_out = index.left_out + len(index) - len(rows)
-    return SetResult(index.name, rows, left_out, coverage, without, _in_words(decoder))
+    return SetResult(index.name, rows, left_out, coverage, without, in_words(decoder))
 
 
-def _in_words(decoder: AnyDecoder) -> str:
+def in_words(decoder: AnyDecoder) -> str:
     if isinstance(decoder, GreedyDecoder):
         return "greedy decoding"
     if isinstance(decoder, PhraseDecoder):

@@ -18,14 +18,17 @@ from deepspeech_pt.base.atomic import require_writable_file
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, progress, verbosity, warn
 from deepspeech_pt.checkpoints.exported import DEFAULT_BEAM_WIDTH
+from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.sets import load_set
+from deepspeech_pt.corpus.transcripts import read_sentences
 from deepspeech_pt.decoding.decoder import Decoder, choose_weights
 from deepspeech_pt.evaluation.exported import outputs_of
 from deepspeech_pt.evaluation.settings import TuningSettings
 from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
 from deepspeech_pt.scorer.building import CountedText
 from deepspeech_pt.scorer.package import write_scorer, write_weights
+from deepspeech_pt.scorer.private import PrivateText
 from deepspeech_pt.scorer.reader import open_scorer
 from deepspeech_pt.scorer.scorer import Scorer, Weights
 from deepspeech_pt.scorer.vocabulary import scores_characters
@@ -205,6 +208,23 @@ class ScorerDraft:
         with verbosity(logging.ERROR):
             trie = self.text.trie_of(self.text.estimate(order))
         return self.text.scorer(self._path, trie, self._spelling)
+
+
+def draft_scorer(
+    files: Sequence[Path], train: CorpusIndex | None, description: ModelDescription, target: Path
+) -> ScorerDraft:
+    """A private one: see scorer/private.py. `train` tells the transcripts in plain text."""
+    source = str(files[0]) if len(files) == 1 else "--scorer_text"
+    note(f"Reading {source} for the scorer.")
+    blocks = read_sentences(sorted(files, key=_is_plain_text))
+    known = (train.row(number).transcript or "" for number in range(len(train))) if train else ()
+    alphabet, rules = description.alphabet, description.text_rules
+    return ScorerDraft(PrivateText(blocks, known, alphabet, rules, source, target.parent), target)
+
+
+def _is_plain_text(file: Path) -> bool:
+    first = next(read_sentences([file]), None) if file.is_file() else None
+    return not (first and first.is_transcript)
 
 
 def make_scorer(

@@ -1,13 +1,8 @@
-"""Writes a trained model in the formats asked for, with its zip and its card."""
+"""Writes a trained model in the formats asked for, with its scorer, its card and its zip."""
 
-import filecmp
-import json
-import shlex
-import shutil
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from typing import get_args
 
@@ -16,6 +11,7 @@ import numpy as np
 from deepspeech_pt.base.atomic import (
     all_or_none,
     atomic_path,
+    back_up,
     remove_atomically,
     require_writable_file,
     require_writable_folder,
@@ -24,36 +20,43 @@ from deepspeech_pt.base.atomic import (
 )
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
-from deepspeech_pt.checkpoints.agreement import agreed_description
-from deepspeech_pt.checkpoints.checkpoint import Preference, holds_checkpoint, read_state
+from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, read_state
 from deepspeech_pt.checkpoints.exported import (
+    DEFAULT_BEAM_WIDTH,
     SHERPA_FILE,
     ExportInfo,
+    ScorerRecord,
     data_file,
     is_for_sherpa,
     tokens_file,
 )
-from deepspeech_pt.checkpoints.stored import load_model
-from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import ModelDescription, StoredModel
-from deepspeech_pt.evaluation.results import SetResult
-from deepspeech_pt.export.settings import CardSettings, ExportSettings, Format
+from deepspeech_pt.decoding.decoder import Decoder
+from deepspeech_pt.decoding.greedy import GreedyDecoder
+from deepspeech_pt.decoding.settings import DecoderSettings
+from deepspeech_pt.evaluation.exported import tested_again
+from deepspeech_pt.evaluation.results import SetResult, in_words
+from deepspeech_pt.export.card import (
+    README_TITLE,
+    adds_nothing,
+    card_fields,
+    card_name,
+    card_text,
+    readme_text,
+    without_paths,
+)
+from deepspeech_pt.export.scorer import ExportedScorer, clear_earlier_scorer, exported_scorer
+from deepspeech_pt.export.settings import ExportSettings, Format
+from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
+from deepspeech_pt.inference.recogniser import Recogniser
+from deepspeech_pt.scorer.scorer import Scorer
 
-_TUNED_SCORER_KEY = "tuned_scorer"  # in the card
-
-
-def read_source(
-    path: Path, flags: ModelFlags, prefer: Preference, scorer: Path | None
-) -> StoredModel:
-    """A scorer that would be packed with the model has to fit it."""
-    stored = load_model(path, flags, prefer)
-    description = agreed_description(stored, flags)
-    if scorer:
-        from deepspeech_pt.scorer.reader import open_scorer
-
-        open_scorer(scorer).check_fits(description.alphabet)
-    note(f"Exporting {stored.source}.")
-    return replace(stored, description=description)
+_RUNNABLE: tuple[Format, ...] = (
+    "onnx",
+    "pb",
+    "pbmm",
+    "tflite",
+)  # of several, `Model` takes the first
 
 
 def check_export(
@@ -105,13 +108,14 @@ def export_model(
     stored: StoredModel,
     settings: ExportSettings,
     default_formats: Sequence[Format] = ("onnx",),
-    scorer: Path | None = None,
-    tuned_scorer: Path | None = None,
+    scorer: Scorer | None = None,
+    decoding: DecoderSettings = DecoderSettings(),  # noqa: B008
     tests: Sequence[SetResult] = (),
 ) -> list[Path]:
-    """Returns the files written: the models as asked for, `tuned_scorer`, the card and any zip.
+    """Returns the files written: the models as asked for, the scorer, the card and any zip.
 
-    `scorer` goes into the zip alone, and so do the figures of `tests`.
+    `tests` are of `stored` with `scorer` and `decoding`, whose weights and beam width it keeps.
+    Where a recipient would get other figures, the export is tested again for the zip's README.
     """
     if not settings.export_dir:
         raise InputError("--export_dir is required: the folder to write the model to.")
@@ -125,26 +129,76 @@ def export_model(
     formats = _formats(stored.description, settings, default_formats)
     if settings.export_batch_size != 1 and "onnx" in formats:
         note("--export_batch_size does not apply to the ONNX file, which takes any batch size.")
+    shared = replace(stored, description=without_paths(stored.description))
+    packed = exported_scorer(scorer, decoding, _scorer_path(settings))
+    info = ExportInfo(
+        shared.description,
+        settings.export_beam_width or decoding.beam_width or DEFAULT_BEAM_WIDTH,
+        card=card_fields(settings.card, shared.description),
+        scorer=packed.record if packed else ScorerRecord(),
+    )
     with all_or_none():
-        files = [_write_model(stored, settings, name) for name in formats]
+        files = [_write_model(shared, info, settings, name) for name in formats]
         if "sherpa" in formats:
             files.append(tokens_file(_model_path(settings, "sherpa")))
-        if tuned_scorer:
-            files.append(_write_scorer(tuned_scorer, _scorer_path(settings)))
-        _handle_earlier_exports(settings, kept=[*files, stored.source, *filter(None, [scorer])])
+        if packed:
+            files.append(packed.write())
+        else:
+            clear_earlier_scorer(_scorer_path(settings))
+        _handle_earlier_exports(settings, kept=[*files, stored.source])
 
-        card = settings.export_dir / card_name(settings.card)
-        packed = [*files, scorer] if scorer and settings.export_zip else files
-        names = [file.name for file in packed]
-        tuned_name = _scorer_path(settings).name if tuned_scorer else None
-        loading = _sherpa_loading(stored.description, formats)
-        _write_card(card, card_text(settings.card, stored.description, names, tuned_name, loading))
-        files.append(card)
-        if settings.export_zip:
-            target = _zip_path(settings.export_dir)
-            guide = _guide(target.name, stored, formats, tests)
-            files.append(_write_zip(target, files, scorer, guide))
-    return files
+        contents = {
+            "files": [file.name for file in files],
+            **(packed.card_entries if packed else {}),
+        }
+        if loading := _sherpa_loading(shared.description, formats):
+            contents["sherpa_onnx"] = loading
+        files.append(settings.export_dir / card_name(settings.card))
+        _write_card(files[-1], card_text(info.card, shared.description, contents))
+    if not settings.export_zip:
+        return files
+
+    runs = next((name for name in _RUNNABLE if name in formats), None)
+    has_its_weights = shared.weights is stored.weights and not (runs and _is_int8(settings, runs))
+    decoder = (
+        _recipients_decoder(info, packed) if runs else GreedyDecoder(info.description.alphabet)
+    )
+    decodes_alike = runs and bool(packed) == bool(scorer) and _keeps_all(info, decoding)
+    if tests and not (has_its_weights and decodes_alike):
+        model = open_acoustic_model(_model_path(settings, runs)) if runs else AcousticModel(shared)
+        tests = [tested_again(test, Recogniser(model, decoder)) for test in tests]
+    tests = [replace(test, decoder=in_words(decoder)) for test in tests]
+    dev = _dev_record(stored.source) if has_its_weights else None
+    target, header = _zip_path(settings.export_dir), {**info.card, **contents}
+    _write_zip(
+        target, files, readme_text(target.name, info.description, formats, header, tests, dev)
+    )
+    return [*files, target]
+
+
+def _recipients_decoder(info: ExportInfo, packed: ExportedScorer | None) -> Decoder:
+    scorer, description = packed.scorer if packed else None, info.description
+    return Decoder(description.alphabet, scorer, info.beam_width, text_rules=description.text_rules)
+
+
+def _keeps_all(info: ExportInfo, decoding: DecoderSettings) -> bool:
+    """Whether these flags ask for nothing that the export does not record."""
+    width = decoding.beam_width or DEFAULT_BEAM_WIDTH
+    others = replace(
+        decoding,
+        scorer=None,
+        lm_alpha=None,
+        lm_beta=None,
+        unknown_word_penalty=None,
+        beam_width=None,
+    )
+    return others == DecoderSettings() and width == info.beam_width
+
+
+def _dev_record(checkpoint: Path) -> Mapping[str, float] | None:
+    state = read_state(checkpoint) if holds_checkpoint(checkpoint) else {}
+    last = state.get("history", [])[-1:]
+    return last[0] if last and last[0]["step"] == state["step"] and "dev_cer" in last[0] else None
 
 
 def _formats(
@@ -160,38 +214,42 @@ def _formats(
     return list(dict.fromkeys(formats))
 
 
-def _write_model(stored: StoredModel, settings: ExportSettings, name: Format) -> Path:
-    target, beam_width = _model_path(settings, name), settings.export_beam_width
-    card = card_fields(settings.card)
+def _is_int8(settings: ExportSettings, name: Format) -> bool:
+    if name == "tflite":
+        return settings.export_quantize is not False
+    return name in ("onnx", "sherpa") and bool(settings.export_quantize)
+
+
+def _write_model(
+    stored: StoredModel, info: ExportInfo, settings: ExportSettings, name: Format
+) -> Path:
+    target, quantize = _model_path(settings, name), _is_int8(settings, name)
     if name == "onnx":
         from deepspeech_pt.export.onnx_file import write_onnx
 
-        quantize = bool(settings.export_quantize)
-        write_onnx(stored, ExportInfo(stored.description, beam_width, quantize, card), target)
+        write_onnx(stored, replace(info, quantized=quantize), target)
     elif name == "sherpa":
         from deepspeech_pt.export.sherpa import write_sherpa
 
-        quantize = bool(settings.export_quantize)
         _keep_other_files(target)
-        write_sherpa(stored, target, quantize, card)
+        write_sherpa(stored, target, quantize, info.card)
     elif name == "transformers":
         from deepspeech_pt.export.transformers_folder import write_transformers
 
-        quantize = False
         write_transformers(stored, target)
     else:
         from deepspeech_pt.export.legacy import write_legacy
 
-        quantize = name == "tflite" and settings.export_quantize is not False
         write_legacy(
             stored,
             name,
             target,
-            beam_width,
+            info.beam_width,
             settings.n_steps,
             quantize,
             batch_size=settings.export_batch_size,
-            language=card.get("language"),
+            language=info.card.get("language"),
+            scorer=info.scorer,
         )
     megabytes = sum(file.stat().st_size for file in _files_of(target).values()) / 1e6
     note(
@@ -214,7 +272,7 @@ def _keep_other_files(sherpa_model: Path) -> None:
     """Its two names are fixed, and common."""
     if not is_for_sherpa(sherpa_model):
         for file in filter(Path.is_file, [sherpa_model, tokens_file(sherpa_model)]):
-            _back_up(file, "something else")
+            back_up(file, "something else")
 
 
 def _require_finite(stored: StoredModel) -> None:
@@ -227,106 +285,54 @@ def _require_finite(stored: StoredModel) -> None:
 
 
 def _handle_earlier_exports(settings: ExportSettings, kept: list[Path]) -> None:
+    assert settings.export_dir
     paths = [_model_path(settings, name) for name in get_args(Format) if name != "sherpa"]
     paths += filter(is_for_sherpa, [_model_path(settings, "sherpa")])
-    for path in dict.fromkeys([*paths, _scorer_path(settings)]):
+    if not settings.export_zip:
+        paths += filter(_is_our_zip, [_zip_path(settings.export_dir)])
+    for path in dict.fromkeys(paths):
         is_export = path.is_dir() if path.suffix == ".transformers" else path.is_file()
         if not is_export or path.resolve() in [file.resolve() for file in kept]:
             continue
-        if path.suffix == ".scorer" and not _was_exported(path):
-            note(f"{path} stays, and will be used with this model. Move it if it does not suit.")
-        elif settings.remove_export:
+        if settings.remove_export:
             parts = [data_file(path), *[tokens_file(path)] * is_for_sherpa(path)]
             for part in [path, *filter(Path.is_file, parts)]:
                 remove_atomically(part)
             note(f"Removed the earlier export {path}.")
         else:
-            remedy = "Delete it" if path.suffix == ".scorer" else "--remove_export removes it"
-            warn(f"{path} is left from an earlier export. {remedy}.")
+            warn(f"{path} is left from an earlier export. --remove_export removes it.")
 
 
-def _write_scorer(tuned: Path, target: Path) -> Path:
-    if target.is_file() and not (_was_exported(target) or filecmp.cmp(tuned, target, False)):
-        _back_up(target, "another scorer")
-    with atomic_path(target) as partial:
-        shutil.copyfile(tuned, partial)
-    return target
+def _is_our_zip(file: Path) -> bool:
+    try:
+        with zipfile.ZipFile(file) as archive, archive.open("README.md") as readme:
+            return readme.read(len(README_TITLE)) == README_TITLE.encode()
+    except (OSError, KeyError, RuntimeError, zipfile.BadZipFile):
+        return False
 
 
-def _back_up(file: Path, content: str) -> None:
-    names = (file.with_name(f"{file.name}.{number}.bak") for number in count(1))
-    with atomic_path(copy := next(name for name in names if not name.exists())) as partial:
-        shutil.copyfile(file, partial)
-    warn(f"{file} held {content}, which is kept as {copy.name}.")
-
-
-def _was_exported(scorer: Path) -> bool:
-    """People keep scorers of their own under the model's name, as DeepSpeech's releases did."""
-    line = f"\n{_TUNED_SCORER_KEY}: {_yaml_value(scorer.name)}\n".encode()
-    return any(card.is_file() and line in card.read_bytes() for card in scorer.parent.glob("*.md"))
-
-
-def _write_zip(target: Path, files: list[Path], scorer: Path | None, guide: str) -> Path:
-    if not (scorer or any(file.suffix == ".scorer" for file in files)):
+def _write_zip(target: Path, files: list[Path], readme: str) -> None:
+    if not any(file.suffix == ".scorer" for file in files):
         note(f"{target} holds no scorer. Give --scorer to add one.")
     with (
         atomic_path(target) as partial,
         zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive,
     ):
-        archive.writestr("README.md", guide)
-        for file in [*files, scorer] if scorer else files:
+        archive.writestr("README.md", readme)
+        for file in files:
             for name, part in _files_of(file).items():
                 archive.write(part, name)
     note(f"Packed {target}.")
-    return target
-
-
-def _guide(
-    zip_name: str, stored: StoredModel, formats: Sequence[Format], tests: Sequence[SetResult]
-) -> str:
-    """For whoever is sent the zip."""
-    lines = [f"# A speech recogniser ({stored.description.architecture.name})", ""]
-    if set(formats) - {"sherpa"} == {"transformers"}:
-        lines += ["Unpack it, and open the folder with `transformers.AutoModelForCTC`."]
-    elif set(formats) - {"transformers", "sherpa"}:
-        model = shlex.quote(zip_name)
-        lines += [
-            "Install the Python package `deepspeech_pt`. It runs this zip, with any scorer",
-            "inside, on audio of any format and sample rate:",
-            "",
-            f"    ds-transcribe --model {model} --audio recording.wav",
-            f"    ds-transcribe --model {model} --test_files your-own-rows.csv",
-            "",
-            f'In Python: `deepspeech_pt.Model({zip_name!r}).stt("recording.wav")`.',
-        ]
-    if loading := _sherpa_loading(stored.description, formats):
-        lines += [""] * (len(formats) > 1) + [f"{SHERPA_FILE} is for sherpa-onnx. {loading}"]
-    figures = [
-        f"- `{Path(test.name).name}`, {len(test.rows)} rows, by {test.decoder}: "
-        + "WER {}, CER {}. In brackets are 95% intervals.".format(*test.estimates)
-        + " Replacements ran on both sides first." * test.has_replacements
-        for test in tests
-    ]
-    state = read_state(stored.source) if holds_checkpoint(stored.source) else {}
-    figures += [
-        f"- The dev set that chose it, by greedy decoding: WER {record['dev_wer']:.1%}, "
-        f"CER {record['dev_cer']:.1%}."
-        for record in state.get("history", [])[-1:]
-        if record["step"] == state["step"] and "dev_cer" in record
-    ]
-    if figures:
-        figures += ["", "These are the checkpoint's. Expect more errors on speech unlike that."]
-    figures = figures or ["None were recorded. Test it on recordings like yours."]
-    return "\n".join([*lines, "", "## Word and character error rates", "", *figures, ""])
 
 
 def _files_of(export: Path) -> dict[str, Path]:
-    """By the names that they will have."""
+    """By the names that they have, or will have."""
     written = staged_path(export)
-    if not written.is_dir():
-        has_data = (data := staged_path(data_file(export))) != data_file(export)
-        return {export.name: written} | ({data_file(export).name: data} if has_data else {})
-    return {f"{export.name}/{file.name}": file for file in sorted(written.iterdir())}
+    if written.is_dir():
+        return {f"{export.name}/{file.name}": file for file in sorted(written.iterdir())}
+    data = staged_path(data_file(export))
+    has_data = data.is_file() and (written == export or data != data_file(export))
+    return {export.name: written} | ({data_file(export).name: data} if has_data else {})
 
 
 def _model_path(settings: ExportSettings, name: Format) -> Path:
@@ -344,66 +350,7 @@ def _zip_path(export_dir: Path) -> Path:
 
 
 def _write_card(card: Path, text: str) -> None:
-    """An earlier card is kept if it says something that its header and the new card do not."""
-    earlier = card.read_bytes() if card.is_file() else b""
-    header, _, body = earlier.decode(errors="replace").partition("\n---\n")
-    is_ours = "\narchitecture: " in header and "\nfiles: " in header
-    if earlier and not (is_ours and body.strip() in text):
-        _back_up(card, "other text")
+    earlier = card.read_bytes().decode(errors="replace") if card.is_file() else ""
+    if earlier and not adds_nothing(earlier, text):
+        back_up(card, "other text")
     write_atomically(card, text)
-
-
-def card_name(card: CardSettings) -> str:
-    return f"{card.export_author_id}_{card.export_model_name}_{card.export_model_version}.md"
-
-
-def card_fields(card: CardSettings) -> dict[str, str]:
-    """What the author gave."""
-    fields = {
-        "author": card.export_author_id,
-        "model_name": card.export_model_name,
-        "model_version": card.export_model_version,
-        "contact_info": card.export_contact_info,
-        "license": card.export_license,
-        "language": card.export_language,
-        "min_ds_version": card.export_min_ds_version,
-        "max_ds_version": card.export_max_ds_version,
-        "description": card.export_description,
-    }
-    return {key: value for key, value in fields.items() if value and not _is_placeholder(value)}
-
-
-def card_text(
-    card: CardSettings,
-    description: ModelDescription,
-    files: Sequence[str],
-    tuned_scorer: str | None = None,
-    sherpa_loading: str | None = None,
-) -> str:
-    """Markdown under a YAML header, with DeepSpeech's keys."""
-    given = card_fields(card)
-    body = given.pop("description", "")
-    alphabet = description.alphabet
-    header = given | {
-        "architecture": description.architecture.name,
-        "sample_rate": description.features.sample_rate,
-        "alphabet": "UTF-8 bytes" if alphabet.bytes_mode else alphabet.labels,
-        "files": files,
-    }
-    if tuned_scorer:
-        header[_TUNED_SCORER_KEY] = tuned_scorer
-    if sherpa_loading:
-        header["sherpa_onnx"] = sherpa_loading
-    lines = [f"{key}: {_yaml_value(value)}" for key, value in header.items()]
-    return "\n".join(["---", *lines, "---", body]).rstrip() + "\n"
-
-
-def _yaml_value(value: object) -> str:
-    """JSON is YAML, once the characters that YAML takes for line ends or forbids are escaped."""
-    text = json.dumps(value, ensure_ascii=False)
-    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in text)
-
-
-def _is_placeholder(value: str) -> bool:
-    """DeepSpeech's flag files hold each unset flag's help text in angle brackets."""
-    return value.startswith("<") and value.endswith(">") and " " in value and "</" not in value

@@ -8,6 +8,7 @@ import numpy as np
 from deepspeech_pt.base.atomic import atomic_path
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn
+from deepspeech_pt.checkpoints.exported import ScorerRecord
 from deepspeech_pt.checkpoints.tensorflow.frozen import freeze
 from deepspeech_pt.checkpoints.tensorflow.graph_writer import write_pb, write_pbmm
 from deepspeech_pt.checkpoints.tensorflow.tflite_writer import write_tflite
@@ -60,13 +61,14 @@ def write_legacy(
     *,
     batch_size: int = 1,
     language: str | None = None,
+    scorer: ScorerRecord | None = None,
 ) -> None:
     """`quantize` applies to "tflite" only. `target` is replaced once the new file is verified."""
     check_legacy(stored.description, format, n_steps, batch_size)
     if not all(np.isfinite(array).all() for array in stored.weights.values()):
         raise InputError(f"{stored.source} holds NaN or infinity. Export an earlier checkpoint.")
     quantize = quantize and format == "tflite"
-    frozen = freeze(stored, beam_width, quantize, language)
+    frozen = freeze(stored, beam_width, quantize, language, scorer)
     with atomic_path(target) as partial:
         if format == "tflite":
             write_tflite(frozen, partial, n_steps)

@@ -68,15 +68,16 @@ class ExportSettings:
     )
     export_tflite: bool = setting(False, "Write tflite as well.")
     export_zip: bool = setting(
-        False, "Also pack the export and --scorer into EXPORT_DIR.zip, beside the folder."
+        False, "Also pack the export into EXPORT_DIR.zip, beside the folder."
     )
     export_file_name: str = setting("output_graph", "The model files' name, without the suffix.")
     remove_export: bool = setting(
-        False, "Afterwards, remove earlier exports of that name in other formats."
+        False, "Afterwards, remove earlier exports of that name in other formats, and their zip."
     )
-    export_beam_width: int = setting(
-        DEFAULT_BEAM_WIDTH,
-        "The beam width that the model is used with by default.",
+    export_beam_width: int | None = setting(
+        None,
+        "The beam width that the model is used with by default. Default: ds-train's --beam_width, "
+        f"or {DEFAULT_BEAM_WIDTH}.",
         at_least=1,
         at_most=100_000,
     )

@@ -21,7 +21,8 @@ from deepspeech_pt.inference.recogniser import CandidateTranscript, Metadata, Re
 from deepspeech_pt.inference.samples import Audio, blocks_of, checked_rate, clip_of
 from deepspeech_pt.inference.settings import PauseSettings
 from deepspeech_pt.inference.stream import Listener, Stream
-from deepspeech_pt.scorer.reader import open_scorer, scorer_of_model
+from deepspeech_pt.scorer.discovery import scorer_of_model
+from deepspeech_pt.scorer.reader import open_scorer
 from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.text.alphabet import Alphabet
 

@@ -237,16 +237,18 @@ class _Estimator:
         if self._is_on_disk or tokens * ngram.BYTES_PER_TOKEN > self._room or tokens > _MOST_TOKENS:
             self._spill()
 
-    def estimate(self, vocabulary: Sequence[int], order: int) -> ngram.Table:
-        """`vocabulary` numbers the words of the corpus that the model is to keep."""
+    def estimate(self, vocabulary: Sequence[int], order: int, private: int = 0) -> ngram.Table:
+        """`vocabulary` numbers the words to keep, and `private` counts the last sentences."""
         counting = self.corpus, replace(self._settings, arpa_order=order).thresholds(), vocabulary
         if not self._is_on_disk:
-            counted = ngram.KneserNey(*counting)
+            counted = ngram.KneserNey(*counting, private)
             if counted.peak_bytes <= self._room:
                 _note_fallback(counted.fallback_orders)
                 return counted.estimate()
             del counted
             self._spill()
+        if private:  # on disk they cannot be told from the others
+            counting = self.corpus, [0] + [1] * (order - 1), vocabulary
         if self._room < (least := self._limit // 8):
             warn(
                 f"--max_arpa_memory {self._settings.max_arpa_memory} may be exceeded: the "

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from typing import BinaryIO
 
-import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
@@ -35,10 +34,3 @@ def pieces_of(content: NDArray[np.uint8], first: int = 0) -> Iterator[bytes]:
         yield content[start : start + PIECE_BYTES].tobytes()
         if isinstance(owner, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
             owner.madvise(mmap.MADV_DONTNEED)
-
-
-def checksum_of(content: NDArray[np.uint8]) -> int:
-    checksum = 0
-    for piece in pieces_of(content):
-        checksum = google_crc32c.extend(checksum, piece)
-    return checksum

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import astuple, replace
 from pathlib import Path
 
-import google_crc32c
-
 from deepspeech_pt.base.atomic import atomic_path, require_writable_file
+from deepspeech_pt.base.checksums import crc32c, file_sha256
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.scorer.content import pieces_of
@@ -51,6 +50,8 @@ def write_weights(path: Path, weights: Weights) -> None:
             f"{path} is a bare language model, which has no place for weights. Make it a scorer "
             "with `ds-scorer package`."
         )
+    tuned_from = *scorer.trailer.tuned_from, file_sha256(path)  # so that its export still knows it
+    scorer = replace(scorer, trailer=replace(scorer.trailer, tuned_from=tuned_from))
     with atomic_path(path.resolve()) as partial:
         _write(partial, _pieces(scorer))
         del scorer  # Windows cannot replace a file that is mapped
@@ -103,12 +104,13 @@ def _pieces(scorer: Scorer) -> Iterator[bytes]:
 
 
 def _write(path: Path, pieces: Iterable[bytes]) -> None:
-    checksum = 0
     with path.open("wb") as file:
-        for piece in pieces:
+
+        def written(piece: bytes) -> bytes:
             file.write(piece)
-            checksum = google_crc32c.extend(checksum, piece)
-        file.write(closing_bytes(checksum))
+            return piece
+
+        file.write(closing_bytes(crc32c(map(written, pieces))))
 
 
 def _given_alphabet(settings: PackageSettings) -> Alphabet | None:

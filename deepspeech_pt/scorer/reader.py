@@ -11,16 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepspeech_pt._native import ngram
-from deepspeech_pt.base.atomic import protect
+from deepspeech_pt.base.checksums import crc32c
 from deepspeech_pt.base.errors import InputError, explain_os_error
-from deepspeech_pt.base.progress import warn
-from deepspeech_pt.checkpoints.stored import unpacked
-from deepspeech_pt.scorer.content import checksum_of, read_content
+from deepspeech_pt.scorer.content import pieces_of, read_content
 from deepspeech_pt.scorer.scorer import Scorer
-from deepspeech_pt.scorer.settings import TUNED_SCORER
 from deepspeech_pt.scorer.trailer import CLOSING_SIZE, NewerVersionError, read_trailer
 from deepspeech_pt.scorer.vocabulary import MARKERS, read_acceptor
-from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.files import read_pieces
 
 __all__ = ["Scorer", "open_scorer", "open_verified", "verify"]
@@ -53,36 +49,6 @@ def open_scorer(path: str | os.PathLike[str]) -> Scorer:
         raise InputError(
             f"{path} was written by a newer deepspeech_pt. Upgrade to open it."
         ) from None
-
-
-def scorer_of_model(model: Path, alphabet: Alphabet, *, only_tuned: bool = False) -> Scorer | None:
-    """The scorer in a model's folder or zip, or the one that shares the name of an ONNX file.
-
-    Nobody asked for it by name, so one that cannot be used costs a warning and not the model.
-    """
-    model = unpacked(model)
-    if only_tuned or (model / TUNED_SCORER).is_file():
-        found = [model / TUNED_SCORER]
-    elif model.suffix == ".onnx" and model.is_file():
-        found = [model.with_suffix(".scorer")]
-    else:
-        found = sorted(model.glob("[!.]*.scorer"))
-        found = [file for file in found if file.with_suffix(".onnx").is_file()] or found
-    found = [file for file in found if file.is_file()]
-    if len(found) > 1:
-        names = ", ".join(file.name for file in found)
-        warn(f"{model} holds several scorers ({names}), so none is used unless it is named.")
-    if len(found) != 1:
-        return None
-    if not only_tuned:  # which ds-train may tune again
-        protect(found[0], "the model's scorer")
-    try:
-        scorer = open_scorer(found[0])
-        scorer.check_fits(alphabet)
-    except InputError as error:
-        warn(f"The model's scorer is not used. {error}")
-        return None
-    return scorer
 
 
 def open_verified(path: Path) -> Scorer:
@@ -139,7 +105,7 @@ def _open_binary(path: Path, file: BinaryIO) -> Scorer:
     bytes_mode, alpha, beta = _read_package_header(rest)
     acceptor, end = read_acceptor(content, model.size + PACKAGE_HEADER.size)
     trailer, checksum = read_trailer(content[end:])
-    if checksum is not None and checksum != checksum_of(content[:-CLOSING_SIZE]):
+    if checksum is not None and checksum != crc32c(pieces_of(content[:-CLOSING_SIZE])):
         raise ngram.FormatError("its checksum is wrong")
     too_few_labels = trailer.alphabet is not None and len(trailer.alphabet) < acceptor.labels_needed
     # A few states can spell billions of words, and no real vocabulary so outgrows its model.

@@ -1,4 +1,4 @@
-"""The models of letters by which a scorer spells the words that it lacks."""
+"""The character LM, by which a scorer spells the words that it lacks."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -24,8 +24,12 @@ class Spelling:
     letter_prior: float = 0.5
 
     @classmethod
-    def estimate(cls, sentences: Iterable[str], alphabet: Alphabet, order: int) -> "Spelling":
-        """Words that the alphabet cannot spell are passed over."""
+    def estimate(
+        cls, sentences: Iterable[str], alphabet: Alphabet, order: int, private: int = 0
+    ) -> "Spelling":
+        """Words that the alphabet cannot spell are passed over. The last `private` sentences lose
+        the n-grams that no other has.
+        """
         corpus = ngram.Corpus(ngram.Units.WORDS)
         hex_of = {label: label.encode().hex() for label in alphabet.labels}
         for sentence in sentences:
@@ -36,7 +40,8 @@ class Spelling:
             corpus.add(" ".join(map(hex_of.__getitem__, spelt)))
         labels = range(3, corpus.word_count)  # after <unk>, <s> and </s>
         letters, prior = (
-            ngram.KneserNey(corpus, [0] * n, labels).estimate() for n in (order, _PRIOR_ORDER)
+            ngram.KneserNey(corpus, [0] * n, labels, private).estimate()
+            for n in (order, _PRIOR_ORDER)
         )
         return cls(letters.to_trie(8, 0), prior.to_trie(0, 0))
 
@@ -73,4 +78,6 @@ class TextSample:
 
 
 def _first_share(text: str, share: float) -> str:
-    return text[: int(len(text) * share)]
+    """Whole lines, unless the first is longer than that."""
+    part = text[: int(len(text) * share)]
+    return part if share == 1 else part[: part.rfind("\n") + 1] or part

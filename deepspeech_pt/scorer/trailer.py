@@ -66,6 +66,8 @@ class Trailer:
     sentences: SentenceSample = field(default_factory=SentenceSample)
     spelling: Spelling | None = None
     other_words: tuple[str, ...] = ()  # which the alphabet spells only once they are normalised
+    is_private: bool = False  # as in private.py
+    tuned_from: tuple[str, ...] = ()  # the file's SHA-256 before each change of its weights
 
 
 def trailer_bytes(trailer: Trailer) -> bytes:
@@ -79,8 +81,12 @@ def trailer_bytes(trailer: Trailer) -> bytes:
         "text_rules": trailer.text_rules and asdict(trailer.text_rules),
         "sentence_bound": str(trailer.sentences.bound),
     }
-    if trailer.other_words:
-        document["other_words"] = trailer.other_words
+    optional = {
+        "other_words": trailer.other_words,
+        "private": trailer.is_private,
+        "tuned_from": trailer.tuned_from,
+    }
+    document |= {key: value for key, value in optional.items() if value}
     version, models = _PLAIN_VERSION, b""
     if spelling := trailer.spelling:
         version, models = _SPELLING_VERSION, spelling.letters.tobytes() + spelling.prior.tobytes()
@@ -143,4 +149,6 @@ def _from_json(
         SentenceSample(int(document["sentence_bound"]), fingerprints),
         spelling,
         tuple(word.encode().decode() for word in map(str, document.get("other_words", ()))),
+        is_private=document.get("private") is True,
+        tuned_from=tuple(map(str, document.get("tuned_from", ()))),
     )

@@ -19,7 +19,6 @@ from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, read_descript
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.corpus.index import CorpusIndex, subset
 from deepspeech_pt.corpus.manifests import expand_patterns
-from deepspeech_pt.corpus.transcripts import read_sentences
 from deepspeech_pt.dataloading.loader import Loader
 from deepspeech_pt.dataloading.sampler import Budget
 from deepspeech_pt.decoding.factory import AnyDecoder, make_decoder
@@ -29,13 +28,13 @@ from deepspeech_pt.evaluation.tuning import (
     OVERTRUST,
     Sample,
     ScorerDraft,
+    draft_scorer,
     make_scorer,
     warn_of_leaks,
 )
 from deepspeech_pt.export.exporter import check_export, export_model
 from deepspeech_pt.export.settings import Format
 from deepspeech_pt.models.network import Network, restore_network
-from deepspeech_pt.scorer.building import CountedText
 from deepspeech_pt.scorer.settings import TUNED_SCORER
 from deepspeech_pt.text.rules import TextRules
 from deepspeech_pt.training.data import Sets
@@ -126,9 +125,9 @@ class Finisher:
         exported = []
         if settings.export.export_dir:
             formats = _default_formats(stored.description)
-            used = decoder.scorer.path if decoder.scorer else None
-            packed, tuned = (used, None) if settings.decoder.scorer else (None, used)
-            exported = export_model(stored, settings.export, formats, packed, tuned, results)
+            exported = export_model(
+                stored, settings.export, formats, decoder.scorer, settings.decoder, results
+            )
         if settings.output.one_shot_infer:
             print(_transcribe_once(stored, settings.output.one_shot_infer, decoder))
         tests = tuple(
@@ -208,12 +207,9 @@ class Finisher:
 
     def _draft_scorer(self, *more: Path) -> ScorerDraft:
         files = [*expand_patterns(self._settings.data.scorer_text), *more]
-        alphabet, rules = self._description.alphabet, self._description.text_rules
-        source = str(files[0]) if len(files) == 1 else "--scorer_text"
-        note(f"Reading {source} for the scorer.")
-        sentences = read_sentences(files)
-        text = CountedText(sentences, alphabet, rules, source, scratch=self._folder)
-        draft = ScorerDraft(text, self._folder / TUNED_SCORER)
+        draft = draft_scorer(
+            files, self._sets.train, self._description, self._folder / TUNED_SCORER
+        )
         assert self._sets.dev
         warn_of_leaks(self._sets.dev, draft.scorer, OVERTRUST)
         for index in self._sets.tests:

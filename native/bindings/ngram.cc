@@ -255,8 +255,9 @@ void BindEstimation(nb::module_& module) {
           "limit"_a);
 
   nb::class_<KneserNey>(module, "KneserNey")
-      .def(nb::init<const Corpus&, std::vector<uint64_t>, const std::vector<WordId>&>(), "corpus"_a,
-           "thresholds"_a, "vocabulary"_a, nb::keep_alive<1, 2>(), Unlocked())
+      .def(nb::init<const Corpus&, std::vector<uint64_t>, const std::vector<WordId>&, uint64_t>(),
+           "corpus"_a, "thresholds"_a, "vocabulary"_a, "private_sentences"_a = 0,
+           nb::keep_alive<1, 2>(), Unlocked())
       .def_prop_ro("fallback_orders", &KneserNey::fallback_orders)
       .def_prop_ro("peak_bytes", &KneserNey::PeakBytes)
       .def("estimate", &KneserNey::Estimate, Unlocked());

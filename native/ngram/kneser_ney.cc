@@ -105,10 +105,11 @@ struct KneserNey::Listed {
 };
 
 KneserNey::KneserNey(const Corpus& corpus, std::vector<uint64_t> thresholds,
-                     const std::vector<WordId>& vocabulary)
+                     const std::vector<WordId>& vocabulary, uint64_t private_sentences)
     : corpus_(corpus),
       smoothing_(corpus, std::move(thresholds), vocabulary),
-      text_(corpus, smoothing_.ranks, smoothing_.order()) {
+      text_(corpus, smoothing_.ranks, smoothing_.order()),
+      private_(corpus, private_sentences) {
   const int order = smoothing_.order();
   const LargeVector<uint32_t>& positions = text_.positions();
   const auto last =
@@ -127,6 +128,7 @@ void KneserNey::TakeStatistics(int n, uint32_t last_in_lmplz) {
 }
 
 bool KneserNey::IsPruned(int n, const Run& run) const {
+  if (n > 1 && private_.OneHoldsAll(&text_.positions()[run.begin], run.count())) return true;
   return run.count() <= smoothing_.thresholds[n - 1] &&
          (n > 1 || corpus_.tokens()[text_.positions()[run.begin]] != kCorpusEnd);
 }

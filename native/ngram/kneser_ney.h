@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ngram/corpus.h"
+#include "ngram/private_sentences.h"
 #include "ngram/sorted_text.h"
 #include "ngram/table.h"
 
@@ -67,9 +68,10 @@ Table EstimateOnDisk(const Corpus& corpus, Smoothing& smoothing, uint64_t memory
 // Estimates in memory. The corpus must outlive it, unchanged.
 class KneserNey {
  public:
-  // Counts the n-grams. The arguments are those of Smoothing.
+  // Counts the n-grams. The arguments are those of Smoothing. Above order 1, an n-gram is also
+  // pruned if one of the last `private_sentences` has it, and no other sentence.
   KneserNey(const Corpus& corpus, std::vector<uint64_t> thresholds,
-            const std::vector<WordId>& vocabulary);
+            const std::vector<WordId>& vocabulary, uint64_t private_sentences = 0);
 
   const std::vector<int>& fallback_orders() const { return smoothing_.fallback_orders; }
 
@@ -95,6 +97,7 @@ class KneserNey {
   const Corpus& corpus_;
   Smoothing smoothing_;
   SortedText text_;
+  PrivateSentences private_;
 };
 
 }  // namespace ngram

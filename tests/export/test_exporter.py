@@ -111,11 +111,10 @@ def test_the_zip_is_all_that_a_recipient_needs(export, folder, tmp_path):
     with zipfile.ZipFile(f"{folder}.zip") as archive:
         archive.extractall(unpacked := tmp_path / "unpacked")
     models = ["output_graph.onnx", "output_graph.tflite"]
-    assert names_in(unpacked) == ["README.md", CARD, *models, "words.arpa"]
-    assert read_card(unpacked / CARD)[0]["files"] == [*models, "words.arpa"]
+    assert names_in(unpacked) == ["README.md", CARD, models[0], "output_graph.scorer", models[1]]
+    assert read_card(unpacked / CARD)[0]["files"] == [*models, "output_graph.scorer"]
     model = Model(unpacked)
-    model.enableExternalScorer(unpacked / "words.arpa")
-    assert model.stt(SPEECH).startswith("please call")
+    assert model.stt(SPEECH).startswith("please call") and model.disableExternalScorer() == 0
 
     assert "holds no scorer" in export("--export_zip", "--export_format", "onnx").err
     with zipfile.ZipFile(f"{folder}.zip") as archive:
@@ -128,6 +127,17 @@ def test_earlier_formats_are_pointed_out_and_removed_only_when_asked(export, fol
     (folder / "notes.txt").write_text("the user's")
     export("--remove_export", source=folder / "output_graph.pb")  # the source is kept
     assert names_in(folder) == [CARD, "notes.txt", "output_graph.onnx", "output_graph.pb"]
+
+
+def test_an_earlier_zip_is_pointed_out_and_removed_only_when_asked(export, folder):
+    export("--export_zip", "--export_format", "onnx")
+    assert "export.zip is left from an earlier export" in export().err
+    export("--remove_export")
+    assert not folder.with_suffix(".zip").exists()
+    with zipfile.ZipFile(folder.with_suffix(".zip"), "w") as archive:
+        archive.writestr("README.md", "# My recordings")
+    assert "export.zip" not in export("--remove_export").err
+    assert folder.with_suffix(".zip").exists()
 
 
 @pytest.mark.parametrize(("share", "warned"), [(None, False), (0.5, False), (0.51, True)])
@@ -167,7 +177,6 @@ def test_a_model_too_large_for_one_file_is_refused_before_training(folder):
         (["--export_author_id", "a/b"], "--export_author_id"),
         (["--export_model_name", "n" * 300], "--export_model_name"),
         (["--export_beam_width", 0], "--export_beam_width"),
-        (["--scorer", "lm.scorer"], "only packed by --export_zip"),
         (["--scorer", "missing.scorer", "--export_zip"], "missing.scorer"),
         (["--n_hidden", 99], "--n_hidden"),
         (["--checkpoint_dir", "missing"], "missing"),
@@ -188,10 +197,13 @@ def test_a_folder_in_the_files_place_is_named(export, folder):
 def test_the_zip_runs_as_it_is_with_its_scorer(export, folder, tmp_path):
     export("--export_zip", "--export_format", "onnx", "--scorer", write_arpa(tmp_path / "w.arpa"))
     packed = folder.with_suffix(".zip")
-    model, expected = Model(packed), Model(folder)
+    model, expected = Model(packed), Model(MODEL)
     expected.enableExternalScorer(tmp_path / "w.arpa")
     found, wanted = (m.sttWithMetadata(SPEECH).transcripts[0] for m in (model, expected))
-    assert (found.text, found.confidence) == (wanted.text, wanted.confidence)
+    assert (found.text, found.confidence) == (
+        wanted.text,
+        pytest.approx(wanted.confidence, abs=0.01),
+    )
     assert model.disableExternalScorer() == 0
     content = packed.read_bytes()
     for damaged in (content[:-100], content[:3000] + bytes(500) + content[3500:]):

@@ -5,6 +5,7 @@ import json
 import math
 import random
 import subprocess
+import zlib
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -163,3 +164,17 @@ def misheard(alphabet, heard, said):
         labels = alphabet.encode(text)
         frames[2 * np.arange(len(labels)), labels] += probability
     return frames.tolist()
+
+
+def kenlm_of(binary, folder):
+    """KenLM's own reader, on the bytes of a model."""
+    import kenlm
+
+    (file := folder / f"{zlib.crc32(binary):x}.binary").write_bytes(binary.tobytes())
+    return kenlm.Model(str(file))
+
+
+def chains(model, units):
+    """Whether KenLM finds each of a sentence's longest n-grams."""
+    lengths = [length for _, length, _ in model.full_scores(" ".join(units))]
+    return all(length == min(place + 2, model.order) for place, length in enumerate(lengths))

@@ -1,6 +1,7 @@
 """Opening a scorer: damage, foreign files, and alphabets that do not fit."""
 
 import gzip
+import hashlib
 import random
 import struct
 
@@ -155,7 +156,8 @@ def test_new_weights_change_nothing_else_and_spare_an_open_reader(tmp_path):
     assert link.is_symlink() and scorer.stat().st_mode & 0o777 == 0o640
     assert set(earlier.words(ALPHABET)) == set(COMMANDS.split())
     write_weights(scorer, Weights(earlier.alpha, earlier.beta, 3))
-    assert scorer.read_bytes() == before
+    assert scorer.read_bytes().split(b"DSPT-SCR")[0] == before.split(b"DSPT-SCR")[0]
+    assert open_scorer(scorer).trailer.tuned_from[1] == hashlib.sha256(before).hexdigest()
 
 
 def test_deepspeechs_scorer_stays_closed_when_tuned(tmp_path):

@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 import zipfile
+from csv import DictReader
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,8 +13,10 @@ import pytest
 
 from deepspeech_pt import Decoder, InputError, Model, train
 from deepspeech_pt.cli import export, transcribe
+from deepspeech_pt.scorer.reader import open_scorer
 from deepspeech_pt.training import finishing
 from tests.decoding.cases import BYTES, build_scorer
+from tests.scorer.support import chains, kenlm_of
 from tests.support import DEMO, ENGLISH, random_checkpoint
 from tests.training.support import train_tiny
 
@@ -58,16 +61,24 @@ def test_the_export_folder_gives_the_reported_rates_with_and_without_its_scorer(
     assert reported.wer < wer and reported.cer < cer
 
 
+def test_the_exports_scorer_gives_back_few_transcripts(made):
+    """The demo's 60 words recur so often that some sentences have nothing of their own."""
+    scorer = open_scorer(made.export / "output_graph.scorer")
+    words, rows = kenlm_of(scorer.model_bytes, made.export.parent), DictReader(TRAIN.open())
+    assert np.mean([chains(words, row["transcript"].split()) for row in rows]) < 0.1
+
+
 def test_the_zip_and_the_card_hold_the_scorer(made):
     assert made.export / "output_graph.scorer" in made.result.exported
     assert "output_graph.scorer" in zipfile.ZipFile(f"{made.export}.zip").namelist()
-    assert "output_graph.scorer" in next(made.export.glob("*.md")).read_text()
+    card = next(made.export.glob("*.md")).read_text()
+    assert "output_graph.scorer" in card and "word list comes from the author's text" in card
 
 
-@pytest.mark.parametrize("given", ["checkpoints", "export", "file"])
+@pytest.mark.parametrize("given", ["checkpoints", "export", "file", "result"])
 def test_a_model_uses_its_scorer_until_told_not_to(made, given):
-    path = made.export / "output_graph.onnx" if given == "file" else getattr(made, given)
-    model = Model(path)
+    paths = {"file": made.export / "output_graph.onnx", "result": made.result.model}
+    model = Model(paths.get(given) or getattr(made, given))
     outputs = [model.log_probs(clip) for clip in CLIPS]
     scored, plain = (
         [found[0].text for found in Decoder(model.alphabet, scorer).decode_batch(outputs)]
@@ -86,15 +97,12 @@ def test_a_named_scorer_or_the_greedy_decoder_overrules_the_folders(made, tmp_pa
     assert "scorer" not in capsys.readouterr().err
 
 
-def test_ds_export_takes_the_tuned_scorer_along_unless_told_not_to(made, tmp_path, capsys):
+def test_ds_export_takes_the_tuned_scorer_along_unless_told_not_to(made, tmp_path):
     flags = ["--checkpoint_dir", made.checkpoints, "--export_dir", tmp_path]
     command(export, *flags)
     scorer = tmp_path / "output_graph.scorer"
     assert scorer.read_bytes() == (made.checkpoints / "tuned.scorer").read_bytes()
     command(export, *flags, "--scorer", "none")
-    assert f"{scorer} is left from an earlier export" in capsys.readouterr().err
-    command(export, *flags)
-    command(export, *flags, "--scorer", "none", "--remove_export")
     assert not scorer.exists()
 
 

@@ -15,6 +15,7 @@ from tflite import BuiltinOperator, TensorType
 
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.checkpoints.exported import ScorerRecord
 from deepspeech_pt.checkpoints.tensorflow.containers import (
     GRAPH_REGION,
     is_memmapped,
@@ -30,6 +31,7 @@ from deepspeech_pt.checkpoints.tensorflow.frozen import (
     FrozenModel,
     Quantised,
     one_relu_clip,
+    scorer_record,
     thaw,
 )
 from deepspeech_pt.checkpoints.tensorflow.variables import (
@@ -83,6 +85,11 @@ def read_legacy_export(file: Path) -> StoredModel:
         frozen = _read_frozen(content)
         del content
         return thaw(frozen, file)
+
+
+def read_legacy_scorer_record(file: Path) -> ScorerRecord | None:
+    with reporting_damage(file, "a DeepSpeech or Coqui STT model"):
+        return scorer_record(_read_frozen(file.read_bytes()))
 
 
 def is_tflite(content: bytes) -> bool:

@@ -6,16 +6,18 @@ description and a checksum. For other files we can only check that the content i
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import cast
 
-import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
 from deepspeech_pt.audio.feature_settings import FeatureSettings
 from deepspeech_pt.base.arrays import Floats
+from deepspeech_pt.base.checksums import crc32c
+from deepspeech_pt.checkpoints.exported import ScorerRecord
 from deepspeech_pt.checkpoints.tensorflow.containers import require
 from deepspeech_pt.checkpoints.tensorflow.variables import (
     COEFFICIENTS,
@@ -79,7 +81,11 @@ class FrozenModel:
 
 
 def freeze(
-    stored: StoredModel, beam_width: int, quantize: bool, language: str | None
+    stored: StoredModel,
+    beam_width: int,
+    quantize: bool,
+    language: str | None,
+    scorer: ScorerRecord | None = None,
 ) -> FrozenModel:
     description, features = stored.description, stored.description.features
     assert isinstance(description.architecture, DeepSpeech)
@@ -88,7 +94,7 @@ def freeze(
         name: _quantise(values, INPUT_SCALES.get(name)) if quantize and values.ndim == 2 else values
         for name, values in to_variables(fold_normalisation(stored.weights)).items()
     }
-    document = json.dumps(description.to_json()).encode()
+    document = json.dumps(description.to_json() | {"scorer": scorer and asdict(scorer)}).encode()
     metadata: dict[str, int | bytes] = {
         _SEAL: _checksum(document, to_weights(_as_floats(variables))) + document,
         **({"language": language.encode()} if language else {}),
@@ -129,6 +135,11 @@ def thaw(frozen: FrozenModel, source: Path) -> StoredModel:
             require(_is_plausible(values), f"{name} holds values that no training gives")
     beam_width = _number(frozen, "beam_width") if "beam_width" in frozen.metadata else 0
     return StoredModel(description, weights, source, beam_width=max(beam_width, 0) or None)
+
+
+def scorer_record(frozen: FrozenModel) -> ScorerRecord | None:
+    is_ours = _SEAL in frozen.metadata
+    return ScorerRecord.within(json.loads(_text(frozen, _SEAL)[8:])) if is_ours else None
 
 
 def one_relu_clip(ceilings: list[np.float32]) -> float:
@@ -194,7 +205,5 @@ def _is_plausible(values: Floats | Quantised) -> bool:
 
 
 def _checksum(document: bytes, weights: Mapping[str, Floats]) -> bytes:
-    checksum = google_crc32c.value(document)
-    for key in sorted(weights):
-        checksum = google_crc32c.extend(checksum, weights[key].tobytes())
-    return f"{checksum:08x}".encode()
+    pieces = chain([document], (weights[key].tobytes() for key in sorted(weights)))
+    return f"{crc32c(pieces):08x}".encode()

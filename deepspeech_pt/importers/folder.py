@@ -21,15 +21,20 @@ from deepspeech_pt.importers.entries import (
 )
 from deepspeech_pt.importers.pairing import find_texts, pattern_for, rival_texts
 
-_TIME = r"-?\d{1,9}(?::\d\d?){0,2}(?:[.,]\d+)?"
+_TIME = r"-?\d{1,9}(?::\d\d?){0,2}(?:[.,]\d+)?(?:[eE][-+]?\d\d?)?"
 _SPLIT = r" *[\t;] *"
 _LABEL = re.compile(rf'"?({_TIME})"?{_SPLIT}"?({_TIME})"?(?:{_SPLIT}(.*))?')
 # Spaces may also part numerals that are spoken, but those seldom have fractions.
 _SPACED_LABEL = re.compile(r"(-?\d{1,9}[.,]\d+) +(-?\d{1,9}[.,]\d+)(?: +(.*))?")
-_FREQUENCIES = re.compile(rf"\\[\s;]+{_TIME}[\s;]+{_TIME}")  # of the label on the line before
+_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')  # by a spreadsheet
+_FREQUENCIES = re.compile(
+    rf'"?\\[\s;"]+{_TIME}[\s;"]+{_TIME}[\s;"]*'
+)  # of the label on the line before
 # Times in some other form: a clock, a CSV, or HTK's and TIMIT's counts in unstated units.
 _OTHER_TIMES = re.compile(r"[\[(]?\d+:\d\d|\d+\.\d+ ?[,-] ?\d+\.\d|\d+ +\d{4,} +\D")
-_SURE_TIMES = re.compile(r".*\d\s*-->\s*\d|0 +\d{4,} +\D|[\[(]\d+:\d\d|\d+\.\d+,\d+\.\d+,")
+_SURE_TIMES = re.compile(
+    r".*\d\s*-->\s*\d|0 +\d{4,} +\D|[\[(]\d+:\d\d|\d+\.\d+,\d+\.\d+,|.*\d\t\d+[.,:]\d"
+)
 
 
 def read_folder(source: Path, transcripts: str | None) -> Iterator[Entry]:
@@ -116,10 +121,12 @@ def _rows(audio: Path, text: Path) -> list[Row]:
 
 
 def _label_row(listing: Path, line: int, audio: Path, label: re.Match[str] | None) -> Row:
-    if not label:
-        return bad_row(
-            listing, line, "the line is not `START<TAB>END<TAB>TEXT`, as the others are."
-        )
+    texts = [cell for cell in ((label and label[3]) or "").split("\t") if cell.strip()]
+    if not label or texts[1:]:
+        return bad_row(listing, line, "the line is not `START<TAB>END<TAB>TEXT`.")
     start, end = (parse_time(time.lstrip("-")) or 0 for time in label.group(1, 2))
     start = -start if label[1][0] == "-" else start
-    return annotated_row(listing, line, audio, (start, end), label[3] or "")
+    text = "".join(texts)
+    if quoted := _QUOTED.fullmatch(text):
+        text = quoted[1].replace('""', '"')
+    return annotated_row(listing, line, audio, (start, end), text)

@@ -19,7 +19,7 @@ def read_ljspeech(source: Path, text_column: int | None) -> Iterator[Entry]:
     listing, *_ = listings = find(source, "metadata.csv")
     folder = only_folder(listings)
     # Quotes belong to the text.
-    lines = {n: [cell.strip() for cell in line.split("|")] for n, line in numbered_lines(listing)}
+    lines = {n: _cells(line) for n, line in numbered_lines(listing)}
     pairs = {n: (c[1], c[2]) for n, c in lines.items() if len(c) == 3 and all(c[1:])}
     unlike = {n: pair for n, pair in pairs.items() if not _is_spelt_out(*pair)}
     are_alike = 2 * len(unlike) <= len(pairs)
@@ -43,6 +43,11 @@ def read_ljspeech(source: Path, text_column: int | None) -> Iterator[Entry]:
             who = cells[speaker - 1] if speaker and speaker != text_column and cells[2:] else None
             audio = folder / "wavs" / f"{cells[0].removeprefix('wavs/').removesuffix('.wav')}.wav"
             yield None, make_row(listing, number, audio, text, who or None)
+
+
+def _cells(line: str) -> list[str]:
+    cells = [cell.strip() for cell in line.split("|")]
+    return cells if any(cells[3:]) else cells[:3]
 
 
 def _is_spelt_out(typed: str, spelt: str) -> bool:

@@ -1,5 +1,6 @@
 #!/usr/bin/env python3
-"""Large corpora: a million rows beside pandas, a second start, and memory as the hours grow.
+"""Large corpora: a million rows beside pandas, a second start, memory as the hours grow, and
+segments of long compressed recordings.
 
 The audio is the synthetic demo speech, and the million rows share its few hundred files.
 """
@@ -7,6 +8,7 @@ The audio is the synthetic demo speech, and the million rows share its few hundr
 import argparse
 import csv
 import os
+import random
 import shutil
 import statistics
 import subprocess
@@ -15,9 +17,12 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
+import av
+import numpy as np
 import pandas as pd
 import psutil
 import soundfile
@@ -25,6 +30,7 @@ from processes import SCRIPTS, cost_of
 
 from deepspeech_pt import Alphabet
 from deepspeech_pt.audio.feature_settings import FeatureSettings
+from deepspeech_pt.audio.reading import load
 from deepspeech_pt.config.architectures import DeepSpeech
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.manifests import read_rows
@@ -36,6 +42,13 @@ ROOT = Path(__file__).resolve().parents[2]
 DEMO, ENGLISH = ROOT / "data" / "demo", ROOT / "data" / "alphabet.txt"
 DESCRIPTION = ModelDescription(DeepSpeech(), Alphabet.from_file(ENGLISH), FeatureSettings())
 TINY = ["--alphabet_config_path", ENGLISH, "--n_hidden", 16, "--train_batch_size", 16]
+COMPRESSED = {  # the container, its options, and the codec
+    "MP3": ("mp3", {}, "libmp3lame"),
+    "M4A": ("mp4", {}, "aac"),
+    "AAC": ("adts", {}, "aac"),
+    "WebM from a browser": ("webm", {"live": "1"}, "libopus"),
+    "Ogg Opus": ("ogg", {}, "libopus"),
+}
 
 
 def demo_rows() -> list[tuple[Path, str]]:
@@ -69,6 +82,26 @@ def hours_of_files(work: Path, hours: int) -> Path:
         if (seconds := seconds + len(samples) / rate) >= 3600 * hours:
             break
     return write_manifest(folder / "train.csv", rows)
+
+
+def segments_of_a_recording(work: Path, kind: str, minutes: int) -> Path:
+    """Rows of 4 s. One minute is encoded, and its packets are repeated."""
+    container, options, codec = COMPRESSED[kind]
+    speech = np.concatenate([soundfile.read(a, dtype="float32")[0] for a, _ in demo_rows()[:40]])
+    frame = av.AudioFrame.from_ndarray(speech[None, : 60 * 16000], "flt", "mono")
+    frame.sample_rate, frame.pts = 16000, 0
+    with av.open(audio := work / f"{kind}-{minutes}", "w", container, options) as output:
+        stream = output.add_stream(codec, 16000, layout="mono")
+        minute, ticks = stream.encode(frame), 0
+        for packet in minutes * minute:
+            copy = av.Packet(bytes(packet))
+            copy.stream, copy.time_base, copy.duration = stream, packet.time_base, packet.duration
+            copy.pts = copy.dts = ticks
+            ticks += packet.duration
+            output.mux(copy)
+    rows = "".join(f"{audio.name},a,{4 * row},3.9\n" for row in range(88 * minutes // 6))
+    (manifest := audio.with_suffix(".csv")).write_text(f"path,text,offset,duration\n{rows}")
+    return manifest
 
 
 def seconds_of(work: Callable[[], object]) -> float:
@@ -147,8 +180,34 @@ def hours(work: Path) -> None:
         )
 
 
+def segments(work: Path, rounds: int = 3) -> None:
+    """Each starts from an empty cache. In a command, the start-up would flatter the ratio."""
+
+    def check(manifest: Path) -> None:
+        limits = CheckSettings(check_workers=1, max_unusable=0)
+        load_set([manifest], DESCRIPTION, limits, name="train")
+
+    def read_shuffled(manifest: Path) -> None:
+        random.Random(0).shuffle(rows := list(read_rows(manifest)))
+        deque((load(row.clip, 16000) for row in rows), 0)
+
+    for kind in COMPRESSED:
+        manifests = [segments_of_a_recording(work, kind, minutes) for minutes in (6, 60)]
+        for title, job in (("checked", check), ("read shuffled", read_shuffled)):
+            times = []
+            for manifest in rounds * manifests:
+                shutil.rmtree(os.environ["DEEPSPEECH_PT_CACHE"], ignore_errors=True)
+                times.append(cpu_seconds_of(partial(job, manifest)))
+            few, many = statistics.median(times[::2]), statistics.median(times[1::2])
+            print(
+                f"{kind}, {title}: 88 segments in {few:.2f} s of CPU, 880 in {many:.2f} s, "
+                f"{many / few:.1f} times as long",
+                flush=True,
+            )
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (reading, starting, hours)}
+    parts = {part.__name__: part for part in (reading, starting, hours, segments)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only

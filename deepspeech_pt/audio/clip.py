@@ -23,7 +23,7 @@ _SUFFIXES = """
 """
 AUDIO_SUFFIXES = frozenset(_SUFFIXES.split())
 BLOCK_VALUES = 1 << 19  # samples times channels in one decoded block
-PLACEHOLDER_SIZE = 0x7FFF0000  # a recorder that cannot seek back writes this much or more, or 0
+FAR_OFFSET = 60  # seconds, past which a segment is not reached by reading all that lies before it
 OVERSTATED_SECONDS = 0.15  # a recorder's header may count a last buffer that it never wrote
 
 
@@ -71,6 +71,17 @@ class AudioError(InputError):
 
     def __str__(self) -> str:
         return f"{self.clip}: {self.detail}" if self.clip else self.detail
+
+
+def is_placeholder(size: int) -> bool:
+    """Whether a header's size is one that recorders write when they cannot seek back to mend it.
+
+    Those are 0, the limit of a 32- or 64-bit number less room for a header, and SoX's for AIFF.
+    """
+    is_near_limit = any(
+        -0x11000 <= size - limit < 0x1000 for limit in (0x7F000000, 1 << 31, 1 << 32)
+    )
+    return not size or is_near_limit or size >= 1 << 62
 
 
 def cut_off(evidence: str) -> AudioError:

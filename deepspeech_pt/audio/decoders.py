@@ -17,14 +17,15 @@ import numpy as np
 
 from deepspeech_pt.audio.clip import (
     BLOCK_VALUES,
+    FAR_OFFSET,
     OVERSTATED_SECONDS,
-    PLACEHOLDER_SIZE,
     AudioError,
     Clip,
     Decoding,
     Span,
     cut_off,
     damaged,
+    is_placeholder,
 )
 from deepspeech_pt.base.arrays import Floats
 
@@ -35,9 +36,8 @@ _TRAILING_CHUNK = re.compile(rb"LIST|id3 |ID3 |cue ")
 _MAX_CHUNKS = 1000
 _MAX_PADDING = 512  # bytes after the samples that may be a writer's litter rather than more audio
 _UNKNOWN_LENGTH = 1 << 62
-_SOX_PLACEHOLDER = 0x7F000000  # the size that SoX writes into a pipe
 # libsndfile notes in its log when a header announces more than there is.
-_LOGGED_SIZE = re.compile(r"(?:SSND|Data Size|riff) *: (\d+) \(should be (\d+)\)")
+_LOGGED_SIZE = re.compile(r"(?:SSND|Data Size|riff) *: (-?\d+) \(should be (\d+)\)")
 # Messengers and browsers leave the last Ogg page unmarked. These writers never do.
 _CAREFUL_OGG_WRITERS = re.compile(rb"Lavf|Xiph|libsndfile|opusenc")
 _OGG_LAST_PAGE = 4
@@ -65,7 +65,7 @@ def decode(clip: Clip, span: Span, cleanup: ExitStack) -> Decoding:
     if not head:
         raise cut_off("nothing follows its ID3 tag")
     if head[8:12] == b"WAVE" and head[:4] in (b"RIFF", b"RIFX", b"RF64", b"BW64"):
-        return _open_wav(span, clip.offset, cleanup)
+        return _open_wav(span, clip, cleanup)
     fault, suits_sndfile = None, head[0] != 0xFF  # it only guesses the length of an MP3
     if head.startswith(b"OggS") and not clip.is_segment:  # a segment must not pay for the rest
         try:
@@ -74,21 +74,24 @@ def decode(clip: Clip, span: Span, cleanup: ExitStack) -> Decoding:
             fault, suits_sndfile = error, False
     elif head.startswith(b"caff"):
         fault = _caf_fault(span)
-    decoding = _open_with_sndfile(span, clip.offset, cleanup) if suits_sndfile else None
-    decoding = decoding or _open_with_ffmpeg(span, clip.offset, cleanup, fault)
+    decoding = _open_with_sndfile(span, clip, cleanup) if suits_sndfile else None
+    decoding = decoding or _open_with_ffmpeg(span, clip, cleanup, fault)
     return decoding._replace(blocks=chain(decoding.blocks, [fault])) if fault else decoding
 
 
 def _open_with_ffmpeg(
-    span: Span, offset: float, cleanup: ExitStack, fault: AudioError | None = None
+    span: Span, clip: Clip, cleanup: ExitStack, fault: AudioError | None = None
 ) -> Decoding:
     from deepspeech_pt.audio.ffmpeg import open_with_ffmpeg
+    from deepspeech_pt.audio.packets import open_segment
 
     head = span.at(0, 64)
     for signature, content in _NOT_AUDIO.items():
         if re.match(signature, head):
             raise AudioError("unreadable", f"this is not audio but {content}.")
-    if decoding := open_with_ffmpeg(span.after(0), offset, cleanup):
+    if decoding := open_segment(span, clip) or open_with_ffmpeg(
+        span.after(0), clip.offset, cleanup
+    ):
         return decoding
     if head[4:8] == b"ftyp":
         raise cut_off("it lacks the index that a recorder writes when it stops")
@@ -99,8 +102,8 @@ def _open_with_ffmpeg(
     )
 
 
-def _open_with_sndfile(span: Span, offset: float, cleanup: ExitStack) -> Decoding | None:
-    """None if libsndfile cannot open it, or cannot be trusted to find its end."""
+def _open_with_sndfile(span: Span, clip: Clip, cleanup: ExitStack) -> Decoding | None:
+    """None if libsndfile cannot open it, cannot be trusted to find its end, or would be slow."""
     import soundfile
 
     try:
@@ -108,22 +111,25 @@ def _open_with_sndfile(span: Span, offset: float, cleanup: ExitStack) -> Decodin
     except soundfile.SoundFileError:
         return None
     is_unsure = file.format in ("CAF", "MP3", "NIST") or file.subtype == "OPUS"
-    if is_unsure or not 0 < file.frames < _UNKNOWN_LENGTH:
+    is_far = clip.offset > FAR_OFFSET and clip.duration is not None
+    is_slow = is_far and (file.format, file.subtype) == ("WAV", "GSM610")  # it cannot seek there
+    if is_unsure or is_slow or not 0 < file.frames < _UNKNOWN_LENGTH:
         return None
     name = file.format if file.format == "FLAC" else f"{file.format} {file.subtype}"
-    blocks = _sndfile_blocks(file, span, offset, cleanup)
+    blocks = _sndfile_blocks(file, span, clip, cleanup)
     seconds = file.frames / file.samplerate
     decoding = Decoding(name, file.samplerate, file.channels, blocks, set(), stated_seconds=seconds)
     for stated, found in (map(int, sizes) for sizes in _LOGGED_SIZE.findall(file.extra_info)):
-        if found + 8 < stated < _SOX_PLACEHOLDER:
+        stated += 1 << 32 if stated < 0 else 0  # it prints some as signed numbers
+        if found + 8 < stated and not is_placeholder(stated):
             return _with_shortfall(decoding, found, stated, found * file.samplerate / file.frames)
     return decoding
 
 
 def _sndfile_blocks(
-    file: Any, span: Span, offset: float, cleanup: ExitStack
+    file: Any, span: Span, clip: Clip, cleanup: ExitStack
 ) -> Iterator[Floats | AudioError]:
-    first, position = min(round(offset * file.samplerate), file.frames), 0
+    first, position = min(round(clip.offset * file.samplerate), file.frames), 0
     with suppress(RuntimeError):  # soundfile's errors
         if first and file.seekable():
             position = file.seek(first)
@@ -131,7 +137,8 @@ def _sndfile_blocks(
             yield block[max(first - position, 0) :]
             position += len(block)
     if position < file.frames:  # it stops at damage, where FFmpeg names it and goes on
-        yield from _open_with_ffmpeg(span, max(position, first) / file.samplerate, cleanup).blocks
+        rest = clip._replace(offset=max(position, first) / file.samplerate, duration=None)
+        yield from _open_with_ffmpeg(span, rest, cleanup).blocks
 
 
 def _with_shortfall(decoding: Decoding, found: int, stated: int, byte_rate: float) -> Decoding:
@@ -202,17 +209,17 @@ class _WavLayout(NamedTuple):
         return self.width in {_PCM: (1, 2, 3, 4), _FLOAT: (4, 8)}.get(self.codec, ())
 
 
-def _open_wav(span: Span, offset: float, cleanup: ExitStack) -> Decoding:
+def _open_wav(span: Span, clip: Clip, cleanup: ExitStack) -> Decoding:
     layout, decoding = _read_layout(span), None
     byte_rate = layout.byte_rate
     if layout.is_linear:
         is_float, byte_rate = layout.codec == _FLOAT, layout.rate * layout.channels * layout.width
         name = f"WAV {8 * layout.width}-bit{' float' if is_float else ''}"
-        blocks = _linear_blocks(span, layout, round(offset * layout.rate))
+        blocks = _linear_blocks(span, layout, round(clip.offset * layout.rate))
         decoding = Decoding(name, layout.rate, layout.channels, blocks, set(), is_float)
     elif layout.size <= layout.stated_size and layout.codec not in (_MP2, _MP3):
-        decoding = _open_with_sndfile(span, offset, cleanup)
-    decoding = decoding or _open_with_ffmpeg(span, offset, cleanup)
+        decoding = _open_with_sndfile(span, clip, cleanup)
+    decoding = decoding or _open_with_ffmpeg(span, clip, cleanup)
     is_short = layout.stated_size - layout.size >= max(layout.width * layout.channels, 1)
     if is_short and layout.stated_size not in (span.size, span.size - 8):  # some count the header
         return _with_shortfall(decoding, layout.size, layout.stated_size, byte_rate)
@@ -237,7 +244,7 @@ def _read_layout(span: Span) -> _WavLayout:
     start, stated = chunks[b"data"]
     if stated == 0xFFFFFFFF and len(wide := span.at(chunks.get(b"ds64", (-9, 0))[0] + 8, 8)) == 8:
         stated = int.from_bytes(wide, "little")
-    elif stated >= PLACEHOLDER_SIZE and (stated <= 1 << 31 or start + stated > span.size):
+    elif is_placeholder(stated) and (stated <= 1 << 31 or start + stated > span.size):
         stated = 0
     size = min(stated, span.size - start)
     if start + size < span.size and (not stated or _audio_follows(span, start + stated)):

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from deepspeech_pt._native import features as native
 from deepspeech_pt.audio.feature_settings import FeatureSettings
+from deepspeech_pt.audio.samples import as_floats
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 
@@ -20,10 +21,11 @@ def mfcc(
     `samples` is one channel: floats on a scale of -1 to 1, or int16. Only whole windows count.
     """
     extractor = FeatureExtractor(FeatureSettings("mfcc", sample_rate, win_len, win_step))
-    features = extractor(_as_mono_floats(samples))
-    if not np.isfinite(features).all():
-        raise InputError("The samples hold NaN, infinite or huge values. Give floats from -1 to 1.")
-    return features
+    if (floats := as_floats(samples)).ndim != 1 and not (floats.ndim == 2 and 1 in floats.shape):
+        raise InputError(
+            f"The samples have the shape {floats.shape}. Give one channel of one clip, as [n]."
+        )
+    return extractor(np.ascontiguousarray(floats.reshape(-1)))
 
 
 @dataclass(frozen=True)
@@ -88,19 +90,3 @@ def _native_extractor(settings: FeatureSettings, portable: bool) -> native.Extra
         settings.step_samples,
         portable,
     )
-
-
-def _as_mono_floats(samples: ArrayLike) -> Floats:
-    array = np.asarray(samples)
-    is_int16 = array.dtype.kind == "i" and array.dtype.itemsize == 2
-    if not (is_int16 or array.dtype.kind == "f"):
-        raise InputError(
-            f"The samples are {array.dtype.name}, whose full scale is unknown. "
-            "Give an array of int16, or of floats from -1 to 1."
-        )
-    if array.ndim != 1 and not (array.ndim == 2 and 1 in array.shape):
-        raise InputError(
-            f"The samples have the shape {array.shape}. Give one channel of one clip, as [n]."
-        )
-    floats = np.ascontiguousarray(array.reshape(-1), dtype=np.float32)
-    return floats / np.float32(32768) if is_int16 else floats

@@ -4,10 +4,10 @@ import io
 import math
 import re
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -23,17 +23,18 @@ from deepspeech_pt.audio.clip import (
 )
 from deepspeech_pt.base.arrays import Floats
 
-_ERRORS = (av.FFmpegError, OSError, IndexError, ValueError)
-_OPENING: dict[str, Any] = {
-    # With no protocol allowed, a playlist cannot lead to another file or to a URL.
-    "container_options": {"protocol_whitelist": "none"},
-    # Only WAV takes this. As a container option it would draw a warning for other formats.
-    "options": {"ignore_length": "1"},
-}
-if int(av.__version__.partition(".")[0]) < 19:  # later ones take tags that are not UTF-8 unasked
-    _OPENING["metadata_errors"] = "ignore"
+ERRORS = (av.FFmpegError, OSError, IndexError, ValueError)
+_NO_LINKS = {"protocol_whitelist": "none"}  # so a playlist cannot lead to another file or to a URL
+_WHOLE_WAV = {"ignore_length": "1"}
+# PyAV 19 warns of a container option that a format does not take. PyAV 18 raises on tags that are
+# not UTF-8 unless it is told otherwise.
+_OPENING: dict[str, Any] = (
+    {"container_options": _NO_LINKS, "options": _WHOLE_WAV}
+    if int(av.__version__.partition(".")[0]) >= 19
+    else {"container_options": _NO_LINKS | _WHOLE_WAV, "metadata_errors": "ignore"}
+)
 _BLOCK_SAMPLES = 1 << 16
-_SEEK_LEAD = 1.0  # seconds decoded and dropped after a seek, for the codec to settle
+SEEK_LEAD = 1.0  # seconds decoded and dropped after a seek, for the codec to settle
 _JITTER = 0.1  # seconds by which a frame's time may be off without meaning a gap
 _LONGEST_GAP = 3600  # seconds; a longer jump is a new clock, as where files were joined
 _STATES_DURATION = {"aiff", "flac", "mov", "nistsphere", "wv"}  # elsewhere it is a guess
@@ -46,46 +47,90 @@ _Frames = Iterator[av.AudioFrame | AudioError]
 _Blocks = Iterator[Floats | AudioError]
 
 
+class Track(NamedTuple):
+    """What holds for all of a file's sound, from wherever it is decoded."""
+
+    format: str
+    demuxer: str
+    rate: int
+    channels: int
+    start: float  # the container's first time, in seconds
+    origin: float  # the time from which offsets count
+    silence: float  # samples of gaps that are plausible
+    stated_seconds: float
+    remarks: list[str]
+
+
+class StartedTrack(NamedTuple):
+    track: Track
+    stream: av.AudioStream
+    first_time: float | None  # None if no frame can be decoded
+    frames: _Frames  # from that one
+
+
+def open_container(source: Span | io.RawIOBase | io.BytesIO) -> InputContainer:
+    container: InputContainer = av.open(source, "r", **_OPENING)
+    return container
+
+
 def open_with_ffmpeg(
     source: Span | io.RawIOBase, offset: float, cleanup: ExitStack
 ) -> Decoding | None:
     """None if FFmpeg cannot open it. A source that is no span is a pipe, and is not held up."""
     try:
-        container = av.open(source, "r", **_OPENING)
-    except _ERRORS:
+        container = cleanup.enter_context(open_container(source))
+    except ERRORS:
         return None
-    cleanup.enter_context(container)
-    remarks: set[str] = set()
-    stream = _default_track(container, remarks)
+    track, stream, first_time, frames = start_track(container, source, offset)
+    wanted = track.origin + offset
+    if first_time is not None and wanted > first_time + 2 * SEEK_LEAD:
+        # A poor index can lead past the place that is wanted. Then the way is from the start.
+        for target in (wanted, track.start):
+            if not _seek(container, target - SEEK_LEAD):
+                break
+            landed, frames = _peek(_decode(container, stream, source, offset))
+            if landed and (landed.time or 0.0) <= wanted:
+                break
+    return decoding_of(track, frames, offset, is_live=not isinstance(source, Span))
+
+
+def start_track(
+    container: InputContainer, source: Span | io.RawIOBase, offset: float
+) -> StartedTrack:
+    stream, remarks = default_track(container)
     stream.codec_context.options = {"err_detect": "crccheck+explode"} if _is_flac(stream) else {}
-    end = _least_end(container, stream, source) if isinstance(source, Span) else 0
-    first, frames = _peek(_decode(container, stream, offset, end))
+    first, frames = _peek(_decode(container, stream, source, offset))
     # The first frame's time, not the stream's start, which in WebM is shifted by the codec's delay.
-    start = origin = (first.time or 0.0) if first else 0.0
-    if _JITTER < origin - _start_time(container) < _LONGEST_GAP:  # the picture starts earlier
-        origin = _start_time(container)
-    # A poor index can lead past the place that is wanted. Then the way is from the start.
-    for target in (origin + offset - _SEEK_LEAD, _start_time(container) - _SEEK_LEAD):
-        if not (first and origin + offset > start + 2 * _SEEK_LEAD and _seek(container, target)):
-            break
-        landed, frames = _peek(_decode(container, stream, offset, end))
-        if landed and (landed.time or 0.0) <= origin + offset:
-            break
+    first_time, start = (first.time or 0.0) if first else None, _start_time(container)
+    is_after_picture = _JITTER < (first_time or 0.0) - start < _LONGEST_GAP
     rate = first.sample_rate if first else stream.codec_context.sample_rate or _OPUS_RATE
-    silence = 0 if _is_flac(stream) else _most_silence(source) * min(rate, _OPUS_RATE)
-    pieces = _on_clock(frames, rate, origin, round(offset * rate), remarks, silence)
-    blocks = _joined(pieces, _BLOCK_SAMPLES if isinstance(source, Span) else rate // 8)
-    names = dict.fromkeys([_demuxer(container), stream.codec_context.codec.canonical_name])
-    channels = first.layout.nb_channels if first else 1
-    name, seconds = " ".join(names).upper(), _stated_seconds(container, source)
-    return Decoding(name, rate, channels, blocks, remarks, stated_seconds=seconds)
+    names = dict.fromkeys([demuxer_of(container), stream.codec_context.codec.canonical_name])
+    track = Track(
+        format=" ".join(names).upper(),
+        demuxer=demuxer_of(container),
+        rate=rate,
+        channels=first.layout.nb_channels if first else 1,
+        start=start,
+        origin=start if is_after_picture else first_time or 0.0,
+        silence=0 if _is_flac(stream) else _most_silence(source) * min(rate, _OPUS_RATE),
+        stated_seconds=_stated_seconds(container, source),
+        remarks=remarks,
+    )
+    return StartedTrack(track, stream, first_time, frames)
+
+
+def decoding_of(track: Track, frames: _Frames, offset: float, is_live: bool = False) -> Decoding:
+    rate, remarks = track.rate, set(track.remarks)
+    pieces = _on_clock(frames, rate, track.origin, round(offset * rate), remarks, track.silence)
+    blocks = _joined(pieces, rate // 8 if is_live else _BLOCK_SAMPLES)
+    return Decoding(track.format, rate, track.channels, blocks, remarks, True, track.stated_seconds)
 
 
 def is_bare_stream(head: bytes) -> bool:
     """Whether bytes with no signature are MP3 or the like. Raw samples may only look so."""
     decoded = 0
-    with suppress(*_ERRORS), av.open(io.BytesIO(head), "r", **_OPENING) as container:
-        for packet in container.demux() if _demuxer(container) in _BARE_STREAMS else ():
+    with suppress(*ERRORS), open_container(io.BytesIO(head)) as container:
+        for packet in container.demux() if demuxer_of(container) in _BARE_STREAMS else ():
             with suppress(av.InvalidDataError):
                 decoded += packet.size * bool(packet.decode())
     return decoded > len(head) / 2
@@ -120,22 +165,22 @@ def _raw_opus_pieces(span: Span, channels: int, length: int) -> _Blocks:
         yield cut_off(f"its last {length / _OPUS_RATE:.2f} s are missing")
 
 
-def _default_track(container: InputContainer, remarks: set[str]) -> av.AudioStream:
+def default_track(container: InputContainer) -> tuple[av.AudioStream, list[str]]:
+    """And a remark, if there are others."""
     tracks = [track for track in container.streams.audio if track.codec_context]
     if not tracks:
         raise AudioError("unreadable", "the file has no audio track that can be decoded.")
     chosen = max(tracks, key=lambda track: bool(track.disposition & av.stream.Disposition.default))
-    if len(tracks) > 1:
-        remarks.add(
-            f"There are {len(tracks)} audio tracks. Track {tracks.index(chosen) + 1} is read, as a "
-            "player would. To use another, save it as a file of its own."
-        )
-    return chosen
+    remark = (
+        f"There are {len(tracks)} audio tracks. Track {tracks.index(chosen) + 1} is read, as a "
+        "player would. To use another, save it as a file of its own."
+    )
+    return chosen, [remark] if tracks[1:] else []
 
 
 def _stated_seconds(container: InputContainer, source: Span | io.RawIOBase) -> float:
     is_counted = isinstance(source, Span) and _MP3_LENGTH.search(source.at(0, 64))
-    if not (is_counted or _demuxer(container) in {*_STATES_DURATION, "matroska", "ogg"}):
+    if not (is_counted or demuxer_of(container) in {*_STATES_DURATION, "matroska", "ogg"}):
         return 0
     # Some writers state when it ends, on a clock that started earlier.
     return max((container.duration or 0) / av.time_base - max(_start_time(container), 0), 0)
@@ -143,7 +188,7 @@ def _stated_seconds(container: InputContainer, source: Span | io.RawIOBase) -> f
 
 def _least_end(container: InputContainer, stream: av.AudioStream, span: Span) -> float:
     """The time that a whole file reaches, by its header; or 0."""
-    demuxer, stated = _demuxer(container), _MP3_LENGTH.search(span.at(0, 64))
+    demuxer, stated = demuxer_of(container), _MP3_LENGTH.search(span.at(0, 64))
     rate, frame_size = stream.codec_context.sample_rate, stream.codec_context.frame_size
     if demuxer == "mp3" and rate and stated and int.from_bytes(stated[2]) > span.size:
         return (int.from_bytes(stated[1]) - 0.5) * frame_size / rate
@@ -156,20 +201,40 @@ def _least_end(container: InputContainer, stream: av.AudioStream, span: Span) ->
 
 
 def _decode(
-    container: InputContainer, stream: av.AudioStream, offset: float, end: float
+    container: InputContainer, stream: av.AudioStream, source: Span | io.RawIOBase, offset: float
 ) -> _Frames:
-    """Damage before `offset` does not count: a seek may land inside a frame."""
-    is_bare, start = _demuxer(container) in _BARE_STREAMS, _start_time(container)
+    return decode_packets(
+        container.demux() if stream.duration is None else container.demux(stream),
+        lambda packet: stream.decode(packet) if packet.stream is stream else None,
+        demuxer_of(container),
+        _start_time(container),
+        offset,
+        _least_end(container, stream, source) if isinstance(source, Span) else 0,
+    )
+
+
+def decode_packets(
+    packets: Iterable["av.Packet[Any]"],
+    decode: Callable[["av.Packet[Any]"], list[av.AudioFrame] | None],
+    demuxer: str,
+    start: float,
+    offset: float,
+    end: float = 0,
+) -> _Frames:
+    """`decode` gives None for another track's packet. `end` is the time that a whole file reaches.
+
+    Damage before `offset` does not count: a seek may land inside a frame.
+    """
+    is_bare = demuxer in _BARE_STREAMS
     reached, is_in_tag, failed, failed_at = 0.0, False, b"", 0.0
     try:
-        for packet in container.demux() if stream.duration is None else container.demux(stream):
+        for packet in packets:
             if packet.pts is not None and packet.time_base:
                 ticks = packet.pts + (packet.duration or 0)
                 reached = max(reached, float(ticks * packet.time_base))
-            if packet.stream is not stream:
-                continue
             try:
-                frames = stream.decode(packet)
+                if (frames := decode(packet)) is None:
+                    continue
             except av.FFmpegError:
                 is_in_tag = is_bare and (is_in_tag or bool(_TAG.match(bytes(packet))))
                 if not (failed or is_in_tag) and reached - start >= offset:
@@ -180,7 +245,7 @@ def _decode(
                 failed = b""
             is_in_tag = False
             yield from frames
-    except _ERRORS:
+    except ERRORS:
         yield damaged(f"it cannot be read past {max(reached - start, 0):.1f} s")
         return
     if reached < end:
@@ -209,7 +274,7 @@ def _on_clock(
         if position is None:
             position = min(due, wanted) if wanted else 0
         late = (due - position) / rate
-        if not -_SEEK_LEAD < late < _LONGEST_GAP:
+        if not -SEEK_LEAD < late < _LONGEST_GAP:
             origin += late
         elif not is_gapless and late > _JITTER and due - max(position, wanted) > silence:
             yield damaged(f"its times leap by {late:,.0f} s, too far for a file of its size")
@@ -279,7 +344,7 @@ def _is_flac(stream: av.AudioStream) -> bool:
     return stream.container.format.name == "flac"
 
 
-def _demuxer(container: InputContainer) -> str:
+def demuxer_of(container: InputContainer) -> str:
     return container.format.name.partition(",")[0]
 
 

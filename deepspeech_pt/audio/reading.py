@@ -13,13 +13,12 @@ import soxr
 
 from deepspeech_pt.audio.clip import AudioError, Clip, Decoding, Span, cut_off, damaged
 from deepspeech_pt.audio.decoders import decode
+from deepspeech_pt.audio.samples import FloatScale
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.progress import warn
 
 _RATES = range(1000, 768_001)
-_MAX_SAMPLE = 2.0**31
 _SEGMENT_SLACK = 0.1  # seconds that a segment may reach past the end, as rounded times do
-_LOUDEST_FLOAT = 256  # 32-bit field recorders go far past 1, but not by 48 dB
 _OPPOSITE = -0.9  # the correlation of channels, below which their average is 13 dB down
 _UNRELATED = 0.2
 _FEWEST_TO_COMPARE = 160  # samples
@@ -39,7 +38,7 @@ class Sound:
         self.stated_seconds = decoding.stated_seconds
         self.faults: list[AudioError] = []
         self._clip, self._salvages = clip, salvage
-        self._full_scale = 1.0
+        self._scale = FloatScale(self.remarks)
         self.blocks = self._mono(self._within_clip(pieces))
 
     def resampled(self, rate: int) -> Iterator[Floats]:
@@ -82,15 +81,11 @@ class Sound:
             )
 
     def _scaled(self, piece: Floats) -> Floats:
-        if not (peak := max(piece.max(), -piece.min())) <= _MAX_SAMPLE:
+        piece, is_damaged = self._scale.scaled(piece)
+        if is_damaged:
             detail = "it holds NaN, infinite or vast samples. Export it again."
             self._note_fault(AudioError("non_finite", detail))
-            piece = np.where(np.abs(piece) <= _MAX_SAMPLE, piece, np.float32(0))
-            peak = np.abs(piece).max()
-        if peak > 2 * self._full_scale and (peak > _LOUDEST_FLOAT or not (piece % 1).any()):
-            self._full_scale = next(2.0**bits for bits in (15, 23, 31) if peak <= 2.0 ** (bits + 1))
-            self.remarks.add("The samples are integers saved as floats. They are scaled down.")
-        return piece if self._full_scale == 1 else piece / np.float32(self._full_scale)
+        return piece
 
     def _mono(self, pieces: Iterable[Floats]) -> Iterator[Floats]:
         channel, total = self._clip.channel, np.zeros((self.channels, self.channels), np.float32)

@@ -29,12 +29,8 @@ _SECONDS_KEPT_UNUSED = 30 * 86400
 def cache_folder(section: str) -> Path:
     usual = user_cache_path("deepspeech_pt", appauthor=False, opinion=False)
     root = Path(os.environ.get("DEEPSPEECH_PT_CACHE") or usual).absolute()
-    try:
-        require_writable_folder(root / section, "DEEPSPEECH_PT_CACHE")
-    except InputError:
-        root = _temporary_root(root)
-        (root / section).mkdir(exist_ok=True)
-    return root / section
+    (folder := _writable_root(root, section) / section).mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def stamp_of(path: str | bytes | os.PathLike[str]) -> int:
@@ -105,6 +101,15 @@ def _entries_in_use() -> set[str]:
 
 def _is_old(path: Path) -> bool:
     return time.time() - path.stat().st_mtime > _SECONDS_KEPT_UNUSED
+
+
+@cache
+def _writable_root(root: Path, section: str) -> Path:
+    try:
+        require_writable_folder(root / section, "DEEPSPEECH_PT_CACHE")
+    except InputError:
+        return _temporary_root(root)
+    return root
 
 
 @cache

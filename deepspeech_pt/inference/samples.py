@@ -10,6 +10,7 @@ from typing import TypeGuard
 import numpy as np
 from numpy.typing import ArrayLike
 
+from deepspeech_pt.audio.samples import as_floats
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 
@@ -17,7 +18,6 @@ Samples = ArrayLike | bytes | bytearray | memoryview
 Audio = Samples | os.PathLike[str]  # ArrayLike covers a path given as a str
 
 SILENT_PEAK = 1e-4  # three steps of 16-bit audio, which covers dither
-_LOUDEST_FLOAT = 16  # decoders and filters overshoot 1; unscaled int16 goes far beyond this
 _MOST_CHANNELS = 8
 _FILE_SIGNATURE = re.compile(
     rb"(?s)RIF[FX]|RF64|BW64|riff|OggS|fLaC|ID3[\2-\4]\0|\x1aE\xdf\xa3|....(ftyp|moov|mdat|wide)"
@@ -74,17 +74,10 @@ def mono_floats(audio: Samples, channels: int | None = None) -> Floats:
     The channels are the shorter side, unless a stream's earlier chunks have shown their number.
     """
     array = _from_pcm(bytes(audio)) if _is_bytes(audio) else np.asarray(audio)
-    if array.dtype.kind == "f":
-        _check_floats(array)
-        samples = array.astype(np.float32, copy=False)
-    elif _holds_int16(array):
-        samples = array.astype(np.float32) / np.float32(32768)
-    else:
-        raise InputError(
-            f"The audio is {array.dtype.name}, whose full scale is unknown. "
-            "Give samples as int16, or as floats from -1 to 1."
-        )
-    return np.ascontiguousarray(_mixed_down(samples, channels))
+    # A list of Python ints arrives as int64; int32 is how libraries hold 24- and 32-bit audio.
+    if array.dtype == np.int64 and np.array_equal(array, narrow := array.astype(np.int16)):
+        array = narrow
+    return np.ascontiguousarray(_mixed_down(as_floats(array), channels))
 
 
 def channels_in(audio: Samples) -> int | None:
@@ -106,24 +99,6 @@ def _from_pcm(content: bytes) -> np.ndarray:
             f"{len(content)} bytes are not a whole number of 16-bit samples. Give an even number."
         )
     return np.frombuffer(content, "<i2")
-
-
-def _holds_int16(array: np.ndarray) -> bool:
-    """A list of Python ints arrives as int64; int32 is how libraries hold 24- and 32-bit audio."""
-    if array.dtype.kind != "i" or array.itemsize not in (2, 8):
-        return False
-    return array.itemsize == 2 or bool(np.array_equal(array, array.astype(np.int16)))
-
-
-def _check_floats(array: np.ndarray) -> None:
-    peak = np.abs(array).max(initial=0)
-    if not np.isfinite(peak):
-        raise InputError("The audio holds NaN or infinite samples. Check what produced it.")
-    if peak > _LOUDEST_FLOAT:
-        raise InputError(
-            f"Float samples run from -1 to 1, and these reach {peak:.0f}. "
-            "Divide them by 32768, or give them as int16."
-        )
 
 
 def _mixed_down(samples: Floats, channels: int | None) -> Floats:

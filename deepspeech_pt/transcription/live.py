@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepspeech_pt.audio.clip import OVERSTATED_SECONDS, PLACEHOLDER_SIZE, Clip
+from deepspeech_pt.audio.clip import OVERSTATED_SECONDS, Clip, is_placeholder
 from deepspeech_pt.audio.ffmpeg import is_bare_stream
 from deepspeech_pt.audio.reading import Resampler, open_pipe, to_mono
 from deepspeech_pt.base.arrays import Floats
@@ -124,7 +124,7 @@ def plain_wav_header(head: bytes) -> WavHeader | None:
         rate, channels = file.getframerate(), file.getnchannels()
         if file.getsampwidth() == 2 and 1000 <= rate <= 768_000:
             size = 2 * channels * file.getnframes()
-            is_known = size < PLACEHOLDER_SIZE - 2 * channels
+            is_known = not is_placeholder(size)
             return WavHeader(rate, channels, content.tell(), size * is_known)
     return None
 

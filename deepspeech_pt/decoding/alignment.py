@@ -174,23 +174,28 @@ class Aligner:
 
     def heard_asides(self, match: Match, start: int, stop: int) -> list[bool]:
         """For each of a sentence's asides, whether these frames have speech in its place."""
-        if not (asides := self._sentences[match.number].asides):
-            return []
-        labels, places = labels_of(match.words, self._space)
-        places = [places[aside.position] for aside in asides]
-        gains = self._detour_gains(labels, places, _DEAREST, *match.covered(start, stop))
-        return [gain > _ASIDE_GAIN for gain in gains]
+        asides = self._sentences[match.number].asides
+        return [gain > _ASIDE_GAIN for gain in self._aside_gains(match, asides, start, stop)]
 
     def with_asides(self, match: Match, asides: list[Aside], start: int, stop: int) -> Match:
-        """The sentence placed anew in these frames, with these asides among its words."""
-        words = list(match.words)
-        for aside in reversed(asides):
-            words.insert(aside.position, aside.word)
+        """The sentence placed anew in these frames, with these asides among its words.
+
+        One that is heard only faintly becomes a wildcard, so that no row holds it.
+        """
+        words, gains = list(match.words), self._aside_gains(match, asides, start, stop)
+        for aside, gain in zip(asides[::-1], gains[::-1], strict=True):
+            spelling = aside.word.labels if gain > _MOST_GAIN else (WILDCARD,)
+            words.insert(aside.position, aside.word._replace(labels=spelling))
         labels = self._column_of[labels_of(words, self._space)[0]]
         if len(self._costs[start:stop]) < len(labels) + np.count_nonzero(labels[1:] == labels[:-1]):
             return match._replace(confidence=0)
         fit = self._fit(labels, start, stop)
         return match._replace(words=words, starts=fit.starts, stops=fit.stops)
+
+    def _aside_gains(self, match: Match, asides: list[Aside], start: int, stop: int) -> list[float]:
+        labels, places = labels_of(match.words, self._space)
+        places = [places[aside.position] for aside in asides]
+        return self._detour_gains(labels, places, _DEAREST, *match.covered(start, stop))
 
     def _detour_gains(
         self, labels: list[int], places: list[int], omission: float, start: int, stop: int

@@ -25,11 +25,12 @@ _CLOSING = r"[\s\"'”’»«)\]」』）]*$"
 _SENTENCE_END = re.compile(f"[.!?…。！？؟۔।॥።፧։။។]{_CLOSING}")
 _CLAUSE_END = re.compile(f"[,;:—–，、；：،؛፣፤]{_CLOSING}")
 _IDEOGRAPH = re.compile("[\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]")
+_BRACKETS = "[{<"  # of a note such as [inaudible], which no row may hold
 _SOFT_HYPHENS = "\u00ad¬"  # the second is how OCR programs write it
 _BROKEN = re.compile(f"[^{HYPHENS}][{HYPHENS}{_SOFT_HYPHENS}‒⸗֊᠆﹣－]$")
 # The points of Hebrew, Arabic and Syriac, the tatweel, and Cyrillic's stress mark. Everyday
 # spelling does without them.
-_OPTIONAL_MARK = re.compile(
+OPTIONAL_MARK = re.compile(
     "[\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7\u0610-\u061a\u0640\u064b-\u065f\u0670"
     "\u06d6-\u06dc\u06df-\u06e8\u06ea-\u06ed\u0711\u0730-\u074a\u08d3-\u08ff]"
     "|(?<=[\u0400-\u04ff])\u0301"
@@ -111,6 +112,11 @@ class _Paragraph:
     has_label: bool
     is_full: bool  # its line was wrapped
 
+    @property
+    def is_heading(self) -> bool:
+        """A name or a verse's number on a line of its own, which belongs to the next."""
+        return not self.words and not any(each.word.text[0] in _BRACKETS for each in self.asides)
+
     def extend(self, other: "_Paragraph") -> None:
         shift = len(self.words)
         self.asides += [each._replace(position=each.position + shift) for each in other.asides]
@@ -180,7 +186,7 @@ class _Speller:
         asides = []
         for (start, stop), offset in zip(spans, offsets, strict=True):
             word = self.word(line, " ".join(typed[start:stop].split()), is_spaced=True)
-            if word.text[0] in "[{<":  # such as [inaudible], which no row may hold
+            if word.text[0] in _BRACKETS:
                 word = word._replace(labels=(WILDCARD,))
             if word.labels:
                 asides.append(Aside(bisect_left(starts, offset), word))
@@ -190,9 +196,9 @@ class _Speller:
         """The word without the optional marks that the alphabet lacks, and its labels."""
         alphabet, text = self._alphabet, self._normalise(typed)
         unknown = set(alphabet.unknown(text))
-        if unknown and _OPTIONAL_MARK.search(text):
+        if unknown and OPTIONAL_MARK.search(text):
             composed = unicodedata.normalize("NFC", typed)
-            typed = _OPTIONAL_MARK.sub(lambda mark: mark[0] * (mark[0] not in unknown), composed)
+            typed = OPTIONAL_MARK.sub(lambda mark: mark[0] * (mark[0] not in unknown), composed)
             text = self._normalise(typed)
             unknown = set(alphabet.unknown(text))
         if not any(
@@ -251,7 +257,11 @@ def _joined(paragraphs: list[_Paragraph], speller: _Speller) -> list[_Paragraph]
         if not (paragraph.has_label or any(map(_has_letters, words))):
             result += [paragraph] if words or paragraph.asides else []
             continue
-        if last is not None and (before := result[last]).words and not paragraph.has_label:
+        if result and (heading := result[-1]).is_heading:
+            del result[-1]
+            paragraph.asides[:0] = heading.asides
+            paragraph.has_label |= heading.has_label
+        if last is not None and not paragraph.has_label and (before := result[last]).words:
             head = before.words[-1]
             if mended := _BROKEN.search(head.text) and _mended(head.text, words[0].text, counts()):
                 del before.words[-1], result[last + 1 :]
@@ -268,7 +278,7 @@ def _joined(paragraphs: list[_Paragraph], speller: _Speller) -> list[_Paragraph]
 def _mended(head: str, tail: str, counts: Counter[str]) -> str | None:
     """The rest of the text shows whether the hyphen is a compound's. None if it breaks no word."""
     stem = head[:-1]
-    if not tail[0].isalpha() or not any(map(str.isalpha, stem)):
+    if len(stem) > _LONGEST_WORD or not (tail[0].isalpha() and any(map(str.isalpha, stem))):
         return None
     if head[-1] in _SOFT_HYPHENS:
         return stem + tail
@@ -277,7 +287,7 @@ def _mended(head: str, tail: str, counts: Counter[str]) -> str | None:
         return head + tail
     if not joined and tail[0].isupper() and not stem.isupper():
         return None  # a speaker broke off
-    are_words = min(len(stem), len(tail)) > 2 and counts[_bare(stem)] and counts[_bare(tail)]
+    are_words = all(len(part) > 2 and counts[part] for part in (_bare(stem), _bare(tail)))
     return head + tail if are_words and not joined else stem + tail
 
 

@@ -11,7 +11,7 @@ _LABEL = re.compile(
     rf"[\s>*_–—-]{{0,8}}(?:{_TIME}[\s–-]{{1,4}})?"
     rf"(?:[\[(](?P<bracketed>{_NAME})[\])]|(?P<name>{_NAME}))"
     rf"(?: (?:{_TIME}|\([^()]{{1,40}}\)))?[*_]{{0,2}}"
-    r"(?: ?[:：](?![\d/])[*_]{0,2}|(?P<tab>\t))"
+    rf"(?: ?[:：](?![\d/])[*_]{{0,2}}|(?P<tab>\t)| {{2,4}}{_TIME}\s*$)"
 )
 _PLAYS_LABEL = re.compile(rf"\s{{0,8}}(?P<name>{_NAME})(?:\.| [–—-]) ")
 _SENTENCE_END = re.compile(r"[.!?…][\"”’»]? +")
@@ -21,7 +21,7 @@ _NUMBERED = re.compile(r"(?i)speaker[ _]?\w{1,3}")
 class Turn(NamedTuple):
     text: str
     name: str = ""  # the label before it
-    is_speaker: bool = False  # or else it is a word that occurs once, as in "Warning: ..."
+    is_speaker: bool = False  # or else it occurs once in a text with no dialogue: "NOTE: ..."
     is_silent: bool = False  # its form shows that nobody says it
 
 
@@ -34,29 +34,32 @@ def turns_of(lines: Sequence[str]) -> list[list[Turn]]:
     counts = Counter(_name(label) for label in labels if label)
     is_usual = 2 * counts.total() > sum(bool(line.strip()) for line in lines)
 
-    def is_silent(label: re.Match[str]) -> bool:
+    def is_marked(label: re.Match[str]) -> bool:
         name = _name(label)
-        is_marked = label["name"] is None or _NUMBERED.fullmatch(name)
-        return bool(is_marked or (name.isupper() and not is_shouted))
+        is_capitals = name.isupper() and not is_shouted
+        return bool(is_capitals or label["name"] is None or _NUMBERED.fullmatch(name))
 
-    # A tab may be mere layout, and a phrase before a colon is usually spoken.
+    # A tab may be mere layout, and a phrase that occurs once before a colon is usually spoken.
     found = [label for label in labels if label and (is_usual or label.lastgroup != "tab")]
-    speakers = {_name(label) for label in found if is_silent(label) or counts[_name(label)] > 1}
-    names = {name for name in map(_name, found) if name.istitle()} | speakers
-    if speakers or (is_usual and len(counts) > 1):
-        speakers = names
+    marked = {_name(label) for label in found if is_marked(label)}
+    recurring = {name for name in map(_name, found) if counts[name] > 1}
+    names = {name for name in map(_name, found) if name.istitle()} | marked | recurring
+    has_brackets = any(label["name"] is None for label in found)
+    is_dialogue = bool(recurring or has_brackets or (is_usual and (marked or len(counts) > 1)))
+    speakers = set(names) if is_dialogue else set()
     if is_usual and len(counts) > 1:  # also in a script that has no capitals
         names |= {name for name in counts if " " not in name}
 
     def turns(line: str, label: re.Match[str] | None) -> Iterator[Turn]:
         turn, start = Turn(""), 0
         if label and (name := _name(label)) in names:
-            turn, start = Turn("", name, name in speakers, is_silent(label)), label.end()
-        for end in _SENTENCE_END.finditer(line, start) if speakers else ():
+            is_silent = is_dialogue and name in marked
+            turn, start = Turn("", name, name in speakers, is_silent), label.end()
+        for end in _SENTENCE_END.finditer(line, start) if is_dialogue else ():
             label = _LABEL.match(line, end.end()) if end.end() > start else None
-            if label and (name := _name(label)) and (name in speakers or is_silent(label)):
+            if label and (name := _name(label)) and (name in speakers or is_marked(label)):
                 yield turn._replace(text=line[start : label.start()])
-                turn, start = Turn("", name, True, is_silent(label)), label.end()
+                turn, start = Turn("", name, True, is_marked(label)), label.end()
         yield turn._replace(text=line[start:])
 
     return [list(turns(*each)) for each in zip(lines, labels, strict=True)]

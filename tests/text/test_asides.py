@@ -13,6 +13,7 @@ def asides(line, spelt=""):
     [
         ("12 In the beginning", ["12"]),
         ("3. And so", ["3."]),
+        ("iv) And so (both laugh)", ["iv)", "(both laugh)"]),
         ("7And so", ["7"]),
         ("4:2 And so", ["4:2"]),
         ("1 Sam. 4:2 And so", ["1 Sam. 4:2"]),

@@ -59,6 +59,7 @@ def test_a_script_without_spaces_is_taken_letter_by_letter():
     ]
 
 
+@pytest.mark.slow
 @given(st.lists(st.text("ab,.! é—", min_size=1, max_size=90), max_size=40).map(" ".join))
 def test_no_text_is_lost_and_no_sentence_is_endless(line):
     sentences = cut(f"a {line}")
@@ -88,6 +89,10 @@ def test_a_word_that_a_line_breaks_is_mended(hyphen, end):
 def test_a_hyphen_that_breaks_no_word_stays(text, word):
     words = [each for words, _ in cut(text) for each in words]
     assert words.count(word) == text.count(word) + (word[-1] != "-")
+
+
+def test_a_column_of_prefixes_does_not_become_one_endless_word():
+    assert max(len(word) for words, _ in cut("pre-\n" * 100) for word in words) < 70
 
 
 def test_wrapped_lines_are_cut_into_sentences_and_a_list_is_not_joined():

@@ -39,7 +39,12 @@ def test_speech_before_a_colon_is_no_label(line):
 
 def test_one_word_before_a_colon_names_nobody_unless_others_do():
     assert turns("Warning: hot.", "a", "b")[0] == ("Warning", False, "hot.")
-    assert turns("Bo: hot.", "a", "b", "c", "ANA: d")[0] == ("Bo", True, "hot.")
+    assert turns("PART ONE: Fish", "a", "b", "c", "PART TWO: Meat")[0][:2] == ("PART ONE", False)
+    assert turns("Bo: hot.", "a", "b", "c", "d", "ANA: e", "ANA: f")[0] == ("Bo", True, "hot.")
+
+
+def test_a_name_and_a_time_may_head_a_turn():
+    assert turns("Speaker 1  0:03", "Yes.", "Speaker 1  1:02:03")[0] == ("Speaker 1", True, "")
 
 
 def test_turns_may_share_a_line():

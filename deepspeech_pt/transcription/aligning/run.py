@@ -16,8 +16,9 @@ from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.inference.acoustic import AcousticModel
 from deepspeech_pt.inference.alignment import Alignment, align
 from deepspeech_pt.inference.emissions import Emissions
+from deepspeech_pt.text.alphabet import describe_character
 from deepspeech_pt.text.normaliser import Normaliser
-from deepspeech_pt.text.sentences import sentences_of
+from deepspeech_pt.text.sentences import OPTIONAL_MARK, sentences_of
 from deepspeech_pt.transcription.aligning.outputs import (
     PlacedCut,
     summarise,
@@ -139,10 +140,13 @@ def _check_spelling(path: Path, typed: str, description: ModelDescription) -> No
     if not any(map(str.isalnum, typed)):
         raise InputError(f"{path} has no words. Save the recording's text in it.")
     normalise = Normaliser(description.alphabet, replace(description.text_rules, normalize=True))
-    letters = Counter(filter(str.isalpha, normalise(typed)))
+    letters = Counter(filter(str.isalpha, text := normalise(typed)))
     unknown = description.alphabet.unknown("".join(dict(letters.most_common())))
     if sum(letters[letter] for letter in unknown) > letters.total() / 2:
         raise InputError(
             f"The model's alphabet lacks much of {path}, such as {' '.join(unknown[:8])}. "
             "Use a model of that language and script."
         )
+    if marks := description.alphabet.unknown("".join(OPTIONAL_MARK.findall(text))):
+        named = ", ".join(describe_character(mark[0]) for mark in marks[:4])
+        note(f"{path}: marks that the alphabet lacks are left out, such as {named}.")

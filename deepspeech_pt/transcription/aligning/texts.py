@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from deepspeech_pt.base.errors import InputError, explain_os_error
 from deepspeech_pt.importers.captions import read_captions
-from deepspeech_pt.text.files import MAX_TYPED_BYTES, read_text
+from deepspeech_pt.text.files import MAX_TYPED_BYTES, given_encoding, read_text, text_encoding
 
 if TYPE_CHECKING:
     from anydoc import Block, Inline
@@ -95,8 +95,9 @@ def _inline_text(inline: "Inline") -> str:
 def _page_text(content: bytes) -> str:
     import bs4
 
+    encoding = text_encoding(content) if given_encoding() else None  # or else the page's own
     with warnings.catch_warnings(action="ignore"):  # about XHTML, which it reads well
-        page = bs4.BeautifulSoup(content, "html.parser")
+        page = bs4.BeautifulSoup(content, "html.parser", from_encoding=encoding)
     parts: list[str] = []
     pending: list[tuple[bs4.element.PageElement | None, bool]] = [
         (page, False)

@@ -31,12 +31,12 @@ def test_rows_run_from_pause_to_pause(align, tmp_path, text, flags, expected):
 @pytest.mark.parametrize(
     ("lines", "speakers"),
     [
-        (["ANA: {}", "BO: {}", "{}", "ANA: {}"], ["ANA", "BO", "BO", "ANA"]),
+        (["ANA: {}", "BO:", "{}", "BO: {}", "Ana:", "{}"], ["ANA", "BO", "BO", "Ana"]),
         (
             ["Interviewer: {}", "{}", "Ana: {} Interviewer: {}"],
             ["Interviewer"] * 2 + ["Ana", "Interviewer"],
         ),
-        (["1 {}", "2 {}[1]", "4:3 {}²", "(4) {} [laughs]"], [None] * 4),
+        (["1", "{}", "2 {}[1]", "4:3 {}²", "(4) {} [laughs]"], [None] * 4),
         (
             ["Please call the of-", "fice.", "{}", "Ple\u00ad", "", "ase call the office.", "{}"],
             [None] * 4,
@@ -99,3 +99,9 @@ def test_text_without_punctuation_is_cut_where_it_omits_speech(align, trained, t
         inside = [t for t, span in zip(texts, spans, strict=True) if start < sum(span) / 2 < end]
         assert text == " ".join(inside)
     assert sum(len(text) for text, *_ in found) > 0.6 * len(typed)
+
+
+def test_vowel_marks_that_the_alphabet_lacks_cost_no_row(align, tmp_path):
+    audio, _ = talk(tmp_path / "talk.wav", "Ple\u064ease call\u05b8 the office.\n" * 4)
+    assert "FATHA" in align(audio, "--output_dir", tmp_path).err
+    assert transcripts(tmp_path / "talk.csv") == [SAID] * 4

@@ -16,9 +16,10 @@ _WORDLESS = 0.4  # between two letters: what is more is a pause
 _MARGIN = 0.4  # of the pause on either side of a line
 _CLEAR_PAUSE = 0.3  # parts a word safely from speech that the text omits
 _LONGEST_BREATH = 0.3
-_SHORTEST_WORDS = 0.45  # of speech that the text omits, where a click could give as many letters
+_LONGEST_NOISE = 0.45
 
 _STRAY_LETTERS = 1  # that a network may write for a click or a breath
+_NOISE_LETTERS = 4  # that a poor one may write for a short noise
 
 Span = tuple[float, float]
 
@@ -51,8 +52,7 @@ class Pauses:
         if end.cut > start.cut:
             cut = end.cut if end.pause > start.pause else start.cut
             end, start = end._replace(cut=cut), start._replace(cut=cut)
-        gap = end.cut, start.cut
-        if self._count(*gap) > _STRAY_LETTERS and self._sound(*gap) > _SHORTEST_WORDS:
+        if self._has_words(end.cut, start.cut):
             end, start = (
                 edge if edge.pause >= _CLEAR_PAUSE else edge._replace(pause=0)
                 for edge in (end, start)
@@ -62,6 +62,11 @@ class Pauses:
     def has_speech(self, start: float, end: float) -> bool:
         """More than a breath or a click."""
         return self._sound(start, end) > _LONGEST_BREATH or self._count(start, end) > _STRAY_LETTERS
+
+    def _has_words(self, start: float, end: float) -> bool:
+        letters = self._count(start, end)
+        is_long = self._sound(start, end) > _LONGEST_NOISE
+        return letters > (_STRAY_LETTERS if is_long else _NOISE_LETTERS)
 
     def _end(self, numbers: range, last: float, next_letter: float) -> Edge:
         def is_near(number: int) -> bool:

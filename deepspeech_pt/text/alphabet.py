@@ -160,10 +160,10 @@ def _label_lines(path: Path) -> list[tuple[int, str]]:
 
 def _read_label(line: str, place: str) -> str:
     label = line.strip(" \t") or line[0]
-    if label == "\\#":
-        return "#"
     if len(label) > 1:  # a lone character stays as it is, because a trained model may know it
         label = unicodedata.normalize("NFC", label.strip(BYTE_ORDER_AND_DIRECTION_MARKS))
+    if label == "\\#":
+        return "#"
     if not label or (label[1:] and (label[_LONGEST_LABEL:] or _WORD_OR_LIST.fullmatch(label))):
         raise InputError(
             f"{place}: {line[:40]!r} is not one label, such as a, ng or tʃʰ. Give each label its "

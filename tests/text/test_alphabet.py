@@ -17,7 +17,7 @@ def census_of(*transcripts):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_an_alphabet_reads_the_same_however_it_was_saved(tmp_path, encoding, ending):
-    lines = ["# a comment", " ", "a ", "", "e\u0301", "\\#", "\u200fب"]
+    lines = ["# a comment", " ", "a ", "", "e\u0301", "\\#\u200e", "\u200fب"]
     (path := tmp_path / "a.txt").write_bytes(ending.join(lines).encode(encoding))
     assert Alphabet.from_file(path).labels == (" ", "a", "é", "#", "ب")
 

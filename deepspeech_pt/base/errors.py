@@ -19,6 +19,13 @@ class Interrupted(KeyboardInterrupt):
         super().__init__(message)
         self.signal_number = signal_number
 
+    def __reduce__(self) -> tuple[type["Interrupted"], tuple[str, int]]:
+        return Interrupted, (str(self), self.signal_number)
+
+
+class NoRoomError(InputError):
+    """A single item is too much for the device's memory, however the work is split."""
+
 
 def explain_os_error(error: OSError) -> str:
     remedies: dict[int | None, str] = {

@@ -1,70 +1,74 @@
 """Notes and progress on standard error: bars on a terminal, plain lines in a log."""
 
 import logging
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
-from typing import Protocol
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
-_SECONDS_BETWEEN_LINES = 30
+from deepspeech_pt.base.control import current_control
 
-
-class _StandardError(logging.Handler):
-    """Looks the stream up for each record, because a live bar or a notebook may have swapped it."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno == logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+_SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_EVENTS = 30, 0.2
 
 
-def _logger(name: str = "") -> logging.Logger:
-    logger = logging.getLogger("deepspeech_pt")
-    if not logger.handlers:
-        logger.addHandler(_StandardError())
-        logger.setLevel(logger.level or logging.INFO)
-        logger.propagate = False
-    return logger.getChild(name) if name else logger
+class _Shown(NamedTuple):
+    level: int = logging.INFO
+    progress: bool = True
+    is_other_rank: bool = False
+
+
+_USUALLY = _Shown()
+_shown: ContextVar[_Shown] = ContextVar("shown", default=_USUALLY)
 
 
 def note(message: str) -> None:
-    _logger().info(message)
+    if _say(logging.INFO, message):
+        current_control().report("note", message)
 
 
 def warn(message: str) -> None:
-    _logger().warning(message)
+    if _say(logging.WARNING, f"Warning: {message}"):
+        current_control().report("warning", message)
 
 
 def warn_from_any_rank(message: str) -> None:
     """For what only this process knows."""
-    _logger("any_rank").warning(message)
+    with _showing(is_other_rank=False):
+        warn(message)
 
 
-@contextmanager
-def as_other_rank() -> Iterator[None]:
+def as_other_rank() -> AbstractContextManager[None]:
     """Leave to the main rank the messages that every rank would repeat."""
-    own = _logger("any_rank")
-    own.setLevel(_logger().level)
-    try:
-        with verbosity(logging.ERROR):
-            yield
-    finally:
-        own.setLevel(logging.NOTSET)
+    return _showing(is_other_rank=True)
+
+
+def verbosity(level: int, show_progress: bool = True) -> AbstractContextManager[None]:
+    """In this thread, show only messages of at least this `logging` level."""
+    return _showing(level=level, progress=show_progress)
 
 
 @contextmanager
-def verbosity(level: int, show_progress: bool = True) -> Iterator[None]:
-    """Show only messages of at least this `logging` level, for the length of the block."""
-    messages, bars = _logger(), _logger("progress")
-    before = messages.level, bars.level
-    messages.setLevel(level)
-    bars.setLevel(level if show_progress else logging.ERROR)
+def _showing(**changes: Any) -> Iterator[None]:
+    token = _shown.set(_shown.get()._replace(**changes))
     try:
         yield
     finally:
-        messages.setLevel(before[0])
-        bars.setLevel(before[1])
+        _shown.reset(token)
+
+
+def _is_shown(level: int) -> bool:
+    return level >= _shown.get().level and not _shown.get().is_other_rank
+
+
+def _say(level: int, line: str) -> bool:
+    if is_shown := _is_shown(level):
+        print(line, file=sys.stderr, flush=True)
+    return is_shown
 
 
 class Advance(Protocol):
@@ -73,10 +77,30 @@ class Advance(Protocol):
 
 @contextmanager
 def progress(title: str, total: float | None, done: float = 0) -> Iterator[Advance]:
-    """Yield a function to call with each amount of work done. Quick jobs log nothing."""
-    logger = _logger("progress")
-    if not (sys.stderr.isatty() and logger.isEnabledFor(logging.INFO)):
-        yield _PlainLines(logger.info, title, total, done)
+    """Yield a function to call with each amount of work done. Quick jobs log nothing.
+
+    Within a stage, that function is also where a request to stop is answered.
+    """
+    control, reported_at = current_control(), -math.inf
+
+    def advance(amount: float = 1, status: str = "") -> None:
+        nonlocal done, reported_at
+        show(amount, status)
+        done += amount
+        if control.callbacks and time.monotonic() > reported_at + _SECONDS_BETWEEN_EVENTS:
+            reported_at = time.monotonic()
+            control.report("progress", title, done=done, total=total or 0)
+        control.stop_if_asked()
+
+    with _display(title, total, done) as show:
+        yield advance
+
+
+@contextmanager
+def _display(title: str, total: float | None, done: float) -> Iterator[Advance]:
+    is_shown = _shown.get().progress and _is_shown(logging.INFO)
+    if not (is_shown and sys.stderr.isatty()):
+        yield _PlainLines(partial(_say, logging.INFO) if is_shown else str, title, total, done)
         return
 
     from rich import progress as bars
@@ -102,7 +126,7 @@ def progress(title: str, total: float | None, done: float = 0) -> Iterator[Advan
 
 class _PlainLines:
     def __init__(
-        self, write: Callable[[str], None], title: str, total: float | None, done: float
+        self, write: Callable[[str], object], title: str, total: float | None, done: float
     ) -> None:
         self._write, self._title, self._total = write, title, total
         self._done_before = self._done = done

@@ -10,12 +10,17 @@ import pytest
 from deepspeech_pt import Model, train
 from deepspeech_pt.checkpoints import checkpoint, exported
 from deepspeech_pt.config.architectures import ARCHITECTURES
-from tests.support import FIXTURES
+from tests.support import DEMO, FIXTURES
 
 RELEASES = sorted((FIXTURES / "released").iterdir())
 SPEECH = FIXTURES / "mfcc" / "speech_16000.wav"
 EXPECTED = [path for folder in RELEASES for path in sorted(folder.glob("*.npy"))]
-CHECKPOINTS = [index.parent for f in RELEASES for index in sorted(f.glob("*/*/checkpoint.json"))]
+CHECKPOINTS = [
+    index.parent
+    for f in RELEASES
+    for index in sorted(f.glob("*/*/checkpoint.json"))
+    if "unfinished" not in index.parts[-3]
+]
 
 
 def short(path):
@@ -47,6 +52,17 @@ def test_a_run_goes_on_from_its_checkpoint(saved, tmp_path):
         assert train(**flags).history[-1]["step"] == index["state"]["step"] + 1
     else:
         assert train(**flags, pretrained=saved.parent).history[-1]["step"] == 1
+
+
+def test_a_run_that_a_release_left_unfinished_resumes(tmp_path):
+    """`unfinished.json` has the losses of the same run of 0.2.0, undisturbed."""
+    release = FIXTURES / "released" / "0.2.0"
+    expected = json.loads((release / "unfinished.json").read_text())
+    folder = shutil.copytree(release / "unfinished", tmp_path / "run")
+    sets = {"train_files": DEMO / "train.csv", "dev_files": DEMO / "dev.csv"}
+    history = train(**sets, **expected["flags"], checkpoint_dir=folder).history
+    assert [record["step"] for record in history] == expected["steps"]
+    assert [record["dev_loss"] for record in history] == pytest.approx(expected["dev"], rel=1e-3)
 
 
 @pytest.mark.parametrize(

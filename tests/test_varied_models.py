@@ -15,8 +15,7 @@ from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.inference.acoustic import AcousticModel
 from deepspeech_pt.models import wav2vec2_pretraining
 from deepspeech_pt.models.network import restore_network
-from deepspeech_pt.training.initialization import pretrained_as_it_is
-from tests.models.support import flags
+from tests.models.support import flags, pretrained_as_it_is
 from tests.support import FIXTURES
 
 NAMES = [
@@ -48,7 +47,7 @@ def outputs(stored):
     if stored.description.architecture.transcribes:
         return AcousticModel(stored).log_probs(SPEECH)
     clip = torch.from_numpy(SPEECH)[None, :, None], torch.tensor([len(SPEECH)])
-    return restore_network(stored).contest(*clip).logits[0].numpy()
+    return restore_network(stored).contrastive_logits(*clip).logits[0].numpy()
 
 
 def is_as_released(found, name):

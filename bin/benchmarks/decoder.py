@@ -28,7 +28,7 @@ from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.settings import CheckSettings
 from deepspeech_pt.decoding.greedy import greedy_text
-from deepspeech_pt.evaluation.exported import outputs_of
+from deepspeech_pt.evaluation.outputs import outputs_of
 from deepspeech_pt.inference.acoustic import open_acoustic_model
 from deepspeech_pt.scorer.reader import open_scorer
 from deepspeech_pt.text.error_rates import word_distance

@@ -19,7 +19,7 @@ import transformers
 from throughput import ALPHABET, FRAMES_A_SECOND, BareNetworkStep, ours_and_bare, write_corpus
 
 from deepspeech_pt import train
-from deepspeech_pt.training.optimizer import Optimizer
+from deepspeech_pt.training.step import TrainingStep
 
 SECONDS_TIMED = 20  # for each network
 FROM_THE_CPU, AFTER_RESUMING = 0.05, 0.01  # how far a loss may lie; CUDA's sums vary in order
@@ -57,16 +57,16 @@ def short_run(manifest: Path, device: str, flags: dict, interrupted: bool = Fals
         flags |= {"masked_share": 0, "voice_variation": 0}
     flags |= {"train_files": manifest, "dev_files": manifest, "alphabet_config_path": ALPHABET}
     flags |= {"device": device, "loader_processes": 0, "log_level": 2}
-    update = Optimizer.update
+    update = TrainingStep.take
 
-    def interrupting(optimizer, pieces, rows, rate, step):
+    def interrupting(self, batches, rows, lr, step):
         if step == 1:
             signal.raise_signal(signal.SIGINT)
-        return update(optimizer, pieces, rows, rate, step)
+        return update(self, batches, rows, lr, step)
 
     with tempfile.TemporaryDirectory() as folder:
         if interrupted:
-            with patch.object(Optimizer, "update", interrupting), suppress(KeyboardInterrupt):
+            with patch.object(TrainingStep, "take", interrupting), suppress(KeyboardInterrupt):
                 train(**flags, checkpoint_dir=folder)
                 raise AssertionError("The run was not interrupted.")
         return train(**flags, checkpoint_dir=folder).history[-1]["dev_loss"]

@@ -27,10 +27,10 @@ from torch import nn
 
 from deepspeech_pt import train
 from deepspeech_pt.config.recipe import Recipe
-from deepspeech_pt.models.network import build_network
-from deepspeech_pt.training.data import placeholder_batch, to_device
-from deepspeech_pt.training.distributed import World
+from deepspeech_pt.dataloading.batches import placeholder_batch
+from deepspeech_pt.models.network import build_network, to_device
 from deepspeech_pt.training.optimizer import Optimizer
+from deepspeech_pt.training.step import TrainingStep
 
 ROOT = Path(__file__).resolve().parents[2]
 ALPHABET = ROOT / "data/alphabet.txt"
@@ -88,7 +88,8 @@ class BareNetworkStep:
     def __init__(self, run: Optimizer, rows: int) -> None:
         description, self.device = run.network.description, next(run.network.parameters()).device
         plain = Recipe(optimizer=description.architecture.recipe().optimizer, dropout_rate=0)
-        self.parts = Optimizer(build_network(description), plain, World(self.device), run.half)
+        (network := build_network(description)).prepare_to_train(plain)
+        self.parts = Optimizer(network.to(self.device), plain, run.half)
         for ours, theirs in zip(
             self.parts.network.parameters(), run.network.parameters(), strict=True
         ):
@@ -119,7 +120,7 @@ def ours_and_bare(
     They take turns, so that a drifting machine slows both alike.
     """
     turn, is_cuda = 1 if device == "cpu" else 10, device.startswith("cuda")
-    bare, update = None, Optimizer.update
+    bare, update = None, TrainingStep.take
     frames, seconds, resumed, bare_bytes, peak = np.zeros(2), np.zeros(2), 0.0, 0, 0
 
     def now() -> float:
@@ -127,17 +128,17 @@ def ours_and_bare(
             torch.accelerator.synchronize()
         return time.perf_counter()
 
-    def timed_update(optimizer, pieces, rows, rate, step):
+    def timed_update(self, batches, rows, lr, step):
         nonlocal bare, resumed, bare_bytes, peak
-        outcome = update(optimizer, pieces, rows, rate, step)
-        frames_in = optimizer.network.description.features.frames_in
+        outcome = update(self, batches, rows, lr, step)
+        frames_in = self.network.description.features.frames_in
         scale = FRAMES_A_SECOND / (frames_in(2 * RATE) - frames_in(RATE))
-        frames[0] += scale * sum(int(piece.lengths.sum()) for piece in pieces)
+        frames[0] += scale * sum(int(batch.lengths.sum()) for batch in batches)
         if step % turn == 0:
             paused, held = now(), torch.cuda.memory_allocated() if is_cuda else 0
             if is_cuda and step:
                 peak = max(peak, torch.cuda.max_memory_allocated() - bare_bytes)
-            bare = bare or make_bare(optimizer)
+            bare = bare or make_bare(self.optimizer)
             frames[1] += scale * sum(bare() for _ in range(turn))
             seconds[:] += paused - resumed, now() - paused
             if is_cuda:
@@ -152,7 +153,7 @@ def ours_and_bare(
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        patch.object(Optimizer, "update", timed_update),
+        patch.object(TrainingStep, "take", timed_update),
         suppress(StopIteration),
     ):
         usual = {"alphabet_config_path": ALPHABET, "train_batch_size": BATCH, "log_level": 2}

@@ -153,6 +153,15 @@ def flags_of(settings_type: type) -> list[Flag]:
     return flags
 
 
+def values_of(settings: Any) -> list[tuple[Flag, Any]]:
+    def flat(group: Any) -> Iterator[Any]:
+        for field in dataclasses.fields(group):
+            value = getattr(group, field.name)
+            yield from flat(value) if _is_group(value) else [value]
+
+    return list(zip(flags_of(type(settings)), flat(settings), strict=True))
+
+
 def flags_by_spelling(settings_type: type) -> dict[str, Flag]:
     return {name: flag for flag in flags_of(settings_type) for name in (flag.name, *flag.aliases)}
 
@@ -191,13 +200,10 @@ def check_paths(settings: object) -> None:
 
 
 def _paths_in(settings: Any) -> Iterator[tuple[str, Use, Path]]:
-    for field in dataclasses.fields(settings):
-        value = getattr(settings, field.name)
-        if _is_group(value):
-            yield from _paths_in(value)
+    for flag, value in values_of(settings):
         for item in value if isinstance(value, tuple) else [value]:
             if isinstance(item, Path):
-                yield f"--{field.name}", field.metadata["use"], item
+                yield f"--{flag.name}", flag.use, item
 
 
 def _assemble(settings_type: type[T], values: Mapping[str, object]) -> T:

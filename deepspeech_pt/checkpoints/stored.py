@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Literal, NamedTuple
 
 from deepspeech_pt.base.atomic import protect
+from deepspeech_pt.base.checksums import file_checksum
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.checkpoints.checkpoint import Kind, Preference, holds_checkpoint, read_newest
 from deepspeech_pt.checkpoints.exported import SHERPA_FILE, is_for_sherpa, read_onnx
@@ -101,6 +102,16 @@ def load_model(
     if storage not in wanted:
         raise InputError(f"{path} is already an export. Give the checkpoint that it came from.")
     return read_onnx(path)
+
+
+def model_checksum(path: Path) -> int:
+    """Of the weights, wherever they lie."""
+    stored = load_model(path, wanted=RUNNABLE)
+    if stored.is_onnx:
+        return file_checksum(stored.source)
+    return zlib.crc32(
+        b"".join(b"%d " % zlib.crc32(each.tobytes()) for _, each in sorted(stored.weights.items()))
+    )
 
 
 def unpacked(path: Path) -> Path:

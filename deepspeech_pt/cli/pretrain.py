@@ -1,24 +1,30 @@
 """ds-pretrain"""
 
 import sys
+import time
 from functools import partial
 
 from deepspeech_pt.base.atomic import require_writable_folder
+from deepspeech_pt.base.control import Control
 from deepspeech_pt.base.machine import require_transformers
 from deepspeech_pt.cli.command import Command
+from deepspeech_pt.text.files import keeping_encoding
 from deepspeech_pt.training.settings import PretrainSettings
 
 
 def _pretrain(settings: PretrainSettings) -> None:
+    started = time.monotonic()
     require_transformers()
     for flag in ("export_dir", "summary_dir"):
         if folder := getattr(settings, flag):
             require_writable_folder(folder, f"--{flag}")
 
-    from deepspeech_pt.training.distributed import run_on_every_rank
+    from deepspeech_pt.training.distributed import launch
     from deepspeech_pt.training.pretraining import pretrain
 
-    print(run_on_every_rank(partial(pretrain, settings), settings.hardware))
+    with (control := Control()).taking_signals():
+        work = keeping_encoding(partial(pretrain, settings, started))
+        print(launch(work, settings.hardware, control))
 
 
 COMMAND = Command(

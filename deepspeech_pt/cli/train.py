@@ -2,13 +2,14 @@
 
 import sys
 
+from deepspeech_pt.base.control import Control
 from deepspeech_pt.cli.command import Command
 from deepspeech_pt.training.api import train_with
 from deepspeech_pt.training.settings import TrainSettings
 
 
 def _train(settings: TrainSettings) -> None:
-    train_with(settings)
+    train_with(settings, Control())
 
 
 COMMAND = Command(

@@ -51,11 +51,6 @@ class Architecture:
         return f"--model {self.name}"
 
     @property
-    def encodes_once(self) -> bool:
-        """Whether training reads a frozen encoder's output from a cache."""
-        return False
-
-    @property
     def context_samples(self) -> int:
         """How much training speech a new model listens to once, to hear each clip beside it."""
         return 0
@@ -333,10 +328,6 @@ class Encoder(FromPretrained):
     def flags(self) -> str:
         how = "with" if self.freeze_encoder else "without"
         return f"--model encoder on {self.pretrained}, {how} --freeze_encoder"
-
-    @property
-    def encodes_once(self) -> bool:
-        return self.freeze_encoder
 
     @property
     def context_samples(self) -> int:

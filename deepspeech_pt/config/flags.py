@@ -99,7 +99,9 @@ class ModelFlags:
         None, "Train a conformer in chunks of 600 ms, so that it can stream."
     )
     layer_norm: bool | None = setting(None, "Normalise after each hidden dense layer.")
-    relu_clip: float | None = setting(None, "The ceiling of each ReLU. Default: 20.", above=0)
+    relu_clip: float | None = setting(
+        None, "The ceiling of each ReLU. Default: 20.", above=0, hidden=True
+    )
     audio_sample_rate: int | None = setting(
         None,
         "The model's sample rate; all audio is resampled to it. Default: 16000.",

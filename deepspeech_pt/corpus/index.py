@@ -10,16 +10,35 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from deepspeech_pt.audio.clip import Clip, Member
 from deepspeech_pt.base.arrays import Ints
-from deepspeech_pt.base.cache import mark_used
+from deepspeech_pt.base.cache import mark_used, stamp_of
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.corpus.check import measure
 from deepspeech_pt.corpus.row import Row
 
-_ROWS, _BOUNDS, _SAMPLES = "rows.marshal", "bounds.int64", "samples.int64"
+_ROWS, _BOUNDS = "rows.marshal", "bounds.int64"
+_SAMPLES, _DIGESTS = "samples.int64", "digests.int64"
+_LOWEST_RATE = 1000  # of a model, in Hz
+
+
+class IndexEntry(NamedTuple):
+    row: Row
+    samples: int
+    digest: int  # of the audio, or 0
+    stamp: int  # of its file, when that was checked
+
+
+class LostRowError(InputError):
+    """A row that passed the check can no longer be used."""
+
+    @classmethod
+    def of(cls, row: Row, reason: object) -> "LostRowError":
+        return cls(f"{row.place}, which was usable at the start: {reason}")
 
 
 class CorpusIndex:
@@ -38,6 +57,7 @@ class CorpusIndex:
         self.name, self.left_out = name, left_out
         self._bounds: Ints = _map(folder / _BOUNDS)
         self._samples: Ints = _map(folder / _SAMPLES)
+        self._digests: Ints = _map(folder / _DIGESTS)
         self._limit = limit if 0 < limit < len(self._samples) else 0
         self._reverse = reverse
         self.fingerprint = f"{fingerprint}-{limit}-{reverse:d}" if self._limit else fingerprint
@@ -58,13 +78,30 @@ class CorpusIndex:
         return self._samples[self._chosen] if self._limit else self._samples
 
     def row(self, number: int) -> Row:
+        return self.entry(number).row
+
+    def rows(self) -> Iterator[Row]:
+        return map(self.row, range(len(self)))
+
+    def entry(self, number: int) -> IndexEntry:
         number = range(len(self))[number]
         stored = int(self._chosen[number]) if self._limit else number
         start, end = self._bounds[stored : stored + 2].tolist()
         record = marshal.loads(self._read(start, end - start))
-        manifest, line, transcript, speaker, file, member, *span = record
+        manifest, line, transcript, speaker, stamp, file, member, *span = record
         clip = Clip(file, member and Member(*member), *span)
-        return Row(Path(manifest), line, clip, transcript, speaker)
+        row = Row(Path(manifest), line, clip, transcript, speaker)
+        return IndexEntry(row, int(self._samples[stored]), int(self._digests[stored]), stamp)
+
+    def unchanged_row(self, number: int) -> Row:
+        """For reading its audio. A file that was touched since the check is checked again."""
+        row, samples, digest, stamp = self.entry(number)
+        if stamp_of(row.clip.file) != stamp:
+            audio = measure(row.clip, samples / _LOWEST_RATE)
+            if audio.problem or audio.digest != digest:
+                detail = audio.detail or "it holds other audio now."
+                raise LostRowError.of(row, f"{row.clip}: {detail}")
+        return row
 
     @cached_property
     def _chosen(self) -> Ints:
@@ -83,19 +120,21 @@ class CorpusIndex:
 class IndexWriter:
     def __init__(self, rows: BinaryIO) -> None:
         self._rows = rows
-        self.bounds, self.samples = array("q", [0]), array("q")
+        self.bounds, self.samples, self.digests = array("q", [0]), array("q"), array("q")
         self._digest, self._size = hashlib.sha256(), 0
         self._manifest, self._manifest_name = Path(), "."
 
-    def add(self, row: Row, samples: int) -> None:
+    def add(self, row: Row, samples: int, digest: int, stamp: int) -> None:
         manifest, line, (path, member, offset, duration, channel), text, speaker, _, _, _ = row
         if manifest is not self._manifest:
             self._manifest, self._manifest_name = manifest, str(manifest)
         file, parts = os.fspath(path), member and tuple(member)
-        record = self._manifest_name, line, text, speaker, file, parts, offset, duration, channel
+        clip = file, parts, offset, duration, channel
+        record = self._manifest_name, line, text, speaker, stamp, *clip
         self._size += self._rows.write(marshal.dumps(record, 2))  # several times as fast as JSON
         self.bounds.append(self._size)
         self.samples.append(samples)
+        self.digests.append(digest)
         name = member.name if member else file.rpartition(os.sep)[2]
         identity = f"{name}\0{offset or '0.0'}\0{samples}\0{text}\n"
         if channel is not None:
@@ -113,17 +152,24 @@ def write_index(folder: Path) -> Iterator[IndexWriter]:
         yield (writer := IndexWriter(rows))
     (folder / _BOUNDS).write_bytes(writer.bounds)
     (folder / _SAMPLES).write_bytes(writer.samples)
+    (folder / _DIGESTS).write_bytes(writer.digests)
+
+
+def index_of(entries: Iterable[IndexEntry], name: str, scratch: Path) -> CorpusIndex | None:
+    """A new index that lies in `scratch`, unless there are no entries."""
+    with write_index(folder := Path(tempfile.mkdtemp(dir=scratch))) as writer:
+        for entry in entries:
+            writer.add(*entry)
+    return CorpusIndex(folder, name, 0, writer.fingerprint) if writer.samples else None
 
 
 def subset(
     parts: Iterable[tuple[CorpusIndex, Iterable[int]]], name: str, scratch: Path
 ) -> CorpusIndex:
-    """Those rows of each index, as a new one that lies in `scratch`."""
-    with write_index(folder := Path(tempfile.mkdtemp(dir=scratch))) as writer:
-        for index, numbers in parts:
-            for number in numbers:
-                writer.add(index.row(number), int(index.samples[number]))
-    return CorpusIndex(folder, name, 0, writer.fingerprint)
+    """Those rows of each index, of which there must be some."""
+    found = index_of((index.entry(n) for index, numbers in parts for n in numbers), name, scratch)
+    assert found
+    return found
 
 
 def _map(path: Path) -> Ints:

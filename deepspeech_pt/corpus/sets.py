@@ -164,15 +164,16 @@ def _write_set(
         watch = _WatchList(watched)
         summarise, watch_files, add_to_index = summary.add, watch.add, index.add
         for checked in rows:
-            row, _, audio, _ = checked
+            row, _, audio, stamp = checked
             summarise(checked)
             watch_files(checked)
             if row.problem:
                 list_unusable(row)
             elif audio.rate == rate:
-                add_to_index(row, audio.samples)
+                add_to_index(row, audio.samples, audio.digest, stamp)
             else:
-                add_to_index(row, resampled_length(audio.samples, audio.rate, rate))
+                samples = resampled_length(audio.samples, audio.rate, rate)
+                add_to_index(row, samples, audio.digest, stamp)
     (folder / _STAMPS).write_bytes(watch.stamps)
     examples = [describe_problem(row) for rows in summary.examples.values() for row in rows]
     return _Findings(

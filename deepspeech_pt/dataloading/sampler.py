@@ -55,15 +55,15 @@ def share_of(batch: Ints, samples: Ints, rank: int, ranks: int) -> Ints:
 
 
 def split_to_fit(longest_first: Ints, samples: Ints, budget: Budget) -> list[Ints]:
-    """Pieces that each fit the budget, and of which at most half is padding."""
-    pieces = []
-    for piece in _fill(longest_first, samples, budget):
-        while len(piece):
-            mean_length = np.cumsum(samples[piece]) / np.arange(1, len(piece) + 1)
-            count = int(np.sum(2 * mean_length >= samples[piece[0]]))
-            pieces.append(piece[:count])
-            piece = piece[count:]
-    return pieces
+    """Micro-batches that each fit the budget, and of which at most half is padding."""
+    micro_batches = []
+    for rows in _fill(longest_first, samples, budget):
+        while len(rows):
+            mean_length = np.cumsum(samples[rows]) / np.arange(1, len(rows) + 1)
+            count = int(np.sum(2 * mean_length >= samples[rows[0]]))
+            micro_batches.append(rows[:count])
+            rows = rows[count:]
+    return micro_batches
 
 
 def _fill(order: Ints, samples: Ints, budget: Budget) -> list[Ints]:

@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from deepspeech_pt.base.arrays import Floats
-from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import progress
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.decoding.alignment import force_align
 from deepspeech_pt.decoding.greedy import greedy_text
-from deepspeech_pt.evaluation.exported import outputs_of
+from deepspeech_pt.evaluation.outputs import outputs_of
 from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
 
 
@@ -43,11 +42,8 @@ def _examine(row: Row, log_probs: Floats, description: ModelDescription) -> Susp
     """The score is what forcing the transcript costs, against the model's own best path."""
     alphabet = description.alphabet
     labels = alphabet.encode(row.transcript or "")
-    if (path := force_align(log_probs, labels)) is None:
-        raise InputError(
-            f"{row.clip} has changed since it was checked, and is now too short for its "
-            "transcript. Run the command again."
-        )
+    path = force_align(log_probs, labels)
+    assert path is not None  # the check found frames enough
     classes = np.full(2 * len(labels) + 1, alphabet.blank)
     classes[1::2] = labels
     costs = log_probs.max(axis=1) - log_probs[np.arange(len(path)), classes[path]]

@@ -24,8 +24,6 @@ from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.error_rates import char_distance, char_length, word_distance
 from deepspeech_pt.text.rules import Replacer, TextRules
 
-Emission = tuple[int, Floats, float]  # row number, log-probabilities, CTC loss
-
 _ROWS_DECODED_TOGETHER = 32
 _RESAMPLES = 1000
 _FEWEST_SPEAKERS_RESAMPLED = 10  # with fewer, resampling them gives too narrow an interval
@@ -176,29 +174,33 @@ class SetResult:
 
 def score_rows(
     index: CorpusIndex,
-    emissions: Iterable[Emission],
+    outputs: Iterable[tuple[int, Floats]],
     decoder: AnyDecoder,
     plain: AnyDecoder | None = None,
 ) -> SetResult:
-    """Rows come back in the manifest's order. One with no emission counts as left out.
+    """Rows come back in the manifest's order.
 
     `plain`, a decoder with no scorer, decodes them too.
     """
     decoders = [decoder, plain] if plain else [decoder]
     scored: list[dict[int, RowResult]] = [{} for _ in decoders]
-    remaining = iter(emissions)
+    remaining = iter(outputs)
     with progress(f"Testing on {index.name}", len(index)) as advance:
         while group := list(islice(remaining, _ROWS_DECODED_TOGETHER)):
+            numbers, clips = zip(*group, strict=True)
+            rows_read = [index.row(number) for number in numbers]
+            losses = [
+                row_loss(*pair, decoder.alphabet) for pair in zip(rows_read, clips, strict=True)
+            ]
             for each, results in zip(decoders, scored, strict=True):
-                decoded = each.decode_batch([log_probs for _, log_probs, _ in group])
-                for (number, _, loss), (best, *_) in zip(group, decoded, strict=True):
-                    results[number] = RowResult.compare(index.row(number), best.text, loss)
+                texts = [best.text for best, *_ in each.decode_batch(clips)]
+                compared = map(RowResult.compare, rows_read, texts, losses)
+                results.update(zip(numbers, compared, strict=True))
             advance(len(group))
     rows, *plain_rows = ([results[number] for number in sorted(results)] for results in scored)
     coverage = _coverage(rows, decoder.scorer, decoder.alphabet) if decoder.scorer else None
     without = SetResult(index.name, plain_rows[0]) if plain else None
-    left_out = index.left_out + len(index) - len(rows)
-    return SetResult(index.name, rows, left_out, coverage, without, in_words(decoder))
+    return SetResult(index.name, rows, index.left_out, coverage, without, in_words(decoder))
 
 
 def in_words(decoder: AnyDecoder) -> str:
@@ -242,6 +244,10 @@ def bootstrap(errors: ArrayLike, lengths: ArrayLike) -> list[Estimate]:
 def ctc_loss(log_probs: Floats, labels: ArrayLike) -> float:
     """-ln P(labels), in the memory of one frame's states."""
     return alignment.ctc_loss(np.ascontiguousarray(log_probs), np.array(labels, np.int32))
+
+
+def row_loss(row: Row, log_probs: Floats, alphabet: Alphabet) -> float:
+    return ctc_loss(log_probs, alphabet.encode(row.transcript or ""))
 
 
 def _coverage(rows: Sequence[RowResult], scorer: Scorer, alphabet: Alphabet) -> ScorerCoverage:

@@ -15,7 +15,6 @@ import numpy as np
 
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.atomic import require_writable_file
-from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, progress, verbosity, warn
 from deepspeech_pt.checkpoints.exported import DEFAULT_BEAM_WIDTH
 from deepspeech_pt.config.model import ModelDescription
@@ -23,7 +22,7 @@ from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.transcripts import read_sentences
 from deepspeech_pt.decoding.decoder import Decoder, choose_weights
-from deepspeech_pt.evaluation.exported import outputs_of
+from deepspeech_pt.evaluation.outputs import outputs_of
 from deepspeech_pt.evaluation.settings import TuningSettings
 from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
 from deepspeech_pt.scorer.building import CountedText
@@ -362,8 +361,6 @@ def _run_once(model: AcousticModel, index: CorpusIndex) -> list[Sample]:
             transcripts.append(index.row(number).transcript or "")
             lengths.append(len(log_probs))
             advance()
-        if not transcripts:
-            raise InputError("None of the audio in --dev_files could be read. Run ds-check on it.")
         file.flush()
         classes = len(model.description.alphabet) + 1
         frames = np.memmap(file, np.float32, "r", shape=(sum(lengths), classes))

@@ -95,7 +95,7 @@ def verify_legacy(file: Path, stored: StoredModel, n_steps: int, quantized: bool
 
 def in_torch(stored: StoredModel) -> AcousticModel:
     with torch.random.fork_rng(devices=[]):  # building a network draws weights
-        return AcousticModel(stored, TorchRuntime(stored))
+        return AcousticModel(stored, TorchRuntime.of(stored))
 
 
 def _misrounded(written: StoredModel, stored: StoredModel) -> str:

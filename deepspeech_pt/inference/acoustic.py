@@ -1,13 +1,13 @@
 """Samples in, log-probabilities out: whole clips in batches, or audio that arrives in pieces."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from deepspeech_pt.audio.features import FeatureExtractor
-from deepspeech_pt.base.arrays import Floats
+from deepspeech_pt.base.arrays import EncoderOutput, Floats, Ints
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.checkpoints.agreement import agreed_description
 from deepspeech_pt.checkpoints.exported import DEFAULT_BEAM_WIDTH
@@ -17,9 +17,6 @@ from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.inference.runtime import Runtime, State, runtime_for
 
-_MOST_CLIPS_PER_CALL = 16
-# Of padded audio, for a network that sees whole clips. Those that take a waveform are large.
-_MOST_SECONDS_PER_CALL, _MOST_SECONDS_OF_WAVEFORM = 120, 20
 _FRAMES_PER_STEP = 256  # of output, summed over a batch; more gains no speed and costs memory
 
 
@@ -45,16 +42,36 @@ class AcousticModel:
     def log_probs_batch(self, clips: Sequence[Floats]) -> list[Floats]:
         """Each clip's result is what `log_probs` gives for it alone."""
         results = [self.no_frames() for _ in clips]
-        for group in self._groups([len(clip) for clip in clips]):
-            features = [self.features(clips[number]) for number in group]
-            if self.streams:
-                outputs = self.run_in_steps(features, 0, len(features[0]))[0]
-            else:
-                lengths = np.array([len(clip) for clip in features], np.int64)
-                outputs = list(self.runtime.run(_window(features, 0, lengths[0]), lengths))
+        for group in self.groups(np.array([len(clip) for clip in clips], np.int64)):
+            outputs = self.run([self.features(clips[number]) for number in group])
             for number, output in zip(group, outputs, strict=True):
-                results[number] = output[: self.description.output_frames(len(clips[number]))]
+                results[number] = output
         return results
+
+    def groups(self, lengths: Ints, most_clips: int | None = None) -> Iterator[list[int]]:
+        """The numbers of the clips that yield any frames, longest first, a call's worth at once."""
+        order = np.argsort(-lengths, kind="stable")
+        order = order[self.description.output_frames(lengths[order]) > 0]
+        while len(order):
+            size = min(self.runtime.call_size.clips, most_clips or len(order))
+            if not self.runtime.only_steps:
+                size = max(min(size, self._most_samples // lengths[order[0]]), 1)
+            yield order[:size].tolist()
+            order = order[size:]
+
+    def run(self, features: list[Floats]) -> list[Floats]:
+        """For the clips of one of the `groups`."""
+        lengths = np.array([len(clip) for clip in features], np.int64)
+        is_long = lengths[0] * self.description.features.step_samples > self._most_samples
+        if self.runtime.only_steps or (self.streams and is_long):
+            return self._cut(self.run_in_steps(features, 0, lengths[0])[0], lengths)
+        return self._cut(self.runtime.run(_window(features, 0, lengths.max()), lengths), lengths)
+
+    def run_encoded(self, clips: list[EncoderOutput]) -> list[Floats]:
+        frames = [clip.frames for clip in clips]
+        lengths = np.array([clip.samples for clip in clips], np.int64)
+        padded = _window(frames, 0, max(map(len, frames)))
+        return self._cut(self.runtime.run_encoded(padded, lengths), lengths)
 
     def stream(self) -> "FrameStream":
         if not self._chunking:
@@ -90,19 +107,15 @@ class AcousticModel:
     def no_frames(self) -> Floats:
         return np.zeros((0, len(self.description.alphabet) + 1), np.float32)
 
-    def _groups(self, lengths: list[int]) -> Iterator[list[int]]:
-        """The numbers of the clips that yield any frames, longest first, a call's worth at once."""
-        usable = [n for n, length in enumerate(lengths) if self.description.output_frames(length)]
-        usable.sort(key=lambda number: -lengths[number])
-        features = self.description.features
-        most = _MOST_SECONDS_OF_WAVEFORM if features.kind == "waveform" else _MOST_SECONDS_PER_CALL
-        budget = most * features.sample_rate
-        while usable:
-            size = _MOST_CLIPS_PER_CALL
-            if not self.streams:
-                size = max(min(size, budget // lengths[usable[0]]), 1)
-            yield usable[:size]
-            del usable[:size]
+    @property
+    def _most_samples(self) -> int:
+        features, size = self.description.features, self.runtime.call_size
+        seconds = size.seconds_of_waveform if features.kind == "waveform" else size.seconds
+        return seconds * features.sample_rate
+
+    def _cut(self, padded: Iterable[Floats], lengths: Ints) -> list[Floats]:
+        counts = self.description.architecture.output_frames(lengths)
+        return [output[:count] for output, count in zip(padded, counts, strict=True)]
 
 
 class FrameStream:

@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 import onnxruntime
@@ -19,6 +19,8 @@ from deepspeech_pt.config.model import StoredModel
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from deepspeech_pt.models.network import Network
+
 State = Sequence[Floats]  # each with the batch first
 
 _MOST_DEFAULT_THREADS = 8  # beyond this the products are bound by memory, not by cores
@@ -26,13 +28,29 @@ _CUDA = "CUDAExecutionProvider"
 _CHECK = "Check the driver and that onnxruntime-gpu suits its CUDA, or give the checkpoint"
 
 
+class CallSize(NamedTuple):
+    """The most for one call."""
+
+    clips: int
+    seconds: int  # of padded audio, where whole clips are run
+    seconds_of_waveform: int  # networks that take a waveform are large
+
+
+_ON_A_CPU, _ON_A_GPU = CallSize(16, 120, 20), CallSize(256, 1200, 120)
+
+
 class Runtime(Protocol):
     """Thread-safe. The methods are those of `Network`, on arrays.
 
-    An architecture that streams is only stepped, and any other only run.
+    Only an architecture that streams is stepped. Its graph has nothing else.
     """
 
+    call_size: CallSize
+    only_steps: bool
+
     def run(self, features: Floats, lengths: Ints) -> Floats: ...
+
+    def run_encoded(self, encoder_outputs: Floats, lengths: Ints) -> Floats: ...
 
     def initial_state(self, batch: int) -> State: ...
 
@@ -50,7 +68,7 @@ def runtime_for(stored: StoredModel, threads: int | None = None, device: str = "
         from deepspeech_pt.models.onnx_builder import direct_graph
 
         return OnnxRuntime(direct_graph(stored).SerializeToString(), stored, threads)
-    return TorchRuntime(stored, threads, gpu)
+    return TorchRuntime.of(stored, "cpu" if gpu is None else f"cuda:{gpu}", threads)
 
 
 class OnnxRuntime:
@@ -84,6 +102,8 @@ class OnnxRuntime:
         self._state_inputs = [name for name in self._shapes if name.startswith(PREVIOUS_STATE)]
         self._state_outputs = [n.replace(PREVIOUS_STATE, NEW_STATE) for n in self._state_inputs]
         self._check_fit(stored)
+        self.call_size = _ON_A_CPU if gpu is None else _ON_A_GPU
+        self.only_steps = stored.description.architecture.chunking is not None
         # Padding changes the last bits of a waveform's convolutions, which int8 would blow up. Such
         # a network has work enough in one clip.
         self._runs_singly = stored.is_int8 and stored.description.features.kind == "waveform"
@@ -98,6 +118,9 @@ class OnnxRuntime:
         inputs = {name: value for name, value in given.items() if name in self._shapes}
         log_probs: Floats = self._session.run(["log_probs"], inputs)[0]
         return log_probs
+
+    def run_encoded(self, encoder_outputs: Floats, lengths: Ints) -> Floats:
+        raise NotImplementedError("An export has its encoder and its head in one graph.")
 
     def initial_state(self, batch: int) -> State:
         shapes = [self._shapes[name][1:] for name in self._state_inputs]
@@ -120,34 +143,59 @@ class OnnxRuntime:
 
 
 class TorchRuntime:
-    """For weights on a GPU, or whose architecture has no graph until it is exported."""
+    """For a network in training, on a GPU, or whose architecture has no graph until its export."""
 
-    def __init__(
-        self, stored: StoredModel, threads: int | None = None, gpu: int | None = None
-    ) -> None:
+    only_steps = False
+
+    def __init__(self, network: "Network", threads: int | None = None) -> None:
+        import torch
+
+        self._torch, self._threads, self.network = torch, threads, network.eval()
+        self._device = next(network.parameters()).device
+        self.call_size = _ON_A_CPU if self._device.type == "cpu" else _ON_A_GPU
+
+    @classmethod
+    def of(
+        cls, stored: StoredModel, device: str = "cpu", threads: int | None = None
+    ) -> "TorchRuntime":
         import torch
 
         from deepspeech_pt.models.network import restore_network
 
-        if gpu is not None and gpu >= (count := torch.cuda.device_count()):
+        gpu = torch.device(device).index or 0
+        if device.startswith("cuda") and gpu >= (count := torch.cuda.device_count()):
             remedy = "Check the driver" if torch.version.cuda else "Install torch's CUDA build"
             raise _no_gpu(gpu, f"torch sees {count} CUDA devices. {remedy}")
-        self._torch, self._threads, self._gpu = torch, threads, gpu
-        self._device = torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
-        with self._working():
-            self._network: Any = restore_network(stored).requires_grad_(False).to(self._device)
+        try:
+            return cls(restore_network(stored).to(device), threads)
+        except torch.OutOfMemoryError as error:  # only a GPU raises it
+            raise _no_gpu(gpu, "its memory is full. Free some") from error
 
     def run(self, features: Floats, lengths: Ints) -> Floats:
-        with self._working():
-            return _array(self._network(self._tensor(features), self._torch.from_numpy(lengths)))
+        return self._in_parts(self.network, features, lengths)
+
+    def run_encoded(self, encoder_outputs: Floats, lengths: Ints) -> Floats:
+        return self._in_parts(self.network.from_encoder_outputs, encoder_outputs, lengths)
 
     def initial_state(self, batch: int) -> State:
-        return [*map(_array, self._network.initial_state(batch))]
+        return [*map(_array, self.network.initial_state(batch))]
 
     def step(self, features: Floats, state: State) -> tuple[Floats, State]:
         with self._working():
-            log_probs, new = self._network.step(self._tensor(features), [*map(self._tensor, state)])
+            log_probs, new = self.network.step(self._tensor(features), [*map(self._tensor, state)])
             return _array(log_probs), [*map(_array, new)]
+
+    def _in_parts(self, forward: Callable[..., "Tensor"], inputs: Floats, lengths: Ints) -> Floats:
+        from deepspeech_pt.models.network import padded_for
+        from deepspeech_pt.models.out_of_memory import in_parts
+
+        def run(rows: Sequence[int]) -> Floats:
+            part = slice(rows[0], rows[-1] + 1)
+            padded = padded_for(self._tensor(inputs[part]), self._device)
+            return _array(forward(padded, self._torch.from_numpy(lengths[part])))
+
+        with self._working():
+            return np.concatenate(list(in_parts(run, range(len(inputs)))))
 
     def _tensor(self, array: Floats) -> "Tensor":
         return self._torch.from_numpy(array).to(self._device)
@@ -155,12 +203,15 @@ class TorchRuntime:
     @contextmanager
     def _working(self) -> Iterator[None]:
         """torch's count of threads belongs to the caller, and is put back."""
+        from deepspeech_pt.models.network import any_shape_attention
+
         before = self._torch.get_num_threads()
         self._torch.set_num_threads(self._threads or before)
         try:
-            yield
-        except self._torch.OutOfMemoryError as error:  # only a GPU raises it
-            raise _no_gpu(self._gpu or 0, "its memory is full. Free some") from error
+            with self._torch.no_grad(), any_shape_attention(self._device):
+                yield
+        except self._torch.OutOfMemoryError as error:
+            raise _no_gpu(self._device.index or 0, "its memory is full. Free some") from error
         finally:
             self._torch.set_num_threads(before)
 

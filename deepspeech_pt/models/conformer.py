@@ -67,7 +67,7 @@ class ConformerNetwork(Network):
         return [self.output.bias.new_zeros(batch, *shape) for shape in shapes]
 
     def step(self, inputs: Tensor, state: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        means, past = _Past(state[:2]), _Past(state[2:])
+        means, past = _Cache(state[:2]), _Cache(state[2:])
         normalised = _normalised(inputs, means)
         log_probs = self._encode(normalised, torch.ones_like(inputs[:, ::_SUBSAMPLING, :1]), past)
         return log_probs, means.new + past.new
@@ -109,13 +109,13 @@ class ConformerNetwork(Network):
 
     def _normalised_clips(self, inputs: Tensor) -> Tensor:
         if self._sizes.streaming:
-            means = _Past(self.initial_state(inputs.shape[0]))
+            means = _Cache(self.initial_state(inputs.shape[0]))
             normalised = _normalised(_filled_up(inputs, Conformer.chunk), means)
         else:
             normalised = _normalised(inputs, None)
         if self.training and self._voice_variation:
             is_real = normalised.abs().amax(2, keepdim=True).sign()
-            return _in_another_voice(normalised, self._voice_variation) * is_real
+            return _with_vtlp(normalised, self._voice_variation) * is_real
         return normalised
 
     def _from_start(self, normalised: Tensor, lengths: Tensor) -> Tensor:
@@ -125,12 +125,12 @@ class ConformerNetwork(Network):
         unit = Conformer.chunk if self._sizes.streaming else _SUBSAMPLING
         normalised, lengths = _filled_up(normalised, unit), (lengths + unit - 1) // unit * unit
         is_real = within_lengths(lengths // _SUBSAMPLING, normalised.shape[1] // _SUBSAMPLING)
-        past = _Past(self.initial_state(normalised.shape[0])[2:])
+        past = _Cache(self.initial_state(normalised.shape[0])[2:])
         return self._encode(
             normalised, sent_to(is_real[..., None].float(), normalised.device), past
         )
 
-    def _encode(self, normalised: Tensor, is_real: Tensor, past: "_Past") -> Tensor:
+    def _encode(self, normalised: Tensor, is_real: Tensor, past: "_Cache") -> Tensor:
         hidden = self.dropout(self.subsampling(past.before(normalised)))
         bias = _attention_bias(past.before(is_real), self.slopes, self._sizes, self.training)
         for block in self.blocks:
@@ -148,13 +148,13 @@ class ConvolutionBlocks(nn.ModuleList):
         self._past_shape = kernel // 2, sizes.n_hidden
 
     def forward(self, hidden: Tensor, is_real: Tensor, dropout: nn.Module) -> Tensor:
-        past = _Past([hidden.new_zeros(hidden.shape[0], *self._past_shape)] * len(self))
+        past = _Cache([hidden.new_zeros(hidden.shape[0], *self._past_shape)] * len(self))
         for block in self:
             hidden = block(hidden, is_real, None, past, dropout)
         return hidden
 
 
-class _Past:
+class _Cache:
     """Hands out a state's parts in order, and collects those of the next state."""
 
     def __init__(self, state: Sequence[Tensor]) -> None:
@@ -200,7 +200,7 @@ class _Block(nn.Module):
         )
 
     def forward(
-        self, hidden: Tensor, is_real: Tensor, bias: Tensor, past: _Past, dropout: nn.Module
+        self, hidden: Tensor, is_real: Tensor, bias: Tensor, past: _Cache, dropout: nn.Module
     ) -> Tensor:
         hidden = hidden + dropout(self.convolution(hidden, is_real, past))
         if self.attention:
@@ -223,7 +223,7 @@ class _Convolution(nn.Module):
             nn.LayerNorm(units), nn.SiLU(), nn.Linear(units, units, bias=False)
         )
 
-    def forward(self, hidden: Tensor, is_real: Tensor, past: _Past) -> Tensor:
+    def forward(self, hidden: Tensor, is_real: Tensor, past: _Cache) -> Tensor:
         gated = past.before(self.gate(hidden) * is_real)
         if self._streaming:
             gated = _windows(functional.pad(gated, (0, 0, _CHUNK - self._reach, 0)), 1)
@@ -249,7 +249,7 @@ class _Attention(nn.Module):
         self.keys_and_values = nn.Linear(units, 2 * units, bias=False)
         self.mix = nn.Linear(units, units, bias=False)
 
-    def forward(self, hidden: Tensor, bias: Tensor, past: _Past) -> Tensor:
+    def forward(self, hidden: Tensor, bias: Tensor, past: _Cache) -> Tensor:
         normalised, heads, units = self.norm(hidden), self._sizes.layout.heads, self._sizes.n_hidden
         queries, memory = self.queries(normalised), self.keys_and_values(normalised)
         if self.training:
@@ -307,7 +307,7 @@ def _filled_up(frames: Tensor, multiple: int) -> Tensor:
     return functional.pad(frames, (0, 0, 0, (count + multiple - 1) // multiple * multiple - count))
 
 
-def _normalised(inputs: Tensor, running: _Past | None) -> Tensor:
+def _normalised(inputs: Tensor, running: _Cache | None) -> Tensor:
     """Takes out the level and the microphone, by means over the clip or over a stream's past.
 
     Frames count by their amplitude, so that pauses do not shift the means. Frames of zeros are
@@ -321,7 +321,7 @@ def _normalised(inputs: Tensor, running: _Past | None) -> Tensor:
     return (floored - _weighted_mean(floored, weights, running) - _CENTRE) / _SPREAD * is_real
 
 
-def _weighted_mean(values: Tensor, weights: Tensor, running: _Past | None) -> Tensor:
+def _weighted_mean(values: Tensor, weights: Tensor, running: _Cache | None) -> Tensor:
     terms = torch.cat([values * weights, weights], 2)
     batch, width = terms.shape[0], int(terms.shape[2])
     if running is None:
@@ -344,7 +344,7 @@ def _fading_sums(total: Tensor, chunks: Tensor, kept: float) -> Tensor:
     return torch.cat(sums, 1)
 
 
-def _in_another_voice(clips: Tensor, strength: float) -> Tensor:
+def _with_vtlp(clips: Tensor, strength: float) -> Tensor:
     """Moves each clip's formants, tilts its spectrum and scales its contrast."""
     count, _, bands = clips.shape
     band = torch.arange(bands, device=clips.device)

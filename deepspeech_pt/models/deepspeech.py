@@ -82,7 +82,7 @@ class DeepSpeechNetwork(Network):
         early = sent_to(within_lengths(waits, log_probs.shape[1]), log_probs.device)
         # The CTC kernel's gradient needs whole distributions, so those frames are scored apart.
         surely_blank = torch.full_like(log_probs[0, 0], _NEVER)
-        surely_blank[-1] = 0
+        surely_blank[-1:] = 0  # one element would be a copy that waits for a GPU
         later = torch.where(early[..., None], surely_blank, log_probs)
         losses = super().loss(later, lengths, labels, label_lengths)
         return losses - (log_probs[..., -1] * early).sum(1).to(losses.device)

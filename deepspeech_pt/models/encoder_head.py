@@ -1,6 +1,6 @@
 """A pretrained encoder under a small head, which learns a mix of its layers.
 
-An encoding is what the head is given: [batch, frames, layers * width + 1]. It holds each mixed
+The encoder's output is [batch, frames, layers * width + 1]. It holds each mixed
 layer, normalised frame by frame, and last the frame's log power, which guides the flat start.
 """
 
@@ -19,7 +19,15 @@ from deepspeech_pt.models.encoders import (
     WavLMEncoder,
     masked_spans,
 )
-from deepspeech_pt.models.network import BatchTensors, Dropout, Network, sent_to, within_lengths
+from deepspeech_pt.models.network import (
+    BatchTensors,
+    Dropout,
+    EncodedTensors,
+    Network,
+    TrainingPass,
+    sent_to,
+    within_lengths,
+)
 from deepspeech_pt.models.whisper import WhisperEncoder
 
 _FAMILIES: dict[str, type[SpeechEncoder]] = {  # by transformers' model_type
@@ -37,11 +45,8 @@ _BLANK_LEAD = 2.0  # the blank's first bias: most frames are blanks
 
 
 class EncoderNetwork(Network):
-    """Inputs are waveforms, or their encodings. Lengths are in samples either way."""
-
-    trains_in_bfloat16 = True
+    trains_in_bfloat16 = skips_weights = True
     _adversarial = 0.0
-    _mixed: Tensor | None = None  # from `forward`, for `auxiliary_loss`
 
     def __init__(self, description: ModelDescription) -> None:
         super().__init__(description)
@@ -63,23 +68,27 @@ class EncoderNetwork(Network):
         nn.init.constant_(self.output.bias[-1:], _BLANK_LEAD)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        is_waveform = int(inputs.shape[2]) == 1
-        mixed = self.mix(self._layers_of(inputs[..., 0], lengths) if is_waveform else inputs)
-        if self.training and self._adversarial:
-            self._mixed = mixed.requires_grad_()
-        return self._head(mixed, lengths)
+        return self.from_encoder_outputs(self._layers_of(inputs[..., 0], lengths), lengths)
 
-    def auxiliary_loss(
-        self, batch: BatchTensors, log_probs: Tensor, losses: Tensor
-    ) -> Tensor | None:
+    def from_encoder_outputs(self, outputs: Tensor, lengths: Tensor) -> Tensor:
+        return self._head(self.mix(outputs), lengths)
+
+    def training_pass(self, batch: BatchTensors, with_auxiliary: bool) -> TrainingPass:
+        inputs, lengths = batch.inputs, batch.lengths
+        is_encoded = isinstance(batch, EncodedTensors)
+        mixed = self.mix(inputs if is_encoded else self._layers_of(inputs[..., 0], lengths))
+        is_adversarial = with_auxiliary and self._adversarial
+        log_probs = self._head(mixed.requires_grad_() if is_adversarial else mixed, lengths)
+        losses = self.loss(log_probs, *batch[1:])
+        auxiliary = self._adversarial_loss(batch, mixed, losses) if is_adversarial else None
+        return TrainingPass(losses, log_probs, auxiliary)
+
+    def _adversarial_loss(self, batch: BatchTensors, mixed: Tensor, losses: Tensor) -> Tensor:
         """The loss again, with each clip moved up its own gradient (Miyato et al., 2017).
 
         Among hundreds of channels a head finds some that happen to fit a few minutes of speech.
         Random noise hardly touches those few, and this aims at them.
         """
-        mixed, self._mixed = self._mixed, None
-        if mixed is None:
-            return None
         (gradient,) = torch.autograd.grad(losses.sum(), mixed, retain_graph=True)
         values = sent_to(self.output_frames(batch.lengths) * mixed.shape[2], mixed.device)
         size = torch.linalg.vector_norm(gradient, dim=(1, 2)) / values.sqrt() + 1e-9

@@ -52,9 +52,9 @@ class SpeechEncoder(nn.Module):
     def take_context(self, samples: Tensor) -> None:
         """For a family with `context_samples`: that much of the training speech."""
 
-    def round_to_bfloat16(self) -> bool:
-        """For encoding under autocast. False in a family whose results were never tried so."""
-        return False
+    def round_to_bfloat16(self) -> None:
+        """For encoding under autocast, in a family whose results have been tried so."""
+        raise NotImplementedError
 
     def configure(self, recipe: Recipe) -> None:
         self.recipe = recipe

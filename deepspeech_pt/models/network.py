@@ -1,18 +1,21 @@
 """What the trainer, the exporter and inference need from an architecture."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from deepspeech_pt._native import alignment
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.config.recipe import Recipe
+from deepspeech_pt.dataloading.batches import Batch, EncodedBatch
 
 _MASK_STARTS = 1 << 20
 
@@ -24,6 +27,16 @@ class BatchTensors(NamedTuple):
     label_lengths: Tensor  # on the CPU
 
 
+class EncodedTensors(BatchTensors):
+    """`inputs` are a frozen encoder's cached outputs. `lengths` still count samples."""
+
+
+class TrainingPass(NamedTuple):
+    losses: Tensor  # [batch]
+    log_probs: Tensor | None = None
+    auxiliary: Tensor | None = None  # anything more to minimise, summed over the batch
+
+
 class Network(nn.Module):
     """Inputs are [batch, frames, width], zero beyond each clip's length.
 
@@ -32,6 +45,7 @@ class Network(nn.Module):
     """
 
     trains_in_bfloat16 = False  # by default, on a card that has it
+    skips_weights = False  # in some steps, which DistributedDataParallel has to be told
 
     def __init__(self, description: ModelDescription) -> None:
         super().__init__()
@@ -40,6 +54,16 @@ class Network(nn.Module):
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         """Float32 log-probabilities [batch, output frames, labels + 1], blank last."""
         raise NotImplementedError
+
+    def from_encoder_outputs(self, outputs: Tensor, lengths: Tensor) -> Tensor:
+        """What `forward` gives, for a network whose frozen encoder has been run already."""
+        raise NotImplementedError
+
+    def training_pass(self, batch: BatchTensors, with_auxiliary: bool) -> TrainingPass:
+        log_probs = self(batch.inputs, batch.lengths)
+        losses = self.loss(log_probs, *batch[1:])
+        auxiliary = self.auxiliary_loss(batch, log_probs, losses) if with_auxiliary else None
+        return TrainingPass(losses, log_probs, auxiliary)
 
     def initial_state(self, batch: int) -> list[Tensor]:
         """For an architecture with a `chunking`: float32 zeros, each with the batch first."""
@@ -80,6 +104,15 @@ class Network(nn.Module):
     def initialise(self, recipe: Recipe) -> None:
         """Called once, on a network that was just built for training."""
 
+    def prepare_to_train(self, recipe: Recipe) -> None:
+        if recipe.freeze_layers and recipe.freeze_layers >= (count := len(self.layers())):
+            raise InputError(
+                f"--freeze_layers must be below {count}, the number of this model's layers."
+            )
+        for layer in self.layers()[: recipe.freeze_layers]:
+            layer.requires_grad_(False)
+        self.configure(recipe)
+
     def configure(self, recipe: Recipe) -> None:
         """Called before each training run, to take settings such as dropout."""
 
@@ -110,7 +143,6 @@ class Network(nn.Module):
     def auxiliary_loss(
         self, batch: BatchTensors, log_probs: Tensor, losses: Tensor
     ) -> Tensor | None:
-        """Anything more to minimise, summed over the batch that `forward` has just been given."""
         return None
 
 
@@ -144,6 +176,31 @@ def sent_to(tensor: Tensor, device: torch.device) -> Tensor:
     if device.type == "cuda" and tensor.is_cpu:  # only pinned memory is sure to be copied later
         return tensor.contiguous().pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
+
+
+def to_device(batch: Batch, device: torch.device) -> BatchTensors:
+    inputs, labels = torch.from_numpy(batch.inputs), torch.from_numpy(batch.labels)
+    return (EncodedTensors if isinstance(batch, EncodedBatch) else BatchTensors)(
+        padded_for(sent_to(inputs, device), device),
+        torch.from_numpy(batch.lengths),
+        sent_to(labels, device) if device.type == "cuda" else labels,  # to where the loss is
+        torch.from_numpy(batch.label_lengths),
+    )
+
+
+def padded_for(inputs: Tensor, device: torch.device) -> Tensor:
+    """A GPU builds kernels or graphs for each new shape, so it gets eight lengths an octave."""
+    frames = inputs.shape[1]
+    unit = 1 if device.type == "cpu" else 1 << max(frames.bit_length() - 4, 0)
+    return nn.functional.pad(inputs, (0, 0, 0, -frames % unit)) if frames % unit else inputs
+
+
+def any_shape_attention(device: torch.device) -> AbstractContextManager[None]:
+    """Without cuDNN's, which plans for a second for each new shape and keeps every plan."""
+    if device.type != "cuda":
+        return nullcontext()
+    backends = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    return cast(AbstractContextManager[None], sdpa_kernel(backends))
 
 
 def within_lengths(lengths: Tensor, frames: int) -> Tensor:

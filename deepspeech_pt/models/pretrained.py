@@ -13,6 +13,7 @@ import torch
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
+from deepspeech_pt.checkpoints.agreement import architecture_from
 from deepspeech_pt.checkpoints.checkpoint import read_description, read_newest
 from deepspeech_pt.checkpoints.hugging_face import (
     first_file,
@@ -22,10 +23,12 @@ from deepspeech_pt.checkpoints.hugging_face import (
     weight_files,
 )
 from deepspeech_pt.config.architectures import Architecture, FromPretrained
+from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.models.encoders import SpeechEncoder
 from deepspeech_pt.models.network import build_network
 from deepspeech_pt.text.alphabet import Alphabet
+from deepspeech_pt.text.rules import TextRules
 
 _OUTPUT_LAYER = ("lm_head.weight", "lm_head.bias")
 # Fine-tuned models are often saved without the first. The second is ours, and is computed.
@@ -147,6 +150,46 @@ class Pretrained:
         key = re.sub(rf"^({outer})\.", "", key)
         key = key.replace(".weight_g", ".parametrizations.weight.original0")
         return key.replace(".weight_v", ".parametrizations.weight.original1")
+
+
+def description_to_train(
+    flags: ModelFlags, derive: Callable[[TextRules], Alphabet]
+) -> ModelDescription:
+    """Unless an alphabet is given, the model keeps its own if that can write the transcripts."""
+    architecture, rules = architecture_from(flags), flags.text.rules()
+    features, source = flags.features(architecture.default_features), Pretrained(architecture)
+    if (alphabet := flags.text.alphabet()) is None:
+        alphabet = derive(rules)
+        if source.alphabet and len(source.shared_rows(alphabet)) == len(alphabet):
+            alphabet = source.alphabet
+            note(f"{source.name} knows them all, so it keeps its own {len(alphabet)} labels.")
+    note(f"Starting from {source.name}. Its licence: {source.licence}.")
+    return ModelDescription(architecture, alphabet, features, rules)
+
+
+def description_as_published(flags: ModelFlags) -> ModelDescription:
+    architecture, rules = architecture_from(flags), flags.text.rules()
+    features, source = flags.features(architecture.default_features), Pretrained(architecture)
+    if architecture.adds_head:
+        raise InputError("--model encoder adds a head that has yet to learn. Give --train_files.")
+    if source.alphabet is None:
+        raise InputError(
+            f"{source.name} has no output layer with a vocab.json, so it cannot write text yet. "
+            "Fine-tune it with --train_files."
+        )
+    alphabet = flags.text.alphabet() or source.alphabet
+    shared = source.shared_rows(alphabet)
+    if unknown := [label for row, label in enumerate(alphabet.labels) if row not in shared]:
+        raise InputError(
+            f"{source.name} cannot write {len(unknown)} of the alphabet's labels, such as "
+            f"{unknown[0]!r}. Leave the alphabet out, or fine-tune it with --train_files."
+        )
+    note(f"Using {source.name} as it is, without fine-tuning. Its licence: {source.licence}.")
+    return ModelDescription(architecture, alphabet, features, rules)
+
+
+def pretrained_model(description: ModelDescription) -> StoredModel:
+    return Pretrained(description.architecture).as_model(description)
 
 
 def _open_weights(file: Path) -> tuple[Iterable[str], Callable[[str], torch.Tensor]]:

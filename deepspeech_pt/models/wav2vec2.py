@@ -12,6 +12,8 @@ from deepspeech_pt.models.network import Network
 class Wav2Vec2Base(Network):
     """What recognition and pretraining share."""
 
+    skips_weights = True
+
     def __init__(self, description: ModelDescription) -> None:
         super().__init__(description)
         assert isinstance(description.architecture, Wav2Vec2)

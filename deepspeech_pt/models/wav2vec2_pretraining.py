@@ -1,4 +1,4 @@
-"""wav2vec 2.0's self-supervised task: pick each masked frame's quantised latent from a line-up.
+"""wav2vec 2.0's self-supervised task: pick each masked frame's quantised latent among negatives.
 
 Equations are numbered as in Baevski et al., 2020. Weights are named as in transformers'
 `Wav2Vec2ForPreTraining`.
@@ -12,16 +12,18 @@ from torch import Tensor, nn
 
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.models.encoders import masked_spans
-from deepspeech_pt.models.network import sent_to, within_lengths
+from deepspeech_pt.models.network import BatchTensors, TrainingPass, sent_to, within_lengths
 from deepspeech_pt.models.wav2vec2 import Wav2Vec2Base
 
 _FIRST_TEMPERATURE, _LAST_TEMPERATURE = 2.0, 0.5
 
 
-class Contest(NamedTuple):
+class ContrastiveLogits(NamedTuple):
     """Each clip's masked frames come first on the axes called `masked`; the rest is padding."""
 
-    logits: Tensor  # [batch, masked, masked]: each frame for each target; -inf off its line-up
+    logits: (
+        Tensor  # [batch, masked, masked]: each frame for each target; -inf but for its candidates
+    )
     codes: Tensor  # [batch, masked, groups]
     is_real: Tensor  # [batch, masked]
     unused_share: Tensor  # of the codebook, by perplexity (equation 4)
@@ -30,6 +32,22 @@ class Contest(NamedTuple):
         """[batch]: the mean over each clip's masked frames (equation 3)."""
         losses = -self.logits.log_softmax(-1).diagonal(dim1=1, dim2=2) * self.is_real
         return losses.sum(1) / self.is_real.sum(1).clamp(min=1)
+
+    def totals(self) -> list[float]:
+        """Over the masked frames: their number, the loss, the right picks, and those by chance.
+
+        Chance is a blind pick among the different candidates, so it rises towards 1 if the
+        codebook collapses. A tie is no right pick.
+        """
+        logits, is_real = self.logits, self.is_real
+        losses = -logits.log_softmax(-1).diagonal(dim1=1, dim2=2)
+        is_right = (logits >= logits.diagonal(dim1=1, dim2=2)[..., None]).sum(-1) == 1
+        candidates = logits.isfinite().float()
+        copies = (
+            candidates @ _same_codes(self.codes).float()
+        )  # of each target, among each frame's candidates
+        chance = 1 / (candidates / copies.clamp(min=1)).sum(-1)
+        return [float(part[is_real].sum()) for part in (is_real, losses, is_right, chance)]
 
 
 class _Quantiser(nn.Module):
@@ -59,7 +77,7 @@ class _Quantiser(nn.Module):
 
 
 class PretrainingNetwork(Wav2Vec2Base):
-    """It writes no text: `forward` gives each clip's loss, and `loss` passes that on."""
+    """It writes no text: `forward` gives each clip's loss."""
 
     def __init__(self, description: ModelDescription) -> None:
         super().__init__(description)
@@ -77,20 +95,18 @@ class PretrainingNetwork(Wav2Vec2Base):
         fall = _LAST_TEMPERATURE / _FIRST_TEMPERATURE
         self.quantizer.temperature = _FIRST_TEMPERATURE * fall**progress
 
+    def training_pass(self, batch: BatchTensors, with_auxiliary: bool) -> TrainingPass:
+        return TrainingPass(self(batch.inputs, batch.lengths))
+
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        return self.losses(self.contest(inputs, lengths))
+        return self.losses(self.contrastive_logits(inputs, lengths))
 
-    def loss(
-        self, log_probs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor
-    ) -> Tensor:
-        return log_probs
-
-    def losses(self, contest: Contest) -> Tensor:
+    def losses(self, found: ContrastiveLogits) -> Tensor:
         """[batch] (equation 2)."""
         weight: float = self.sizes.config["diversity_loss_weight"]
-        return contest.contrastive_losses() + weight * contest.unused_share
+        return found.contrastive_losses() + weight * found.unused_share
 
-    def contest(self, inputs: Tensor, lengths: Tensor) -> Contest:
+    def contrastive_logits(self, inputs: Tensor, lengths: Tensor) -> ContrastiveLogits:
         encoder = self.wav2vec2
         convolved = encoder.convolved(inputs[..., 0], lengths)
         projected, normalised = encoder.feature_projection(convolved)
@@ -110,20 +126,20 @@ class PretrainingNetwork(Wav2Vec2Base):
         targets = nn.functional.normalize(self.project_q(quantised).float(), dim=-1)
         similarity = (guesses @ targets.transpose(1, 2)).float()
         logits = similarity / self.sizes.config["contrastive_logits_temperature"]
-        line_up = _line_up(codes, is_real, self.sizes.config["num_negatives"])
-        return Contest(logits.masked_fill(~line_up, -math.inf), codes, is_real, unused)
+        candidates = _candidates(codes, is_real, self.sizes.config["num_negatives"])
+        return ContrastiveLogits(logits.masked_fill(~candidates, -math.inf), codes, is_real, unused)
 
 
-def same_codes(codes: Tensor) -> Tensor:
+def _same_codes(codes: Tensor) -> Tensor:
     """[batch, masked, masked]: whether two frames have one target."""
     return (codes[:, :, None] == codes[:, None]).all(-1)
 
 
-def _line_up(codes: Tensor, is_real: Tensor, most_distractors: int) -> Tensor:
+def _candidates(codes: Tensor, is_real: Tensor, most_negatives: int) -> Tensor:
     """For each frame: itself, and other masked frames of its clip whose targets differ from it."""
-    distractors = is_real[:, None] & ~same_codes(codes)
-    if codes.shape[1] > most_distractors:
-        lots = torch.rand(distractors.shape, device=codes.device) * distractors
-        drawn = lots.topk(most_distractors).indices
-        distractors &= torch.zeros_like(distractors).scatter_(-1, drawn, True)
-    return distractors | torch.eye(codes.shape[1], dtype=torch.bool, device=codes.device)
+    negatives = is_real[:, None] & ~_same_codes(codes)
+    if codes.shape[1] > most_negatives:
+        lots = torch.rand(negatives.shape, device=codes.device) * negatives
+        drawn = lots.topk(most_negatives).indices
+        negatives &= torch.zeros_like(negatives).scatter_(-1, drawn, True)
+    return negatives | torch.eye(codes.shape[1], dtype=torch.bool, device=codes.device)

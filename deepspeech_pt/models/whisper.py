@@ -62,11 +62,10 @@ class WhisperEncoder(SpeechEncoder):
     def parts(self) -> list[nn.Module]:
         return [self.conv1, self.conv2, *self.layers]
 
-    def round_to_bfloat16(self) -> bool:
+    def round_to_bfloat16(self) -> None:
         for linear in (part for part in self.modules() if isinstance(part, nn.Linear)):
             linear.bfloat16()
         self.context = self.context.bfloat16()
-        return True
 
     @torch.no_grad()
     def take_context(self, samples: Tensor) -> None:

@@ -1,12 +1,18 @@
-"""Training from Python: checks the command before any work is done, then starts every rank."""
+"""Where a run begins: checks the flags before any work is done, then starts every rank."""
 
 import logging
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from tempfile import mkdtemp
 from typing import TYPE_CHECKING, Any
 
+from platformdirs import user_data_path
+
 from deepspeech_pt.base.atomic import guarding_files, require_writable_folder
+from deepspeech_pt.base.control import Callback, Control, StopEvent
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, verbosity, warn
 from deepspeech_pt.base.settings import check_paths, settings_from
@@ -14,100 +20,116 @@ from deepspeech_pt.text.files import keeping_encoding, using_encoding
 from deepspeech_pt.training.settings import TrainSettings
 
 if TYPE_CHECKING:
-    from deepspeech_pt.training.finishing import TrainResult
+    from deepspeech_pt.training.distributed import World
+    from deepspeech_pt.training.pipeline import TrainResult
 
 _LOG_LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)
 
 
-def train(**flags: Any) -> "TrainResult":
-    """Train, test and export as `ds-train` does. The arguments are its flags.
+def train(
+    *, callbacks: Sequence[Callback] = (), stop: StopEvent | None = None, **flags: Any
+) -> "TrainResult":
+    """Train, test and export as `ds-train` does. The other arguments are its flags.
 
-    A mistake in them, or in the data, raises `InputError`.
+    Each callback is given every event of the stages. Setting `stop`, a `threading.Event`, saves
+    the run and raises `KeyboardInterrupt`. A mistake in the flags or the data raises `InputError`.
     """
     with using_encoding(flags.pop("encoding", None)):
-        return train_with(settings_from(TrainSettings, flags))
+        return train_with(
+            settings_from(TrainSettings, flags), Control(callbacks, stop), is_call=True
+        )
 
 
-def train_with(settings: TrainSettings) -> "TrainResult":
-    started = time.monotonic()
-    level = _LOG_LEVELS[settings.output.log_level]
-    with guarding_files(), verbosity(level, settings.output.show_progressbar):
+def train_with(settings: TrainSettings, control: Control, is_call: bool = False) -> "TrainResult":
+    """With no folder, the command has one usual run, and each call from Python has its own."""
+    started, data, folders = time.monotonic(), settings.data, settings.checkpoints
+    shown = _LOG_LEVELS[settings.output.log_level], settings.output.show_progressbar
+    with guarding_files(), verbosity(*shown), control.taking_signals():
         check_paths(settings)
-        _check_command(settings)
-        settings = _with_automatic_split(settings)
+        _check_flags(settings)
+        if data.auto_input_dataset:
+            from deepspeech_pt.importers.importing import split_for_training
 
-        # These load torch, which takes seconds that a mistake above should not cost.
-        from deepspeech_pt.training.distributed import run_on_every_rank
-        from deepspeech_pt.training.run import run
+            train, dev, test = split_for_training(data.auto_input_dataset, settings.model.text)
+            data = replace(data, train_files=(train,), dev_files=(dev,), test_files=(test,))
+        folder = folders.save_checkpoint_dir or folders.checkpoint_dir
+        folder = folder or _usual_folder(is_call, bool(data.train_files))
 
-        alone = not settings.data.train_files
-        work = keeping_encoding(partial(run, settings, started))
-        return run_on_every_rank(work, settings.hardware, alone)
+        # This loads torch, which takes seconds that a mistake above should not cost.
+        from deepspeech_pt.training.distributed import launch
+
+        work = keeping_encoding(
+            partial(_on_rank, replace(settings, data=data), folder, started, shown)
+        )
+        return launch(work, settings.hardware, control, alone=not data.train_files)
 
 
-def _check_command(settings: TrainSettings) -> None:
+def _on_rank(
+    settings: TrainSettings,
+    folder: Path,
+    started: float,
+    shown: tuple[int, bool],
+    world: "World",
+    control: Control,
+) -> "TrainResult":
+    from deepspeech_pt.training.pipeline import TrainResult, finish, run_stages
+    from deepspeech_pt.training.planning import plan_testing, plan_training
+    from deepspeech_pt.training.run import Run, opened_run
+
+    with guarding_files(), verbosity(*shown):
+        check_paths(settings)  # a spawned rank has yet to protect the inputs
+        if settings.data.train_files:
+            with opened_run(plan_training, settings, folder, world, control, started) as run:
+                return run_stages(run, world)
+        if not world.is_main:
+            return TrainResult()
+        return finish(Run.for_testing(*plan_testing(settings, folder), world.device, control))
+
+
+def _usual_folder(is_call: bool, trains: bool) -> Path:
+    root = user_data_path("deepspeech_pt", appauthor=False)
+    if not is_call:
+        return root / "checkpoints"
+    if trains:
+        require_writable_folder(root / "runs", "checkpoint_dir")
+        return Path(mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=root / "runs"))
+    earlier = [*root.glob("checkpoints/latest-*"), *root.glob("runs/*/latest-*")]
+    return max(
+        earlier, key=lambda path: path.stat().st_mtime_ns, default=root / "checkpoints/none"
+    ).parent
+
+
+def _check_flags(settings: TrainSettings) -> None:
     data, output = settings.data, settings.output
     for line in settings.legacy.notes():
         note(line)
-    jobs = (data.train_files, data.test_files, settings.export.export_dir, output.one_shot_infer)
-    if not (any(jobs) or data.auto_input_dataset or data.scorer_text):
+    trains = data.train_files or data.auto_input_dataset
+    jobs = data.test_files, data.scorer_text, settings.export.export_dir, output.one_shot_infer
+    if not (trains or any(jobs)):
         raise InputError("Nothing to do. Give --train_files, --test_files or --export_dir.")
     if data.auto_input_dataset and (data.train_files or data.dev_files or data.test_files):
         raise InputError(
             "--auto_input_dataset makes the three sets itself. Remove it, or remove "
             "--train_files, --dev_files and --test_files."
         )
-    _check_flags_have_their_sets(settings)
-    _check_scorer_text(settings)
+    if data.teacher and not data.unlabelled_files:
+        raise InputError("--teacher needs --unlabelled_files, the audio for it to label.")
+    if data.unlabelled_files and not trains:
+        raise InputError("--unlabelled_files needs --train_files too: some transcribed rows.")
+    if output.write_augmented and not trains:
+        raise InputError("--write_augmented needs --train_files, the clips to augment.")
+    if not trains and ((data.dev_files and not data.scorer_text) or data.metrics_files):
+        warn("--dev_files and --metrics_files are scored only in training. Use --test_files.")
+    if settings.report.test_output_file and not (data.test_files or data.auto_input_dataset):
+        warn("--test_output_file is not written without --test_files.")
+    for name in settings.decoder.scorer_choices() if data.scorer_text else ():
+        raise InputError(
+            f"--scorer_text makes a scorer and chooses how to use it, so it cannot go with "
+            f"--{name}. Remove one of the two."
+        )
     if output.one_shot_infer and not output.one_shot_infer.is_file():
         raise InputError(f"--one_shot_infer: {output.one_shot_infer} is no file. Check the path.")
     folders = {"--summary_dir": output.summary_dir, "--feature_cache": data.feature_cache}
     for flag, folder in folders.items():
         if folder:
             require_writable_folder(folder, flag)
-
-
-def _with_automatic_split(settings: TrainSettings) -> TrainSettings:
-    if not (manifest := settings.data.auto_input_dataset):
-        return settings
-    from deepspeech_pt.importers.importing import split_for_training
-
-    train, dev, test = split_for_training(manifest, settings.model.text)
-    files = replace(settings.data, train_files=(train,), dev_files=(dev,), test_files=(test,))
-    return replace(settings, data=files)
-
-
-def _check_flags_have_their_sets(settings: TrainSettings) -> None:
-    data, stopping = settings.data, settings.stopping
-    if data.teacher and not data.unlabelled_files:
-        raise InputError("--teacher needs --unlabelled_files, the audio for it to label.")
-    if data.auto_input_dataset:
-        return
-    if data.unlabelled_files and not data.train_files:
-        raise InputError("--unlabelled_files needs --train_files too: some transcribed rows.")
-    if settings.output.write_augmented and not data.train_files:
-        raise InputError("--write_augmented needs --train_files, the clips to augment.")
-    if data.train_files and stopping.watches_dev and not settings.has_dev_set:
-        warn("Early stopping and plateaus need --dev_files, so every epoch will run at its rate.")
-    if not data.train_files and ((data.dev_files and not data.scorer_text) or data.metrics_files):
-        warn("--dev_files and --metrics_files are scored only in training. Use --test_files.")
-    if settings.report.test_output_file and not data.test_files:
-        warn("--test_output_file is not written without --test_files.")
-
-
-def _check_scorer_text(settings: TrainSettings) -> None:
-    data, decoder = settings.data, settings.decoder
-    if not data.scorer_text:
-        return
-    if not settings.has_dev_set:
-        raise InputError("--scorer_text needs --dev_files, on which the scorer is tuned.")
-    for name in decoder.scorer_choices():
-        raise InputError(
-            f"--scorer_text makes a scorer and chooses how to use it, so it cannot go with "
-            f"--{name}. Remove one of the two."
-        )
-    from deepspeech_pt.corpus.manifests import expand_patterns
-
-    for file in expand_patterns(data.scorer_text):
-        if not file.exists():
-            raise InputError(f"--scorer_text: {file} does not exist. Check the path.")

@@ -1,41 +1,40 @@
-"""Joins the ranks: one process, those of `torchrun`, or one for each GPU."""
+"""The ranks: one process, those of `torchrun`, or one that torch spawns for each GPU."""
 
 import ipaddress
-import multiprocessing
 import os
 import re
 import socket
-import sys
 import tempfile
 import threading
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import psutil
 import torch
 import torch.distributed as dist
+import torch.multiprocessing
 from torch.distributed import FileStore, Store  # type: ignore[attr-defined]
 from torch.distributed.rendezvous import rendezvous
+from torch.multiprocessing.spawn import ProcessExitedException, start_processes
 
-from deepspeech_pt.base.errors import InputError, explain_os_error
+from deepspeech_pt.base.control import Control, StageEvent, sparing_children
+from deepspeech_pt.base.errors import InputError, Interrupted
 from deepspeech_pt.base.progress import as_other_rank
-from deepspeech_pt.dataloading.loader import exit_with_parent
-from deepspeech_pt.training.devices import announce, choose_devices, torch_prepared
+from deepspeech_pt.models.devices import announce, choose_devices, torch_prepared
 from deepspeech_pt.training.settings import DeviceSettings
 
 T = TypeVar("T")
 
-_PATIENCE = timedelta(hours=24)  # the others wait while the main rank checks a large corpus
-_SILENCE = timedelta(seconds=40)  # after which a machine counts as gone
-_SECONDS_BETWEEN_BEATS, _SECONDS_TO_UNWIND = 0.5, 10
-_LOST_CONTACT = re.compile(r"gloo|nccl|connection (closed|reset)", re.IGNORECASE)
+_TIMEOUT = timedelta(seconds=90)  # of every collective. For longer work there is `World.each`
+_TIME_TO_START_BY_HAND = timedelta(minutes=30)
+_SECONDS_TO_UNWIND = 5
+_LOST_CONTACT = re.compile(r"gloo|nccl|connection (closed|reset)|timed? ?out", re.IGNORECASE)
+_MISTAKES = (InputError, OSError, Interrupted)
 
 
 @dataclass(frozen=True)
@@ -55,196 +54,184 @@ class World:
         return self.rank == 0
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, on every rank."""
-        if self.size == 1:
-            return [value]
         values = [value] * self.size
-        dist.all_gather_object(values, value, self.host_group)
+        if self.size > 1:
+            dist.all_gather_object(values, value, self.host_group)
         return values
 
-    def maximum(self, *numbers: int) -> list[int]:
+    def maximum(self, *numbers: float) -> list[float]:
         if self.size == 1:
             return list(numbers)
-        agreed = torch.tensor(numbers)
+        agreed = torch.tensor(numbers, dtype=torch.float64)
         dist.all_reduce(agreed, dist.ReduceOp.MAX, self.host_group)
         return agreed.tolist()
 
-    def broadcast(self, tensors: Iterable[torch.Tensor]) -> None:
-        for tensor in tensors if self.size > 1 else ():
-            dist.broadcast(tensor.detach(), 0)
+    def from_main(self, work: Callable[[], T]) -> T:
+        """`on_main`, with a copy of the result for every rank."""
+        result = [self.on_main(work)]
+        if self.size > 1:
+            dist.broadcast_object_list(result, 0, self.host_group)
+        return cast(T, result[0])
 
-    def on_main(self, work: Callable[[], T]) -> T:
-        """Run on the main rank alone. Every rank gets the result, or the user's mistake."""
+    def on_main(self, work: Callable[[], T]) -> T | None:
+        return self.each(work if self.is_main else lambda: None)
+
+    def each(self, work: Callable[[], T]) -> T:
+        """Waits for every rank's `work`, however long it takes. A mistake in one is all ranks'."""
         if self.size == 1:
             return work()
-        outcome = [_attempt(work) if self.is_main else None]
-        dist.broadcast_object_list(outcome, 0, self.host_group)
-        if isinstance(outcome[0], InputError):
-            raise outcome[0]
-        return cast(T, outcome[0])
 
-    def main_first(self, work: Callable[[], T]) -> T:
-        """Run on the main rank, then on the others, which may find its work cached."""
-        if self.size == 1:
-            return work()
-        outcome = None
-        for is_my_turn in (self.is_main, not self.is_main):
-            if is_my_turn:
-                outcome = _attempt(work)
-            for mistake in self.gather(outcome if isinstance(outcome, InputError) else None):
-                if mistake:
-                    raise mistake
-        return cast(T, outcome)
+        def keep_in_touch() -> None:
+            while self.maximum(not done.wait(1))[0]:
+                pass
 
-
-def _attempt(work: Callable[[], T]) -> T | InputError:
-    try:
-        return work()
-    except InputError as error:
-        return InputError(str(error))
-    except OSError as error:
-        return InputError(explain_os_error(error))
+        done, mistake = threading.Event(), None
+        with ThreadPoolExecutor(1) as thread:
+            contact = thread.submit(keep_in_touch)
+            try:
+                result = work()
+            except _MISTAKES as error:
+                mistake = error
+            finally:
+                done.set()
+        contact.result()
+        for found in filter(None, self.gather(mistake)):
+            raise found
+        return result
 
 
-def run_on_every_rank(
-    work: Callable[[World], T], settings: DeviceSettings, alone: bool = False
-) -> T:
-    """Run `work`, which must pickle, on every rank, and return this process's result."""
+Work = Callable[[World, Control], T]
+
+
+def launch(work: Work[T], settings: DeviceSettings, control: Control, alone: bool = False) -> T:
+    """Run `work`, which must pickle, on every rank. Returns the main one's result, or our own."""
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        return _run_launched_rank(work, settings)
+        return _as_launched_rank(work, settings, control)
     devices = choose_devices(settings.device)[: 1 if alone else None]
-    with torch_prepared(devices[0], settings.threads, len(devices)):
-        announce(devices)
-        if len(devices) == 1:
-            return work(World(devices[0]))
-        with _spawned_ranks(work, devices, settings.threads) as meeting_file:
-            store = FileStore(meeting_file, len(devices))
-            return _work_as_rank(work, World(devices[0], 0, len(devices)), store)
+    announce(devices, settings.threads)
+    if len(devices) > 1:
+        return _spawn(work, devices, settings.threads, control)
+    with torch_prepared(devices[0], settings.threads, 1):
+        return work(World(devices[0]), control)
 
 
-def _run_launched_rank(work: Callable[[World], T], settings: DeviceSettings) -> T:
+def _as_launched_rank(work: Work[T], settings: DeviceSettings, control: Control) -> T:
     local_rank = int(os.environ.get("LOCAL_RANK", "0"))
     here = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     with as_other_rank() if local_rank else nullcontext():
         devices = choose_devices(settings.device)
+        announce([devices[n % len(devices)] for n in range(here)], settings.threads)
     device = devices[local_rank % len(devices)]
-    # torchrun starts all ranks at once. Started by hand, they may come at any time.
-    timeout = _SILENCE if dist.is_torchelastic_launched() else _PATIENCE
-    with torch_prepared(device, settings.threads, here):
-        if not local_rank:
-            announce(devices[:here])
-        with _meeting():
-            store, rank, size = next(rendezvous("env://", timeout=timeout))
-        world = World(device, rank, size)
-        return _work_as_rank(work, world, store, os.environ["MASTER_ADDR"], timeout)
+    timeout = _TIMEOUT if dist.is_torchelastic_launched() else _TIME_TO_START_BY_HAND
+    with torch_prepared(device, settings.threads, here), _naming_lost_contact():
+        store, rank, size = next(rendezvous("env://", timeout=timeout))
+        with _joined(World(device, rank, size), store, os.environ["MASTER_ADDR"]) as world:
+            return work(world, control)
 
 
-def _work_as_rank(
-    work: Callable[[World], T],
-    world: World,
-    store: Store,
-    master: str = "127.0.0.1",
-    timeout: timedelta = _SILENCE,
-) -> T:
-    has_nccl = world.device.type == "cuda" and dist.is_nccl_available()
-    with _meeting(), _gloo_on(_shared_interface(world, store, master, timeout)):
-        store.set_timeout(_PATIENCE)
-        backend = "nccl" if has_nccl else "gloo"
-        dist.init_process_group(backend, None, _PATIENCE, world.size, world.rank, store)
-        host_group = dist.new_group(backend="gloo", timeout=_PATIENCE)
-        heartbeat = _Heartbeat(world)
-    failure = None
-    try:
-        with nullcontext() if world.is_main else as_other_rank():
-            return work(replace(world, host_group=host_group))
-    except BaseException as error:
-        if isinstance(error, RuntimeError) and _LOST_CONTACT.search(str(error)):
-            failure = heartbeat.cause_of(error)
-            raise InputError(failure) from error
-        failure = f"Rank {world.rank} failed: {_in_words(error)}"
-        raise
-    finally:
-        with heartbeat.leaving(failure):
-            if failure and has_nccl:  # else destroying the group waits for the other ranks
-                cast(Any, dist.group.WORLD).abort()
-            dist.destroy_process_group()
+def _spawn(work: Work[T], devices: list[torch.device], threads: int, control: Control) -> T:
+    """Unlike `elastic_launch`, this opens no port, and leaves us free to pass events on."""
+    spawn = torch.multiprocessing.get_context("spawn")
+    with sparing_children():
+        messages, stop = spawn.SimpleQueue(), spawn.Event()
+    outcomes: list[object] = []
 
+    def relay() -> None:
+        while not messages.empty():
+            message = messages.get()
+            for callback in (
+                control.callbacks if isinstance(message, StageEvent) else [outcomes.append]
+            ):
+                callback(message)
+        if control.stop_signal:
+            stop.set()
 
-def _in_words(error: BaseException) -> str:
-    if isinstance(error, OSError):
-        return explain_os_error(error)
-    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-
-
-class _Heartbeat:
-    """A thread on each rank tells the others how it fares, until any rank has ended.
-
-    After a failure, a rank that has not left in time is ended. It may be waiting inside NCCL or
-    CUDA, which no exception reaches.
-    """
-
-    def __init__(self, world: World) -> None:
-        group = dist.new_group(backend="gloo", timeout=_SILENCE)
-        self._world = replace(world, host_group=group)
-        self._own: str | None = None  # None while at work; then its failure, or "" for none
-        self._failure: str | None = None  # the first that any rank told of
-        self._ending, self._told, self._left = (threading.Event() for _ in range(3))
-        threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
-
-    def cause_of(self, lost_contact: RuntimeError) -> str:
-        self._told.wait(4 * _SECONDS_BETWEEN_BEATS)
-        return self._failure or self._lost_contact(lost_contact)
-
-    @contextmanager
-    def leaving(self, failure: str | None) -> Iterator[None]:
-        self._own = failure or ""
-        self._ending.set()
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, control.deferring():
+        arguments = work, devices, threads, str(Path(folder, "ranks")), messages, stop
+        with sparing_children():  # until they take the signals themselves
+            ranks = start_processes(_as_spawned_rank, arguments, len(devices), join=False)  # type: ignore[no-untyped-call]
         try:
-            self._told.wait()
-            yield
+            while not ranks.join(0.05, _SECONDS_TO_UNWIND):
+                relay()
+        except ProcessExitedException as error:
+            advice = ' If a script calls train(), put the call under `if __name__ == "__main__":`.'
+            died = f"A rank has died: {error}. Run the command again to resume."
+            outcomes.insert(0, InputError(died + advice * (error.exit_code == 1)))
         finally:
-            self._left.set()
+            for process in ranks.processes:
+                process.kill()
+        relay()
+    if isinstance(first := outcomes[0], Interrupted):
+        first.signal_number = control.stop_signal or first.signal_number
+    if isinstance(first, BaseException):
+        raise first
+    return cast(T, first)
 
-    def _beat(self) -> None:
-        try:
-            while set(states := self._world.gather(self._own)) == {None}:
-                self._ending.wait(_SECONDS_BETWEEN_BEATS)
-            self._failure = next(filter(None, states), None)
-        except RuntimeError as error:
-            self._failure = self._own or self._lost_contact(error)
-        finally:
-            self._told.set()
-        if self._failure and not self._left.wait(_SECONDS_TO_UNWIND):
-            print(self._failure, file=sys.stderr, flush=True)
-            os._exit(2)
 
-    def _lost_contact(self, error: RuntimeError) -> str:
-        return (
-            f"Rank {self._world.rank} lost contact with another rank. Run the command again to "
-            f"resume. ({str(error).splitlines()[0][:200]})"
-        )
+def _as_spawned_rank(
+    rank: int,
+    work: Work[object],
+    devices: list[torch.device],
+    threads: int,
+    file: str,
+    messages: Any,
+    stop: Any,
+) -> None:
+    control, world = (
+        Control([] if rank else [messages.put], stop),
+        World(devices[rank], rank, len(devices)),
+    )
+    with control.taking_signals(), ExitStack() as joined:
+        try:  # a mistake is told before the others lose contact, so that it comes first
+            with torch_prepared(world.device, threads, world.size), _naming_lost_contact():
+                result = work(
+                    joined.enter_context(_joined(world, FileStore(file, world.size))), control
+                )
+            if not rank:
+                messages.put(result)
+        except _MISTAKES as mistake:
+            messages.put(mistake)
 
 
 @contextmanager
-def _meeting() -> Iterator[None]:
+def _joined(world: World, store: Store, master: str = "127.0.0.1") -> Iterator[World]:
+    """Left alone, gloo listens where the host's name points: on Ubuntu, at 127.0.1.1."""
+    backend = "nccl" if world.device.type == "cuda" and dist.is_nccl_available() else "gloo"
+    with ExitStack() as undo:
+        if (
+            name := _shared_interface(world, store, master)
+        ) and "GLOO_SOCKET_IFNAME" not in os.environ:
+            os.environ["GLOO_SOCKET_IFNAME"] = name
+            undo.callback(os.environ.pop, "GLOO_SOCKET_IFNAME")
+        dist.init_process_group(backend, None, _TIMEOUT, world.size, world.rank, store)
+        host_group = dist.new_group(backend="gloo", timeout=_TIMEOUT)
+    try:
+        with nullcontext() if world.is_main else as_other_rank():
+            yield replace(world, host_group=host_group)
+    finally:
+        if backend == "nccl":  # after a failure, destroying it would wait for the other ranks
+            cast(Any, dist.group.WORLD).abort()
+        dist.destroy_process_group()
+
+
+@contextmanager
+def _naming_lost_contact() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
+        if not (isinstance(error, dist.DistError) or _LOST_CONTACT.search(str(error))):
+            raise
         raise InputError(
-            "The ranks could not all meet. See whether one has failed, and whether the machines "
-            f"reach each other on every port. ({str(error).splitlines()[0][:200]})"
+            "This rank has lost contact with another. See whether that has failed, and whether "
+            "the machines reach each other on every port. Then run the command again to resume. "
+            f"({str(error).splitlines()[0][:200]})"
         ) from error
 
 
-def _shared_interface(world: World, store: Store, master: str, timeout: timedelta) -> str | None:
-    """The network interface that leads to the other ranks, once all of them have started.
-
-    On the master itself its name often means the loopback, so it goes by the others' addresses.
-    """
-    keys = [f"address/{rank}" for rank in range(world.size)]
-    store.set(keys[world.rank], own := _address_towards(master))
-    store.wait(keys, timeout)
-    addresses = [own, *(store.get(key).decode() for key in keys)]
+def _shared_interface(world: World, store: Store, master: str) -> str | None:
+    """On the master its own name often means the loopback, so it goes by the others' addresses."""
+    store.set(f"address/{world.rank}", own := _address_towards(master))
+    addresses = [own, *(store.get(f"address/{rank}").decode() for rank in range(world.size))]
     remote = [address for address in addresses if not ipaddress.ip_address(address).is_loopback]
     own = _address_towards(remote[0]) if remote else own
     interfaces = psutil.net_if_addrs().items()
@@ -257,58 +244,3 @@ def _address_towards(host: str) -> str:
     with socket.socket(family, kind) as probe:
         probe.connect(address)
         return str(probe.getsockname()[0])
-
-
-@contextmanager
-def _gloo_on(interface: str | None) -> Iterator[None]:
-    """Left alone, gloo listens where the host's name points: on Ubuntu, at 127.0.1.1."""
-    with ExitStack() as undo:
-        if interface and "GLOO_SOCKET_IFNAME" not in os.environ:
-            os.environ["GLOO_SOCKET_IFNAME"] = interface
-            undo.callback(os.environ.pop, "GLOO_SOCKET_IFNAME")
-        yield
-
-
-@contextmanager
-def _spawned_ranks(
-    work: Callable[[World], object], devices: Sequence[torch.device], threads: int
-) -> Iterator[str]:
-    """Yields a path. As a URL it would be percent-encoded, which torch undoes only on Windows."""
-    spawn = multiprocessing.get_context("spawn")
-    processes: dict[BaseProcess, Any] = {}
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        meeting_file = str(Path(folder, "ranks"))
-        try:
-            for rank in range(1, len(devices)):
-                started, tell = spawn.Pipe(duplex=False)
-                arguments = (work, World(devices[rank], rank, len(devices)), threads, meeting_file)
-                process: BaseProcess = spawn.Process(
-                    target=_run_spawned_rank, args=(*arguments, tell)
-                )
-                process.start()
-                processes[process] = started, tell
-            for device, (process, (started, _)) in zip(devices[1:], processes.items(), strict=True):
-                if started not in wait([started, process.sentinel]):
-                    raise InputError(
-                        f"The process for {device} did not start. If a script calls "
-                        'train(), put the call under `if __name__ == "__main__":`.'
-                    )
-            yield meeting_file
-        finally:
-            deadline = time.monotonic() + _SECONDS_TO_UNWIND / 2
-            for process in processes:
-                process.join(max(deadline - time.monotonic(), 0))
-                process.kill()
-
-
-def _run_spawned_rank(
-    work: Callable[[World], object], world: World, threads: int, meeting_file: str, tell: Connection
-) -> None:
-    exit_with_parent()
-    # The main rank learns of every mistake and interruption, and reports it once.
-    with (
-        suppress(InputError, OSError, KeyboardInterrupt),
-        torch_prepared(world.device, threads, world.size),
-    ):
-        tell.send(None)
-        _work_as_rank(work, world, FileStore(meeting_file, world.size))

@@ -12,10 +12,10 @@ from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.corpus.index import CorpusIndex
+from deepspeech_pt.dataloading.batches import placeholder_batch
 from deepspeech_pt.models.network import build_network
-from deepspeech_pt.training.data import placeholder_batch
-from deepspeech_pt.training.devices import unless_out_of_memory
-from deepspeech_pt.training.optimizer import Optimizer
+from deepspeech_pt.models.out_of_memory import unless_out_of_memory
+from deepspeech_pt.training.step import TrainingStep
 
 Fits = Callable[[int, int], bool]  # takes the rows, and the samples in each
 
@@ -42,18 +42,16 @@ def require_room_for_weights(
         )
 
 
-def fit_to_memory(
-    optimizer: Optimizer, index: CorpusIndex, largest: Ints, device: torch.device
-) -> int | None:
-    """The most padded samples for one pass; None if the `largest` piece fits whole."""
-    rate = optimizer.network.description.features.sample_rate
+def fit_to_memory(step: TrainingStep, index: CorpusIndex, largest: Ints) -> int | None:
+    """The most padded samples for one pass; None if the `largest` micro-batch fits whole."""
+    rate, device = step.network.description.features.sample_rate, step.device
     longest = int(index.samples.max())
     row = index.row(int(index.samples.argmax()))
-    outlier = f"{row.clip} ({row.manifest}, line {row.line}) lasts {longest / rate:.0f} s"
+    outlier = f"{row.clip} ({row.place}) lasts {longest / rate:.0f} s"
     if longest > max(_OUTLIER_RATIO * np.median(index.samples), _OUTLIER_SECONDS * rate):
         warn(f"{outlier}, far longer than most clips. It sets the memory that training needs.")
 
-    fits = _trial(optimizer, device) if device.type == "cuda" else _estimate(optimizer)
+    fits = _trial(step) if device.type == "cuda" else _estimate(step)
     if not fits(1, longest):
         raise InputError(
             f"{outlier}, too long to train on in the memory of this {device.type} device. "
@@ -68,30 +66,30 @@ def fit_to_memory(
     return rows * length
 
 
-def _trial(optimizer: Optimizer, device: torch.device) -> Fits:
-    def rehearse(rows: int, samples: int) -> bool:
-        batch = placeholder_batch(optimizer.network.description, rows, int(samples * _HEADROOM))
+def _trial(step: TrainingStep) -> Fits:
+    def dry_run(rows: int, samples: int) -> bool:
+        batch = placeholder_batch(step.network.description, rows, int(samples * _HEADROOM))
         room_for_moments = torch.empty(
-            optimizer.unallocated_bytes, dtype=torch.uint8, device=device
+            step.optimizer.unallocated_bytes, dtype=torch.uint8, device=step.device
         )
-        optimizer.rehearse(batch, as_later_part=True)
+        step.dry_run(batch, as_later_part=True)
         del room_for_moments
         return True
 
-    return lambda rows, samples: bool(unless_out_of_memory(lambda: rehearse(rows, samples)))
+    return lambda rows, samples: bool(unless_out_of_memory(lambda: dry_run(rows, samples)))
 
 
-def _estimate(optimizer: Optimizer) -> Fits:
+def _estimate(step: TrainingStep) -> Fits:
     """Running out of main memory kills the process, so this measures two small passes instead."""
-    rate = optimizer.network.description.features.sample_rate
-    one, two = (_bytes_saved_for_backward(optimizer, rows, rate // 2) for rows in (1, 2))
+    rate = step.network.description.features.sample_rate
+    one, two = (_bytes_saved_for_backward(step, rows, rate // 2) for rows in (1, 2))
     bytes_per_sample = max(two - one, 1) / (rate // 2) * _PEAK_PER_SAVED_BYTE * _HEADROOM
-    weights = optimizer.network.parameters()
+    weights = step.network.parameters()
     room = 0.8 * memory_bytes() - sum(p.nbytes * (6 if p.requires_grad else 2) for p in weights)
     return lambda rows, samples: rows * samples * bytes_per_sample <= room
 
 
-def _bytes_saved_for_backward(optimizer: Optimizer, rows: int, samples: int) -> int:
+def _bytes_saved_for_backward(step: TrainingStep, rows: int, samples: int) -> int:
     sizes: dict[int, int] = {}
 
     def record(tensor: torch.Tensor) -> torch.Tensor:
@@ -99,5 +97,5 @@ def _bytes_saved_for_backward(optimizer: Optimizer, rows: int, samples: int) -> 
         return tensor.detach()
 
     with torch.autograd.graph.saved_tensors_hooks(record, lambda tensor: tensor):
-        optimizer.rehearse(placeholder_batch(optimizer.network.description, rows, samples))
+        step.dry_run(placeholder_batch(step.network.description, rows, samples))
     return sum(sizes.values())

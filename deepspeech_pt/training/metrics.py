@@ -5,11 +5,11 @@ import math
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Self
 
 import torch
 
 from deepspeech_pt.base.atomic import write_atomically
+from deepspeech_pt.base.control import current_control
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.corpus.index import CorpusIndex
@@ -29,13 +29,13 @@ class LossMeter:
     def __init__(
         self, state: RunState, index: CorpusIndex, world: World, scales_loss: bool
     ) -> None:
-        self._state, self._index, self._team, self._scales_loss = state, index, world, scales_loss
+        self._state, self._index, self._world, self._scales_loss = state, index, world, scales_loss
         self._outcomes: list[torch.Tensor] = []
-        self._rows: list[Sequence[int]] = []
+        self._steps: list[tuple[int, Sequence[int]]] = []
 
     def add(self, outcome: torch.Tensor, rows: Sequence[int]) -> None:
         self._outcomes.append(outcome)
-        self._rows.append(rows)
+        self._steps.append((self._state.step, rows))
         if len(self._outcomes) >= (1 if outcome.is_cpu else _STEPS_BETWEEN_READINGS):
             self.settle()
 
@@ -43,15 +43,19 @@ class LossMeter:
         """Bring the state up to date. Every rank calls this at the same steps."""
         if not self._outcomes:
             return
-        mine = list(zip(torch.stack(self._outcomes).tolist(), self._rows, strict=True))
-        self._outcomes, self._rows = [], []
-        for step in zip(*self._team.gather(mine), strict=True):
-            loss = sum(outcome[0] for outcome, _ in step)
-            rows = [row for _, rows_of_rank in step for row in rows_of_rank]
-            if math.isfinite(step[0][0][1]) and math.isfinite(loss):
+        mine = list(zip(torch.stack(self._outcomes).tolist(), self._steps, strict=True))
+        self._outcomes, self._steps = [], []
+        for ranks in zip(*self._world.gather(mine), strict=True):
+            (_, norm), (step, _) = ranks[0]
+            loss = sum(outcome[0] for outcome, _ in ranks)
+            rows = [row for _, (_, rows_of_rank) in ranks for row in rows_of_rank]
+            if math.isfinite(norm) and math.isfinite(loss):
                 self._state.loss_sum += loss
                 self._state.loss_rows += len(rows)
                 self._state.skipped_in_a_row = 0
+                current_control().report(
+                    "step", step=step, loss=loss / len(rows), gradient_norm=norm
+                )
             else:
                 self._count_skip(rows, is_overflow=self._scales_loss and math.isfinite(loss))
 
@@ -87,10 +91,7 @@ class MetricsLogger:
 
             self._board = SummaryWriter(str(summary_dir), purge_step=first_step + 1)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if self._board:
             self._board.close()
 
@@ -104,6 +105,7 @@ class MetricsLogger:
         # Rewritten whole, so that an epoch which a kill made run twice is listed once.
         write_atomically(self._log, "".join(json.dumps(entry) + "\n" for entry in state.history))
         self.plot({key: value for key, value in record.items() if key != "step"}, state.step)
+        current_control().report("epoch", title, **record)
         left = "" if state.is_trained else f" | {timedelta(seconds=round(seconds_left))} left"
         note(f"{title}: {_in_words(record)}{left}")
         if not self._warned_of_stall and (cer := _stalled_error(state)):

@@ -1,27 +1,18 @@
 """The flags of `ds-train`, which are also the arguments of `train`, and of `ds-pretrain`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.settings import REQUIRED, setting, settings_from
-from deepspeech_pt.config.architectures import Architecture
-from deepspeech_pt.config.flags import AUTO, ModelFlags
-from deepspeech_pt.config.recipe import Recipe
+from deepspeech_pt.base.settings import REQUIRED, setting
+from deepspeech_pt.config.flags import ModelFlags
+from deepspeech_pt.config.legacy_flags import LegacyFlags
+from deepspeech_pt.config.recipe_flags import BatchSettings, RecipeFlags, StoppingSettings
 from deepspeech_pt.corpus.settings import CheckSettings
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.evaluation.report import ReportSettings
 from deepspeech_pt.export.settings import ExportSettings
-from deepspeech_pt.training.legacy_flags import LegacyFlags
-
-LONGEST_RECORDING = 86400  # seconds
-
-
-_ADAPTER_LEARNING_RATE: Any = 1e-3
-_RATE_FOR_NEW_LAYERS = 4  # times that of fine-tuning
-DEFAULT_EPOCHS = 75
 
 LoadMode = Literal["auto", "last", "best", "init"]
 
@@ -67,209 +58,6 @@ class DataSettings:
 
 
 @dataclass(frozen=True)
-class BatchSettings:
-    """Batches."""
-
-    train_batch_size: int | None = setting(
-        None, "Clips in a step, on each device. Default: batch by seconds.", at_least=1
-    )
-    dev_batch_size: int | None = setting(None, "The most clips in a dev batch.", at_least=1)
-    test_batch_size: int | None = setting(None, "The most clips in a test batch.", at_least=1)
-    batch_seconds: float | None = setting(
-        None,
-        "Seconds of audio in a step, over all devices. Default: grows with the corpus.",
-        above=0,
-    )
-    accumulate_steps: int = setting(1, "Add up this many batches for each update.", at_least=1)
-    skip_batch_test: bool = setting(
-        False, "Do not try the largest batch against the device's memory first.", hidden=True
-    )
-
-
-@dataclass(frozen=True)
-class RecipeFlags:
-    """Recipe (the defaults suit the architecture, and are printed at the start)."""
-
-    epochs: int | None = setting(
-        None,
-        f"Passes over the training set. Default: {DEFAULT_EPOCHS}, or until --max_minutes.",
-        at_least=0,
-    )
-    max_minutes: float | None = setting(
-        None, "End within this time, fully trained, tested and exported.", above=0, at_most=1e6
-    )
-    recipe: Literal["tuned", "deepspeech"] = setting(
-        "tuned", "deepspeech is the original's plain recipe: constant-rate Adam on sorted batches."
-    )
-    optimizer: Literal["adamw", "muon"] | None = setting(
-        None, "muon updates the hidden layers' matrices with Muon, and the rest with AdamW."
-    )
-    learning_rate: float | None = setting(None, "The peak learning rate.", above=0)
-    warmup: float | None = setting(
-        None, "The share of the run over which the rate rises.", at_least=0, at_most=0.99
-    )
-    lr_decay: Literal["linear", "cosine", "none"] | None = setting(
-        None, "How the rate falls to zero by the last step."
-    )
-    beta1: float | None = setting(None, "Adam's beta 1.", at_least=0, at_most=0.999999)
-    beta2: float | None = setting(None, "Adam's beta 2.", at_least=0, at_most=0.999999)
-    epsilon: float | None = setting(None, "Adam's epsilon.", above=0)
-    weight_decay: float | None = setting(None, "Decoupled weight decay.", at_least=0)
-    clip_gradient_norm: float | None = setting(
-        None, "Scale larger gradients down to this norm; 0 turns clipping off.", at_least=0
-    )
-    average_weights: bool | None = setting(None, "Score and export a moving average of weights.")
-    normalize_features: bool | None = setting(
-        None, "Scale a new model's features by the training set's statistics."
-    )
-    tuned_initialization: bool | None = setting(
-        None, "Start from tuned initial weights, not DeepSpeech's."
-    )
-    shuffle_batches: bool | None = setting(
-        None, "Shuffle batches of similar length. Off: shortest first, in every epoch."
-    )
-    flat_start: float | None = setting(
-        None,
-        "The share of the run in which loudness guides where the labels lie; 0 turns that off.",
-        at_least=0,
-        at_most=1,
-    )
-    best_by: Literal["loss", "cer"] | None = setting(
-        None, "The dev score that chooses the best checkpoint."
-    )
-    augment: tuple[str, ...] | None = setting(
-        None,
-        "An augmentation, such as 'volume[p=0.5,dbfs=-20~10]'; repeat the flag for more. "
-        "These replace the recipe's own, and 'none' turns those off.",
-        split_commas=False,
-    )
-    dropout_rate: float | None = setting(None, "Dropout.", at_least=0, at_most=0.99)
-    dropout_rate2: float | None = setting(None, "For layer 2 alone.", at_most=0.99, hidden=True)
-    dropout_rate3: float | None = setting(None, "For layer 3 alone.", at_most=0.99, hidden=True)
-    dropout_rate4: float | None = setting(None, "After the LSTM.", at_most=0.99, hidden=True)
-    dropout_rate6: float | None = setting(None, "For layer 5 alone.", at_most=0.99, hidden=True)
-    lead_in: float | None = setting(
-        None,
-        "deepspeech: teach it to write nothing in a clip's first milliseconds, and so to listen "
-        "before it guesses.",
-        at_least=0,
-        at_most=10_000,
-    )
-    freeze_feature_encoder: bool | None = setting(
-        None,
-        "encoder, wav2vec2: leave the lowest part unchanged. Default: on with --pretrained.",
-    )
-    gradient_checkpointing: bool | None = setting(
-        None, "encoder, wav2vec2: save memory by computing each layer again for its gradient."
-    )
-    masked_share: float | None = setting(
-        None,
-        "conformer, encoder, wav2vec2: the share of each clip's frames that is hidden.",
-        at_least=0,
-        at_most=0.9,
-    )
-    voice_variation: float | None = setting(
-        None,
-        "conformer: how far each clip's formants and spectral tilt are moved; 0 turns that off.",
-        at_least=0,
-        at_most=4,
-    )
-    splice: float | None = setting(
-        None,
-        "conformer: the weight of a second pass over each batch, cut up and shuffled; 0 skips it.",
-        at_least=0,
-        at_most=10,
-    )
-    layer_drop: float | None = setting(
-        None, "encoder, wav2vec2: the chance that a step skips a layer.", at_least=0, at_most=0.9
-    )
-    masked_channel_share: float | None = setting(
-        None, "encoder, wav2vec2: the share of channels that is hidden.", at_least=0, at_most=0.9
-    )
-    adapters_only: bool | None = setting(
-        None, "MMS: of its own weights, train only the adapters. Default: on for --model encoder."
-    )
-    encoder_learning_rate: float | None = setting(
-        None, "encoder: the peak rate of the pretrained weights.", above=0
-    )
-    head_only: float | None = setting(
-        None, "encoder: the share of the run before it begins to learn.", at_least=0, at_most=1
-    )
-    speeds: tuple[float, ...] | None = setting(
-        None, "With --freeze_encoder: the speeds to encode each clip at.", at_least=0.5, at_most=2
-    )
-    adversarial: float | None = setting(
-        None,
-        "With --freeze_encoder: how far a second pass moves the encodings, in the direction that "
-        "misleads the head most; 0 skips it.",
-        at_least=0,
-        at_most=1,
-    )
-    random_seed: int = setting(4568, "Seeds weights, batches and augmentation.", at_least=0)
-
-    def resolve(
-        self,
-        architecture: Architecture,
-        fine_tuning: bool,
-        more_augment: Sequence[str] = (),
-        dropped_layers: int = 0,
-    ) -> Recipe:
-        recipe = architecture.recipe() if self.recipe == "tuned" else Recipe()
-        if fine_tuning and dropped_layers:  # the rest must move too, to suit the new layers
-            rate = min(
-                _RATE_FOR_NEW_LAYERS * recipe.fine_tuning_learning_rate, recipe.learning_rate
-            )
-            recipe = replace(recipe, learning_rate=rate)
-        elif fine_tuning:
-            # Loaded weights have their own timing, and moving it would undo what they know.
-            rate = recipe.fine_tuning_learning_rate
-            recipe = replace(recipe, learning_rate=rate, lead_in=None, flat_start=0.0)
-        flags = {field.name: getattr(self, field.name, None) for field in fields(Recipe)}
-        for name, value in flags.items():
-            if value is not None and getattr(architecture.recipe(), name) is None:
-                raise InputError(f"--{name} does not apply to {architecture.flags}. Remove it.")
-        if more_augment:
-            flags["augment"] = (*(self.augment or ()), *more_augment)
-        recipe = replace(recipe, **{k: value for k, value in flags.items() if value is not None})
-        rate_flag = "encoder_learning_rate" if recipe.encoder_learning_rate else "learning_rate"
-        if recipe.adapters_only and flags[rate_flag] is None:
-            recipe = replace(recipe, **{rate_flag: _ADAPTER_LEARNING_RATE})
-        recipe = replace(recipe, augment=tuple(spec for spec in recipe.augment if spec != "none"))
-        if recipe.augment and architecture.encodes_once:
-            raise InputError(
-                "--freeze_encoder encodes each clip once, so --augment cannot vary it in each "
-                "epoch. Remove one of them. --speeds varies a frozen encoder's clips."
-            )
-        return recipe
-
-
-@dataclass(frozen=True)
-class StoppingSettings:
-    """Stopping early and plateaus (these need --dev_files)."""
-
-    early_stop: bool | None = setting(None, "Stop when the dev loss no longer improves.")
-    es_epochs: int = setting(25, "Epochs without improvement before stopping.", at_least=1)
-    es_min_delta: float = setting(0.05, "The least fall in dev loss that counts.", at_least=0)
-    es_steps: int | None = setting(
-        None, "Stop by the rule of 0.6, over this many dev losses.", at_least=2, hidden=True
-    )
-    es_mean_th: float | None = setting(None, "By that rule, a flat loss's change.", hidden=True)
-    es_std_th: float | None = setting(None, "By that rule, a flat loss's deviation.", hidden=True)
-    reduce_lr_on_plateau: bool = setting(False, "Lower the rate when the dev loss stalls.")
-    plateau_epochs: int = setting(10, "Epochs without improvement in a plateau.", at_least=1)
-    plateau_reduction: float = setting(0.1, "The rate's factor at a plateau.", above=0, at_most=1)
-
-    @property
-    def watches_dev(self) -> bool:
-        return bool(self.early_stop or self.uses_old_rule or self.reduce_lr_on_plateau)
-
-    @property
-    def uses_old_rule(self) -> bool:
-        given = self.es_steps, self.es_mean_th, self.es_std_th
-        return given != (None, None, None) and self.early_stop is not False
-
-
-@dataclass(frozen=True)
 class CheckpointSettings:
     """Checkpoints and fine-tuning."""
 
@@ -294,7 +82,9 @@ class CheckpointSettings:
     drop_source_layers: int = setting(
         0, "Start this many of the loaded model's last layers afresh.", at_least=0
     )
-    freeze_layers: int = setting(0, "Leave this many of the first layers unchanged.", at_least=0)
+    freeze_layers: int | None = setting(
+        None, "Leave this many of the first layers unchanged.", at_least=0
+    )
 
 
 @dataclass(frozen=True)
@@ -307,7 +97,7 @@ class DeviceSettings:
     automatic_mixed_precision: bool | None = setting(
         None,
         "Train in bf16 or fp16 on a CUDA GPU. Default: bf16 for a conformer or an encoder, and for "
-        "a frozen Whisper's encodings on a CPU that has it.",
+        "a frozen Whisper on a CPU that has it.",
     )
     threads: int = setting(
         0,
@@ -331,7 +121,9 @@ class LoggingSettings:
     write_augmented: Path | None = setting(
         None, "Write 20 augmented training clips to this folder, to listen to, and stop."
     )
-    one_shot_infer: Path | None = setting(None, "Finally, print this recording's transcript.")
+    one_shot_infer: Path | None = setting(
+        None, "Finally, print this recording's transcript.", hidden=True
+    )
     show_progressbar: bool = setting(True, "Show progress within an epoch.")
     log_level: int = setting(
         1, "1 shows notes, 2 only warnings, 3 only errors.", at_least=0, at_most=3
@@ -355,16 +147,6 @@ class TrainSettings:
     hardware: DeviceSettings
     output: LoggingSettings
     legacy: LegacyFlags
-
-    @property
-    def has_dev_set(self) -> bool:
-        holds_out = self.model.model == AUTO and self.data.train_files
-        return bool(self.data.dev_files or self.data.auto_input_dataset or holds_out)
-
-    @property
-    def tunes_scorer(self) -> bool:
-        is_automatic = self.model.model == AUTO and not self.decoder.scorer_choices()
-        return bool(self.data.scorer_text or (is_automatic and self.data.train_files))
 
 
 @dataclass(frozen=True)
@@ -403,20 +185,25 @@ class PretrainSettings:
     batches: BatchSettings = BatchSettings()
     hardware: DeviceSettings = DeviceSettings()
 
+    @property
+    def data(self) -> DataSettings:
+        return DataSettings(
+            train_files=self.train_files,
+            dev_files=self.dev_files,
+            loader_processes=self.loader_processes,
+        )
+
+    @property
+    def checkpoints(self) -> CheckpointSettings:
+        return CheckpointSettings(
+            checkpoint_secs=self.checkpoint_secs, max_to_keep=self.max_to_keep
+        )
+
     def __post_init__(self) -> None:
         if self.recipe.masked_share == 0:
             raise InputError("--masked_share 0 leaves nothing to predict. The usual share is 0.5.")
-        if self.recipe.recipe != "tuned":
+        if self.recipe.recipe == "deepspeech":
             raise InputError("--recipe deepspeech does not apply to pretraining. Remove it.")
         if self.recipe.flat_start or self.recipe.best_by == "cer":
             flag = "--flat_start" if self.recipe.flat_start else "--best_by cer"
             raise InputError(f"{flag} needs transcripts, which pretraining lacks. Remove it.")
-
-    def for_trainer(self) -> TrainSettings:
-        shared = (
-            *("train_files", "dev_files", "checkpoint_dir", "preset", "pretrained", "summary_dir"),
-            *("max_unusable", "loader_processes", "checkpoint_secs", "max_to_keep"),
-        )
-        flags = {name: getattr(self, name) for name in shared}
-        settings = settings_from(TrainSettings, flags | {"max_clip_seconds": LONGEST_RECORDING})
-        return replace(settings, recipe=self.recipe, batches=self.batches, hardware=self.hardware)

@@ -5,7 +5,7 @@ import soundfile
 
 from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.audio.feature_settings import FeatureSettings
-from deepspeech_pt.dataloading import loader
+from deepspeech_pt.dataloading import batches
 from deepspeech_pt.dataloading.cache import FeatureCache
 from tests.training.support import assert_same_weights, before_each_step, corpus, train_tiny
 
@@ -41,7 +41,7 @@ def test_a_cached_run_reads_no_audio_and_augments_afresh_each_epoch(tmp_path, mo
     train_tiny(tmp_path, **flags, checkpoint_dir=tmp_path / "filling")
     inputs = []
     before_each_step(monkeypatch, lambda _, pieces, __: inputs.append(pieces[0].inputs))
-    monkeypatch.setattr(loader, "load", None)
+    monkeypatch.setattr(batches, "load", None)
     train_tiny(tmp_path, **flags)
     assert not np.array_equal(*inputs)
     assert_same_weights(tmp_path / "plain", tmp_path / "run")

@@ -100,23 +100,18 @@ def test_each_manifest_is_a_set_of_its_own(report, tmp_path):
     assert [sample["word_distance"] for sample in samples] == [0, 1]
 
 
-@pytest.mark.parametrize(("lost", "status"), [("3.wav", 0), ("*.wav", 2)])
-def test_audio_that_is_lost_after_the_check_is_never_scored(
-    manifest, monkeypatch, capsys, lost, status
-):
+def test_audio_that_is_lost_after_the_check_gives_no_figure(manifest, monkeypatch, capsys):
     load_set = exported.load_set
 
     def load_then_lose(*arguments, **options):
         index = load_set(*arguments, **options)
-        for file in manifest.parent.glob(lost):
-            file.unlink()
+        (manifest.parent / "3.wav").unlink()
         return index
 
     monkeypatch.setattr(exported, "load_set", load_then_lose)
-    assert transcribe.COMMAND.run(["--model", str(MODEL), "--test_files", str(manifest)]) == status
+    assert transcribe.COMMAND.run(["--model", str(MODEL), "--test_files", str(manifest)]) == 2
     output = capsys.readouterr()
-    assert "3.wav" in output.err
-    assert "18 rows tested, 2 left out" in output.out if status == 0 else not output.out
+    assert "3.wav" in output.err and not output.out
 
 
 def test_one_shot_inference_prints_the_models_text(capsys):

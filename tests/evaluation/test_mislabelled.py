@@ -52,7 +52,7 @@ def test_a_clip_that_shrank_after_the_check_is_named(tmp_path, samples):
     soundfile.write(clip := tmp_path / "clip.wav", SPEECH, RATE)
     acoustic, index = prepared(MODEL, [(clip, "please call the office")], tmp_path)
     soundfile.write(clip, SPEECH[:samples], RATE)
-    with pytest.raises(InputError, match=r"clip\.wav has changed"):
+    with pytest.raises(InputError, match=r"clip\.wav: it holds other audio"):
         rank_rows(acoustic, index)
 
 

@@ -64,14 +64,14 @@ def test_the_tuned_scorer_gives_the_printed_wer_by_default(trained, tmp_path):
 
 
 def test_the_model_runs_once_and_a_dry_run_repeats_itself(trained, tmp_path, monkeypatch, capsys):
-    scorer, clips, original = untuned(tmp_path), [], AcousticModel.log_probs_batch
+    scorer, clips, original = untuned(tmp_path), [], AcousticModel.run
     content = scorer.read_bytes()
 
     def counting(model, batch):
         clips.extend(batch)
         return original(model, batch)
 
-    monkeypatch.setattr(AcousticModel, "log_probs_batch", counting)
+    monkeypatch.setattr(AcousticModel, "run", counting)
     for _ in range(2):
         assert ds_scorer(*tuning(trained, scorer, "--dry_run")) == 0
     assert len(clips) == 2 * (len(DEV.read_text().splitlines()) - 1)

@@ -15,8 +15,7 @@ from deepspeech_pt.export.exporter import export_model
 from deepspeech_pt.export.onnx_file import write_onnx
 from deepspeech_pt.export.settings import ExportSettings
 from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
-from tests.models.support import saved_encoder
-from tests.models.test_encoders import CLIPS, SPEECH, loaded
+from tests.models.support import CLIPS, SPEECH, loaded, saved_encoder
 
 
 @pytest.mark.parametrize(

@@ -74,13 +74,13 @@ def test_no_tensor_is_left_on_the_cpu(path, monkeypatch):
             return model.step(features, model.initial_state(2))[0]
         return model.run(features, np.array([frames, frames // 2]))
 
-    expected = outputs(runtime.TorchRuntime(stored))
+    expected = outputs(runtime.TorchRuntime.of(stored))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     with fake_gpu("cuda") as gpu:
         found = outputs(runtime.runtime_for(stored, device="cuda"))
     assert "_log_softmax" in gpu.operations
     assert not [fault for fault in gpu.faults if fault[0] == "mixed devices"]
-    np.testing.assert_allclose(found, expected, atol=1e-3)
+    np.testing.assert_allclose(found[:, : expected.shape[1]], expected, atol=1e-3)  # less padding
 
 
 @pytest.mark.gpu

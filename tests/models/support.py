@@ -2,13 +2,24 @@
 
 import json
 import string
+from dataclasses import replace
 
+import numpy as np
 import safetensors.torch
+import soundfile
 import torch
 import transformers
 
 from deepspeech_pt.base.settings import settings_from
 from deepspeech_pt.config.flags import ModelFlags
+from deepspeech_pt.models.network import restore_network
+from deepspeech_pt.models.pretrained import (
+    description_as_published,
+    description_to_train,
+    pretrained_model,
+)
+from deepspeech_pt.text.alphabet import Alphabet
+from tests.support import FIXTURES
 
 TINY = {
     "conv_dim": [16] * 7,
@@ -128,3 +139,31 @@ def their_logits(model, samples):
 def tiny_config(folder, **config):
     (file := folder / "tiny.json").write_text(json.dumps(TINY | config))
     return file
+
+
+def pretrained_for_training(given, derive):
+    return pretrained_model(description_to_train(given, derive))
+
+
+def pretrained_as_it_is(given):
+    return pretrained_model(description_as_published(given))
+
+
+SPEECH = soundfile.read(FIXTURES / "mfcc" / "speech_16000.wav", dtype="float32")[0]
+CLIPS = [SPEECH[3000:12000], SPEECH[8000:11111], SPEECH[5000:5720]]
+
+
+def loaded(folder, **given):
+    given = flags(model="encoder", pretrained=folder, **given)
+    stored = pretrained_for_training(given, lambda _: Alphabet(tuple("ab ")))
+    network = restore_network(stored)
+    network.encoder.take_context(
+        torch.tensor(context(stored.description.architecture.context_samples))
+    )
+    return replace(
+        stored, weights={key: value.numpy() for key, value in network.state_dict().items()}
+    )
+
+
+def context(samples):
+    return np.resize(np.pad(SPEECH[::-1], (0, 4000)), samples)

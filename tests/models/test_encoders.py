@@ -4,7 +4,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import safetensors.torch
-import soundfile
 import torch
 import transformers
 
@@ -14,28 +13,17 @@ from deepspeech_pt.checkpoints.agreement import architecture_from
 from deepspeech_pt.models import encoders
 from deepspeech_pt.models.network import restore_network
 from deepspeech_pt.text.alphabet import Alphabet
-from deepspeech_pt.training.initialization import pretrained_as_it_is, pretrained_for_training
-from tests.models.support import FAMILIES, flags, saved_encoder
-from tests.support import FIXTURES
-
-SPEECH = soundfile.read(FIXTURES / "mfcc" / "speech_16000.wav", dtype="float32")[0]
-CLIPS = [SPEECH[3000:12000], SPEECH[8000:11111], SPEECH[5000:5720]]
-
-
-def loaded(folder, **given):
-    given = flags(model="encoder", pretrained=folder, **given)
-    stored = pretrained_for_training(given, lambda _: Alphabet(tuple("ab ")))
-    network = restore_network(stored)
-    network.encoder.take_context(
-        torch.tensor(context(stored.description.architecture.context_samples))
-    )
-    return replace(
-        stored, weights={key: value.numpy() for key, value in network.state_dict().items()}
-    )
-
-
-def context(samples):
-    return np.resize(np.pad(SPEECH[::-1], (0, 4000)), samples)
+from tests.models.support import (
+    CLIPS,
+    FAMILIES,
+    SPEECH,
+    context,
+    flags,
+    loaded,
+    pretrained_as_it_is,
+    pretrained_for_training,
+    saved_encoder,
+)
 
 
 def padded(clips):

@@ -14,8 +14,17 @@ from deepspeech_pt.config.architectures import Wav2Vec2
 from deepspeech_pt.models.encoders import masked_spans
 from deepspeech_pt.models.network import restore_network
 from deepspeech_pt.text.alphabet import Alphabet
-from deepspeech_pt.training.initialization import pretrained_as_it_is, pretrained_for_training
-from tests.models.support import MMS, TOKENS, WELSH_TOKENS, XLS_R, flags, saved_model, their_logits
+from tests.models.support import (
+    MMS,
+    TOKENS,
+    WELSH_TOKENS,
+    XLS_R,
+    flags,
+    pretrained_as_it_is,
+    pretrained_for_training,
+    saved_model,
+    their_logits,
+)
 from tests.support import ENGLISH
 
 CLIPS = [np.random.default_rng(n).normal(0.1, 0.2, n).astype(np.float32) for n in (9000, 3111, 400)]

@@ -10,9 +10,8 @@ from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.models.encoders import masked_spans
 from deepspeech_pt.models.network import restore_network
 from deepspeech_pt.models.pretrained import Pretrained
-from deepspeech_pt.models.wav2vec2_pretraining import Contest
+from deepspeech_pt.models.wav2vec2_pretraining import ContrastiveLogits
 from deepspeech_pt.text.alphabet import Alphabet
-from deepspeech_pt.training.pretraining import contest_totals
 from tests.models.support import flags, saved_model
 
 
@@ -38,25 +37,25 @@ def test_the_losses_are_those_of_transformers(tmp_path, training):
     )
     torch.manual_seed(3)
     ours.quantizer.train(training)
-    contest = ours.contest(clip[..., None], torch.tensor([16000]))
+    pairs = ours.contrastive_logits(clip[..., None], torch.tensor([16000]))
     if training:  # their codes are drawn at random, and only then is their diversity loss soft
-        torch.testing.assert_close(contest.unused_share * len(places), expected.diversity_loss)
+        torch.testing.assert_close(pairs.unused_share * len(places), expected.diversity_loss)
     else:
-        found = contest.contrastive_losses()[0] * len(places)
+        found = pairs.contrastive_losses()[0] * len(places)
         torch.testing.assert_close(found, expected.contrastive_loss, atol=1e-3, rtol=0)
 
 
 def test_distractors_are_limited_and_never_padding_or_the_target_again(tmp_path):
     network, _ = both_networks(tmp_path, num_negatives=5)
     inputs, lengths = torch.randn(3, 32000, 1), torch.tensor([32000, 4000, 400])
-    contest = network.train().contest(inputs, lengths)
-    assert contest.is_real.sum(1).tolist() == [45, 6, 0]
-    assert contest.logits[0].isfinite().sum(1).tolist() == [6] * 45
-    for clip, frame, other in contest.logits.isfinite().nonzero().tolist():
+    pairs = network.train().contrastive_logits(inputs, lengths)
+    assert pairs.is_real.sum(1).tolist() == [45, 6, 0]
+    assert pairs.logits[0].isfinite().sum(1).tolist() == [6] * 45
+    for clip, frame, other in pairs.logits.isfinite().nonzero().tolist():
         if other != frame:
-            assert contest.is_real[clip, other]
-            assert (contest.codes[clip, frame] != contest.codes[clip, other]).any()
-    network.losses(contest).sum().backward()
+            assert pairs.is_real[clip, other]
+            assert (pairs.codes[clip, frame] != pairs.codes[clip, other]).any()
+    network.losses(pairs).sum().backward()
     assert all(weight.grad.isfinite().all() for weight in network.parameters())
 
 
@@ -71,5 +70,7 @@ def test_chance_counts_each_target_once_and_a_tie_is_wrong():
     out = -math.inf
     logits = torch.tensor([[[2.0, out, 1.0], [out, 0.0, 1.0], [1.0, 1.0, 1.0]]])
     codes = torch.tensor([[[7], [7], [8]]])
-    frames, _, right, by_chance = contest_totals(Contest(logits, codes, torch.ones(1, 3) > 0, None))
+    frames, _, right, by_chance = ContrastiveLogits(
+        logits, codes, torch.ones(1, 3) > 0, None
+    ).totals()
     assert (frames, right, by_chance) == (3, 1, 1.5)

@@ -12,8 +12,16 @@ import soundfile
 
 from deepspeech_pt import train
 from deepspeech_pt.checkpoints.checkpoint import read_newest
+from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.training.optimizer import Optimizer
+from deepspeech_pt.training.stages import pseudo_label
+from deepspeech_pt.training.step import TrainingStep
+from deepspeech_pt.training.validation import GreedyValidator
+from tests.models.support import saved_encoder, saved_model
 from tests.support import DEMO, ENGLISH, SCRIPTS
+
+STREAMING = "streaming conformer"
+STEADY = {"dropout_rate": 0, "epsilon": 1e-3}  # so that rounding is the only difference
 
 
 def corpus(folder, count=6, name="train", first=0, transcripts=None, seconds=None):
@@ -93,15 +101,34 @@ def assert_same_weights(first, second, atol=0.0):
             np.testing.assert_allclose(mine[key], theirs[key], atol, atol, err_msg=key)
 
 
+def bare_step(network, recipe=None, device="cpu", half=None):
+    network.prepare_to_train(recipe := recipe or Recipe())
+    return TrainingStep(Optimizer(network.to(device), recipe, half))
+
+
 def before_each_step(monkeypatch, action):
-    """Call action(optimizer, pieces, step) before each update."""
-    update = Optimizer.update
+    """Call action(training step, micro-batches, number) before each update."""
+    take = TrainingStep.take
 
-    def watched(self, pieces, rows, rate, step):
-        action(self, pieces, step)
-        return update(self, pieces, rows, rate, step)
+    def watched(self, micro_batches, rows, lr, step):
+        action(self, micro_batches, step)
+        return take(self, micro_batches, rows, lr, step)
 
-    monkeypatch.setattr(Optimizer, "update", watched)
+    monkeypatch.setattr(TrainingStep, "take", watched)
+
+
+def script_dev_scores(monkeypatch, scores):
+    remaining = iter(each if isinstance(each, dict) else {"loss": each} for each in scores)
+    monkeypatch.setattr(GreedyValidator, "scores", lambda *_: next(remaining))
+
+
+def label_with(monkeypatch, label):
+    """label(clip's number) gives its confidence and its text."""
+
+    def decoded(outputs, _decoder):
+        return [pseudo_label.PseudoLabel(label(n)[0], n, label(n)[1]) for n in outputs]
+
+    monkeypatch.setattr(pseudo_label, "_decoded", decoded)
 
 
 def interrupt_at(monkeypatch, tmp_path, at_step, **flags):
@@ -110,3 +137,16 @@ def interrupt_at(monkeypatch, tmp_path, at_step, **flags):
             patch, lambda _, __, n: n == at_step and signal.raise_signal(signal.SIGINT)
         )
         train_tiny(tmp_path, **flags)
+
+
+def model_flags(name, folder, **config):
+    if name in ("conformer", STREAMING):
+        sizes = {"n_hidden": 16, "n_layers": 3, "streaming": name == STREAMING}
+        return {"model": "conformer", "splice": 1, **sizes}
+    if name == "encoder":
+        saved_encoder(folder / "pretrained", "whisper")
+        return {"model": name, "pretrained": folder / "pretrained", "n_hidden": 16}
+    if name != "wav2vec2":
+        return {"model": name, "n_hidden": 64 if name == "quartznet" else 16}
+    saved_model(folder / "pretrained", **config)
+    return {"pretrained": folder / "pretrained", "n_hidden": None, "layer_drop": 0.3}

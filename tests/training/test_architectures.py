@@ -14,25 +14,19 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.cli import export, transcribe
 from deepspeech_pt.config.architectures import ARCHITECTURES
 from deepspeech_pt.inference.acoustic import open_acoustic_model
-from tests.models.support import MMS, saved_encoder, saved_model, their_logits, tiny_config
+from tests.models.support import MMS, saved_model, their_logits, tiny_config
 from tests.support import DEMO, run
-from tests.training.support import assert_same_weights, corpus, interrupt_at, saved, train_tiny
+from tests.training.support import (
+    STREAMING,
+    assert_same_weights,
+    corpus,
+    interrupt_at,
+    model_flags,
+    saved,
+    train_tiny,
+)
 
 RECOGNISERS = [name for name, traits in ARCHITECTURES.items() if traits.transcribes]
-STREAMING = "streaming conformer"
-
-
-def model_flags(name, folder, **config):
-    if name in ("conformer", STREAMING):
-        sizes = {"n_hidden": 16, "n_layers": 3, "streaming": name == STREAMING}
-        return {"model": "conformer", "splice": 1, **sizes}
-    if name == "encoder":
-        saved_encoder(folder / "pretrained", "whisper")
-        return {"model": name, "pretrained": folder / "pretrained", "n_hidden": 16}
-    if name != "wav2vec2":
-        return {"model": name, "n_hidden": 64 if name == "quartznet" else 16}
-    saved_model(folder / "pretrained", **config)
-    return {"pretrained": folder / "pretrained", "n_hidden": None, "layer_drop": 0.3}
 
 
 def clip(folder, number=0):
@@ -183,8 +177,7 @@ def test_the_published_english_model_transcribes_as_in_transformers():
 
     from deepspeech_pt.decoding.greedy import greedy_text
     from deepspeech_pt.inference.acoustic import AcousticModel
-    from deepspeech_pt.training.initialization import pretrained_as_it_is
-    from tests.models.support import flags
+    from tests.models.support import flags, pretrained_as_it_is
 
     name = "facebook/wav2vec2-base-960h"
     try:

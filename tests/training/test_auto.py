@@ -1,15 +1,20 @@
 """--model auto."""
 
-from dataclasses import fields
+from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+import soundfile
 import torch
 
 from deepspeech_pt import InputError, Model, train
 from deepspeech_pt.config.architectures import Conformer
-from deepspeech_pt.training import auto, finishing
-from deepspeech_pt.training.distributed import World
-from deepspeech_pt.training.settings import BatchSettings, RecipeFlags, TrainSettings
+from deepspeech_pt.config.flags import ModelFlags
+from deepspeech_pt.training import auto, scorer_text
+from deepspeech_pt.training.plan import Start
+from deepspeech_pt.training.sets import Sets
+from tests.support import describe
 from tests.training.support import (
     assert_same_weights,
     before_each_step,
@@ -31,7 +36,7 @@ def test_rows_that_it_holds_out_reach_neither_training_nor_the_scorer(tmp_path, 
         tuned.extend((each.transcript, text.has_seen(each.transcript)) for each in samples)
         tuned.append(sum(map(text.has_seen, spoken)))
 
-    monkeypatch.setattr(finishing, "make_scorer", make_scorer)
+    monkeypatch.setattr(scorer_text, "make_scorer", make_scorer)
     before_each_step(monkeypatch, lambda _, pieces, __: trained_on.update(pieces[0].rows.tolist()))
     result = train(
         model="auto", train_files=manifest, epochs=1, checkpoint_dir=tmp_path / "run", beam_width=4
@@ -53,7 +58,11 @@ def test_it_keeps_the_flags_that_are_given_and_resumes_exactly(tmp_path, monkeyp
     train_tiny(tmp_path, **flags)
     assert_same_weights(tmp_path / "whole", tmp_path / "run")
     assert saved(tmp_path / "run").model.description.architecture.n_hidden == 16
-    assert Model(tmp_path / "run").createStream().finishStream() == ""
+    model, samples = Model(tmp_path / "run"), soundfile.read(tmp_path / "train0.wav", dtype="f4")[0]
+    (stream := model.createStream()).feedAudioContent(samples)
+    assert stream.finishStreamWithMetadata().transcripts[0].confidence == pytest.approx(
+        model.sttWithMetadata(samples).transcripts[0].confidence, abs=1e-3
+    )
 
 
 def test_it_goes_on_with_the_architecture_that_a_folder_holds(tmp_path):
@@ -77,10 +86,11 @@ def test_too_few_rows_to_hold_out_are_named(tmp_path):
     ],
 )
 def test_hours_of_speech_get_no_splices_and_a_short_flat_start(hours, minutes, given, expected):
-    others = dict.fromkeys(field.name for field in fields(TrainSettings))
-    recipe = RecipeFlags(epochs=200, max_minutes=minutes, **given)
-    settings = TrainSettings(**others | {"recipe": recipe, "batches": BatchSettings()})
-    chosen, _ = auto._with_batches(
-        settings, Conformer().recipe(), hours, World(torch.device("cpu"))
+    sets = Sets(SimpleNamespace(samples=np.array([hours * 3600 * 16000])))
+    flags = {"epochs": 200, "max_minutes": minutes, **given}
+    start = Start(replace(describe(), architecture=Conformer()), "fresh")
+    chooser = auto.AutoChooser(
+        start, None, ModelFlags(model="auto"), flags, sets, None, torch.device("cpu"), 1
     )
-    assert (chosen.recipe.splice, chosen.recipe.flat_start) == expected
+    recipe = chooser.choose()[1] | flags
+    assert (recipe["splice"], recipe.get("flat_start")) == expected

@@ -2,6 +2,7 @@ import os
 import signal
 import socket
 import sys
+import threading
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -30,14 +31,14 @@ from tests.training.support import (
 STEADY = {"dropout_rate": 0, "epsilon": 1e-3, "train_batch_size": None, "batch_seconds": 6}
 
 
-def start_nodes(flags):
+def start_nodes(flags, **of_second):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     common = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}", "--no-python"]
     return [
-        start(flags, SCRIPTS / "torchrun", f"--node-rank={node}", *common, SCRIPTS / "ds-train")
-        for node in (0, 1)
+        start(own, SCRIPTS / "torchrun", f"--node-rank={node}", *common, SCRIPTS / "ds-train")
+        for node, own in enumerate([flags, flags | of_second])
     ]
 
 
@@ -57,14 +58,16 @@ def test_two_ranks_match_one_process_on_uneven_batches(tmp_path):
 
 @posix_only
 def test_a_bad_file_on_one_rank_and_a_signal_to_the_other_cause_no_hang(tmp_path):
-    process = start(tiny(tmp_path, device="cpu,cpu", train_batch_size=1, epochs=10000))
+    process = start(
+        tiny(tmp_path, device="cpu,cpu", train_batch_size=1, epochs=10000, max_unusable=0.5)
+    )
     wait_until((tmp_path / "run" / "metrics.jsonl").exists, process)
     (tmp_path / "train0.wav").write_text("ruined")
     (tmp_path / "train3.wav").unlink()
     goal = len(history(tmp_path / "run")) + 3
     wait_until(lambda: len(history(tmp_path / "run")) >= goal, process)
     children = psutil.Process(process.pid).children()
-    next(c for c in children if "--multiprocessing-fork" in c.cmdline()).terminate()
+    [c for c in children if "--multiprocessing-fork" in c.cmdline()][-1].terminate()
     message = process.communicate(timeout=120)[1]
     assert process.returncode == 128 + signal.SIGTERM
     for part in ("train0.wav", "train3.wav", "saved at step"):
@@ -97,16 +100,36 @@ def test_two_nodes_resume_after_a_kill_and_one_process_finishes_their_run(tmp_pa
         assert theirs["train_loss"] == pytest.approx(ours["train_loss"], rel=1e-4)
 
 
-def test_one_rank_runs_out_of_memory_unnoticed_and_then_fails_for_all_to_see(tmp_path):
+def test_a_rank_that_fails_ends_the_job_and_the_same_command_resumes(tmp_path):
     corpus(tmp_path, 12, seconds=1, transcripts=["one", "three"])
-    flags = tiny(tmp_path, **STEADY | {"lr_decay": "none", "warmup": 0})
+    flags = tiny(tmp_path, **STEADY, epochs=3)
     train(**flags | {"checkpoint_dir": tmp_path / "alone"})
     script = sys.executable, "-m", "tests.training.troubled_ranks"
-    process = start(flags | {"epochs": 3, "device": "cpu,cpu"}, *script, cwd=ROOT)
+    process = start(flags | {"device": "cpu,cpu"}, *script, cwd=ROOT)
     message = process.communicate(timeout=300)[1]
-    assert process.returncode == 2 and "Memory ran out" in message
-    assert message.splitlines()[-1] == "Rank 1 failed: ValueError: a fault of its own"
+    assert process.returncode and "ValueError: a fault of its own" in message
+    assert saved(tmp_path / "run").state["step"] == 4
+    train(**flags)
     assert_same_weights(tmp_path / "alone", tmp_path / "run", atol=1e-5)
+
+
+def test_spawned_ranks_report_to_the_callbacks_and_stop_on_the_event(tmp_path):
+    stop, epochs = threading.Event(), []
+
+    def watch(event):
+        if event.kind == "epoch":
+            epochs.append(event.values["epoch"])
+            stop.set()
+
+    with pytest.raises(KeyboardInterrupt, match="saved at step"):
+        train(**tiny(tmp_path, device="cpu,cpu", epochs=10000), callbacks=[watch], stop=stop)
+    assert epochs == [record["epoch"] for record in history(tmp_path / "run")]
+
+
+@posix_only
+def test_nodes_with_different_flags_are_refused(tmp_path):
+    for node in start_nodes(tiny(tmp_path), optimizer="muon"):
+        assert "Rank 1 has another --optimizer" in node.communicate(timeout=120)[1]
 
 
 @pytest.mark.parametrize(
@@ -128,11 +151,12 @@ def test_ranks_listen_where_the_others_can_reach_them(
     store = torch.distributed.FileStore(str(tmp_path / "ranks"), 2)
     world = distributed.World(torch.device("cpu"), 0, 2)
     store.set("address/1", others)
-    assert distributed._shared_interface(world, store, master, timedelta(seconds=1)) == interface
+    assert distributed._shared_interface(world, store, master) == interface
 
 
 def test_a_rank_that_never_comes_is_not_waited_for(tmp_path):
     store = torch.distributed.FileStore(str(tmp_path / "ranks"), 2)
+    store.set_timeout(timedelta(seconds=0.01))
     world = distributed.World(torch.device("cpu"), 0, 2)
-    with pytest.raises(InputError, match="could not all meet"):
-        distributed._work_as_rank(pytest.fail, world, store, timeout=timedelta(seconds=0.01))
+    with pytest.raises(InputError, match="lost contact"), distributed._naming_lost_contact():
+        distributed._joined(world, store).__enter__()

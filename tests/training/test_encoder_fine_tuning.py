@@ -5,8 +5,7 @@ import pytest
 import torch
 
 from deepspeech_pt.models.encoder_head import EncoderNetwork
-from tests.models.support import MMS, saved_encoder, saved_model
-from tests.models.test_encoders import SPEECH, loaded
+from tests.models.support import MMS, SPEECH, loaded, saved_encoder, saved_model
 from tests.training.support import (
     before_each_step,
     saved,

@@ -76,7 +76,7 @@ def test_spawned_loaders_with_overlay_match_the_thread_and_use_no_shared_memory(
         "import multiprocessing.shared_memory as memory, os, sys\n"
         "memory.SharedMemory = None\n"
         "if '--multiprocessing-fork' in sys.argv:\n"
-        "    sys.modules['torch'] = None  # whose loaders pass batches through /dev/shm\n"
+        "    import torch; torch.UntypedStorage._share_fd_cpu_ = None\n"
         f"    os.mkdir({str(tmp_path)!r} + f'/spawned-{{os.getpid()}}')\n"
     )
     run("ds-train", *words(flags), env={"PYTHONPATH": str(tmp_path)})

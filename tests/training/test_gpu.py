@@ -4,14 +4,14 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from deepspeech_pt import Model, train
-from deepspeech_pt.config.recipe import Recipe
+from deepspeech_pt.dataloading.batches import placeholder_batch
 from deepspeech_pt.models.network import build_network
-from deepspeech_pt.training.data import placeholder_batch
-from deepspeech_pt.training.distributed import World
-from deepspeech_pt.training.optimizer import Optimizer
 from tests.support import DEMO, describe, run
+from tests.training.gpu_cases import two_steps
 from tests.training.support import (
+    STEADY,
     assert_same_weights,
+    bare_step,
     before_each_step,
     corpus,
     interrupt_at,
@@ -19,14 +19,11 @@ from tests.training.support import (
     train_tiny,
     words,
 )
-from tests.training.test_fake_gpu import on_cpu, two_steps, untrained  # noqa: F401
 
 pytestmark = [
     pytest.mark.gpu,
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU"),
 ]
-
-STEADY = {"dropout_rate": 0, "epsilon": 1e-3}
 
 
 @pytest.mark.parametrize("mixed", [False, True])
@@ -54,10 +51,10 @@ def test_an_interrupted_gpu_run_matches_the_cpu(tmp_path, monkeypatch):
 
 def test_the_lstm_runs_on_cudnn_and_a_nan_step_is_skipped():
     network = build_network(description := describe())
-    optimizer = Optimizer(network, Recipe(), World(torch.device("cuda", 0)))
+    optimizer = bare_step(network, device="cuda:0")
     (batch := placeholder_batch(description, 2, 16000)).inputs[0, 0, 0] = np.nan
     with torch.profiler.profile() as profile:
-        assert not optimizer.update([batch], 2, 0.01, 0)[1].isfinite()
+        assert not optimizer.take([batch], 2, 0.01, 0)[1].isfinite()
     assert any("cudnn_rnn" in event.key for event in profile.key_averages())
     assert all(parameter.isfinite().all() for parameter in network.parameters())
 
@@ -80,7 +77,7 @@ def test_every_gpu_is_used_without_a_flag(tmp_path):
 
 
 @pytest.mark.parametrize("half", [None, torch.bfloat16])
-def test_a_step_has_fused_attention_and_waits_only_inside_ctc(untrained, on_cpu, half, monkeypatch):  # noqa: F811
+def test_a_step_has_fused_attention_and_waits_only_inside_ctc(untrained, on_cpu, half, monkeypatch):
     if half and not torch.cuda.is_bf16_supported(including_emulation=False):
         pytest.skip("needs bf16")
     ctc_loss, strictly = torch.nn.functional.ctc_loss, torch.cuda.set_sync_debug_mode

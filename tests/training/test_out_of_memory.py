@@ -5,28 +5,27 @@ import pytest
 import torch
 
 from deepspeech_pt import InputError
-from deepspeech_pt.config.recipe import Recipe
+from deepspeech_pt.inference.runtime import TorchRuntime
 from deepspeech_pt.models.encoder_head import EncoderNetwork
 from deepspeech_pt.models.network import Network, build_network
-from deepspeech_pt.training import memory, optimizer
-from deepspeech_pt.training.distributed import World
-from deepspeech_pt.training.validation import Evaluator
+from deepspeech_pt.training import memory, muon
 from tests.support import describe
 from tests.training.support import (
+    STEADY,
     assert_same_weights,
+    bare_step,
     before_each_step,
     corpus,
+    model_flags,
     train_tiny,
 )
-from tests.training.test_architectures import model_flags
 
-STEADY = {"dropout_rate": 0, "epsilon": 1e-3}  # so that rounding is the only difference
 CUDA = torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 20.00 MiB")
 
 
 def run_out(monkeypatch, is_too_much, error=CUDA):
     """Fails in scoring a batch, or in training halfway through the backward pass."""
-    loss, emissions, steps, failures = Network.loss, Evaluator._emissions, [-1], []
+    loss, run, steps, failures = Network.loss, TorchRuntime._in_parts, [-1], []
 
     def fail(*_):
         failures.append(steps[-1])
@@ -38,14 +37,17 @@ def run_out(monkeypatch, is_too_much, error=CUDA):
             hook = first.register_hook(lambda _: hook.remove() or fail())
         return loss(self, log_probs, *rest)
 
-    def scored(self, network, batch):
-        if is_too_much(steps[-1], len(batch.rows), failures):
-            fail()
-        return emissions(self, network, batch)
+    def scored(self, forward, *batch):
+        def limited(inputs, lengths):
+            if is_too_much(steps[-1], len(inputs), failures):
+                fail()
+            return forward(inputs, lengths)
+
+        return run(self, limited, *batch)
 
     before_each_step(monkeypatch, lambda _, __, step: steps.append(step))
     monkeypatch.setattr(Network, "loss", limited)
-    monkeypatch.setattr(Evaluator, "_emissions", torch.no_grad()(scored))
+    monkeypatch.setattr(TorchRuntime, "_in_parts", scored)
     return failures
 
 
@@ -122,15 +124,15 @@ def test_muon_and_the_encoding_cache_work_in_parts_too(tmp_path, monkeypatch):
         monkeypatch.setattr(owner, name, limited)
 
     one_at_a_time(EncoderNetwork, "encode", 1)
-    one_at_a_time(optimizer, "_orthogonalised", 0)
+    one_at_a_time(muon, "_orthogonalised", 0)
     train_tiny(tmp_path, **flags)
     assert len(refused) == 2
     assert_same_weights(tmp_path / "whole", tmp_path / "run", atol=2e-3)  # the cache is in fp16
 
 
 def test_the_trial_holds_the_gradients_that_a_batchs_later_parts_do():
-    network, cpu, held = build_network(describe()), torch.device("cpu"), []
+    network, held = build_network(describe()), []
     trainable = [p for p in network.parameters() if p.requires_grad]
     network.register_forward_hook(lambda *_: held.extend(p.grad is not None for p in trainable))
-    assert memory._trial(optimizer.Optimizer(network, Recipe(), World(cpu)), cpu)(2, 4000)
+    assert memory._trial(bare_step(network))(2, 4000)
     assert held and np.all(held) and all(p.grad is None for p in trainable)

@@ -11,7 +11,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.cli.pretrain import COMMAND
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.settings import CheckSettings
-from deepspeech_pt.training.pretraining import in_segments
+from deepspeech_pt.corpus.unlabelled import in_segments
 from tests.models.support import XLS_R, saved_model, tiny_config
 from tests.support import DEMO, describe, run
 from tests.training.support import (
@@ -110,7 +110,7 @@ def test_segments_tile_a_long_recording(tmp_path):
     samples = np.random.default_rng(0).uniform(-1, 1, 5 * 16000 + 1).astype(np.float32)
     soundfile.write(tmp_path / "long.wav", samples, 16000, "FLOAT")
     index = load_set([tmp_path], describe(), CheckSettings(), name="train", labelled=False)
-    segments = in_segments(index, 2, 16000, tmp_path / "index")
+    segments = in_segments(index, 2, 16000, tmp_path)
     parts = [load(segments.row(number).clip, 16000) for number in range(len(segments))]
     assert [len(part) for part in parts] == segments.samples.tolist() == [26667] * 3
     np.testing.assert_array_equal(np.concatenate(parts), samples)

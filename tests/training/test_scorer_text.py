@@ -14,7 +14,7 @@ import pytest
 from deepspeech_pt import Decoder, InputError, Model, train
 from deepspeech_pt.cli import export, transcribe
 from deepspeech_pt.scorer.reader import open_scorer
-from deepspeech_pt.training import finishing
+from deepspeech_pt.training import scorer_text
 from tests.decoding.cases import BYTES, build_scorer
 from tests.scorer.support import chains, kenlm_of
 from tests.support import DEMO, ENGLISH, random_checkpoint
@@ -174,7 +174,7 @@ def test_a_mistake_is_found_before_training(tmp_path, monkeypatch, flags, compla
 def test_an_earlier_scorer_is_left_out_of_a_new_run_or_tuning(tmp_path, monkeypatch, capsys, flags):
     train_tiny(tmp_path, epochs=0)
     build_scorer(tmp_path, ["call me"]).rename(tmp_path / "run" / "tuned.scorer")
-    monkeypatch.setattr(finishing, "make_scorer", lambda *_: None)  # it does not help
+    monkeypatch.setattr(scorer_text, "make_scorer", lambda *_: None)  # it does not help
     exporting = {"export_dir": tmp_path / "export", "export_format": "onnx"}
     result = train_tiny(tmp_path, epochs=0, dev_files=DEV, limit_dev=2, **exporting, **flags)
     assert [file.suffix for file in result.exported] == [".onnx", ".md"]

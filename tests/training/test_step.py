@@ -9,25 +9,23 @@ import torch
 
 from deepspeech_pt import InputError
 from deepspeech_pt.config.recipe import Recipe
+from deepspeech_pt.dataloading.batches import placeholder_batch
 from deepspeech_pt.models.network import build_network
 from deepspeech_pt.training import memory
-from deepspeech_pt.training.data import placeholder_batch
-from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.metrics import MetricsLogger
-from deepspeech_pt.training.optimizer import Optimizer
-from deepspeech_pt.training.schedule import rate_factor
+from deepspeech_pt.training.schedule import lr_factor
 from deepspeech_pt.training.state import RunState
 from tests.support import describe
 from tests.training.support import (
+    STEADY,
     assert_same_weights,
+    bare_step,
     before_each_step,
     corpus,
     history,
     saved,
     train_tiny,
 )
-
-STEADY = {"dropout_rate": 0, "epsilon": 1e-3}  # so that rounding is the only difference
 
 
 def poison(steps):
@@ -93,6 +91,7 @@ def test_non_finite_weights_are_never_saved(tmp_path, monkeypatch):
 
 
 def test_a_file_that_goes_bad_is_skipped_and_named_once(tmp_path, monkeypatch, capsys):
+    corpus(tmp_path, 12, seconds=0.5, transcripts=["a"])
     before_each_step(monkeypatch, lambda *_: (tmp_path / "train2.wav").unlink(missing_ok=True))
     assert len(train_tiny(tmp_path, epochs=3).history) == 3
     (warning,) = [line for line in capsys.readouterr().err.splitlines() if "Skipping" in line]
@@ -189,8 +188,8 @@ def test_the_average_of_the_weights_is_what_is_saved(tmp_path, monkeypatch):
 
 def test_the_rate_warms_up_and_decays():
     progress = (0.05, 0.2, 0.4, 1)
-    linear = [rate_factor(Recipe(warmup=0.2, lr_decay="linear"), p) for p in progress]
-    cosine = [rate_factor(Recipe(warmup=0.2, lr_decay="cosine"), p) for p in progress]
+    linear = [lr_factor(Recipe(warmup=0.2, lr_decay="linear"), p) for p in progress]
+    cosine = [lr_factor(Recipe(warmup=0.2, lr_decay="cosine"), p) for p in progress]
     assert linear == pytest.approx([0.25, 1, 0.75, 0])
     assert cosine == pytest.approx([0.25, 1, 0.853553, 0])
 
@@ -210,19 +209,19 @@ def test_the_loss_falls_back_to_the_cpu_on_an_apple_gpu():
 
 def test_mixed_precision_scales_the_loss_and_skips_overflows():
     network = build_network(description := describe())
-    optimizer = Optimizer(network, Recipe(), World(torch.device("cpu")), torch.bfloat16)
+    optimizer = bare_step(network, half=torch.bfloat16)
     batch = placeholder_batch(description, 2, 4000)
     with torch.backends.mkldnn.flags(enabled=False):  # its LSTM has no bf16 on older CPUs
-        losses = [optimizer.update([batch], 2, 0.01, step)[0] for step in range(5)]
-        scale, batch.inputs[0, 0, 0] = optimizer.scaler.get_scale(), np.nan
-        assert not optimizer.update([batch], 2, 0.01, 5)[1].isfinite()
-    assert losses[-1] < losses[0] and optimizer.scaler.get_scale() == scale / 2
+        losses = [optimizer.take([batch], 2, 0.01, step)[0] for step in range(5)]
+        scale, batch.inputs[0, 0, 0] = optimizer.optimizer.scaler.get_scale(), np.nan
+        assert not optimizer.take([batch], 2, 0.01, 5)[1].isfinite()
+    assert losses[-1] < losses[0] and optimizer.optimizer.scaler.get_scale() == scale / 2
     assert all(parameter.isfinite().all() for parameter in network.parameters())
 
 
 def test_the_default_size_is_questioned_on_a_small_corpus(tmp_path, monkeypatch, capsys):
     corpus(tmp_path, 1, transcripts=["a"], seconds=0.2)
-    monkeypatch.setattr("deepspeech_pt.training.trainer.Trainer.run", lambda _: sys.exit())
+    monkeypatch.setattr("deepspeech_pt.training.trainer.Trainer.train", lambda *_: sys.exit())
     for n_hidden, is_questioned in [(None, True), (2048, False)]:
         with pytest.raises(SystemExit):
             train_tiny(tmp_path, n_hidden=n_hidden, checkpoint_dir=tmp_path / str(n_hidden))

@@ -15,18 +15,19 @@ import torch
 from deepspeech_pt import train
 from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.dataloading import encoder_cache
 from deepspeech_pt.inference.acoustic import open_acoustic_model
 from deepspeech_pt.models import encoder_head
 from deepspeech_pt.models.encoder_head import EncoderNetwork
-from deepspeech_pt.models.network import BatchTensors, restore_network
-from deepspeech_pt.training import auto, encoding, labelling
-from tests.models.support import saved_encoder
-from tests.models.test_encoders import SPEECH, loaded
+from deepspeech_pt.models.network import EncodedTensors, restore_network
+from deepspeech_pt.training import auto
+from tests.models.support import SPEECH, loaded, saved_encoder
 from tests.training.support import (
     assert_same_weights,
     before_each_step,
     corpus,
     interrupt_at,
+    label_with,
     saved,
     train_tiny,
 )
@@ -100,10 +101,10 @@ def test_encoding_in_bfloat16(tmp_path, monkeypatch, family, is_quick, asked, is
     flags = {"pretrained": tmp_path / "model", "freeze_encoder": True, "speeds": 1, "epochs": 1}
     train_tiny(tmp_path, **flags, automatic_mixed_precision=asked)
     stored = saved(tmp_path / "run").model
-    cache = encoding.EncodingCache.of(stored, tmp_path / "run" / "encodings")
+    cache = encoder_cache.EncoderCache.of(stored, tmp_path / "run" / "encodings", is_rounded)
     clip = torch.tensor(soundfile.read(file := tmp_path / "train0.wav", dtype="float32")[0])
     exact = restore_network(stored).encode(clip[None], torch.tensor([len(clip)]))[0].numpy()
-    error = np.std((cache.read(Clip(str(file)), 1.0) - exact)[:, :-1])
+    error = np.std((cache.read(Clip(str(file)), 1.0).frames - exact)[:, :-1])
     assert 1e-3 < error < 0.03 if is_rounded else error < 1e-3
 
 
@@ -135,10 +136,10 @@ def test_only_what_is_damaged_or_changed_is_encoded_again(tmp_path, frozen, enco
 def test_a_full_disk_is_explained_and_loses_no_work(tmp_path, frozen, encoded, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1000))
-        with pytest.raises(InputError, match=r"encodings need .* has 0.0 MB free.*--feature_cache"):
+        with pytest.raises(InputError, match=r"outputs need .* has 0.0 MB free.*--feature_cache"):
             train_tiny(tmp_path, **frozen)
     assert not encoded
-    write = encoding.write_entry
+    write = encoder_cache.write_entry
 
     def until_full(entry, values):
         if len(entries(tmp_path)) == 10:
@@ -146,8 +147,10 @@ def test_a_full_disk_is_explained_and_loses_no_work(tmp_path, frozen, encoded, m
         write(entry, values)
 
     with monkeypatch.context() as patch:
-        patch.setattr(encoding, "write_entry", until_full)
-        with pytest.raises(InputError, match=r"Could not keep the encoding .* No space left"):
+        patch.setattr(encoder_cache, "write_entry", until_full)
+        with pytest.raises(
+            InputError, match=r"Could not keep the encoder's output .* No space left"
+        ):
             train_tiny(tmp_path, **frozen)
     encoded.clear()
     train_tiny(tmp_path, **frozen, epochs=1)
@@ -296,10 +299,9 @@ def test_the_second_pass_moves_each_clip_so_far_and_worse_than_noise_would(whisp
     heard, head = [], network._head
     monkeypatch.setattr(network, "_head", lambda *given: heard.append(given[0]) or head(*given))
     lengths, counts = torch.tensor([40, 11]) * 320, torch.tensor([3, 2])
-    batch = BatchTensors(torch.randn(2, 40, 65), lengths, torch.tensor([0, 1, 2, 1, 0]), counts)
-    log_probs = network(*batch[:2])
-    losses = network.loss(log_probs, *batch[1:])
-    rise = network.auxiliary_loss(batch, log_probs, losses) - losses.sum()
+    batch = EncodedTensors(torch.randn(2, 40, 65), lengths, torch.tensor([0, 1, 2, 1, 0]), counts)
+    losses, _, moved = network.training_pass(batch, True)
+    rise = moved - losses.sum()
 
     move = (heard[1] - heard[0]).detach()
     sizes = [float(clip.square().mean().sqrt()) for clip in (move[0], move[1, :11])]
@@ -308,21 +310,20 @@ def test_the_second_pass_moves_each_clip_so_far_and_worse_than_noise_would(whisp
     assert rise > 5 * abs(noisy.sum() - losses.sum())
 
     network.configure(replace(network.sizes.recipe(), adversarial=0))
-    assert network.auxiliary_loss(batch, network(*batch[:2]), losses) is None
+    assert network.training_pass(batch, True).auxiliary is None
 
 
-def test_unlabelled_clips_are_encoded_once_even_for_a_pupil(tmp_path, frozen, encoded, monkeypatch):
-    def sure_of_all(outputs, _):
-        return [labelling.Label(1, clip, "a") for clip in outputs]
-
+def test_unlabelled_clips_are_encoded_once_even_for_a_student(
+    tmp_path, frozen, encoded, monkeypatch
+):
     corpus(tmp_path / "other", 5, first=20)
-    monkeypatch.setattr(labelling, "_decoded", sure_of_all)
+    label_with(monkeypatch, lambda _: (1, "a"))
     flags = {"unlabelled_files": tmp_path / "other", "epochs": 1}
     train_tiny(tmp_path, **frozen, **flags)
     assert len(encoded) == 6 * 3 + 5
     monkeypatch.delattr(EncoderNetwork, "_layers_of")
-    train_tiny(tmp_path, **flags, teacher=tmp_path / "run", checkpoint_dir=tmp_path / "pupil")
-    assert len((tmp_path / "pupil" / "model-labelled-1.csv").read_text().splitlines()) == 1 + 4
+    train_tiny(tmp_path, **flags, teacher=tmp_path / "run", checkpoint_dir=tmp_path / "student")
+    assert len((tmp_path / "student" / "model-labelled-1.csv").read_text().splitlines()) == 1 + 4
 
 
 @pytest.mark.parametrize("given", [{}, {"weight_decay": 0.4, "learning_rate": 0.006}])
@@ -330,11 +331,12 @@ def test_a_head_s_recipe_follows_its_labels_unless_flags_fix_it(
     tmp_path, frozen, monkeypatch, given
 ):
     seen = []
-    monkeypatch.setattr(
-        labelling, "_decoded", lambda clips, _: [labelling.Label(1, n, "a") for n in clips]
-    )
+    label_with(monkeypatch, lambda _: (1, "a"))
     before_each_step(
-        monkeypatch, lambda o, *_: seen.append((o._recipe.weight_decay, o._recipe.learning_rate))
+        monkeypatch,
+        lambda o, *_: seen.append(
+            (o.optimizer.recipe.weight_decay, o.optimizer.recipe.learning_rate)
+        ),
     )
     corpus(tmp_path / "other", 6, first=20, seconds=0.9)
     sets = {"train_files": corpus(tmp_path, 2, transcripts=["a", "b"], seconds=0.9)}
@@ -347,3 +349,11 @@ def test_a_tested_checkpoint_needs_no_flags(tmp_path, frozen):
     first = train_tiny(tmp_path, **frozen, epochs=1, speeds=1, test_files=corpus(tmp_path))
     again = train(checkpoint_dir=tmp_path / "run", test_files=tmp_path / "train.csv", beam_width=4)
     assert again.tests[0].loss == pytest.approx(first.tests[0].loss, rel=1e-4)
+
+
+def test_outputs_in_bfloat16_are_not_reused_for_float32(tmp_path, frozen, encoded, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    flags = frozen | {"epochs": 1, "speeds": 1}
+    train_tiny(tmp_path, **flags)
+    train_tiny(tmp_path, **flags, automatic_mixed_precision=False)
+    assert len(encoded) == 2 * 6

@@ -4,7 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from deepspeech_pt.models.network import BatchTensors, Network, sent_to, within_lengths
+from deepspeech_pt.models.network import (
+    BatchTensors,
+    EncodedTensors,
+    Network,
+    sent_to,
+    within_lengths,
+)
 
 _MOST_RANGE = 10  # from a clip's loudest frame to its silence, in logarithms of power: 43 dB
 _FADED = 3.5  # that far below a clip's loud frames, with none to come, the speech has ended
@@ -16,35 +22,24 @@ def clip_losses(network: Network, batch: BatchTensors, guide: float) -> Tensor:
 
     `guide`, from 0 to 1, is the strength of the flat start.
     """
-    inputs, lengths, labels, label_lengths = batch
-    log_probs = network(inputs, lengths)
-    losses = network.loss(log_probs, lengths, labels, label_lengths)
-    extra: Tensor | None
-    if guide:
-        extra = guide * flat_start(network, inputs, log_probs, lengths, labels, label_lengths)
-    else:
-        extra = network.auxiliary_loss(batch, log_probs, losses)
+    losses, log_probs, extra = network.training_pass(batch, with_auxiliary=not guide)
+    if guide and log_probs is not None:
+        extra = guide * flat_start(network, batch, log_probs)
     if extra is None:
         return losses
     return losses + (extra - extra.detach()).to(losses.device) / len(losses)
 
 
-def flat_start(
-    network: Network,
-    inputs: Tensor,
-    log_probs: Tensor,
-    lengths: Tensor,
-    labels: Tensor,
-    label_lengths: Tensor,
-) -> Tensor:
+def flat_start(network: Network, batch: BatchTensors, log_probs: Tensor) -> Tensor:
     """The loud frames' cross-entropy against the labels that an even pace would put there.
 
     CTC alone can settle on blanks, or on letters at the wrong times, and never leave. This says
     which label a frame would have, and leaves it to CTC whether the frame has one.
     """
+    _, lengths, labels, label_lengths = batch
     device, frames = log_probs.device, log_probs.shape[1]
     is_real = within_lengths(sent_to(network.output_frames(lengths), device), frames)
-    weights = (_speech(_log_power(network, inputs, frames), is_real) + 0.01) * is_real
+    weights = (_speech(_log_power(network, batch, frames), is_real) + 0.01) * is_real
     padded = nn.utils.rnn.pad_sequence(list(torch.split(labels, label_lengths.tolist())), True)
     found = log_probs[..., :-1].log_softmax(2)
     found = found.gather(2, sent_to(padded, device)[:, None].expand(-1, frames, -1))
@@ -66,10 +61,11 @@ def _even_pace(weights: Tensor, label_lengths: Tensor, most: int) -> Tensor:
     return torch.where(is_label, -(distances**2) / 2, -1e30).softmax(2) * is_label
 
 
-def _log_power(network: Network, inputs: Tensor, frames: int) -> Tensor:
+def _log_power(network: Network, batch: BatchTensors, frames: int) -> Tensor:
     """[batch, output frames], but for a constant."""
     kind, stride = network.description.features.kind, network.description.architecture.stride
-    if kind == "waveform" and inputs.shape[2] > 1:  # a frozen encoder's output, which ends with it
+    inputs = batch.inputs
+    if isinstance(batch, EncodedTensors):  # whose last channel it is
         return inputs[:, :frames, -1].float()
     if kind == "waveform":
         power = functional.avg_pool1d(inputs[..., 0] ** 2, stride, ceil_mode=True)

@@ -9,8 +9,8 @@ import pytest
 from deepspeech_pt import InputError, train
 from deepspeech_pt.checkpoints.checkpoint import list_checkpoints, newest_state
 from deepspeech_pt.checkpoints.stored import load_model
-from deepspeech_pt.training import finishing
-from deepspeech_pt.training.validation import Evaluator
+from deepspeech_pt.cli.train import COMMAND
+from deepspeech_pt.training.stages import export
 from tests.support import linux_only, posix_only, run
 from tests.training.support import (
     assert_same_weights,
@@ -19,6 +19,7 @@ from tests.training.support import (
     history,
     interrupt_at,
     saved,
+    script_dev_scores,
     start,
     tiny,
     train_tiny,
@@ -33,11 +34,6 @@ def step_of(folder):
     return (newest_state(folder, "latest") or {"step": -1})["step"]
 
 
-def script_dev_losses(monkeypatch, losses):
-    remaining = iter(losses)
-    monkeypatch.setattr(Evaluator, "scores", lambda *_, **__: {"loss": next(remaining)})
-
-
 def without_times(records):
     return [{key: value for key, value in r.items() if key != "seconds"} for r in records]
 
@@ -50,7 +46,7 @@ def test_twenty_kills_change_no_bit(tmp_path):
     train(**flags)
     flags |= {"checkpoint_dir": folder, "checkpoint_secs": 1e-9}
     processes = multiprocessing.get_context("forkserver")  # imports torch once for all the runs
-    processes.set_forkserver_preload(["deepspeech_pt.training.run", "torch._dynamo"])
+    processes.set_forkserver_preload(["deepspeech_pt.training.pipeline", "torch._dynamo"])
     chance, kills_while_saving = random.Random(0), 0
     for kill in range(20):
         goal = step_of(folder) + chance.randint(1, 2)
@@ -72,9 +68,10 @@ def test_twenty_kills_change_no_bit(tmp_path):
     assert not any(folder.glob(".partial-*"))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGUSR1"])
 @posix_only
-def test_a_signal_to_the_whole_group_saves_and_a_second_run_is_refused(tmp_path, number):
+def test_a_signal_to_the_whole_group_saves_and_a_second_run_is_refused(tmp_path, name):
+    number = getattr(signal, name)
     flags = tiny(tmp_path, epochs=10000, loader_processes=1)
     process = start(flags, start_new_session=True)
     wait_until((tmp_path / "run" / "metrics.jsonl").exists, process)
@@ -123,7 +120,7 @@ def test_a_damaged_latest_checkpoint_falls_back_with_a_warning(tmp_path, capsys)
 def test_a_run_is_finished_only_with_its_export(tmp_path, monkeypatch):
     flags = {"export_dir": tmp_path / "export", "export_format": "onnx"}
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(finishing, "export_model", lambda *_: 1 / 0)
+        patch.setattr(export, "export_model", lambda *_: 1 / 0)
         train_tiny(tmp_path, **flags)
     outcome = train_tiny(tmp_path, **flags)
     assert len(outcome.history) == 2 and outcome.exported[0].exists()
@@ -131,7 +128,7 @@ def test_a_run_is_finished_only_with_its_export(tmp_path, monkeypatch):
 
 
 def test_two_epochs_then_two_more_carry_the_best_and_the_patience_on(tmp_path, monkeypatch):
-    script_dev_losses(monkeypatch, [5.0, 6.0, 7.0, 8.0])
+    script_dev_scores(monkeypatch, [5.0, 6.0, 7.0, 8.0])
     flags = {"dev_files": corpus(tmp_path), "reduce_lr_on_plateau": True, "plateau_epochs": 2}
     train_tiny(tmp_path, **flags)
     outcome = train_tiny(tmp_path, **flags)
@@ -155,7 +152,7 @@ def test_two_epochs_then_two_more_carry_the_best_and_the_patience_on(tmp_path, m
     ],
 )
 def test_early_stopping(tmp_path, monkeypatch, flags, losses, epochs):
-    script_dev_losses(monkeypatch, losses)
+    script_dev_scores(monkeypatch, losses)
     outcome = train_tiny(tmp_path, dev_files=corpus(tmp_path, 2), epochs=6, **flags)
     assert len(outcome.history) == epochs
 
@@ -181,18 +178,21 @@ def test_an_old_run_in_the_default_folder_is_announced_or_its_difference_named(
     tmp_path, monkeypatch, capsys
 ):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
-    train_tiny(tmp_path, checkpoint_dir=None)
-    train_tiny(tmp_path, checkpoint_dir=None)
-    assert f"Resuming {tmp_path / 'data'}" in capsys.readouterr().err
-    with pytest.raises(InputError, match="--n_hidden is 16 there and 24 here"):
-        train_tiny(tmp_path, checkpoint_dir=None, n_hidden=24)
+
+    def command(**flags):
+        status = COMMAND.run(words(tiny(tmp_path, checkpoint_dir=None, **flags)))
+        return status, capsys.readouterr().err
+
+    command()
+    assert f"Resuming {tmp_path / 'data'}" in command()[1]
+    status, message = command(n_hidden=24)
+    assert status == 2 and "--n_hidden is 16 there and 24 here" in message
     (alphabet := tmp_path / "alphabet.txt").write_text(" \né\n", "utf-8")
-    with pytest.raises(InputError, match="'é' only here"):
-        train_tiny(tmp_path, checkpoint_dir=None, alphabet_config_path=alphabet)
+    assert "'é' only here" in command(alphabet_config_path=alphabet)[1]
 
 
 def test_a_best_model_from_other_dev_data_competes_again(tmp_path, monkeypatch):
-    script_dev_losses(monkeypatch, [1.0, 2.0, 30.0, 40.0, 35.0, 20.0])
+    script_dev_scores(monkeypatch, [1.0, 2.0, 30.0, 40.0, 35.0, 20.0])
     train_tiny(tmp_path, dev_files=corpus(tmp_path, 2, "easy"))
     outcome = train_tiny(tmp_path, dev_files=corpus(tmp_path, 2, "hard", 2))
     assert saved(outcome.model).state["epoch"] == 4
@@ -212,7 +212,7 @@ def test_load_train_init_starts_afresh_and_loses_nothing(tmp_path):
 
 
 def test_load_train_best_goes_back_to_the_best_weights(tmp_path, monkeypatch):
-    script_dev_losses(monkeypatch, [5.0, 6.0, 7.0])
+    script_dev_scores(monkeypatch, [5.0, 6.0, 7.0])
     best = saved(train_tiny(tmp_path, dev_files=corpus(tmp_path)).model).model.weights
     biases = []
     before_each_step(monkeypatch, lambda it, *_: biases.append(it.network.layer_6.bias.tolist()))
@@ -226,3 +226,13 @@ def test_a_finished_run_goes_on_without_a_second_flat_start(tmp_path, monkeypatc
     for _ in range(2):
         train_tiny(tmp_path, epochs=1, flat_start=0.9)
     assert guided == [True] * 3 + [False] * 3
+
+
+@pytest.mark.parametrize(("best_by", "epoch"), [("loss", 1), ("cer", 3)])
+def test_the_best_checkpoint_is_chosen_by_the_score_asked_for(
+    best_by, epoch, tmp_path, monkeypatch
+):
+    pairs = [(1.0, 0.9), (2.0, 0.5), (3.0, 0.5), (4.0, 0.6)]
+    script_dev_scores(monkeypatch, [{"loss": loss, "cer": cer, "wer": 1.0} for loss, cer in pairs])
+    train_tiny(tmp_path, dev_files=corpus(tmp_path, 2), epochs=4, best_by=best_by)
+    assert saved(tmp_path / "run", "best").state["epoch"] == epoch

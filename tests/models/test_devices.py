@@ -9,14 +9,11 @@ import pytest
 import torch
 
 from deepspeech_pt import InputError
-from deepspeech_pt.config.recipe import Recipe
+from deepspeech_pt.dataloading.batches import placeholder_batch
+from deepspeech_pt.models import devices
 from deepspeech_pt.models.network import build_network
-from deepspeech_pt.training import devices
-from deepspeech_pt.training.data import placeholder_batch
-from deepspeech_pt.training.distributed import World
-from deepspeech_pt.training.optimizer import Optimizer
 from tests.support import describe
-from tests.training.support import train_tiny
+from tests.training.support import bare_step, train_tiny
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
 
@@ -142,5 +139,5 @@ def test_a_nan_step_is_skipped_by_a_kernel_that_ignores_found_inf(monkeypatch):
     )
     network = build_network(description := describe())
     (batch := placeholder_batch(description, 2, 4000)).inputs[0, 0, 0] = np.nan
-    assert not Optimizer(network, Recipe(), World(CPU)).update([batch], 2, 0.01, 0)[1].isfinite()
+    assert not bare_step(network).take([batch], 2, 0.01, 0)[1].isfinite()
     assert all(parameter.isfinite().all() for parameter in network.parameters())

@@ -9,13 +9,16 @@ import soundfile
 
 from deepspeech_pt import InputError, Model
 from deepspeech_pt.scorer.package import write_scorer
-from deepspeech_pt.training import finishing, labelling, self_training
+from deepspeech_pt.training import planning, scorer_text
+from deepspeech_pt.training.run import Run
+from deepspeech_pt.training.stages import pseudo_label
 from tests.support import DEMO, describe, random_checkpoint
 from tests.training.support import (
     assert_same_weights,
     corpus,
     history,
     interrupt_at,
+    label_with,
     train_tiny,
 )
 
@@ -45,11 +48,13 @@ def test_a_teacher_labels_a_long_recording_between_its_pauses(trained, tmp_path)
     assert history(tmp_path / "run")[-1]["step"] == 8  # 6 + 9 rows, in twos
 
 
-def test_the_surest_labels_are_kept_and_transcribed_audio_is_left_out(tmp_path, monkeypatch):
+def test_the_most_confident_labels_are_kept_and_transcribed_audio_is_left_out(
+    tmp_path, monkeypatch
+):
     def by_number(clips, decoder):
-        return [labelling.Label(-n, n, "a") for n in clips]
+        return [pseudo_label.PseudoLabel(-n, n, "a") for n in clips]
 
-    monkeypatch.setattr(labelling, "_decoded", by_number)
+    monkeypatch.setattr(pseudo_label, "_decoded", by_number)
     test = corpus(tmp_path, 2, "test", first=10)
     corpus(tmp_path, 5, "other", first=20)
     train_tiny(tmp_path, epochs=1, unlabelled_files=tmp_path, test_files=test)
@@ -73,10 +78,10 @@ def test_any_round_resumes_exactly(trained, tmp_path, monkeypatch, step):
 
 def test_labelling_that_uses_up_the_time_still_leaves_an_export(tmp_path, monkeypatch, capsys):
     def slow(clips, decoder):
-        monkeypatch.setattr(self_training.Rounds, "_seconds_left", 0)
-        return [labelling.Label(1, number, "a") for number in clips]
+        monkeypatch.setattr(Run, "seconds_left", 0)
+        return [pseudo_label.PseudoLabel(1, number, "a") for number in clips]
 
-    monkeypatch.setattr(labelling, "_decoded", slow)
+    monkeypatch.setattr(pseudo_label, "_decoded", slow)
     corpus(tmp_path / "other", 2, first=20)
     flags = {"unlabelled_files": tmp_path / "other", "export_dir": tmp_path / "export"}
     result = train_tiny(tmp_path, **flags, epochs=1, max_minutes=30)
@@ -91,11 +96,11 @@ def test_labelling_that_uses_up_the_time_still_leaves_an_export(tmp_path, monkey
 def test_only_the_first_labelling_may_take_most_of_the_time(tmp_path, monkeypatch):
     allowed = []
 
-    def label(self, clips, description, part):
+    def label(self, clips, part):
         allowed.append(part)
-        return [labelling.Label(1, 0, "a")]
+        return [pseudo_label.PseudoLabel(1, 0, "a")]
 
-    monkeypatch.setattr(self_training.Rounds, "_label", label)
+    monkeypatch.setattr(pseudo_label._Teacher, "labels", label)
     corpus(tmp_path / "other", 2, first=20)
     train_tiny(tmp_path, unlabelled_files=tmp_path / "other", epochs=1, max_minutes=30)
     assert allowed[0] == 0.6 and allowed[1] < 0.3
@@ -104,12 +109,14 @@ def test_only_the_first_labelling_may_take_most_of_the_time(tmp_path, monkeypatc
 @pytest.mark.parametrize(("text", "joins"), [("one two\nthree\n", True), ("one two\n" * 9, False)])
 def test_the_last_labels_join_a_small_scorer_text(tmp_path, monkeypatch, text, joins):
     def label(clips, decoder):
-        return [labelling.Label(1, number, "new words") for number in clips]
+        return [pseudo_label.PseudoLabel(1, number, "new words") for number in clips]
 
     known = []
-    monkeypatch.setattr(labelling, "_decoded", label)
+    monkeypatch.setattr(pseudo_label, "_decoded", label)
     monkeypatch.setattr(
-        finishing, "make_scorer", lambda draft, *_: known.append(draft.scorer.has_seen("new words"))
+        scorer_text,
+        "make_scorer",
+        lambda draft, *_: known.append(draft.scorer.has_seen("new words")),
     )
     (tmp_path / "text.txt").write_text(text)
     corpus(tmp_path / "other", 2, first=20)
@@ -127,15 +134,13 @@ def test_a_second_decoding_knows_the_other_clips_words_and_not_its_own(
     def label(clips, decoder):
         (number,) = clips
         known.append((number, [word for word in words if decoder.scorer.has_seen(word)]))
-        return [labelling.Label(1, number, words[number] + " again" * (len(known) > 3))]
+        return [pseudo_label.PseudoLabel(1, number, words[number] + " again" * (len(known) > 3))]
 
-    monkeypatch.setattr(labelling, "_decoded", label)
-    monkeypatch.setattr(self_training, "_SECONDS_IN_A_SHARD", 0.01)
+    monkeypatch.setattr(pseudo_label, "_decoded", label)
+    monkeypatch.setattr(pseudo_label, "_SECONDS_IN_A_SHARD", 0.01)
+    monkeypatch.setattr(planning, "_SELF_TRAINING", {n: (n, 1) for n in (0, 1)})
     monkeypatch.setattr(
-        self_training, "_SELF_TAUGHT", {n: self_training._Round(n, 1) for n in (0, 1)}
-    )
-    monkeypatch.setattr(
-        finishing, "make_scorer", lambda draft, *_: write_scorer(draft.scorer) or draft.scorer
+        scorer_text, "make_scorer", lambda draft, *_: write_scorer(draft.scorer) or draft.scorer
     )
     (tmp_path / "text.txt").write_text("one two\nthree\n" * (1 if is_small else 9))
     corpus(tmp_path / "other", 3, first=20)
@@ -158,3 +163,24 @@ def test_mistakes_are_named(tmp_path):
     clip = shutil.copy(tmp_path / "train0.wav", tmp_path / "copy.wav")
     with pytest.raises(InputError, match="nobody does not exist"):
         train_tiny(tmp_path, unlabelled_files=clip, teacher=tmp_path / "nobody")
+
+
+@pytest.mark.parametrize("change", ["nothing", "teacher", "audio"])
+def test_a_resumed_run_labels_again_if_its_teacher_or_audio_has_changed(
+    trained, tmp_path, monkeypatch, capsys, change
+):
+    corpus(tmp_path / "other", 4, first=20)
+    poor = random_checkpoint(tmp_path / "poor", describe())
+    flags = {"unlabelled_files": tmp_path / "other", "teacher": poor, "epochs": 2}
+    with monkeypatch.context() as patch:
+        label_with(patch, lambda _: (1, "nonsense"))
+        interrupt_at(patch, tmp_path, 6, **flags)
+    label_with(monkeypatch, lambda _: (1, "sense"))
+    if change == "audio":
+        corpus(tmp_path / "other", 2, "more", first=30)
+    result = train_tiny(tmp_path, **flags | {"teacher": trained if change == "teacher" else poor})
+    labels = [row["transcript"] for row in rows_of(tmp_path / "run" / "model-labelled-1.csv")]
+    expected = {"nothing": ["nonsense"] * 4, "teacher": ["sense"] * 4, "audio": ["sense"] * 5}
+    assert labels == expected[change]
+    assert len(result.history) == (2 if change == "nothing" else 1 + 2)
+    assert ("has changed" in capsys.readouterr().err) == (change != "nothing")

@@ -7,8 +7,8 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import flags_by_spelling, flags_of, settings_from
 from deepspeech_pt.cli.command import read_flags
 from deepspeech_pt.cli.train import COMMAND
+from deepspeech_pt.config.legacy_flags import LegacyFlags
 from deepspeech_pt.dataloading.augmentation.operations import parse_augmentations
-from deepspeech_pt.training.legacy_flags import LegacyFlags
 from deepspeech_pt.training.settings import TrainSettings
 from tests.support import FIXTURES
 

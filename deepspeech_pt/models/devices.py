@@ -1,29 +1,25 @@
-"""Chooses devices, prepares torch for one, and copes when its memory runs out."""
+"""Chooses devices, and prepares torch for one."""
 
 import os
 import platform
 import re
 import subprocess
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.machine import core_count
 from deepspeech_pt.base.progress import note, warn
-from deepspeech_pt.corpus.index import CorpusIndex
-
-T = TypeVar("T")
-Item = TypeVar("Item")
+from deepspeech_pt.models.network import any_shape_attention
+from deepspeech_pt.models.out_of_memory import is_out_of_memory
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 _OLDEST_FOR_CUDA_13 = (7, 5)  # compute capability
 _SHARE_OF_FREE_MEMORY = 0.92  # kernels and libraries take theirs outside torch's allocator
-# Only torch's CUDA allocator has an exception of its own.
-_NO_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|_ALLOC(ATION)?_FAIL")
 
 
 def choose_devices(names: Sequence[str]) -> list[torch.device]:
@@ -111,43 +107,53 @@ def _reinstall(is_old_card: bool) -> str:
     )
 
 
-def announce(devices: Sequence[torch.device]) -> None:
+def announce(devices: Sequence[torch.device], threads: int) -> None:
     def described(device: torch.device) -> str:
         if device.type == "cuda":
             card = torch.cuda.get_device_properties(device)
             return f"{device} ({card.name}, {card.total_memory / 2**30:.0f} GB)"
-        threads = torch.get_num_threads()
-        cpu = f"cpu ({threads} thread{'s' * (threads > 1)})"
+        count = _threads(threads, len(devices))
+        cpu = f"cpu ({count} thread{'s' * (count > 1)})"
         return "mps (Apple GPU)" if device.type == "mps" else cpu
 
     note(f"Device: {', '.join(map(described, devices))}.")
+
+
+def _threads(asked: int, processes_here: int) -> int:
+    if asked or "OMP_NUM_THREADS" in os.environ:
+        return asked or torch.get_num_threads()
+    return max(min(torch.get_num_threads(), core_count()) // processes_here, 1)
 
 
 @contextmanager
 def torch_prepared(device: torch.device, threads: int, processes_here: int) -> Iterator[None]:
     """Leaves a caller's thread count, random state and memory limit as they were."""
     threads_before = torch.get_num_threads()
-    if not threads and processes_here > 1 and "OMP_NUM_THREADS" not in os.environ:
-        threads = max(threads_before // processes_here, 1)
     with ExitStack() as undo:
         # Denormal gradients slow an LSTM severalfold. Only threads started later inherit this.
         torch.set_flush_denormal(True)
         undo.callback(torch.set_flush_denormal, False)
-        torch.set_num_threads(threads or threads_before)
+        torch.set_num_threads(_threads(threads, processes_here))
         undo.callback(torch.set_num_threads, threads_before)
         if device.type == "cuda":
             torch.cuda.set_device(device)
             if platform.system() == "Windows" or "microsoft" in platform.release().lower():
                 undo.enter_context(_kept_on_the_card(device))
+        undo.enter_context(any_shape_attention(device))
         undo.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         try:
             yield
         except (RuntimeError, MemoryError) as error:
+            if "DataLoader worker" in str(error):  # which a signal handler can raise anywhere
+                raise InputError(
+                    "A loader process died. If memory ran out, lower --loader_processes. If a "
+                    'script calls train(), put the call under `if __name__ == "__main__":`.'
+                ) from error
             if not is_out_of_memory(error):
                 raise
             raise InputError(
-                f"Memory ran out on {device}, where smaller batches cannot help. Close other "
-                "programs and rerun to resume, or choose a smaller model or --freeze_encoder. "
+                f"Memory ran out on {device}. Close other programs and rerun to resume, or choose "
+                "smaller batches, a smaller model or --freeze_encoder. "
                 f"({str(error).partition(chr(10))[0][:200]})"
             ) from error
 
@@ -187,57 +193,3 @@ def half_type(device: torch.device, asked: bool | None, by_default: bool) -> tor
 def is_quick_in_bfloat16(device: torch.device) -> bool:
     """Whether it is a CPU with instructions for that: AMD's since Zen 4, and recent Xeons."""
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-
-
-class NoRoomError(MemoryError):
-    """A single item is too much for the device, however the work is split."""
-
-    def __init__(self, item: object) -> None:
-        super().__init__("One clip or matrix alone does not fit.")
-        self.item = item
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    is_typed = isinstance(error, torch.OutOfMemoryError | MemoryError)
-    return is_typed or bool(_NO_MEMORY.search(str(error)))
-
-
-def unless_out_of_memory(work: Callable[[], T]) -> T | None:
-    """None if memory ran out. What `work` held is then free again."""
-    try:
-        return work()
-    except (RuntimeError, MemoryError) as error:
-        if not is_out_of_memory(error):
-            raise
-    torch.cuda.empty_cache()  # here, where the traceback no longer holds the tensors
-    if torch.backends.mps.is_available():
-        torch.mps.empty_cache()
-    return None
-
-
-def in_parts(work: Callable[[Sequence[Item]], T], items: Sequence[Item]) -> Iterator[T]:
-    """The result for all items at once or, where memory runs out twice, for each half in turn."""
-    for _ in range(2):
-        if (result := unless_out_of_memory(lambda: work(items))) is not None:
-            yield result
-            return
-    if len(items) == 1:
-        raise NoRoomError(items[0])
-    yield from in_parts(work, items[: len(items) // 2])
-    yield from in_parts(work, items[len(items) // 2 :])
-
-
-@contextmanager
-def naming_long_clips(index: CorpusIndex, device: torch.device) -> Iterator[None]:
-    """For work whose items are row numbers of `index`."""
-    try:
-        yield
-    except NoRoomError as error:
-        if not isinstance(error.item, int) or error.item < 0:
-            raise
-        row = index.row(error.item)
-        raise InputError(
-            f"{row.clip} ({row.manifest}, line {row.line}) does not fit in the free memory of "
-            f"{device}, even alone. Close other programs, split it, or leave it out with "
-            "--max_clip_seconds. Then rerun to resume."
-        ) from error

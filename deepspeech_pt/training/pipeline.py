@@ -1,0 +1,98 @@
+"""The stages in their order. Only encoding and fitting run on every rank."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from deepspeech_pt.audio.clip import Clip
+from deepspeech_pt.audio.reading import load
+from deepspeech_pt.base.progress import note
+from deepspeech_pt.checkpoints.checkpoint import read_state
+from deepspeech_pt.checkpoints.stored import load_model
+from deepspeech_pt.config.model import StoredModel
+from deepspeech_pt.models.pretrained import pretrained_model
+from deepspeech_pt.training.distributed import World
+from deepspeech_pt.training.run import Run
+from deepspeech_pt.training.stages.encode import encode
+from deepspeech_pt.training.stages.export import export
+from deepspeech_pt.training.stages.fit import fit
+from deepspeech_pt.training.stages.prepare import Prepared, prepare
+from deepspeech_pt.training.stages.pseudo_label import pseudo_label, with_pseudo_labels
+from deepspeech_pt.training.stages.test import test
+from deepspeech_pt.training.stages.tune import tune
+
+_CLIPS_TO_HEAR = 20
+
+
+@dataclass(frozen=True)
+class TestScores:
+    manifest: str
+    wer: float
+    cer: float
+    loss: float
+    rows: int
+    left_out: int
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    model: Path | None = None  # the checkpoint that was tested and exported
+    history: tuple[Mapping[str, float], ...] = field(default=(), repr=False)  # one for each epoch
+    tests: tuple[TestScores, ...] = ()
+    exported: tuple[Path, ...] = ()
+
+
+def run_stages(run: Run, world: World) -> TrainResult:
+    if run.plan.output.write_augmented:
+        world.on_main(partial(_write_augmented, run))
+        return TrainResult()
+    prepared = world.on_main(partial(prepare, run)) or Prepared(None, None)
+    for this in run.plan.rounds:
+        if this.kept and not world.from_main(partial(pseudo_label, run, this, prepared)):
+            break
+        in_round = world.each(partial(with_pseudo_labels, run, this)) if this.kept else run
+        encode(in_round, this, world)
+        fit(in_round, this, world)
+    return finish(run, prepared) if world.is_main else TrainResult()
+
+
+def finish(run: Run, prepared: Prepared | None = None) -> TrainResult:
+    """The stages after training, which are all that a command without --train_files has."""
+    prepared = prepared or prepare(run)
+    stored, state = _trained_model(run), run.folder.state()
+    history = state.history if state else []
+    decoder = tune(run, stored, prepared.scorer_text)
+    results = test(run, stored, decoder, history)
+    exported = export(run, stored, decoder, results)
+
+    if recording := run.plan.output.one_shot_infer:
+        samples = load(Clip(recording), stored.description.features.sample_rate)
+        print(decoder.decode(run.acoustic_model(stored).log_probs(samples))[0].text)
+    if state and run.plan.rounds:
+        run.folder.mark_finished(state)
+    tests = (TestScores(r.name, r.wer, r.cer, r.loss, len(r.rows), r.left_out) for r in results)
+    return TrainResult(stored.source, tuple(history), tuple(tests), tuple(exported))
+
+
+def _trained_model(run: Run) -> StoredModel:
+    plan, start = run.plan, run.plan.start
+    if plan.rounds:
+        stored = load_model(plan.folder, prefer=plan.checkpoints.load_evaluate)
+        note(
+            f"The model is {stored.source}, saved after epoch {read_state(stored.source)['epoch']}."
+        )
+        return stored
+    if not start.source:
+        return pretrained_model(plan.description)
+    stored = load_model(start.source, start.read_as, plan.checkpoints.load_evaluate)
+    return replace(stored, description=plan.description)
+
+
+def _write_augmented(run: Run) -> None:
+    from deepspeech_pt.dataloading.augmentation.preview import write_samples
+
+    assert run.sets.train and run.plan.output.write_augmented
+    write_samples(
+        run.sets.train, run.plan.augmenter(), run.plan.output.write_augmented, _CLIPS_TO_HEAR
+    )

@@ -1,0 +1,170 @@
+"""Resolves the flags, `auto`'s choices and the run's past into a `RunPlan`. No stage sees flags."""
+
+import hashlib
+import os
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from deepspeech_pt.base.atomic import write_atomically
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import note, warn
+from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint
+from deepspeech_pt.checkpoints.stored import model_checksum
+from deepspeech_pt.config.flags import AUTO
+from deepspeech_pt.corpus.manifests import expand_patterns
+from deepspeech_pt.corpus.transcripts import derive_alphabet
+from deepspeech_pt.text.alphabet import Alphabet
+from deepspeech_pt.text.rules import TextRules
+from deepspeech_pt.training.auto import AutoChooser
+from deepspeech_pt.training.distributed import World
+from deepspeech_pt.training.plan import Round, RunPlan, Start
+from deepspeech_pt.training.recipes import (
+    Flags,
+    Past,
+    for_pseudo_labels,
+    given_flags,
+    usual_recipe,
+    with_flags,
+)
+from deepspeech_pt.training.run_folder import RunFolder
+from deepspeech_pt.training.scorer_text import given_decoder
+from deepspeech_pt.training.sets import Sets, load_sets
+from deepspeech_pt.training.settings import TrainSettings
+from deepspeech_pt.training.stages.export import check_can_export
+from deepspeech_pt.training.start import find_start, find_trained
+
+# For each round: the share of the pseudo-labels that is kept, and its time beside the others'.
+_SELF_TRAINING = {0: (0, 0.7), 1: (0.9, 1.2), 2: (0.95, 1.3), 3: (1, 1.4), 4: (1, 1.6)}
+_WITH_TEACHER, _ONLY_TRANSCRIBED = {1: (0.9, 1.0)}, {0: (0.0, 1.0)}
+_HOURS_FOR_THE_DEFAULT = 10  # with less, it plainly does not suit
+
+
+def plan_training(
+    settings: TrainSettings, folder: RunFolder, world: World, scratch: Path
+) -> tuple[RunPlan, Sets]:
+    data, model = settings.data, settings.model
+    derive = partial(_derive_alphabet, data.train_files, folder.path)
+    start = find_start(settings.checkpoints, model, folder, derive)
+    past = Past.of(folder, start)
+    given = given_flags(
+        settings.recipe,
+        settings.batches,
+        settings.stopping,
+        settings.checkpoints,
+        settings.hardware,
+    )
+    if more := settings.legacy.augmentations():
+        given["augment"] = (*given.get("augment", ()), *more)
+    if resets := bool(settings.legacy.force_initialize_learning_rate and past.is_finished):
+        past.flags.pop("learning_rate", None)
+    flags = past.with_flags(given)
+    is_auto = model.model == AUTO or (past.is_auto and not model.model)
+    plan = replace(
+        _plan_from(settings, start, folder.path),
+        recipe_flags=flags,
+        is_auto=is_auto,
+        forgets_plateaus=resets,
+        scorer_from_transcripts=is_auto and not settings.decoder.scorer_choices(),
+    )
+    if not (is_auto and start.weights == "pretrained"):  # whose route is still open
+        with_recipe(plan, past, {}).augmenter()  # names a bad flag before the data is checked
+    _check_finishing(plan)
+
+    sets, choices = load_sets(plan, scratch, folder.path), Flags()
+    if is_auto and not past.unfinished_recipe(flags):
+        held_out = None if data.dev_files else sets.dev
+        start, choices = AutoChooser(
+            start, past, model, flags, sets, held_out, world.device, world.size
+        ).choose()
+    plan = with_recipe(replace(plan, start=start), past, choices)
+    if plan.recipe.watches_dev and not sets.dev:
+        warn("Early stopping and plateaus need --dev_files, so every epoch will run at its rate.")
+    assert sets.train
+    hours = sets.train.samples.sum() / plan.description.features.sample_rate / 3600
+    if (
+        start.weights == "fresh"
+        and hours < _HOURS_FOR_THE_DEFAULT
+        and not (model.model or model.n_hidden)
+    ):
+        warn(
+            "The default network suits hundreds of hours. With this much speech, --model auto "
+            "trains many times faster and makes fewer errors."
+        )
+    if sets.unlabelled:
+        is_another = data.teacher and data.teacher.resolve() != folder.path.resolve()
+        sources = (
+            sets.unlabelled.fingerprint,
+            data.teacher and is_another and model_checksum(data.teacher),
+        )
+        plan = replace(plan, labels_from=hashlib.sha256(ascii(sources).encode()).hexdigest()[:32])
+    return with_rounds(plan, past), sets
+
+
+def plan_testing(settings: TrainSettings, usual_folder: Path) -> tuple[RunPlan, Sets]:
+    """For a command that tunes, tests or exports a model without training it."""
+    start, folder = find_trained(settings.checkpoints, settings.model, usual_folder)
+    plan = _plan_from(settings, start, folder)
+    _check_finishing(plan)
+    is_writable = holds_checkpoint(folder) and os.access(folder, os.W_OK)
+    if plan.tunes_scorer and not is_writable:
+        raise InputError(
+            f"--scorer_text keeps its scorer with the checkpoint, but {folder} is read-only or "
+            "not from ds-train. Use ds-scorer build and ds-scorer tune for this model."
+        )
+    return plan, load_sets(plan, folder, folder if is_writable else None)
+
+
+def with_rounds(plan: RunPlan, past: Past) -> RunPlan:
+    """An unfinished run goes on in its round, unless its pseudo-labels are out of date."""
+    state, recipe, teacher = past.state, plan.recipe, plan.data.teacher
+    table = _WITH_TEACHER if teacher else _SELF_TRAINING if plan.labels_from else _ONLY_TRANSCRIBED
+    is_stale = bool(state.round) and state.labels_from not in (None, plan.labels_from)
+    resumes = state.leg and state.round in table and not (past.is_finished or is_stale)
+    if past.is_finished:
+        more = (
+            f"{recipe.max_minutes:g} more minutes"
+            if recipe.max_minutes
+            else f"{recipe.epochs} more epochs"
+        )
+        note(f"That run had finished, so this one trains {more}.")
+    elif state.leg and not resumes:
+        note("--teacher or --unlabelled_files has changed, so their rounds begin again.")
+    first = state.round if resumes else min(max(table), 1) if state.leg else min(table)
+    numbers, rounds = [number for number in table if number >= first], []
+    for leg, number in enumerate(numbers, state.leg + (not resumes)):
+        kept, time = table[number]
+        share = time / sum(table[later][1] for later in numbers if later >= number)
+        own = for_pseudo_labels(recipe, dict(plan.recipe_flags), bool(teacher)) if kept else recipe
+        rounds.append(Round(number, leg, own, kept, share))
+    return replace(plan, rounds=tuple(rounds))
+
+
+def _plan_from(settings: TrainSettings, start: Start, folder: Path) -> RunPlan:
+    groups = "data", "check", "checkpoints", "batches", "output", "decoder", "report", "export"
+    return RunPlan(folder, start, **{name: getattr(settings, name) for name in groups})
+
+
+def with_recipe(plan: RunPlan, past: Past, choices: Flags) -> RunPlan:
+    flags = dict(plan.recipe_flags)
+    usual = past.unfinished_recipe(flags) or usual_recipe(plan.start, flags)
+    return replace(plan, recipe=with_flags(usual, plan.start, choices | flags))
+
+
+def _check_finishing(plan: RunPlan) -> None:
+    """A bad scorer or export setting is found before the work that it would waste."""
+    check_can_export(plan)
+    if plan.data.scorer_text and not (plan.data.dev_files or plan.is_auto):
+        raise InputError("--scorer_text needs --dev_files, on which the scorer is tuned.")
+    for file in expand_patterns(plan.data.scorer_text):
+        if not file.exists():
+            raise InputError(f"--scorer_text: {file} does not exist. Check the path.")
+    if plan.decoder.scorer_choices() or plan.decoder.hot_words:
+        given_decoder(plan)
+
+
+def _derive_alphabet(files: tuple[Path, ...], folder: Path, rules: TextRules) -> Alphabet:
+    alphabet = derive_alphabet(files, rules)
+    write_atomically(file := folder / "derived-alphabet.txt", alphabet.to_text())
+    note(f"Derived an alphabet of {len(alphabet)} labels from the training text: {file}")
+    return alphabet

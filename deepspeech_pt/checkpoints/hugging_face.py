@@ -21,6 +21,8 @@ from deepspeech_pt.text.files import read_text
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _SNAPSHOT = re.compile(r"(?:^|/)models--([^/]+)/snapshots/")  # in the hub's cache
+_REQUEST_ID = re.compile(r"\((Request ID|Amz CF ID)[^)]*\)")
+_LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 _SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]")
 _MIXED_SIXTHS = (2, 3, 4, 5, 6)  # the depths of the layers that a head mixes
 
@@ -134,30 +136,44 @@ def first_file(name: str, *file_names: str) -> Path:
     for file_name in file_names:
         if file := model_file(name, file_name):
             return file
+    remedy = (
+        "Copy it again or, if it was converted for another runtime, give its original"
+        if Path(name).is_dir()
+        else f"If the hub cannot be reached from here, run `hf download {name}` where it can"
+    )
     raise InputError(
-        f"The weights of {name} cannot be loaded: it has no {' or '.join(file_names)}. Copy it "
-        "again."
+        f"The weights of {name} cannot be loaded: it has no {' or '.join(file_names)}. {remedy}."
     )
 
 
-def pretrained_labels(name: str, language: str | None) -> tuple[dict[str, int], int] | None:
-    """The output row of each label, and the blank's. None if the model writes no text."""
-    config, vocabulary = _document(name, "config.json"), _document(name, "vocab.json")
-    if not vocabulary or "Wav2Vec2ForCTC" not in (config.get("architectures") or []):
+def pretrained_labels(name: str, language: str | None) -> tuple[dict[str, int], list[int]] | None:
+    """The output row of each label, and those that may be the blank's, the likeliest first.
+
+    None if the model writes no text.
+    """
+    config = _document(name, "config.json")
+    if "Wav2Vec2ForCTC" not in (config.get("architectures") or []):
+        return None
+    if not (vocabulary := _document(name, "vocab.json")):
         return None
     tokenizer = _document(name, "tokenizer_config.json")
     if isinstance(next(iter(vocabulary.values())), dict):
         vocabulary = _of_language(vocabulary, language or tokenizer.get("target_lang"), name)
     if not all(isinstance(row, int) and row >= 0 for row in vocabulary.values()):
         raise InputError(f"{name}: vocab.json must give a number for each label. Copy it again.")
-    blank = vocabulary.get(_token(tokenizer, "pad_token"), config.get("pad_token_id") or 0)
+    trained = config.get("pad_token_id") or 0  # what transformers' own CTC loss takes
+    blanks = [vocabulary.get(_token(tokenizer, "pad_token"), trained)]
+    if vocabulary.get("<s>") == 0 != blanks[0]:  # fairseq's blank, which early conversions kept
+        blanks = [*blanks, 0] if trained else [0]
     space = _token(tokenizer, "word_delimiter_token") or "|"
-    rows = {" " if key == space else key: row for key, row in vocabulary.items() if row != blank}
+    rows = {
+        " " if key == space else key: row for key, row in vocabulary.items() if row not in blanks
+    }
     if long := [key for key in rows if len(key) != 1 and not _SPECIAL_TOKEN.fullmatch(key)]:
         warn(
             f"Leaving out {len(long)} tokens of {name} that are not one character, as {long[0]!r}."
         )
-    return {label: row for label, row in rows.items() if len(label) == 1}, blank
+    return {label: row for label, row in rows.items() if len(label) == 1}, blanks
 
 
 def model_file(name: str, file_name: str) -> Path | None:
@@ -169,20 +185,24 @@ def model_file(name: str, file_name: str) -> Path | None:
             f"--pretrained {name} is not a folder. Give a model's folder, or its name on Hugging "
             "Face, such as openai/whisper-small."
         )
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import errors, hf_hub_download
 
     try:
         return Path(hf_hub_download(name, file_name))
     except Exception as error:  # its errors and its HTTP library's share no narrower base
         is_offline = isinstance(error, errors.LocalEntryNotFoundError)
-        # The cache also remembers which files a model lacks.
-        known = is_offline and try_to_load_from_cache(name, file_name) is not None
-        if known or (isinstance(error, errors.EntryNotFoundError) and not is_offline):
+        # `hf download` leaves no record of the files that a model lacks.
+        if isinstance(error, errors.EntryNotFoundError) and (not is_offline or _is_cached(name)):
             return None
+        remedy = "Check the name, the network and the room in HF_HOME"
+        if isinstance(error, errors.GatedRepoError):
+            remedy = f"It is gated: accept its terms on its page there, and {_LOG_IN}"
+        elif isinstance(error, errors.RepositoryNotFoundError):
+            remedy = f"Check the name. If the model is private, {_LOG_IN}"
+        reason = " ".join(_REQUEST_ID.sub("", str(error)).split())[:300]
         raise InputError(
             f"--pretrained {name} is no folder here, and could not be fetched from Hugging Face "
-            f"({file_name}). Check the name, the network and the room in HF_HOME, then run this "
-            f"again. ({' '.join(str(error).split())[:200]})"
+            f"({file_name}). {remedy}, then run this again. ({reason})"
         ) from error
 
 
@@ -225,6 +245,12 @@ def _published_sizes(name: str, language: str | None, traits: type[Architecture]
         raise InputError(
             f"--pretrained {name} holds no config.json and no checkpoint. Give a folder that "
             "ds-pretrain or transformers' save_pretrained wrote."
+        )
+    if "model_type" not in config and "conv_dim" not in config:
+        raise InputError(
+            f"{name} is no transformers model: its config.json has no model_type, as that of a "
+            "faster-whisper (CTranslate2) model has none. Give the model that it was converted "
+            "from, such as openai/whisper-small."
         )
     if language and not config.get("adapter_attn_dim"):
         raise InputError(f"{name} has no language adapters. Remove --pretrained_language.")

@@ -26,7 +26,7 @@ from deepspeech_pt.config.architectures import Architecture, FromPretrained
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.models.encoders import SpeechEncoder
-from deepspeech_pt.models.network import build_network
+from deepspeech_pt.models.network import Network, build_network
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 
@@ -44,17 +44,17 @@ class Pretrained:
         self._is_ours = is_own_checkpoint(self.name)
         self.alphabet: Alphabet | None = None
         self._rows: dict[bytes, int] = {}
-        self._blank = 0
+        self._blanks = [0]
         self._model_type, self._adds_head = sizes.model_type, sizes.adds_head
         self.licence = licence_of(self.name) or "not stated, so ask its publisher"
         if self._is_ours:
             own = read_description(Path(self.name))
             self._transcribes = own.architecture.transcribes
             if self._transcribes and not sizes.adds_head:
-                self.alphabet, self._blank = own.alphabet, own.alphabet.blank
+                self.alphabet, self._blanks = own.alphabet, [own.alphabet.blank]
                 self._rows = {label: row for row, label in enumerate(own.alphabet.label_bytes)}
         elif not sizes.adds_head and (found := pretrained_labels(self.name, self._language)):
-            rows, self._blank = _in_lower_case(found[0]), found[1]
+            rows, self._blanks = _in_lower_case(found[0]), found[1]
             self.alphabet = Alphabet(tuple(sorted(rows, key=_usual_order)))
             self._rows = {label.encode(): row for label, row in rows.items()}
 
@@ -102,20 +102,48 @@ class Pretrained:
             )
         weights = {key: tensor.numpy() for key, tensor in network.state_dict().items()}
         if description.architecture.transcribes and self.alphabet:
-            self._copy_rows(output_layer, weights, description.alphabet)
+            self._copy_rows(output_layer, weights, description.alphabet, self._blanks[0])
+            for blank in self._blanks[1:]:
+                self._try_as_blank(blank, output_layer, weights, network)
         return StoredModel(description, weights, Path(self.name))
 
     def _copy_rows(
-        self, output_layer: Mapping[str, Floats], weights: Mapping[str, Floats], alphabet: Alphabet
+        self,
+        output_layer: Mapping[str, Floats],
+        weights: Mapping[str, Floats],
+        alphabet: Alphabet,
+        blank: int,
     ) -> None:
         shared = self.shared_rows(alphabet)
-        new_rows, old_rows = np.array([*shared.items(), (alphabet.blank, self._blank)]).T
+        new_rows, old_rows = np.array([*shared.items(), (alphabet.blank, blank)]).T
         for key in _OUTPUT_LAYER:
             if len(output_layer.get(key, ())) <= old_rows.max():
                 raise InputError(f"{self.name}: {key} does not fit vocab.json. Copy both again.")
             weights[key][new_rows] = output_layer[key][old_rows]
         if len(shared) < len(alphabet):
             note(f"{len(shared)} of the {len(alphabet)} labels keep their pretrained weights.")
+
+    @torch.no_grad()
+    def _try_as_blank(
+        self,
+        row: int,
+        published: Mapping[str, Floats],
+        ours: Mapping[str, Floats],
+        network: Network,
+    ) -> None:
+        """Where the files leave it open, the blank is what the model writes for silence."""
+
+        def blank_share() -> float:
+            hiss = 1e-3 * torch.randn(1, 16000, 1, generator=torch.Generator().manual_seed(0))
+            return float(network.eval()(hiss, torch.tensor([16000]))[..., -1].exp().mean())
+
+        if blank_share() < 0.5:
+            stated = [ours[key][-1].copy() for key in _OUTPUT_LAYER]  # `ours` share its memory
+            for key in _OUTPUT_LAYER:
+                ours[key][-1] = published[key][row]
+            if blank_share() < 0.5:
+                for key, values in zip(_OUTPUT_LAYER, stated, strict=True):
+                    ours[key][-1] = values
 
     def _weights(self, wanted: set[str]) -> Iterator[tuple[str, torch.Tensor]]:
         """One at a time, so that a decoder is never read. A later one replaces an earlier one."""

@@ -98,20 +98,18 @@ def atomic_path(target: Path) -> Iterator[Path]:
     _prepare(target.parent)
     partial, staged = _partial_name(target), _staged.get()
     try:
-        yield partial
-        for file in partial.iterdir() if partial.is_dir() else [partial]:
-            with file.open("rb+") as written:
-                os.fsync(written.fileno())
-        if target.is_file():
-            shutil.copymode(target, partial)
-        if staged is None:
-            move(partial, target)
-        else:
-            _stage(staged, target, partial)
-    except OSError as error:
-        if error.errno and str(error.filename or partial).startswith(str(partial)):
-            raise OSError(error.errno, error.strerror, str(target)) from error
-        raise
+        with errors_naming(target, partial):
+            yield partial
+            for file in list(partial.iterdir()) if partial.is_dir() else [partial]:
+                with file.open("rb+") as written:
+                    os.fsync(written.fileno())
+                _give_usual_mode(file)
+            if target.is_file():
+                shutil.copymode(target, partial)
+            if staged is None:
+                move(partial, target)
+            else:
+                _stage(staged, target, partial)
     finally:
         if staged_path(target) != partial:
             _remove(partial)
@@ -123,14 +121,22 @@ def scratch_beside(target: Path) -> Iterator[Path]:
     _prepare(target.parent)
     folder = _partial_name(target)
     try:
-        folder.mkdir()
-        yield folder
-    except OSError as error:
-        if error.errno and str(error.filename or folder).startswith(str(folder)):
-            raise OSError(error.errno, error.strerror, str(target)) from error
-        raise
+        with errors_naming(target, folder):
+            folder.mkdir()
+            yield folder
     finally:
         _remove(folder)
+
+
+@contextmanager
+def errors_naming(target: Path, scratch: Path) -> Iterator[None]:
+    """A failed write names no file, or one at `scratch` that the user has never heard of."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and str(error.filename or scratch).startswith(str(scratch)):
+            raise OSError(error.errno, error.strerror, str(target)) from error
+        raise
 
 
 def write_atomically(target: Path, content: bytes | str) -> None:
@@ -246,6 +252,15 @@ def _is_abandoned(partial: Path) -> bool:
     if writer and writer[1] == _machine():
         return not psutil.pid_exists(int(writer[2]))
     return time.time() - partial.stat().st_mtime > _ABANDONED_AFTER
+
+
+def _give_usual_mode(file: Path) -> None:
+    """Some libraries write through a temporary file, which only its owner may read."""
+    if not file.stat().st_mode & 0o077:
+        (plain := _partial_name(file)).touch()  # its mode is from the umask, or the folder's ACL
+        with suppress(OSError):  # on a disk that has no modes
+            shutil.copymode(plain, file)
+        plain.unlink()
 
 
 def _stage(staged: dict[Path, Path | None], target: Path, partial: Path | None) -> None:

@@ -31,6 +31,7 @@ def explain_os_error(error: OSError) -> str:
     remedies: dict[int | None, str] = {
         errno.ENOSPC: "Free some space and run the command again.",
         errno.EDQUOT: "Free some space and run the command again.",
+        errno.EFBIG: "Raise the limit on file sizes (ulimit -f), or choose another disk.",
         errno.ENOENT: "Check the path.",
         errno.EACCES: "Check its permissions, or choose another path.",
         errno.EROFS: "Choose a path that can be written to.",

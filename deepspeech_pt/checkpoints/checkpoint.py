@@ -68,7 +68,7 @@ def write_checkpoint(
     with atomic_path(target) as partial:
         partial.mkdir()
         for name, arrays in files.items():
-            _save_arrays(partial / name, arrays)
+            save_arrays(partial / name, arrays)
         index: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "description": description.to_json(),
@@ -88,7 +88,7 @@ def write_checkpoint(
 def write_frozen(folder: Path, weights: Arrays) -> int:
     """Returns the file's checksum. The same weights give the same file, so it replaces itself."""
     with atomic_path(unnamed := folder / f"{_FROZEN}.safetensors") as partial:
-        _save_arrays(partial, weights)
+        save_arrays(partial, weights)
     checksum = file_checksum(unnamed)
     move(unnamed, _frozen_file(folder, checksum))
     return checksum
@@ -207,9 +207,10 @@ def _read_index(file: Path) -> dict[str, Any]:
     return index
 
 
-def _save_arrays(file: Path, arrays: Arrays) -> None:
+def save_arrays(file: Path, arrays: Arrays, metadata: dict[str, str] | None = None) -> None:
+    """Raises OSError where the disk is at fault."""
     try:
-        safetensors.numpy.save_file(dict(arrays), file)
+        safetensors.numpy.save_file(dict(arrays), file, metadata)
     except safetensors.SafetensorError as error:
         if not (number := re.search(r"os error (\d+)|code: (\d+)", str(error))):
             raise

@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 from tempfile import TemporaryDirectory
 from typing import Literal, NamedTuple
 
-from deepspeech_pt.base.atomic import protect
+from deepspeech_pt.base.atomic import errors_naming, protect
 from deepspeech_pt.base.checksums import file_checksum
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.checkpoints.checkpoint import Kind, Preference, holds_checkpoint, read_newest
@@ -127,7 +127,7 @@ def _unpack(file: Path, *_version: int) -> "TemporaryDirectory[str]":
     scratch = TemporaryDirectory(prefix="deepspeech_pt-", ignore_cleanup_errors=True)
     (folder := Path(scratch.name, file.name)).mkdir()
     try:
-        with zipfile.ZipFile(file) as archive:
+        with errors_naming(folder, folder), zipfile.ZipFile(file) as archive:
             for member in archive.infolist():
                 name = PureWindowsPath(member.filename).name  # it may have been zipped in a folder
                 name += ".scorer" * name.endswith((".arpa", ".arpa.gz", ".binary"))

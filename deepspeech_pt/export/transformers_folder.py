@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import safetensors.numpy
 import torch
 
 from deepspeech_pt.base.atomic import atomic_path, remove_atomically
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import require_transformers
+from deepspeech_pt.checkpoints.checkpoint import save_arrays
 from deepspeech_pt.config.architectures import Wav2Vec2
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.models.network import restore_network
@@ -46,8 +46,7 @@ def write_transformers(stored: StoredModel, target: Path) -> None:
         for name, document in _documents(stored.description).items():
             text = json.dumps(document, indent=2, ensure_ascii=False)
             (partial / name).write_text(text + "\n", encoding="utf-8")
-        weights = partial / "model.safetensors"
-        safetensors.numpy.save_file(dict(stored.weights), weights, {"format": "pt"})
+        save_arrays(partial / "model.safetensors", stored.weights, {"format": "pt"})
         with _quiet_transformers():
             _verify(partial, stored)
         if target.exists():

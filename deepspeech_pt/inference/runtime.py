@@ -25,7 +25,6 @@ State = Sequence[Floats]  # each with the batch first
 
 _MOST_DEFAULT_THREADS = 8  # beyond this the products are bound by memory, not by cores
 _CUDA = "CUDAExecutionProvider"
-_CHECK = "Check the driver and that onnxruntime-gpu suits its CUDA, or give the checkpoint"
 
 
 class CallSize(NamedTuple):
@@ -89,14 +88,14 @@ class OnnxRuntime:
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             reason = " ".join(str(error).split())[-200:]
             if gpu is not None:
-                raise _no_gpu(gpu, f"ONNX Runtime cannot use it ({reason}). {_CHECK}") from error
+                raise _no_gpu(gpu, f"ONNX Runtime cannot use it ({reason}). {_remedy()}") from error
             raise InputError(
                 f"{stored.source} cannot be loaded as a model. Check the path, or copy the file "
                 f"again. ({reason})"
             ) from error
         # Where CUDA's libraries do not load, it carries on without them.
         if gpu is not None and _CUDA not in self._session.get_providers():
-            raise _no_gpu(gpu, f"ONNX Runtime could not load CUDA and cuDNN. {_CHECK}")
+            raise _no_gpu(gpu, f"ONNX Runtime could not load CUDA and cuDNN. {_remedy()}")
         tensors = self._session.get_inputs() + self._session.get_outputs()
         self._shapes = {tensor.name: tensor.shape for tensor in tensors}
         self._state_inputs = [name for name in self._shapes if name.startswith(PREVIOUS_STATE)]
@@ -230,13 +229,25 @@ def _cuda_provider(stored: StoredModel, gpu: int) -> Any:
     if _CUDA not in onnxruntime.get_available_providers():
         raise _no_gpu(
             gpu,
-            "an ONNX export needs the package onnxruntime-gpu for that. Install it in place of "
+            f"an ONNX export needs the package {_gpu_package()} for that. Install it in place of "
             "onnxruntime, or give the checkpoint, which runs in torch",
         )
     import torch  # noqa: F401  # it loads the CUDA and cuDNN that pip installed with it
 
     # The default search would time every convolution again for each new length.
     return _CUDA, {"device_id": gpu, "cudnn_conv_algo_search": "HEURISTIC"}
+
+
+def _gpu_package() -> str:
+    """It runs on torch's CUDA, and from 1.27 it needs CUDA 13."""
+    import torch
+
+    is_older = (torch.version.cuda or "").startswith("12.")
+    return "'onnxruntime-gpu<1.27'" if is_older else "'onnxruntime-gpu>=1.27'"
+
+
+def _remedy() -> str:
+    return f"Check the driver and pip install {_gpu_package()}, or give the checkpoint"
 
 
 def _no_gpu(gpu: int, reason: str) -> InputError:

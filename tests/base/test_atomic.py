@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from deepspeech_pt.base.atomic import (
@@ -17,6 +18,8 @@ from deepspeech_pt.base.atomic import (
     write_atomically,
 )
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.checkpoints.checkpoint import write_checkpoint, write_frozen
+from tests.support import describe, posix_only
 
 
 def test_a_failed_write_leaves_the_old_file_and_names_it(tmp_path):
@@ -106,3 +109,17 @@ def test_a_killed_writers_file_is_cleared_and_a_living_writers_is_not(tmp_path):
         with guarding_files():
             write_atomically(tmp_path / "next", "")
     assert contents(tmp_path).keys() == {"living", "next"}
+
+
+@posix_only
+@pytest.mark.parametrize("umask", [0o022, 0o002, 0o077])
+def test_every_file_of_a_checkpoint_has_the_umasks_mode(tmp_path, umask):
+    """safetensors writes through a temporary file of mode 600."""
+    before, weights = os.umask(umask), {"weight": np.ones(3, np.float32)}
+    try:
+        frozen = write_frozen(tmp_path, weights)
+        write_checkpoint(tmp_path, "latest", describe(), weights, {}, weights, frozen=frozen)
+    finally:
+        os.umask(before)
+    modes = [file.stat().st_mode & 0o777 for file in tmp_path.rglob("*") if file.is_file()]
+    assert modes == [0o666 & ~umask] * 4

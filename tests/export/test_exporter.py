@@ -16,7 +16,7 @@ from deepspeech_pt.export.exporter import check_export, export_model
 from deepspeech_pt.export.settings import ExportSettings
 from deepspeech_pt.text.alphabet import Alphabet
 from tests.inference.support import MODEL, SPEECH, TEXT, write_arpa
-from tests.support import FIXTURES, describe, random_checkpoint, run
+from tests.support import FIXTURES, describe, posix_only, random_checkpoint, run
 from tests.training.support import corpus, train_tiny
 
 CARD = "author_model_0.0.1.md"
@@ -229,3 +229,19 @@ def test_a_card_that_someone_wrote_is_kept(export, folder):
     (folder / CARD).write_text(edited := (folder / CARD).read_text() + "Recorded in 2019.\n")
     assert "is kept as" in export().err
     assert [file.read_text() for file in folder.glob("*.bak")] == [edited]
+
+
+@posix_only
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "kind"), [("deepspeech", "onnx"), ("wav2vec2", "transformers")])
+def test_a_limit_on_file_sizes_names_the_file_and_the_remedy(export, folder, name, kind):
+    import resource
+
+    limits, source = resource.getrlimit(resource.RLIMIT_FSIZE), FIXTURES / "varied" / name
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+    try:
+        message = export("--export_format", kind, source=source, status=2).err
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert f"{folder / 'output_graph'}.{kind}: File too large. Raise the limit" in message
+    assert not list(folder.iterdir())

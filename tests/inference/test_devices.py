@@ -58,8 +58,10 @@ def test_onnx_runtime_may_not_fall_back_to_the_cpu(monkeypatch):
     session = onnxruntime.InferenceSession(VARIED / "jasper.onnx")
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     monkeypatch.setattr(onnxruntime, "InferenceSession", lambda *_, **__: session)
-    with pytest.raises(InputError, match="could not load CUDA"):
-        Model(VARIED / "jasper.onnx", device="cuda")
+    for cuda, wanted in [("12.6", "<1.27"), ("13.0", ">=1.27")]:
+        monkeypatch.setattr(torch.version, "cuda", cuda)
+        with pytest.raises(InputError, match=f"could not load CUDA.*onnxruntime-gpu{wanted}"):
+            Model(VARIED / "jasper.onnx", device="cuda")
 
 
 @CHECKPOINTS

@@ -11,7 +11,6 @@ import re
 import subprocess
 import tempfile
 import time
-from bisect import bisect
 from pathlib import Path
 from typing import NamedTuple
 
@@ -167,26 +166,32 @@ def compare(recorded, spoken, text):
 def omissions(recorded, spoken):
     """Each line of three words or more lacks two in one of three texts, for each place."""
     generator, sound = random.Random(0), []
+    whole = recorded.align([each.text for each in spoken])[0]
     for place in ("start", "middle", "end"):
-        faulty = []
+        kept, lacking = [], []
         for turn in range(3):
-            lines = [each.text for each in spoken]
+            lines, gone = [each.text for each in spoken], {}
             for number in range(turn, len(lines), 3):
                 words = lines[number].split()
                 if len(words) > 2 + (place == "middle"):
                     inside = generator.randint(1, max(len(words) - 3, 1))
                     first = {"start": 0, "middle": inside, "end": len(words) - 2}[place]
                     lines[number] = " ".join(words[:first] + words[first + 2 :])
+                    gone[number] = [(w.start + w.end) / 2 for w in whole[number].words[first:][:2]]
             rows = recorded.align(lines)[1]
-            starts = [row.start for row in rows]
-            for number, (line, clip) in enumerate(zip(lines, spoken, strict=True)):
-                nearby = rows[max(bisect(starts, clip.start) - 2, 0) : bisect(starts, clip.end)]
-                if line == clip.text:
-                    holding = [r for r in nearby if r.start < (clip.start + clip.end) / 2 < r.end]
+            for number, clip in enumerate(spoken):
+                middle = (clip.start + clip.end) / 2
+                if number not in gone:
+                    holding = [row for row in rows if row.start < middle < row.end]
                     sound.append(any(is_right(spoken, r.start, r.end, r.text) for r in holding))
-                else:  # kept at all, though its row may be cut short of the words that it lacks
-                    faulty.append(any(row.line == number + 1 for row in nearby))
-        print(f"  at the {place}: {np.mean(faulty):.1%} of {len(faulty)} such lines kept")
+                    continue
+                own, times = [row for row in rows if row.line == number + 1], gone[number]
+                kept.append(bool(own))
+                lacking.append(any(r.start < t < r.end for r in own for t in times or [middle]))
+        print(
+            f"  at the {place}: {np.mean(kept):.1%} of {len(kept)} such lines kept, "
+            f"{np.mean(lacking):.1%} with a missing word in the row's audio"
+        )
     print(f"  {np.mean(sound):.1%} of the sound lines kept, in rows that are right")
 
 

@@ -23,7 +23,7 @@ _MOST_COLUMNS = 124  # a larger alphabet's labels share columns, which bounds th
 _WILDCARD, _BLANK, _EDGE, _BOUNDARY = range(-4, 0)  # the columns after the labels'
 _SCALE, _KNEE, _DEAREST = 64, 2.0, 200  # cost = scale * log(1 + nats / knee), in a byte
 
-# In labels at chance. All were chosen on dev rows, with models of 38% to 71% CER.
+# In labels at chance. All were chosen on dev rows, with models of 9% to 71% CER.
 _FILLER, _SKIP, _JUMP = 3.5, 3.5, 12.0  # see native/alignment/search.h
 _EVIDENCE, _BEAM = 16.0, 8.0
 _MID_SPEECH = 1.0  # a sentence begins or ends outside a pause
@@ -32,7 +32,7 @@ _WILDCARD_PER_SECOND = 0.5
 _FIRST_REWARD = 0.9  # for each label placed, until it is known what a true label costs
 
 _MOST_GAIN = 2.0  # from a detour round a sentence's words, if it is just what is said
-_OMISSION = 1.1  # for each label that such a detour leaves out
+_OMISSION = 1.2  # for each label that such a detour leaves out
 _ASIDE_GAIN = 0.7  # from a detour at an aside's own place, if the aside is spoken
 
 _LOOKAHEAD_LABELS = 120
@@ -144,7 +144,7 @@ class Aligner:
             self._labels = self._column_of[self._spell(sentences)]
         found, _ = self._search(self._labels, _FIRST_REWARD)
         sample = found[:: len(found) // _PLACES + 1].tolist()
-        reward = 0.7 + 0.5 * _typical_cost(
+        reward = 0.8 + 0.5 * _typical_cost(
             [self._fit(self._sentence_labels(n), *span) for n, *span in sample]
         )
         found, score = self._search(self._labels, reward, backwards_from=found)
@@ -232,7 +232,7 @@ class Aligner:
         numbers, starts, stops = found.T
         joints = (np.append(numbers, len(self._ends)) == np.append(0, numbers + 1)).astype(int)
         joints += np.append(starts, len(self._costs)) == np.append(0, stops)
-        bar = 1.5 + 1.5 * max(0.7 - typical, 0)
+        bar = 1.5 + 0.5 * max(0.7 - typical, 0)
         for position, fit in enumerate(fits):
             support = 0.35 * float(joints[position] + joints[position + 1])
             lead = (1 - fit.cost) * math.sqrt(fit.letters) + support - bar

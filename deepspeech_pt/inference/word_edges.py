@@ -14,12 +14,12 @@ _REACH = 1.0  # of speech past a word's outermost letter, which a network may wr
 _ECHO = 2.0  # of sound after a word, if the network writes nothing in it
 _WORDLESS = 0.4  # between two letters: what is more is a pause
 _MARGIN = 0.4  # of the pause on either side of a line
-_CLEAR_PAUSE = 0.3  # parts a word safely from speech that the text omits
+_CLEAR_PAUSE = 0.35  # parts a word safely from speech that the text omits
 _LONGEST_BREATH = 0.3
 _LONGEST_NOISE = 0.45
 
 _STRAY_LETTERS = 1  # that a network may write for a click or a breath
-_NOISE_LETTERS = 4  # that a poor one may write for a short noise
+_NOISE_LETTERS = 8  # that a poor one may write for short noises
 
 Span = tuple[float, float]
 

@@ -3,6 +3,7 @@
 
 The peer is installed into a folder of its own, and its model is converted from openai/whisper-tiny.
 Both read the same files on the same cores. Without --model, a small Conformer is trained on AN4.
+First it times the naming of outputs, for many clips of one name.
 """
 
 import argparse
@@ -64,11 +65,28 @@ def install_peer(packages: Path, model: Path) -> None:
         timed(sys.executable, "-c", start, *flags)
 
 
-def trained(work: Path) -> Path:
-    flags = ["--model", "auto", "--max_minutes", 2, "--checkpoint_dir", work / "checkpoints"]
+def trained(work: Path, *more: str) -> Path:
+    flags = [*more, "--model", "auto", "--max_minutes", 2, "--checkpoint_dir", work / "checkpoints"]
     flags += [f"--{name}_files={corpus('an4') / name}.csv" for name in ("train", "dev")]
     timed(SCRIPTS / "ds-train", *flags, "--export_dir", work / "export")
     return work / "export"
+
+
+def namesakes(model: Path, work: Path) -> None:
+    """s0/a.wav, s1/a.wav and so on, each into a file of its own."""
+    used = []
+    for count in (300, 3000):
+        names = [f"s{number}/a.wav" for number in range(count)]
+        for name in names:
+            (work / name).parent.mkdir(parents=True, exist_ok=True)
+            soundfile.write(work / name, [0.0] * 160, 16000)
+        (manifest := work / "namesakes.csv").write_text("\n".join(["wav_filename", *names]))
+        flags = ["--model", model, "--audio", manifest, "--output_dir", work / f"out{count}"]
+        used.append(timed(SCRIPTS / "ds-transcribe", *flags)[1])
+    print(
+        f"Clips of one name: {used[0]:.2f} s of processor time for 300, {used[1]:.2f} s for 3,000: "
+        f"{used[1] / used[0]:.1f} times as long."
+    )
 
 
 def main(scratch: Path) -> None:
@@ -78,10 +96,14 @@ def main(scratch: Path) -> None:
     parser.add_argument("--language", default="en", help="Whisper's code for that of the set")
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--work", type=Path, default=scratch, help="keeps the peer between runs")
+    parser.add_argument("--nopeer", action="store_true", help="time only the clips of one name")
     arguments = parser.parse_args()
+    model = arguments.model or trained(scratch)
+    namesakes(model, scratch / "namesakes")
+    if arguments.nopeer:
+        return
     packages, whisper = arguments.work / "faster-whisper", arguments.work / "whisper-tiny"
     install_peer(packages, whisper)
-    model = arguments.model or trained(scratch)
     manifest = arguments.test_file or corpus("an4") / "test.csv"
     files = [row.clip.path for row in read_rows(manifest)]
     audio = sum(soundfile.info(file).duration for file in files)

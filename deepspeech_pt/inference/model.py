@@ -20,7 +20,7 @@ from deepspeech_pt.inference.pauses import Segment, split_at_pauses
 from deepspeech_pt.inference.recogniser import CandidateTranscript, Metadata, Recogniser
 from deepspeech_pt.inference.samples import Audio, blocks_of, checked_rate, clip_of
 from deepspeech_pt.inference.settings import PauseSettings
-from deepspeech_pt.inference.stream import Listener, Stream
+from deepspeech_pt.inference.stream import OnlineStream, Stream
 from deepspeech_pt.scorer.discovery import scorer_of_model
 from deepspeech_pt.scorer.reader import open_scorer
 from deepspeech_pt.scorer.scorer import Scorer
@@ -242,7 +242,7 @@ class Model:
         with as_model_errors():
             pauses = None if min_pause is None else _at_every_pause(min_pause)
             rate = checked_rate(sample_rate, self.sampleRate())
-            return Stream(Listener(recogniser, rate, pauses))
+            return Stream(OnlineStream(recogniser, rate, pauses))
 
     def _recogniser_for(self, phrases: _Phrases, hot_words: _HotWords) -> Recogniser:
         with as_model_errors():

@@ -16,6 +16,7 @@ from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.inference.acoustic import AcousticModel
 from deepspeech_pt.inference.pauses import Segment
 from deepspeech_pt.inference.samples import is_silent
+from deepspeech_pt.inference.vad_filter import filtered
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,7 +127,15 @@ class Recogniser:
 
     def recognise(self, segments: Sequence[Segment], n_best: int = 1) -> list[Metadata]:
         clips = [_unless_silent(segment.samples) for segment in segments]
-        decoded = self.decoder.decode_batch(self.acoustic.log_probs_batch(clips), n_best)
+        outputs = [
+            filtered(log_probs, segment.samples, self.acoustic.description)
+            if segment.has_long_pauses
+            else log_probs
+            for log_probs, segment in zip(
+                self.acoustic.log_probs_batch(clips), segments, strict=True
+            )
+        ]
+        decoded = self.decoder.decode_batch(outputs, n_best)
         return [
             self.metadata(hypotheses, segment.start, segment.speech, len(segment.samples))
             for hypotheses, segment in zip(decoded, segments, strict=True)

@@ -1,6 +1,6 @@
 """Recognition of audio that arrives in pieces.
 
-A `Listener` does it for `ds-transcribe`, the server and `Stream`, the `deepspeech` package's class.
+An `OnlineStream` does it for `ds-transcribe`, the server and the `deepspeech` package's `Stream`.
 """
 
 import threading
@@ -17,6 +17,7 @@ from deepspeech_pt.inference.pauses import Endpointer, Piece, Segment, split_at_
 from deepspeech_pt.inference.recogniser import CandidateTranscript, Metadata, Recogniser
 from deepspeech_pt.inference.samples import Samples, channels_in, is_silent, mono_floats
 from deepspeech_pt.inference.settings import PauseSettings
+from deepspeech_pt.inference.vad_filter import VadFilter
 
 # A call reads every weight however few its frames are, so small pieces wait for more, or for
 # someone to ask for a result.
@@ -27,20 +28,20 @@ _NO_SAMPLES: Floats = np.zeros(0, np.float32)
 class Stream:
     """Made by `Model.createStream`. One thread may feed it while another asks for results."""
 
-    def __init__(self, listener: "Listener") -> None:
+    def __init__(self, online: "OnlineStream") -> None:
         self._lock = threading.Lock()
         self._channels: int | None = None
-        self._listener: Listener | None = listener
+        self._online: OnlineStream | None = online
         self._utterances: list[CandidateTranscript] = []
 
     def feedAudioContent(self, audio_buffer: Samples) -> None:
         """Add int16 or float samples, or 16-bit PCM bytes."""
-        with self._open() as listener:
+        with self._open() as online:
             self._channels = channels_in(audio_buffer) or self._channels
-            listener.feed(mono_floats(audio_buffer, self._channels))
-            ended = (utterance.transcripts[0] for utterance in listener.take_ended())
+            online.feed(mono_floats(audio_buffer, self._channels))
+            ended = (utterance.transcripts[0] for utterance in online.take_ended())
             self._utterances += [best for best in ended if best.text]
-            advance([listener], fewest_frames=_FEWEST_FRAMES_PER_CALL)
+            advance([online], fewest_frames=_FEWEST_FRAMES_PER_CALL)
 
     def takeUtterances(self) -> list[CandidateTranscript]:
         """With `min_pause`: those that a pause has ended since the last call.
@@ -56,42 +57,42 @@ class Stream:
         return self.intermediateDecodeWithMetadata().transcripts[0].text
 
     def intermediateDecodeWithMetadata(self, num_results: int = 1) -> Metadata:
-        with self._open() as listener:
-            return listener.partial(checked_count("num_results", num_results), flush=False)
+        with self._open() as online:
+            return online.partial(checked_count("num_results", num_results), flush=False)
 
     def intermediateDecodeFlushBuffers(self) -> str:
         """The text if the audio ended here. Later results are not affected."""
         return self.intermediateDecodeWithMetadataFlushBuffers().transcripts[0].text
 
     def intermediateDecodeWithMetadataFlushBuffers(self, num_results: int = 1) -> Metadata:
-        with self._open() as listener:
-            return listener.partial(checked_count("num_results", num_results), flush=True)
+        with self._open() as online:
+            return online.partial(checked_count("num_results", num_results), flush=True)
 
     def finishStream(self) -> str:
         """The final text, equal to `Model.stt` of all the audio. This ends the stream."""
         return self.finishStreamWithMetadata().transcripts[0].text
 
     def finishStreamWithMetadata(self, num_results: int = 1) -> Metadata:
-        with self._open() as listener:
+        with self._open() as online:
             n_best = checked_count("num_results", num_results)
-            self._listener = None
-            *_, last = listener.nothing(), *listener.finish(n_best)
+            self._online = None
+            *_, last = online.nothing(), *online.finish(n_best)
             return last
 
     def freeStream(self) -> None:
         """End the stream without a result."""
         with self._open():
-            self._listener = None
+            self._online = None
 
     @contextmanager
-    def _open(self) -> Iterator["Listener"]:
+    def _open(self) -> Iterator["OnlineStream"]:
         with self._lock:
-            if self._listener is None:
+            if self._online is None:
                 raise ModelError("The stream has ended. Make another with createStream().")
-            yield self._listener
+            yield self._online
 
 
-class Listener:
+class OnlineStream:
     """Live audio, an utterance at a time; without `pauses`, as one. For one thread at a time.
 
     Feeding is cheap. The network runs when a result is asked for, or earlier in `advance`.
@@ -102,7 +103,8 @@ class Listener:
     ) -> None:
         """Times count from `start`, in samples at the model's rate."""
         self._recogniser, self._pauses, self._start = recogniser, pauses, start
-        self._endpointer = pauses and Endpointer(recogniser.sample_rate, pauses)
+        streams = recogniser.acoustic.streams
+        self._endpointer = pauses and Endpointer(recogniser.sample_rate, pauses, streams)
         self._ended: list[_Streamed | _Whole] = []
         self._current = None if pauses else self._new_utterance(0)
         self._resampler = None
@@ -154,21 +156,21 @@ class Listener:
 
 
 def advance(
-    listeners: Iterable[Listener], flushed: Container[Listener] = (), fewest_frames: int = 1
+    streams: Iterable[OnlineStream], flushed: Container[OnlineStream] = (), fewest_frames: int = 1
 ) -> None:
-    """Runs the network for listeners of one model as a batch, so that their results cost little.
+    """Runs the network for streams of one model as a batch, so that their results cost little.
 
     `flushed` are those of them whose `partial` will be asked to flush.
     """
     ending: list[_Streamed] = []
     running: list[_Streamed] = []
-    for listener in listeners:
-        for utterance in (*listener._ended, listener._current):
+    for online in streams:
+        for utterance in (*online._ended, online._current):
             if not isinstance(utterance, _Streamed):
                 continue
             if utterance.frames.ready >= fewest_frames:
                 running.append(utterance)
-            if utterance is not listener._current or listener in flushed:
+            if utterance is not online._current or online in flushed:
                 ending.append(utterance)
     taken = FrameStream.take_together([utterance.frames for utterance in running])
     for utterance, log_probs in zip(running, taken, strict=True):
@@ -186,11 +188,13 @@ class _Streamed:
         self.frames = recogniser.acoustic.stream()
         self.rest: Floats | None = None  # of `frames`, where a batch has run it already
         self._decoder = recogniser.decoder.stream()
+        self._filter = VadFilter(recogniser.acoustic.description)
         self._extremes = _NO_SAMPLES  # the lowest and highest sample so far
         self._length = 0
 
     def add(self, samples: Floats) -> None:
         self.frames.feed(samples)
+        self._filter.add(samples)
         self.rest = None
         self._length += len(samples)
         if is_silent(self._extremes) and len(samples):
@@ -198,11 +202,11 @@ class _Streamed:
             self._extremes = np.array([seen.min(), seen.max()])
 
     def take(self, log_probs: Floats) -> None:
-        self._decoder.feed(log_probs)
+        self._decoder.feed(self._filter.take(log_probs))
         self.rest = None
 
     def partial(self, n_best: int, flush: bool) -> Metadata | None:
-        if is_silent(self._extremes):
+        if is_silent(self._extremes) or (flush and self._filter.is_steady()):
             return None
         if self.frames.ready:
             self.take(self.frames.take())
@@ -210,14 +214,14 @@ class _Streamed:
         return self._recogniser.metadata(hypotheses, self._start)
 
     def finish(self, n_best: int) -> list[Metadata]:
-        if is_silent(self._extremes):
+        if is_silent(self._extremes) or self._filter.is_steady():
             return []
         self._decoder.feed(self._rest())
         length = self._length if self._is_tight else None
         return [self._recogniser.metadata(self._decoder.finish(n_best), self._start, None, length)]
 
     def _rest(self) -> Floats:
-        return self.frames.rest() if self.rest is None else self.rest
+        return self._filter.rest(self.frames.rest() if self.rest is None else self.rest)
 
 
 class _Whole:
@@ -247,5 +251,5 @@ class _Whole:
     def _recognise(self, segment: Segment, n_best: int) -> Metadata:
         start, speech = self._start, segment.speech
         speech = speech and (start + speech[0], start + speech[1])
-        moved = Segment(segment.samples, start + segment.start, speech)
+        moved = replace(segment, start=start + segment.start, speech=speech)
         return self._recogniser.recognise([moved], n_best)[0]

@@ -26,7 +26,7 @@ from deepspeech_pt.decoding.decoder import Decoder, normalised_boosts
 from deepspeech_pt.decoding.hot_words import DEFAULT_BOOST
 from deepspeech_pt.inference.recogniser import Metadata, Recogniser
 from deepspeech_pt.inference.settings import PauseSettings
-from deepspeech_pt.inference.stream import Listener, advance
+from deepspeech_pt.inference.stream import OnlineStream, advance
 from deepspeech_pt.serving.settings import ServerSettings
 
 T = TypeVar("T")
@@ -189,8 +189,8 @@ class LiveAudio:
     ) -> None:
         self.format, self.has_partials, self.partial = format, has_partials, ""
         self._service, self._recogniser, self._n_best = service, recogniser, n_best
-        self._new_listener = partial(Listener, recogniser, format.rate, pauses)
-        self.listener = self._new_listener()
+        self._new_online = partial(OnlineStream, recogniser, format.rate, pauses)
+        self.online = self._new_online()
         self._unheard = b""
         self._heard = 0  # samples
         service.batcher.streams += 1
@@ -212,15 +212,15 @@ class LiveAudio:
         """Audio may follow, and its times go on."""
         ended = await self._service.batcher.step(self, self._take(), is_last=True)
         start = resampled_length(self._heard, self.format.rate, self._recogniser.sample_rate)
-        self.listener, self.partial = self._new_listener(start), ""
+        self.online, self.partial = self._new_online(start), ""
         return ended
 
     def collect(self, is_last: bool, flush: bool) -> list[Metadata]:
         if is_last:
-            return self.listener.finish(self._n_best)
+            return self.online.finish(self._n_best)
         if self.has_partials:
-            self.partial = self.listener.partial(flush=flush).transcripts[0].text
-        return self.listener.take_ended(self._n_best)
+            self.partial = self.online.partial(flush=flush).transcripts[0].text
+        return self.online.take_ended(self._n_best)
 
     def _take(self) -> bytes:
         frame = self.format.channels * self.format.width
@@ -289,9 +289,9 @@ class _Batcher:
         flush = self._has_long_chunks and self._batch_seconds < _SLOW_BATCH
         try:
             for step in batch:
-                step.stream.listener.feed(step.stream.format.samples(step.content))
-            shown = [s.stream.listener for s in batch if s.stream.has_partials and not s.is_last]
-            advance([step.stream.listener for step in batch], flushed=shown if flush else ())
+                step.stream.online.feed(step.stream.format.samples(step.content))
+            shown = [s.stream.online for s in batch if s.stream.has_partials and not s.is_last]
+            advance([step.stream.online for step in batch], flushed=shown if flush else ())
             outcomes: list[list[Metadata] | Exception]
             outcomes = [step.stream.collect(step.is_last, flush) for step in batch]
         except Exception as error:  # the model's fault, since any bytes are valid samples

@@ -25,7 +25,7 @@ from deepspeech_pt.inference.pauses import split_at_pauses
 from deepspeech_pt.inference.recogniser import Metadata, Recogniser
 from deepspeech_pt.inference.samples import has_file_header
 from deepspeech_pt.inference.settings import OutputSettings, PauseSettings
-from deepspeech_pt.inference.stream import Listener
+from deepspeech_pt.inference.stream import OnlineStream
 from deepspeech_pt.transcription.documents import new_document
 
 _BLOCK_SECONDS = 0.16
@@ -80,15 +80,15 @@ def _utterances(
         for segment in split_at_pauses(blocks, recogniser.sample_rate, pauses):
             yield recogniser.recognise([segment], n_best)[0]
         return
-    listener, display = Listener(recogniser, recogniser.sample_rate, pauses), _PartialDisplay()
+    online, display = OnlineStream(recogniser, recogniser.sample_rate, pauses), _PartialDisplay()
     for block in blocks:
-        listener.feed(block)
-        if ended := listener.take_ended(n_best):
+        online.feed(block)
+        if ended := online.take_ended(n_best):
             display.show("")
             yield from ended
-        display.show(listener.partial().transcripts[0].text)
+        display.show(online.partial().transcripts[0].text)
     display.show("")
-    yield from listener.finish(n_best)
+    yield from online.finish(n_best)
 
 
 class _PartialDisplay:

@@ -62,3 +62,36 @@ def read_aloud(path, count):
 def cut(samples, sizes):
     """Pieces of these sizes, then the rest."""
     return np.split(samples, np.cumsum(sizes, dtype=int))
+
+
+def syllables(seconds, rate, level=0.2):
+    """A tone that glides as a formant does, with dips that are too short to be pauses."""
+    time = np.arange(int(seconds * rate)) / rate
+    swells = 0.03 + np.cos(np.pi * 4 * time) ** 2
+    hertz = 1100 + 700 * np.sin(2 * np.pi * 1.3 * time)
+    return (level * swells * np.cos(2 * np.pi * np.cumsum(hertz) / rate)).astype(np.float32)
+
+
+_PARTIALS = {
+    "tone": {1000: 1},
+    "beating chord": {note * n: 1 / n for note in (220, 277.18, 329.63) for n in (1, 2, 3)},
+    "hum": {50.03 * n: 1 / n for n in range(1, 20)},
+}
+_GAINS = {
+    "hiss": lambda hertz: 1,
+    "pink noise": lambda hertz: (hertz + 20) ** -0.5,
+    "rumble": lambda hertz: 1 / (1 + (hertz / 120) ** 4),
+}
+STEADY_SOUNDS = [*_PARTIALS, *_GAINS]
+
+
+def steady(kind, length, rate, level):
+    """`level` is its root mean square."""
+    if kind in _PARTIALS:
+        phase = 2 * np.pi * np.arange(length) / rate
+        sound = sum(a * np.sin(hertz * (phase + 1)) for hertz, a in _PARTIALS[kind].items())
+    else:
+        size = 1 << length.bit_length()
+        spectrum = np.fft.rfft(np.random.default_rng(0).standard_normal(size))
+        sound = np.fft.irfft(spectrum * _GAINS[kind](np.fft.rfftfreq(size, 1 / rate)))[:length]
+    return (level / sound.std() * sound).astype(np.float32)

@@ -3,22 +3,20 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from deepspeech_pt.inference.pauses import Endpointer, split_at_pauses
 from deepspeech_pt.inference.settings import PauseSettings
-from tests.inference.support import cut, joined
+from tests.inference.support import STEADY_SOUNDS, cut, joined, read_aloud, steady, syllables
 
 RATE = 8000
 ALWAYS = PauseSettings(split_above=0)
 
 
 def utterance(seconds, level=0.2):
-    """A tone in syllables, with dips that are too short to be pauses."""
-    time = np.arange(int(seconds * RATE)) / RATE
-    syllables = 0.03 + np.abs(np.cos(np.pi * 4 * time)) ** 2
-    return (level * syllables * np.cos(2 * np.pi * 700 * time)).astype(np.float32)
+    return syllables(seconds, RATE, level)
 
 
 def noise(length, level):
@@ -140,6 +138,40 @@ def test_a_live_clip_without_a_pause_is_heard_whole(speech):
     recording[-RATE:] += speech * utterance(1)
     ((start, samples, _),) = live(in_ticks(recording[RATE:]))
     assert start == 0 and np.array_equal(samples, recording[RATE:])
+
+
+@pytest.fixture(scope="module")
+def talk(tmp_path_factory):
+    path = tmp_path_factory.mktemp("talk") / "talk.wav"
+    _, spans = read_aloud(path, 8)
+    return soundfile.read(path, dtype="float32")[0][::2].copy(), spans
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+@pytest.mark.parametrize("kind", STEADY_SOUNDS)
+def test_speech_under_a_louder_steady_sound_is_cut_at_its_pauses_and_heard(talk, kind, is_live):
+    clean, spans = talk
+    noisy = clean + steady(kind, len(clean), RATE, 1.5 * clean.std())
+    if is_live:
+        parts = [(start, len(samples)) for start, samples, _ in live([noisy])]
+    else:
+        parts = [(each.start, len(each.samples)) for each in split_at_pauses([noisy], RATE, ALWAYS)]
+    heard = sum(np.square(clean[start : start + length]).sum() for start, length in parts)
+    assert heard > 0.97 * np.square(clean).sum()
+    assert len(spans) / 2 <= len(parts) <= 2 * len(spans)
+
+
+def test_a_faint_sound_beside_loud_speech_is_heard_with_it():
+    recording, spans = joined(
+        [utterance(1), utterance(0.4, 0.001), utterance(1)], [2, 0.4, 3], RATE
+    )
+    first, _ = split_at_pauses([recording + noise(len(recording), 1e-3)], RATE, ALWAYS)
+    assert (
+        first.speech[1] / RATE
+        < spans[1][0]
+        < spans[1][1]
+        < (first.start + len(first.samples)) / RATE
+    )
 
 
 def test_a_microphone_that_starts_muted_still_has_pauses():

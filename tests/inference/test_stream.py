@@ -13,9 +13,9 @@ from deepspeech_pt import Model
 from deepspeech_pt.audio.reading import resample
 from deepspeech_pt.inference.runtime import OnnxRuntime
 from deepspeech_pt.inference.settings import PauseSettings
-from deepspeech_pt.inference.stream import Listener, advance
+from deepspeech_pt.inference.stream import OnlineStream, advance
 from deepspeech_pt.text.alphabet import Alphabet
-from tests.inference.support import RATE, SPEECH, TEXT, cut, joined
+from tests.inference.support import RATE, SPEECH, TEXT, cut, joined, syllables
 from tests.support import FIXTURES, describe, random_checkpoint
 
 CHUNK = int(0.32 * RATE)
@@ -123,7 +123,7 @@ def test_an_ended_stream_raises_runtime_error(model, ending):
 def test_bytes_mode_holds_an_unfinished_character_back(tmp_path, monkeypatch):
     alphabet = Alphabet.of_bytes()
     model = Model(random_checkpoint(tmp_path, describe(alphabet)))
-    script = iter([*alphabet.encode("да語")[:-1], *[alphabet.blank] * 99])
+    script = iter([*[alphabet.blank] * 25, *alphabet.encode("да語")[:-1], *[alphabet.blank] * 99])
 
     def scripted(self, features, state):
         labels = list(islice(script, features.shape[1] - 18))
@@ -131,7 +131,7 @@ def test_bytes_mode_holds_an_unfinished_character_back(tmp_path, monkeypatch):
 
     monkeypatch.setattr(OnnxRuntime, "step", scripted)
     stream, partials = model.createStream(), []
-    stream.feedAudioContent(SPEECH[: 512 + 8 * 320])
+    stream.feedAudioContent(SPEECH[: 512 + 33 * 320])
     for _ in range(6):  # one frame, and so one byte, each
         stream.feedAudioContent(SPEECH[:320])
         partials.append(stream.intermediateDecode())
@@ -195,7 +195,7 @@ def test_a_stream_reports_each_utterance_as_it_ends(model, rate):
 
 def test_a_model_that_cannot_stream_answers_at_each_pause():
     model = Model(FIXTURES / "varied" / "quartznet.onnx")
-    clip = np.random.default_rng(0).normal(0, 0.3, model.sampleRate()).astype("f4").clip(-1, 1)
+    clip = syllables(1, model.sampleRate())
     recording, _ = joined([clip] * 3, [0, 1, 1], model.sampleRate())
     stream = model.createStream(min_pause=0.5)
     stream.feedAudioContent(recording)
@@ -218,7 +218,7 @@ def test_hot_words_hold_for_one_call_and_join_the_models(model):
 
 @pytest.mark.parametrize("pauses", [None, PauseSettings(split_above=0)])
 @pytest.mark.parametrize("name", ["deepspeech", "conformer"])
-def test_listeners_in_a_batch_each_get_what_they_would_alone(model, name, pauses, monkeypatch):
+def test_online_streams_in_a_batch_each_get_what_they_would_alone(model, name, pauses, monkeypatch):
     if name == "conformer":
         model = Model(FIXTURES / "released" / "0.2.0" / "conformer-streaming")
         model.setBeamWidth(2)  # on a random model's flat outputs, rounding sways a full beam
@@ -227,15 +227,15 @@ def test_listeners_in_a_batch_each_get_what_they_would_alone(model, name, pauses
     feeds = [chunks(recording[3000 * n :], 5000 + 4000 * n) for n in range(3)]
 
     def results(is_batched):
-        listeners, found = [Listener(model._recogniser, RATE, pauses) for _ in feeds], []
+        streams, found = [OnlineStream(model._recogniser, RATE, pauses) for _ in feeds], []
         for pieces in zip_longest(*feeds, fillvalue=recording[:0]):
-            for listener, piece in zip(listeners, pieces, strict=True):
-                listener.feed(piece)
+            for online, piece in zip(streams, pieces, strict=True):
+                online.feed(piece)
             if is_batched:
-                advance(listeners, flushed=listeners[1:])
-            for listener in listeners:
-                found += [*listener.take_ended(), listener.partial(flush=True)]
-        return [*map(summary, found + [last for each in listeners for last in each.finish()])]
+                advance(streams, flushed=streams[1:])
+            for online in streams:
+                found += [*online.take_ended(), online.partial(flush=True)]
+        return [*map(summary, found + [last for each in streams for last in each.finish()])]
 
     def step(features, state, original=runtime.step):
         sizes.append(len(features))

@@ -20,7 +20,7 @@ from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.serving.service import LiveAudio, PcmFormat, Service
 from deepspeech_pt.serving.settings import ServerSettings
 from tests.audio.support import muxed
-from tests.inference.support import MODEL, RATE, SPEECH, TEXT, joined
+from tests.inference.support import MODEL, RATE, SPEECH, TEXT, joined, syllables
 from tests.serving.support import EOF_MESSAGE, converse, running, spoken, texts, wav
 from tests.support import FIXTURES, describe, random_checkpoint
 
@@ -167,13 +167,13 @@ def test_phrases_and_hot_words_hold_for_their_request_alone(server, ds_transcrib
         upload(phrases=["room 2"])()
 
 
-def noises():
-    rng = np.random.default_rng(0)
-    return [rng.normal(0, 8000, 16000 + 3000 * n).astype(np.int16) | 1 for n in range(4)]
+def sounds():
+    clips = (syllables(1 + 3 * n / 16, 16000) for n in range(4))
+    return [(32768 * clip).astype(np.int16) | 1 for clip in clips]
 
 
 def test_a_model_that_cannot_stream_answers_at_each_pause(ds_transcribe):
-    model, clips = FIXTURES / "varied" / "quartznet.onnx", noises()
+    model, clips = FIXTURES / "varied" / "quartznet.onnx", sounds()
     expected = [ds_transcribe(wav(clip, 16000), model=model).strip() for clip in clips]
     together = joined(clips, [0, 1, 1, 1], 16000)[0]
     with running("--split_above", 5, model=model) as server:
@@ -188,7 +188,7 @@ def test_a_model_that_cannot_stream_answers_at_each_pause(ds_transcribe):
 def test_a_conformers_streams_are_one_batch_and_go_on_beside_an_upload(tmp_path, monkeypatch):
     sizes = Conformer(n_hidden=16, streaming=True)
     description = ModelDescription(sizes, describe().alphabet, Conformer.default_features)
-    model, clips = Model(random_checkpoint(tmp_path, description)), noises()
+    model, clips = Model(random_checkpoint(tmp_path, description)), sounds()
     model.setBeamWidth(1)
     # Its first chunk is whole only after 0.6 s.
     expected = [(model.stt(clip[:4800]), model.stt(clip)) for clip in clips]

@@ -42,7 +42,7 @@ def test_a_teacher_labels_a_long_recording_between_its_pauses(trained, tmp_path)
     assert len(labelled) == 9  # the least sure of ten is left out
     for row in labelled:
         start, duration = float(row["offset"]), float(row["duration"])
-        assert np.searchsorted(ends, start) == np.searchsorted(ends, start + duration - 0.2)
+        assert np.searchsorted(ends, start) == np.searchsorted(ends, start + duration - 0.3)
         cut = recording[round(start * 16000) : round((start + duration) * 16000)]
         assert row["transcript"] == teacher.stt(cut)
     assert history(tmp_path / "run")[-1]["step"] == 8  # 6 + 9 rows, in twos

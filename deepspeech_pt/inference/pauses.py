@@ -107,6 +107,7 @@ class Endpointer:
         self._given = 0  # samples before the held ones
         self._frame = self._start = 0  # now; and where the utterance, or the wait for it, began
         self._has_speech = False
+        self._safe_until = 0.0  # before this frame all is kept, whatever the VAD would say
 
     def feed(self, samples: Floats) -> Iterator[Piece]:
         self._held = np.concatenate([self._held, samples])
@@ -123,31 +124,35 @@ class Endpointer:
         return Piece(self._held, self._given, True) if is_wanted else None
 
     def _decide(self) -> Piece | None:
+        if self._frame < self._safe_until:
+            return self._piece(self._frame, is_last=False)
         # The recent frames are judged anew each time, as the floor is learnt.
-        activity, now = (
-            vad.detect(self._powers, is_live=True, floor_frames=_LIVE_FLOOR),
-            self._frame,
-        )
+        activity = vad.detect(self._powers, is_live=True, floor_frames=_LIVE_FLOOR)
         speech, sound = activity.speech.tobytes(), (activity.speech | activity.active).tobytes()
+        now, oldest = self._frame, self._frame - len(speech)
         if not self._has_speech:
-            self._has_speech = b"\1" * _SHORTEST_SPEECH in speech[self._start - now :]
-            oldest = now - len(sound)
-            onset = sound.find(1, max(self._start - oldest, 0))
-            if not self._shortest and not self._skip_to(oldest + _with_lead(onset, activity)):
+            since = max(self._start - oldest, 0)
+            self._has_speech = b"\1" * _SHORTEST_SPEECH in speech[since:]
+            onset = oldest + _with_lead(sound.find(1, since), activity)
+            if not self._shortest and not self._skip_to(onset):
                 return None
-        quiet = len(speech) - 1 - speech.rfind(1)
-        is_paused = self._has_speech and quiet >= self._pause and now - self._start > self._shortest
-        is_last = is_paused or self._is_overdue(activity.loudness)
-        end = (
-            now if self._shortest else min(now - len(sound) + sound.rfind(1) + 1 + self._trail, now)
+        earliest_end = max(
+            oldest + speech.rfind(1) + 1 + self._pause, self._start + self._shortest + 1
         )
+        kept_to = math.inf if self._shortest else oldest + sound.rfind(1) + 1 + self._trail
+        is_last = (self._has_speech and now >= earliest_end) or self._is_overdue(activity.loudness)
+        if is_last:
+            self._start, self._has_speech = now, False
+        elif self._has_speech:
+            self._safe_until = min(earliest_end, kept_to, self._start + self._shortest + _OVERDUE)
+        return self._piece(int(min(now, kept_to)), is_last)
+
+    def _piece(self, end: int, is_last: bool) -> Piece:
         samples = self._held[: max(end * self._hop - self._given, 0)]
         if not self._shortest and len(samples) and not samples[-1]:
             samples = np.trim_zeros(samples, "b")
         piece = Piece(samples, self._given, is_last)
         self._drop(len(samples))
-        if is_last:
-            self._start, self._has_speech = now, False
         return piece
 
     def _skip_to(self, onset: int) -> bool:

@@ -181,13 +181,16 @@ def _sliding(extreme: np.ufunc, values: Floats, width: int) -> Floats:
 
 
 def _widened(mask: Mask, reach: int) -> Mask:
-    return np.convolve(mask, np.ones(2 * reach + 1, np.float32))[reach : reach + len(mask)] > 0
+    padded = np.zeros(len(mask) + 2 * reach + 1, np.int32)
+    padded[reach + 1 : -reach] = mask
+    totals = padded.cumsum()
+    return totals[2 * reach + 1 :] > totals[: len(mask)]
 
 
 def _bridged(mask: Mask, longest: int) -> Mask:
     """With its gaps of up to that length filled."""
-    bridged, frames = mask.copy(), np.flatnonzero(mask)
-    steps = np.diff(frames)
-    for gap in np.flatnonzero((steps > 1) & (steps <= longest + 1)):
-        bridged[frames[gap] : frames[gap + 1]] = True
+    bridged, frames = mask.copy(), mask.nonzero()[0]
+    for gap in (frames[1:] - frames[:-1] > 1).nonzero()[0].tolist():
+        if frames[gap + 1] - frames[gap] <= longest + 1:
+            bridged[frames[gap] : frames[gap + 1]] = True
     return bridged

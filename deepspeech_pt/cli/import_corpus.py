@@ -13,9 +13,10 @@ from deepspeech_pt.base.settings import REQUIRED, setting
 from deepspeech_pt.cli.command import Command, run_subcommand
 from deepspeech_pt.config.flags import TextFlags
 from deepspeech_pt.corpus.manifests import expand_patterns, read_rows
+from deepspeech_pt.corpus.row import SET_NAMES
 from deepspeech_pt.corpus.settings import SplitSettings
 from deepspeech_pt.importers.corpora import IMPORTERS
-from deepspeech_pt.importers.entries import SET_NAMES, Entry
+from deepspeech_pt.importers.entries import Entry
 
 if TYPE_CHECKING:
     from deepspeech_pt.importers.importing import Imported

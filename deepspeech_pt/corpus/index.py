@@ -18,11 +18,12 @@ from deepspeech_pt.audio.clip import Clip, Member
 from deepspeech_pt.base.arrays import Ints
 from deepspeech_pt.base.cache import mark_used, stamp_of
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.corpus.check import measure
+from deepspeech_pt.corpus.identity import WHOLE, span_of
+from deepspeech_pt.corpus.measuring import measure
 from deepspeech_pt.corpus.row import Row
 
 _ROWS, _BOUNDS = "rows.marshal", "bounds.int64"
-_SAMPLES, _DIGESTS = "samples.int64", "digests.int64"
+_SAMPLES, _IDENTITIES = "samples.int64", "identities.int64"
 _LOWEST_RATE = 1000  # of a model, in Hz
 
 
@@ -31,6 +32,7 @@ class IndexEntry(NamedTuple):
     samples: int
     digest: int  # of the audio, or 0
     stamp: int  # of its file, when that was checked
+    recording: int  # as in `Identity`
 
 
 class LostRowError(InputError):
@@ -57,7 +59,7 @@ class CorpusIndex:
         self.name, self.left_out = name, left_out
         self._bounds: Ints = _map(folder / _BOUNDS)
         self._samples: Ints = _map(folder / _SAMPLES)
-        self._digests: Ints = _map(folder / _DIGESTS)
+        self._identities: Ints = _map(folder / _IDENTITIES).reshape(-1, 3)
         self._limit = limit if 0 < limit < len(self._samples) else 0
         self._reverse = reverse
         self.fingerprint = f"{fingerprint}-{limit}-{reverse:d}" if self._limit else fingerprint
@@ -77,6 +79,11 @@ class CorpusIndex:
         """Each row's length at the model's sample rate."""
         return self._samples[self._chosen] if self._limit else self._samples
 
+    @property
+    def identities(self) -> Ints:
+        """[rows, 3]: each row's `Identity`."""
+        return self._identities[self._chosen] if self._limit else self._identities
+
     def row(self, number: int) -> Row:
         return self.entry(number).row
 
@@ -91,11 +98,12 @@ class CorpusIndex:
         manifest, line, transcript, speaker, stamp, file, member, *span = record
         clip = Clip(file, member and Member(*member), *span)
         row = Row(Path(manifest), line, clip, transcript, speaker)
-        return IndexEntry(row, int(self._samples[stored]), int(self._digests[stored]), stamp)
+        digest, recording, _ = self._identities[stored].tolist()
+        return IndexEntry(row, int(self._samples[stored]), digest, stamp, recording)
 
     def unchanged_row(self, number: int) -> Row:
         """For reading its audio. A file that was touched since the check is checked again."""
-        row, samples, digest, stamp = self.entry(number)
+        row, samples, digest, stamp, _ = self.entry(number)
         if stamp_of(row.clip.file) != stamp:
             audio = measure(row.clip, samples / _LOWEST_RATE)
             if audio.problem or audio.digest != digest:
@@ -120,11 +128,11 @@ class CorpusIndex:
 class IndexWriter:
     def __init__(self, rows: BinaryIO) -> None:
         self._rows = rows
-        self.bounds, self.samples, self.digests = array("q", [0]), array("q"), array("q")
+        self.bounds, self.samples, self.identities = array("q", [0]), array("q"), array("q")
         self._digest, self._size = hashlib.sha256(), 0
         self._manifest, self._manifest_name = Path(), "."
 
-    def add(self, row: Row, samples: int, digest: int, stamp: int) -> None:
+    def add(self, row: Row, samples: int, digest: int, stamp: int, recording: int) -> None:
         manifest, line, (path, member, offset, duration, channel), text, speaker, _, _, _ = row
         if manifest is not self._manifest:
             self._manifest, self._manifest_name = manifest, str(manifest)
@@ -134,7 +142,8 @@ class IndexWriter:
         self._size += self._rows.write(marshal.dumps(record, 2))  # several times as fast as JSON
         self.bounds.append(self._size)
         self.samples.append(samples)
-        self.digests.append(digest)
+        span = WHOLE if digest == recording else span_of(row.clip)
+        self.identities.fromlist([digest, recording, span])
         name = member.name if member else file.rpartition(os.sep)[2]
         identity = f"{name}\0{offset or '0.0'}\0{samples}\0{text}\n"
         if channel is not None:
@@ -152,7 +161,7 @@ def write_index(folder: Path) -> Iterator[IndexWriter]:
         yield (writer := IndexWriter(rows))
     (folder / _BOUNDS).write_bytes(writer.bounds)
     (folder / _SAMPLES).write_bytes(writer.samples)
-    (folder / _DIGESTS).write_bytes(writer.digests)
+    (folder / _IDENTITIES).write_bytes(writer.identities)
 
 
 def index_of(entries: Iterable[IndexEntry], name: str, scratch: Path) -> CorpusIndex | None:

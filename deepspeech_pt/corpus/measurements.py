@@ -16,7 +16,7 @@ from deepspeech_pt.corpus.row import Measurement
 _SECONDS_BETWEEN_WRITES = 2
 _SCHEMA = """CREATE TABLE IF NOT EXISTS clips (
     key BLOB PRIMARY KEY, stamp INTEGER, samples INTEGER, rate INTEGER, channels INTEGER,
-    format TEXT, digest INTEGER, remarks TEXT
+    format TEXT, digest INTEGER, remarks TEXT, recording INTEGER
 ) WITHOUT ROWID"""
 
 
@@ -24,7 +24,7 @@ class MeasurementCache:
     """Holds only good clips: a fault may lie with the disk or the network, and pass."""
 
     def __init__(self) -> None:
-        self._path = cache_folder("clips") / "measurements-2.sqlite"
+        self._path = cache_folder("clips") / "measurements-3.sqlite"
         self._version = int(key_of()[:15], 16)
         self._unwritten: list[tuple[object, ...]] = []
         self._last_write = time.monotonic()
@@ -48,9 +48,9 @@ class MeasurementCache:
 
     def put(self, entries: Iterable[tuple[Clip, int, Measurement]]) -> None:
         self._unwritten += [
-            (_clip_key(clip), stamp ^ self._version, *measurement[:6])
+            (_clip_key(clip), stamp ^ self._version, *measurement[:7])
             for clip, stamp, measurement in entries
-            if not measurement.problem
+            if not measurement.problem and (measurement.recording or not measurement.digest)
         ]
         if time.monotonic() - self._last_write > _SECONDS_BETWEEN_WRITES:
             self._write()
@@ -64,7 +64,7 @@ class MeasurementCache:
         with self._forgetting_on_error():
             if self._database and self._unwritten:
                 with self._database:
-                    statement = "REPLACE INTO clips VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+                    statement = "REPLACE INTO clips VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
                     self._database.executemany(statement, self._unwritten)
         self._unwritten, self._last_write = [], time.monotonic()
 

@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 
 from deepspeech_pt.audio.clip import AudioProblem, Clip
 
+SET_NAMES = ("train", "dev", "test")
+
 Problem = (
     AudioProblem
     | Literal["too_short", "too_long", "empty_transcript", "alphabet", "encoding", "malformed"]
@@ -39,6 +41,7 @@ class Measurement(NamedTuple):
     format: str = ""
     digest: int = 0  # of the samples, so equal for lossless copies; 0 for silence
     remarks: str = ""  # the audio reader's, one a line
+    recording: int = 0  # as in `Identity`
     problem: Problem | None = None
     detail: str = ""
     may_pass: bool = False  # the fault lies with the disk or the machine, not with the file

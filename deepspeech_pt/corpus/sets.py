@@ -170,10 +170,10 @@ def _write_set(
             if row.problem:
                 list_unusable(row)
             elif audio.rate == rate:
-                add_to_index(row, audio.samples, audio.digest, stamp)
+                add_to_index(row, audio.samples, audio.digest, stamp, audio.recording)
             else:
                 samples = resampled_length(audio.samples, audio.rate, rate)
-                add_to_index(row, samples, audio.digest, stamp)
+                add_to_index(row, samples, audio.digest, stamp, audio.recording)
     (folder / _STAMPS).write_bytes(watch.stamps)
     examples = [describe_problem(row) for rows in summary.examples.values() for row in rows]
     return _Findings(

@@ -43,7 +43,7 @@ def stretch_of(entry: IndexEntry, start: int, samples: int, rate: int) -> IndexE
     clip = entry.row.clip._replace(
         offset=entry.row.clip.offset + start / rate, duration=samples / rate
     )
-    return IndexEntry(entry.row._replace(clip=clip), samples, 0, entry.stamp)
+    return entry._replace(row=entry.row._replace(clip=clip), samples=samples, digest=0)
 
 
 def in_segments(index: CorpusIndex, seconds: float, rate: int, scratch: Path) -> CorpusIndex:

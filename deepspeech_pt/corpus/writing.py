@@ -17,6 +17,7 @@ from deepspeech_pt.audio.reading import open_clip, stored_bytes
 from deepspeech_pt.base.atomic import atomic_path
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn
+from deepspeech_pt.corpus.identity import as_24_bits
 from deepspeech_pt.corpus.row import Row
 
 _COLUMNS = (
@@ -146,8 +147,9 @@ def packed_audio(clip: Clip) -> PackedAudio:
     with open_clip(clip) as sound:
         samples = np.concatenate([np.empty(0, np.float32), *sound.blocks])
     content = io.BytesIO()
-    if len(samples) and np.abs(samples).max() <= 1 and sound.rate <= 192_000:
-        soundfile.write(content, samples, sound.rate, "PCM_24", format="FLAC")
+    whole = as_24_bits(samples)
+    if len(whole) and -(1 << 23) <= whole.min() <= whole.max() < 1 << 23 and sound.rate <= 192_000:
+        soundfile.write(content, whole << 8, sound.rate, "PCM_24", format="FLAC")
         return ".flac", content.getvalue()
     soundfile.write(content, samples, sound.rate, "FLOAT", format="WAV")  # beyond what FLAC holds
     return ".wav", content.getvalue()

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.corpus.manifests import read_rows
-from deepspeech_pt.corpus.row import bad_row
+from deepspeech_pt.corpus.row import SET_NAMES, bad_row
 from deepspeech_pt.importers.entries import (
-    SET_NAMES,
     Entry,
     audio_by_stem,
     find,

@@ -12,10 +12,8 @@ from deepspeech_pt.audio.clip import AUDIO_SUFFIXES, Clip
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.corpus.manifests import audio_files, files_below
 from deepspeech_pt.corpus.manifests.columns import MAX_LINE, note_undecoded, read_lines
-from deepspeech_pt.corpus.row import Row
+from deepspeech_pt.corpus.row import SET_NAMES, Row
 from deepspeech_pt.text.files import encoding_of
-
-SET_NAMES = ("train", "dev", "test")
 
 Entry = tuple[str | None, Row]  # the set that the corpus puts a row in, if it has sets
 

@@ -28,10 +28,10 @@ from deepspeech_pt.corpus.keys import key_of
 from deepspeech_pt.corpus.manifests import read_rows
 from deepspeech_pt.corpus.manifests.cells import probe
 from deepspeech_pt.corpus.report import LONG_ADVICE, LONG_SECONDS, count_of
-from deepspeech_pt.corpus.row import Row, describe_problem
+from deepspeech_pt.corpus.row import SET_NAMES, Row, describe_problem
 from deepspeech_pt.corpus.settings import SplitSettings
 from deepspeech_pt.corpus.writing import manifest_writer, problem_list
-from deepspeech_pt.importers.entries import SET_NAMES, Entry
+from deepspeech_pt.importers.entries import Entry
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.census import Census, Suggester
 from deepspeech_pt.text.files import given_encoding

@@ -6,7 +6,9 @@ import numpy as np
 import soundfile
 
 from deepspeech_pt.corpus.manifests import read_rows
-from tests.support import FIXTURES, run
+from deepspeech_pt.corpus.sets import load_set
+from deepspeech_pt.corpus.settings import CheckSettings
+from tests.support import FIXTURES, describe, run
 
 INPUTS = FIXTURES / "inputs"
 HEADER = "wav_filename,wav_filesize,transcript\n"
@@ -62,3 +64,13 @@ def tar_with_a_vast_name(size):
 def read(path):
     rows = read_rows(path, labelled=True)
     return [row.problem or (row.clip.path.name, row.transcript) for row in rows]
+
+
+def indexed(manifest, rows=None, sample_rate=16000):
+    """Writes the rows, each a path and then any of offset, duration, channel and speaker."""
+    if rows is not None:
+        cells = ([*row, "", "", "", ""][:5] for row in rows)
+        lines = "".join(f"a,{','.join(map(str, each))}\n" for each in cells)
+        write_text(manifest, f"text,path,offset,duration,channel,speaker\n{lines}")
+    settings = CheckSettings(max_unusable=0)
+    return load_set([manifest], describe(sample_rate=sample_rate), settings, name="rows")

@@ -1,6 +1,7 @@
 """Files as people really save them, through ds-check and through the trainer's own reading."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -10,6 +11,7 @@ from deepspeech_pt.cli.check import COMMAND
 from deepspeech_pt.corpus.report import describe_new_model
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.settings import CheckSettings
+from deepspeech_pt.text.files import using_encoding
 from tests.corpus.support import INPUTS, read_csv
 
 CASES = json.loads((INPUTS / "expected.json").read_text(encoding="utf-8"))
@@ -54,18 +56,13 @@ def test_training_gets_exactly_the_usable_rows_and_lists_the_others(case, capsys
     parsed = []
     replace(COMMAND, action=parsed.append).run(arguments(case))
     (settings,) = parsed
-    description = describe_new_model(settings.manifest, settings.model)
-
-    try:
-        index = load_set(
-            settings.manifest,
-            description,
-            CheckSettings(max_unusable=1),
-            name="train",
-            list_folder=tmp_path,
-        )
-    except InputError:
-        index = []
+    index, limits = [], CheckSettings(max_unusable=1)
+    with using_encoding(settings.model.text.encoding):
+        description = describe_new_model(settings.manifest, settings.model)
+        with suppress(InputError):
+            index = load_set(
+                settings.manifest, description, limits, name="train", list_folder=tmp_path
+            )
 
     assert [(index.row(n).line, index.row(n).transcript) for n in range(len(index))] == usable
     listed = [row for file in tmp_path.glob("unusable-*.csv") for row in read_csv(file)]

@@ -9,7 +9,7 @@ import pytest
 import soundfile
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.corpus import check
+from deepspeech_pt.corpus import check, measuring
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.settings import CheckSettings
 from deepspeech_pt.text.alphabet import Alphabet
@@ -26,9 +26,11 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def decoded(monkeypatch):
     """The names of the clips that were decoded."""
-    names, measure = [], check.measure
+    names, measure = [], measuring.measure
     monkeypatch.setattr(
-        check, "measure", lambda clip, limit: names.append(clip.path.name) or measure(clip, limit)
+        measuring,
+        "measure",
+        lambda clip, limit: names.append(clip.path.name) or measure(clip, limit),
     )
     return names
 
@@ -131,7 +133,7 @@ def test_an_index_crosses_to_a_process_without_its_rows(tmp_path):
 def test_worker_processes_agree_with_this_one(tmp_path, monkeypatch, decoded):
     manifest = write_corpus(tmp_path, ["a"] * 150)
     (tmp_path / "all70.wav").write_bytes(b"RIFF")
-    monkeypatch.setattr(check, "_SECONDS_BEFORE_WORKERS", 0)
+    monkeypatch.setattr(measuring, "_SECONDS_BEFORE_WORKERS", 0)
     settings = CheckSettings(check_workers=2)
     index = load_set([manifest], describe(), settings, name="train")
     assert not decoded
@@ -140,13 +142,13 @@ def test_worker_processes_agree_with_this_one(tmp_path, monkeypatch, decoded):
 
 @pytest.mark.slow
 def test_a_clip_that_kills_its_worker_costs_only_its_row(tmp_path, monkeypatch):
-    def measure_all(clips, max_seconds):
-        if any(clip.path.name == "all1.wav" for clip in clips):
+    def measure_all(jobs, max_seconds):
+        if any(clip.path.name == "all1.wav" for clip, _ in jobs):
             os._exit(1)
-        return [check.measure(clip, max_seconds) for clip in clips]
+        return [measuring.measure(clip, max_seconds) for clip, _ in jobs]
 
-    monkeypatch.setattr(check, "_measure_all", measure_all)
-    monkeypatch.setattr(check, "_SECONDS_BEFORE_WORKERS", 0)
+    monkeypatch.setattr(measuring, "_measure_all", measure_all)
+    monkeypatch.setattr(measuring, "_SECONDS_BEFORE_WORKERS", 0)
     manifest, limits = write_corpus(tmp_path, "abc"), CheckSettings(check_workers=2)
     rows = check.check_rows([manifest], describe(), limits)
     assert [checked.row.problem for checked in rows] == [None, "unreadable", None]

@@ -271,6 +271,7 @@ def _with_layers_chosen(sizes: dict[str, Any]) -> dict[str, Any]:
     return sizes | {
         "config": config | {key: kept},
         "encoder_layers": kept,
+        "synthetic_context": config["model_type"] == "whisper",
         "mixed_layers": sorted({math.ceil(kept * sixths / 6) for sixths in _MIXED_SIXTHS}),
     }
 

@@ -322,7 +322,8 @@ class Encoder(FromPretrained):
     freeze_encoder: bool = False
     n_hidden: int = 128  # of the head
     n_layers: int = 3
-    context_checksum: int = 0  # of the samples
+    context_checksum: int = 0  # of the training speech that Whisper's context depends on
+    synthetic_context: bool = False  # in release 0.2.0 it was that speech itself
 
     @property
     def flags(self) -> str:

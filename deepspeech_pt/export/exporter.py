@@ -49,6 +49,7 @@ from deepspeech_pt.export.scorer import ExportedScorer, clear_earlier_scorer, ex
 from deepspeech_pt.export.settings import ExportSettings, Format
 from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
 from deepspeech_pt.inference.recogniser import Recogniser
+from deepspeech_pt.models.whisper_context import holds_training_speech, with_synthetic_context
 from deepspeech_pt.scorer.scorer import Scorer
 
 _RUNNABLE: tuple[Format, ...] = (
@@ -130,6 +131,13 @@ def export_model(
     if settings.export_batch_size != 1 and "onnx" in formats:
         note("--export_batch_size does not apply to the ONNX file, which takes any batch size.")
     shared = replace(stored, description=without_paths(stored.description))
+    if holds_training_speech(shared.description):
+        warn(
+            f"{stored.source} is from an earlier release, and holds 30 s of its training speech. "
+            "The export gets synthetic speech in its place, which adds errors. To win them back, "
+            "fine-tune it for a few epochs with --load_checkpoint_dir, and export that."
+        )
+        shared = with_synthetic_context(shared)
     packed = exported_scorer(scorer, decoding, _scorer_path(settings))
     info = ExportInfo(
         shared.description,

@@ -50,7 +50,7 @@ class SpeechEncoder(nn.Module):
         raise NotImplementedError
 
     def take_context(self, samples: Tensor) -> None:
-        """For a family with `context_samples`: that much of the training speech."""
+        """For a family with `context_samples`: that much speech, to fill its window with."""
 
     def round_to_bfloat16(self) -> None:
         """For encoding under autocast, in a family whose results have been tried so."""

@@ -2,7 +2,7 @@
 
 Whisper has only heard whole windows. It parks its spare attention in their pauses, and tells the
 language from all their speech. So the rest of a clip's window is a context: keys and values that
-were computed once, from the training speech. A clip longer than the window takes several.
+were computed once, in whisper_context.py. A clip longer than the window takes several.
 """
 
 from collections.abc import Iterator, Mapping

@@ -27,6 +27,7 @@ from deepspeech_pt.export.exporter import export_model
 from deepspeech_pt.export.settings import ExportSettings
 from deepspeech_pt.inference.acoustic import AcousticModel
 from deepspeech_pt.models.onnx_builder import GraphBuilder
+from deepspeech_pt.models.whisper_context import with_synthetic_context
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.error_rates import char_distance, word_distance
 from tests.inference.support import MODEL
@@ -105,6 +106,7 @@ def test_a_trained_model_makes_as_few_errors_as_with_us(trained, tmp_path, quant
 )
 def test_every_architecture_writes_what_it_does_with_us(name, tmp_path):
     stored = load_model(FIXTURES / name)
+    stored = with_synthetic_context(stored) if "encoder" in name else stored
     recogniser, rate = whole_clips(stored, tmp_path), stored.description.features.sample_rate
     expected = our_text(stored, resample(SPEECH, 16000, rate))
     assert is_alike(heard(recogniser, SPEECH).text, expected)

@@ -1,6 +1,5 @@
 """Counts the scorer's text, cuts untranscribed audio, and stores the plan and first checkpoint."""
 
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -17,14 +16,18 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.checkpoints.checkpoint import Arrays, read_newest
 from deepspeech_pt.checkpoints.stored import load_model
-from deepspeech_pt.config.model import StoredModel
+from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.corpus.index import CorpusIndex, IndexEntry, index_of
 from deepspeech_pt.corpus.unlabelled import outside_of, stretch_of
 from deepspeech_pt.inference.pauses import split_at_pauses
 from deepspeech_pt.inference.settings import PauseSettings
-from deepspeech_pt.models.encoder_head import EncoderNetwork
 from deepspeech_pt.models.network import Network, build_network, restore_network
 from deepspeech_pt.models.pretrained import pretrained_model
+from deepspeech_pt.models.whisper_context import (
+    ADAPTATION_WINDOWS,
+    holds_training_speech,
+    with_synthetic_context,
+)
 from deepspeech_pt.training.memory import require_room_for_weights
 from deepspeech_pt.training.optimizer import adopted_moments
 from deepspeech_pt.training.plan import RunPlan
@@ -94,9 +97,13 @@ def _initial_network(plan: RunPlan, train: CorpusIndex) -> tuple[Network, Arrays
         )
     elif start.weights == "pretrained":
         source = pretrained_model(description)
-        if description.architecture.context_samples:
-            source = _with_context(source, train)
-            description = source.description
+    is_new_whisper = start.weights == "pretrained" and description.architecture.context_samples
+    if source and (is_new_whisper or holds_training_speech(source.description)):
+        source = replace(
+            source, description=replace(source.description, architecture=description.architecture)
+        )
+        source = with_synthetic_context(source, _speech_windows(description, train))
+        description = replace(description, architecture=source.description.architecture)
     torch.default_generator.manual_seed(plan.recipe.random_seed)
     network = build_network(description)
     network.initialise(plan.recipe)
@@ -109,26 +116,20 @@ def _initial_network(plan: RunPlan, train: CorpusIndex) -> tuple[Network, Arrays
     return network, {}
 
 
-def _with_context(source: StoredModel, index: CorpusIndex) -> StoredModel:
-    rate = source.description.features.sample_rate
-    wanted = source.description.architecture.context_samples
-    lengths = np.minimum(index.samples, _CONTEXT_SECONDS_OF_A_ROW * rate)
+def _speech_windows(description: ModelDescription, index: CorpusIndex) -> list[Floats]:
+    """From rows all through the set, none twice. Empty if it has too little speech for that."""
+    rate, window = description.features.sample_rate, description.architecture.context_samples
+    wanted, pause = ADAPTATION_WINDOWS * window, np.zeros(round(_CONTEXT_PAUSE * rate), np.float32)
+    longest = max(_CONTEXT_SECONDS_OF_A_ROW * rate, 2 * wanted // len(index))
+    if np.minimum(index.samples, longest).sum() < wanted:
+        return []
     parts: list[Floats] = []
-    for row in np.linspace(0, len(index) - 1, int(wanted / lengths.mean()) + 1).astype(int):
+    for row in np.random.default_rng(0).permutation(len(index)).tolist():
         with suppress(InputError):  # the loader names a row that has gone bad since the check
-            parts.append(load(index.row(int(row)).clip, rate)[: lengths[row]])
-        parts.append(np.zeros(round(_CONTEXT_PAUSE * rate), np.float32))
-    samples, network = np.resize(np.concatenate(parts), wanted), restore_network(source)
-    assert isinstance(network, EncoderNetwork)
-    network.encoder.take_context(torch.tensor(samples))
-    buffers = network.encoder.named_buffers("encoder")
-    stored = {key: buffer.numpy() for key, buffer in buffers if key in source.weights}
-    sizes = replace(network.sizes, context_checksum=zlib.crc32(samples.tobytes()))
-    return replace(
-        source,
-        description=replace(source.description, architecture=sizes),
-        weights={**source.weights, **stored},
-    )
+            parts += [load(index.row(row).clip, rate)[:longest], pause]
+        if sum(map(len, parts)) >= wanted:
+            return np.split(np.concatenate(parts)[:wanted], ADAPTATION_WINDOWS)
+    return []
 
 
 def _carry_over(source: StoredModel, network: Network, dropped_layers: int) -> set[str]:

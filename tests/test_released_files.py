@@ -40,25 +40,26 @@ def test_a_model_gives_the_outputs_that_it_gave(expected):
 @pytest.mark.parametrize("saved", CHECKPOINTS, ids=short)
 def test_a_run_goes_on_from_its_checkpoint(saved, tmp_path):
     index = json.loads((saved / "checkpoint.json").read_text())
-    name = index["description"]["architecture"]["name"]
-    if ARCHITECTURES[name].takes_pretrained:
+    description = checkpoint.read_description(saved)
+    if description.architecture.name == "encoder":
         pytest.importorskip("transformers")
     (manifest := tmp_path / "one.csv").write_text(
         f"wav_filename,transcript\n{SPEECH},please call\n"
     )
     flags = {"train_files": manifest, "epochs": 1, "checkpoint_dir": tmp_path / "run"}
-    if ARCHITECTURES[name].transcribes:
+    if description.writes_text:
         shutil.copytree(saved.parent, tmp_path / "run")
         assert train(**flags).history[-1]["step"] == index["state"]["step"] + 1
     else:
         assert train(**flags, pretrained=saved.parent).history[-1]["step"] == 1
 
 
-def test_a_run_that_a_release_left_unfinished_resumes(tmp_path):
-    """`unfinished.json` has the losses of the same run of 0.2.0, undisturbed."""
+@pytest.mark.parametrize("name", ["unfinished", "unfinished-wav2vec2"])
+def test_a_run_that_a_release_left_unfinished_resumes(tmp_path, name):
+    """`NAME.json` has the losses of the same run of 0.2.0, undisturbed."""
     release = FIXTURES / "released" / "0.2.0"
-    expected = json.loads((release / "unfinished.json").read_text())
-    folder = shutil.copytree(release / "unfinished", tmp_path / "run")
+    expected = json.loads((release / f"{name}.json").read_text())
+    folder = shutil.copytree(release / name, tmp_path / "run")
     sets = {"train_files": DEMO / "train.csv", "dev_files": DEMO / "dev.csv"}
     history = train(**sets, **expected["flags"], checkpoint_dir=folder).history
     assert [record["step"] for record in history] == expected["steps"]
@@ -78,8 +79,12 @@ def test_a_scorer_decodes_as_it_did(release):
 
 
 def test_each_architecture_and_current_version_has_a_sample():
-    indexes = [json.loads((saved / "checkpoint.json").read_text()) for saved in CHECKPOINTS]
-    current = [index for index in indexes if index["format_version"] == checkpoint.FORMAT_VERSION]
-    assert {index["description"]["architecture"]["name"] for index in current} == set(ARCHITECTURES)
+    current = [
+        checkpoint.read_description(saved).architecture
+        for saved in CHECKPOINTS
+        if json.loads((saved / "checkpoint.json").read_text())["format_version"]
+        == checkpoint.FORMAT_VERSION
+    ]
+    assert {sizes.name for sizes in current} == set(ARCHITECTURES)
     cards = [onnx.load(path).metadata_props[0].value for r in RELEASES for path in r.glob("*.onnx")]
     assert exported.FORMAT_VERSION in [json.loads(card)["format_version"] for card in cards]

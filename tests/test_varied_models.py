@@ -44,7 +44,7 @@ def read(name):
 
 @torch.no_grad()
 def outputs(stored):
-    if stored.description.architecture.transcribes:
+    if stored.description.writes_text:
         return AcousticModel(stored).log_probs(SPEECH)
     clip = torch.from_numpy(SPEECH)[None, :, None], torch.tensor([len(SPEECH)])
     return restore_network(stored).contrastive_logits(*clip).logits[0].numpy()

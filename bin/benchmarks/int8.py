@@ -17,7 +17,8 @@ import torch
 from sources import ENGLISH, ROOT
 
 from deepspeech_pt.audio.reading import load
-from deepspeech_pt.config.architectures import Conformer, DeepSpeech, Jasper, QuartzNet, Wav2Vec2
+from deepspeech_pt.config.architectures import Conformer, DeepSpeech, Encoder, Jasper, QuartzNet
+from deepspeech_pt.config.encoder_families import network_config
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.corpus.manifests import read_rows
 from deepspeech_pt.export.onnx_file import network_graph
@@ -33,7 +34,7 @@ MODELS = {
     "conformer-medium-streaming": Conformer("medium", streaming=True),
     "quartznet-15x5": QuartzNet("15x5"),
     "jasper-320": Jasper(n_hidden=320),
-    "wav2vec2-base": Wav2Vec2(config=dict(Wav2Vec2.base_config)),
+    "wav2vec2-base": Encoder("linear", config=network_config({}, "base")),
 }
 
 

@@ -3,9 +3,9 @@
 from dataclasses import asdict, replace
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.checkpoints.hugging_face import one_spelling, pretrained_sizes
-from deepspeech_pt.config.architectures import Architecture
-from deepspeech_pt.config.flags import ModelFlags
+from deepspeech_pt.checkpoints.hugging_face import new_encoder, one_spelling
+from deepspeech_pt.config.architectures import Architecture, Encoder
+from deepspeech_pt.config.flags import AUTO, ModelFlags
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.text.alphabet import Alphabet
 
@@ -15,6 +15,7 @@ _FEATURE_FLAGS = {
     "win_step": "feature_win_step",
     "upper_frequency": "feature_upper_frequency",
 }
+_OF_CONFORMER_HEADS = "encoder_layers", "freeze_encoder", "n_hidden", "n_layers"
 
 
 def architecture_from(flags: ModelFlags, stored: Architecture | None = None) -> Architecture:
@@ -23,9 +24,14 @@ def architecture_from(flags: ModelFlags, stored: Architecture | None = None) -> 
     sizes = flags.sizes(traits)
     if flags.pretrained:
         sizes["pretrained"] = one_spelling(flags.pretrained)
-    if stored and stored.name == traits.name:
-        return replace(stored, **sizes)
-    return traits(**(pretrained_sizes(traits, sizes) if traits.takes_pretrained else sizes))
+    if not (stored and flags.model in (None, "", AUTO, stored.model)):
+        stored = new_encoder(flags) if traits is Encoder else None
+    if isinstance(stored, Encoder) and not stored.mixed_layers:
+        for flag in filter(sizes.get, _OF_CONFORMER_HEADS):
+            raise InputError(
+                f"--{flag} does not apply to {stored.flags}. Remove it, or give --model encoder."
+            )
+    return replace(stored, **sizes) if stored else traits(**sizes)
 
 
 def with_flags(stored: ModelDescription, flags: ModelFlags) -> ModelDescription:
@@ -50,8 +56,10 @@ def agreed_description(
 
 
 def differences(stored: ModelDescription, wanted: ModelDescription) -> list[str]:
-    if stored.architecture.name != wanted.architecture.name:
-        return [f"--model is {stored.architecture.name} there and {wanted.architecture.name} here"]
+    if stored.architecture.model != wanted.architecture.model:
+        return [
+            f"--model is {stored.architecture.model} there and {wanted.architecture.model} here"
+        ]
     before, after = _by_flag(stored), _by_flag(wanted)
     found = [
         f"--{flag} is {before[flag]} there and {after[flag]} here"

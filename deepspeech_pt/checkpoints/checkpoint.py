@@ -24,6 +24,7 @@ from deepspeech_pt.base.atomic import atomic_path, move, remove_atomically
 from deepspeech_pt.base.checksums import file_checksum
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn
+from deepspeech_pt.config.migration import current_keys
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 
 FORMAT_VERSION = 1
@@ -224,7 +225,7 @@ def _load_arrays(file: Path, checksum: int) -> Arrays:
     if file_checksum(file) != checksum:
         raise DamagedCheckpointError(file, "its checksum is wrong")
     try:
-        return safetensors.numpy.load_file(file)
+        return current_keys(safetensors.numpy.load_file(file))
     except (safetensors.SafetensorError, TypeError) as error:
         raise DamagedCheckpointError(file, error) from error
 

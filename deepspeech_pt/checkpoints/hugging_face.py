@@ -8,6 +8,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,15 @@ from deepspeech_pt.base.machine import require_transformers
 from deepspeech_pt.base.progress import warn
 from deepspeech_pt.checkpoints.checkpoint import read_description
 from deepspeech_pt.checkpoints.stored import locate
-from deepspeech_pt.config.architectures import Architecture, FromPretrained, Wav2Vec2
+from deepspeech_pt.config.architectures import Encoder
+from deepspeech_pt.config.encoder import LINEAR_MODEL, Head
+from deepspeech_pt.config.encoder_families import (
+    CLASS_NAMES,
+    PRESETS,
+    network_config,
+    obstacle_to_linear_head,
+)
+from deepspeech_pt.config.flags import AUTO, ModelFlags
 from deepspeech_pt.text.files import read_text
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -25,43 +34,6 @@ _REQUEST_ID = re.compile(r"\((Request ID|Amz CF ID)[^)]*\)")
 _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 _SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]")
 _MIXED_SIXTHS = (2, 3, 4, 5, 6)  # the depths of the layers that a head mixes
-
-_NOT_SHARED = re.compile("codevector|negatives|contrastive|diversity|adapter")
-_CONVOLUTIONAL = {k: v for k, v in Wav2Vec2.base_config.items() if not _NOT_SHARED.search(k)}
-# By model_type: the settings that shape the network, with transformers' defaults.
-FAMILIES: Mapping[str, Mapping[str, Any]] = {
-    "whisper": {
-        "num_mel_bins": 80,
-        "d_model": 384,
-        "encoder_layers": 4,
-        "encoder_attention_heads": 6,
-        "encoder_ffn_dim": 1536,
-        "max_source_positions": 1500,
-    },
-    "wav2vec2": Wav2Vec2.base_config,
-    "hubert": _CONVOLUTIONAL | {"feat_proj_layer_norm": True},
-    "wavlm": _CONVOLUTIONAL | {"num_buckets": 320, "max_bucket_distance": 800},
-    "wav2vec2-bert": {
-        "feature_projection_input_dim": 160,
-        "hidden_size": 1024,
-        "num_hidden_layers": 24,
-        "num_attention_heads": 16,
-        "intermediate_size": 4096,
-        "hidden_act": "swish",
-        "layer_norm_eps": 1e-5,
-        "left_max_position_embeddings": 64,
-        "right_max_position_embeddings": 8,
-        "conv_depthwise_kernel_size": 31,
-    },
-}
-_ONLY_VALUES: Mapping[str, Mapping[str, Any]] = {
-    "whisper": {"activation_function": "gelu"},
-    "hubert": {"conv_pos_batch_norm": False},
-    "wav2vec2-bert": {
-        "position_embeddings_type": "relative_key",
-        "feature_projection_input_dim": 160,
-    },
-}
 
 
 def is_own_checkpoint(name: str) -> bool:
@@ -75,30 +47,32 @@ def one_spelling(name: str) -> str:
     return (exports[0] if len(exports) == 1 else path).as_posix()
 
 
-def pretrained_sizes(traits: type[Architecture], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields of a new model's traits, from the flags that were given."""
+def new_encoder(flags: ModelFlags) -> Encoder:
+    """The flags' own sizes are not in it yet."""
     require_transformers()
-    name, preset = given.get("pretrained"), given.get("preset", "small")
-    if name and "preset" in given:
+    if not flags.pretrained:
+        return _from_preset(flags)
+    if flags.preset:
         raise InputError("A --pretrained model has its own sizes. Remove --preset.")
-    if name:
-        sizes = {**given, **_published_sizes(name, given.get("pretrained_language"), traits)}
-        sizes["base_model"], sizes["licence"] = _base_model(name)
-        return _with_layers_chosen(sizes) if traits.adds_head else sizes
-    if traits.adds_head:
-        raise InputError("--model encoder needs --pretrained, such as openai/whisper-small.")
-    if "pretrained_language" in given:
-        raise InputError("--pretrained_language needs --pretrained, such as facebook/mms-1b-all.")
-    if preset not in Wav2Vec2.presets and not Path(preset).is_file():
-        raise InputError(
-            f"--preset must be one of {', '.join(Wav2Vec2.presets)}, or the path of a "
-            f"transformers config.json, not {preset!r}."
-        )
-    config = Wav2Vec2.presets[preset] if preset in Wav2Vec2.presets else _read_json(Path(preset))
-    return {"preset": preset, "config": _network_config(config, preset, traits)}
+    name = one_spelling(flags.pretrained)
+    published, normalises, can_write = _published(name, flags.pretrained_language)
+    config = network_config(published, name)
+    head = _head_for(flags, published, can_write)
+    if head != "conformer" and published.get("add_adapter"):
+        config["add_adapter"] = True
+    base_model, licence = _base_model(name)
+    sizes = Encoder(
+        head,
+        name,
+        normalize_audio=normalises,
+        config=config,
+        base_model=base_model,
+        licence=licence,
+    )
+    return sizes if head == "linear" else _with_layers_chosen(sizes, flags.encoder_layers)
 
 
-def base_model_of(sizes: FromPretrained) -> tuple[str | None, str | None]:
+def base_model_of(sizes: Encoder) -> tuple[str | None, str | None]:
     """Its name and licence. The checkpoints of release 0.2.0 hold only what the flag said."""
     if sizes.base_model or not (name := sizes.pretrained) or is_own_checkpoint(name):
         return sizes.base_model, sizes.licence
@@ -152,9 +126,7 @@ def pretrained_labels(name: str, language: str | None) -> tuple[dict[str, int], 
     None if the model writes no text.
     """
     config = _document(name, "config.json")
-    if "Wav2Vec2ForCTC" not in (config.get("architectures") or []):
-        return None
-    if not (vocabulary := _document(name, "vocab.json")):
+    if not (vocabulary := _vocabulary(name, config)):
         return None
     tokenizer = _document(name, "tokenizer_config.json")
     if isinstance(next(iter(vocabulary.values())), dict):
@@ -210,7 +182,7 @@ def _base_model(name: str) -> tuple[str | None, str | None]:
     if not is_own_checkpoint(name):
         return _public_name(name), licence_of(name)
     own = read_description(Path(name)).architecture
-    return base_model_of(own) if isinstance(own, FromPretrained) else (None, None)
+    return base_model_of(own) if isinstance(own, Encoder) else (None, None)
 
 
 def _public_name(name: str) -> str:
@@ -230,17 +202,57 @@ def _is_cached(name: str) -> bool:
         return False
 
 
-def _published_sizes(name: str, language: str | None, traits: type[Architecture]) -> dict[str, Any]:
+def _from_preset(flags: ModelFlags) -> Encoder:
+    preset = flags.preset or "small"
+    if flags.model != LINEAR_MODEL:
+        raise InputError("--model encoder needs --pretrained, such as openai/whisper-small.")
+    if flags.pretrained_language:
+        raise InputError("--pretrained_language needs --pretrained, such as facebook/mms-1b-all.")
+    if preset not in PRESETS and not Path(preset).is_file():
+        raise InputError(
+            f"--preset must be one of {', '.join(PRESETS)}, or the path of a "
+            f"transformers config.json, not {preset!r}."
+        )
+    given = PRESETS[preset] if preset in PRESETS else _read_json(Path(preset))
+    config = network_config(given, preset)
+    if config["model_type"] != "wav2vec2" or given.get("add_adapter"):
+        raise InputError(f"--preset {preset}: give a wav2vec2 configuration without add_adapter.")
+    return Encoder("linear", preset=preset, config=config)
+
+
+def _head_for(flags: ModelFlags, config: Mapping[str, Any], can_write: bool) -> Head:
+    """`can_write`: the model has a linear output layer, and labels for it."""
+    if flags.model == Encoder.name or (flags.encoder_layers and flags.model != LINEAR_MODEL):
+        return "conformer"
+    obstacle = obstacle_to_linear_head(config)
+    if flags.model == AUTO or (flags.freeze_encoder and not flags.model):
+        return "both" if can_write and not obstacle else "conformer"
+    if not (flags.model or can_write or config.get("model_type", "wav2vec2") == "wav2vec2"):
+        return "conformer"
+    if obstacle:
+        raise InputError(f"{flags.pretrained} {obstacle}. Give it a new head with --model encoder.")
+    return "linear"
+
+
+def _vocabulary(name: str, config: Mapping[str, Any]) -> dict[str, Any]:
+    """Empty unless the model was saved with an output layer for CTC."""
+    saved_as = config.get("architectures") or []
+    is_for_ctc = any(f"{each}ForCTC" in saved_as for each in CLASS_NAMES.values())
+    return _document(name, "vocab.json") if is_for_ctc else {}
+
+
+def _published(name: str, language: str | None) -> tuple[dict[str, Any], bool, bool]:
+    """Its configuration, whether it normalises audio, and whether it can write text."""
     if is_own_checkpoint(name):
         own = read_description(Path(name)).architecture
-        if not isinstance(own, FromPretrained) or (own.adds_head and not traits.adds_head):
+        if not isinstance(own, Encoder):
             raise InputError(
-                f"--pretrained takes a wav2vec2 model here, and {name} is a {own.name} one. "
+                f"--pretrained takes a speech encoder, and {name} is a {own.name} model. "
                 "Fine-tune it with --load_checkpoint_dir."
             )
         if language:
             raise InputError(f"{name} has only one language. Remove --pretrained_language.")
-        return {"config": own.config, "normalize_audio": own.normalize_audio}
+        return own.config, own.normalize_audio, own.head == "linear"
     if not (config := _document(name, "config.json")):
         raise InputError(
             f"--pretrained {name} holds no config.json and no checkpoint. Give a folder that "
@@ -254,66 +266,23 @@ def _published_sizes(name: str, language: str | None, traits: type[Architecture]
         )
     if language and not config.get("adapter_attn_dim"):
         raise InputError(f"{name} has no language adapters. Remove --pretrained_language.")
-    config = _network_config(config, name, traits)
     audio = _document(name, "preprocessor_config.json")
     audio = audio or _document(name, "processor_config.json").get("feature_extractor", {})
-    if (rate := audio.get("sampling_rate", 16000)) != Wav2Vec2.default_features.sample_rate:
+    if (rate := audio.get("sampling_rate", 16000)) != Encoder.default_features.sample_rate:
         raise InputError(f"{name} takes audio at {rate} Hz. Choose a model of 16000 Hz.")
-    normalises = "conv_dim" in config and bool(audio.get("do_normalize", True))
-    return {"config": config, "normalize_audio": normalises}
+    reads_waveform = config.get("model_type") not in ("whisper", "wav2vec2-bert")
+    normalises = reads_waveform and bool(audio.get("do_normalize", True))
+    return config, normalises, bool(_vocabulary(name, config))
 
 
-def _with_layers_chosen(sizes: dict[str, Any]) -> dict[str, Any]:
-    name, config = sizes["pretrained"], sizes["config"]
+def _with_layers_chosen(sizes: Encoder, wanted: int | None) -> Encoder:
+    name, config = sizes.pretrained, sizes.config
     key = "encoder_layers" if "encoder_layers" in config else "num_hidden_layers"
-    if (kept := sizes.get("encoder_layers", config[key])) > config[key]:
+    if (kept := wanted or config[key]) > config[key]:
         raise InputError(f"--encoder_layers must be at most {config[key]}, the layers of {name}.")
-    return sizes | {
-        "config": config | {key: kept},
-        "encoder_layers": kept,
-        "synthetic_context": config["model_type"] == "whisper",
-        "mixed_layers": sorted({math.ceil(kept * sixths / 6) for sixths in _MIXED_SIXTHS}),
-    }
-
-
-def _network_config(
-    config: Mapping[str, Any], source: str, traits: type[Architecture]
-) -> dict[str, Any]:
-    """Every setting that shapes the network, and no other."""
-    if not (isinstance(kind := config.get("model_type", "wav2vec2"), str) and kind in FAMILIES):
-        raise InputError(
-            f"{source} is a {kind} model. Choose one whose model_type is one of "
-            f"{', '.join(FAMILIES)}, such as openai/whisper-small."
-        )
-    if kind != "wav2vec2" and not traits.adds_head:
-        raise InputError(f"{source} is a {kind} model, which ds-train takes with --model encoder.")
-    if config.get("add_adapter") and not traits.adds_head:
-        raise InputError(
-            f"{source} shortens its output for a decoder (add_adapter), which leaves CTC too few "
-            "frames. Choose the model that it was made from."
-        )
-    for key, only in _ONLY_VALUES.get(kind, {}).items():
-        if config.get(key, only) != only:
-            raise InputError(f"{source}: {key} must be {json.dumps(only)}. Choose another model.")
-    settings = {key: config.get(key, usual) for key, usual in FAMILIES[kind].items()}
-    for key, value in settings.items():
-        if not _is_like(value, FAMILIES[kind][key]):
-            raise InputError(f"{source}: {key} cannot be {value!r}. Mend its configuration.")
-    if len({len(settings.get(key, ())) for key in ("conv_dim", "conv_kernel", "conv_stride")}) > 1:
-        raise InputError(f"{source}: give conv_dim, conv_kernel and conv_stride the same length.")
-    if kind == "whisper" and settings["d_model"] % settings["encoder_attention_heads"]:
-        raise InputError(f"{source}: d_model must be a multiple of encoder_attention_heads.")
-    return settings | ({"model_type": kind} if traits.adds_head else {})
-
-
-def _is_like(value: Any, usual: object) -> bool:
-    if isinstance(usual, list):
-        return isinstance(value, list) and bool(value) and all(_is_like(each, 1) for each in value)
-    if isinstance(usual, float):
-        return type(value) in (int, float) and value >= 0
-    if usual is None or type(usual) is int:
-        return (type(value) is int and value > 0) or value is usual
-    return type(value) is type(usual)
+    mixed = sorted({math.ceil(kept * sixths / 6) for sixths in _MIXED_SIXTHS})
+    sizes = replace(sizes, synthetic_context=bool(sizes.context_samples))
+    return replace(sizes, config=config | {key: kept}, encoder_layers=kept, mixed_layers=mixed)
 
 
 def _of_language(vocabularies: Mapping[str, Any], language: str | None, name: str) -> Any:

@@ -145,7 +145,7 @@ def _unpack(file: Path, *_version: int) -> "TemporaryDirectory[str]":
 
 
 def require_recogniser(stored: StoredModel) -> StoredModel:
-    if not stored.description.architecture.transcribes:
+    if not stored.description.writes_text:
         raise InputError(
             f"{stored.source} comes from ds-pretrain, and cannot write text yet. Fine-tune it with "
             "ds-train --pretrained, in a --checkpoint_dir of its own."

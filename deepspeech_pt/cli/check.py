@@ -8,8 +8,7 @@ from deepspeech_pt.base.errors import InputError, suggestion
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.base.settings import REQUIRED, setting
 from deepspeech_pt.cli.command import Command
-from deepspeech_pt.config.architectures import ARCHITECTURES
-from deepspeech_pt.config.flags import AUTO, ModelFlags
+from deepspeech_pt.config.flags import MODELS, ModelFlags
 from deepspeech_pt.corpus.settings import CheckOutputs, RowLimits
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ class CheckModelFlags(ModelFlags):
 
     model: str | None = setting(
         None,
-        f"An architecture ({', '.join(ARCHITECTURES)}); or a trained model's checkpoint folder or "
+        f"An architecture ({', '.join(MODELS)}); or a trained model's checkpoint folder or "
         "export, which also ranks the rows most likely to be mislabelled.",
     )
 
@@ -74,15 +73,15 @@ def _check(settings: CheckCommandSettings) -> int:
 
 
 def _open_trained_model(flags: ModelFlags) -> "AcousticModel | None":
-    if not flags.model or flags.model in (AUTO, *ARCHITECTURES):
+    if not flags.model or flags.model in MODELS:
         return None
     from deepspeech_pt.checkpoints.stored import locate
 
     path = Path(flags.model)
     if not (path.exists() or locate(path)):
         raise InputError(
-            f"--model {path} is neither a model's path nor one of {', '.join(ARCHITECTURES)}."
-            + suggestion(flags.model, ARCHITECTURES)
+            f"--model {path} is neither a model's path nor one of {', '.join(MODELS)}."
+            + suggestion(flags.model, MODELS)
         )
     from deepspeech_pt.inference.acoustic import open_acoustic_model
 

@@ -13,14 +13,13 @@ from deepspeech_pt.config.architectures import (
     Conformer,
     DeepSpeech,
     Encoder,
-    Wav2Vec2,
 )
+from deepspeech_pt.config.encoder import LINEAR_MODEL
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules, read_replacements
 
 AUTO = "auto"
-
-_MODELS = [AUTO, *(name for name, traits in ARCHITECTURES.items() if traits.transcribes)]
+MODELS = (AUTO, *ARCHITECTURES, LINEAR_MODEL)
 
 
 @dataclass(frozen=True)
@@ -60,8 +59,8 @@ class ModelFlags:
 
     model: str | None = setting(
         None,
-        f"The architecture: {', '.join(_MODELS)}. auto also chooses the size, the epochs and a "
-        f"scorer to suit the data. Default: {DeepSpeech.name}.",
+        f"The architecture: {', '.join(MODELS)}. auto also chooses the size, the epochs and a "
+        f"scorer to suit the data. Default: {DeepSpeech.name}, or as suits --pretrained.",
     )
     preset: str | None = setting(
         None,
@@ -126,13 +125,13 @@ class ModelFlags:
     text: TextFlags = TextFlags()
 
     def traits(self, stored: Architecture | None = None) -> type[Architecture]:
-        if self.model and self.model not in _MODELS:
-            raise InputError(f"--model must be one of {', '.join(_MODELS)}, not {self.model!r}.")
-        if self.model == AUTO:
-            return ARCHITECTURES[(stored or (Encoder if self.pretrained else Conformer)).name]
-        pretrained = Encoder if self.freeze_encoder or self.encoder_layers else Wav2Vec2
-        usual = stored or (pretrained if self.pretrained else DeepSpeech)
-        return ARCHITECTURES[self.model or usual.name]
+        if self.model and self.model not in MODELS:
+            raise InputError(f"--model must be one of {', '.join(MODELS)}, not {self.model!r}.")
+        if self.model and self.model != AUTO:
+            return Encoder if self.model == LINEAR_MODEL else ARCHITECTURES[self.model]
+        if stored:
+            return type(stored)
+        return Encoder if self.pretrained else Conformer if self.model else DeepSpeech
 
     def sizes(self, traits: type[Architecture]) -> dict[str, Any]:
         """Those that were given."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from deepspeech_pt.audio.feature_settings import FeatureSettings, Length
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.config.architectures import ARCHITECTURES, Architecture
+from deepspeech_pt.config.migration import current_sizes
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 
@@ -21,6 +22,11 @@ class ModelDescription:
     alphabet: Alphabet
     features: FeatureSettings
     text_rules: TextRules = field(default_factory=TextRules)
+
+    @property
+    def writes_text(self) -> bool:
+        """One that is only pretrained has no labels."""
+        return len(self.alphabet) > 0
 
     @property
     def seconds_per_output_frame(self) -> float:
@@ -44,7 +50,7 @@ class ModelDescription:
     @classmethod
     def from_json(cls, document: Mapping[str, Any], source: Path) -> "ModelDescription":
         try:
-            sizes = dict(document["architecture"])
+            sizes = current_sizes(document["architecture"])
             alphabet, rules = document["alphabet"], document["text_rules"]
             return cls(
                 ARCHITECTURES[sizes.pop("name")](**sizes),

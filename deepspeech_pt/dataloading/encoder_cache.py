@@ -45,7 +45,7 @@ class EncoderCache:
         keys = sorted(k for k in stored.weights if k.startswith("encoder.") and "context" not in k)
         sums = [google_crc32c.value(stored.weights[key].tobytes()) for key in keys]
         facts = sums, sorted(sizes.config.items()), sizes.normalize_audio, sizes.mixed_layers
-        text = ascii((facts, sizes.context_checksum, in_bfloat16, _VERSION))
+        text = ascii((facts, sizes.head, sizes.context_checksum, in_bfloat16, _VERSION))
         return cls(folder, sizes, hashlib.blake2b(text.encode()).hexdigest(), in_bfloat16)
 
     def get(self, clip: Clip, compute: Callable[[], Floats]) -> Floats | EncoderOutput:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from deepspeech_pt.checkpoints.exported import SHERPA_FILE
 from deepspeech_pt.checkpoints.hugging_face import base_model_of
-from deepspeech_pt.config.architectures import FromPretrained, Wav2Vec2
+from deepspeech_pt.config.architectures import Encoder
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.evaluation.results import SetResult
 from deepspeech_pt.export.settings import CardSettings, Format
@@ -18,11 +18,10 @@ README_TITLE = "# A speech recogniser"
 
 def without_paths(description: ModelDescription) -> ModelDescription:
     sizes = description.architecture
-    if isinstance(sizes, Wav2Vec2) and sizes.preset:
-        sizes = replace(sizes, preset=Path(sizes.preset).name)
-    if isinstance(sizes, FromPretrained):
+    if isinstance(sizes, Encoder):
         name, licence = base_model_of(sizes)
-        sizes = replace(sizes, pretrained=name, base_model=name, licence=licence)
+        preset = sizes.preset and Path(sizes.preset).name
+        sizes = replace(sizes, preset=preset, pretrained=name, base_model=name, licence=licence)
     return replace(description, architecture=sizes)
 
 
@@ -43,7 +42,7 @@ def card_fields(card: CardSettings, description: ModelDescription) -> dict[str, 
         "max_ds_version": card.export_max_ds_version,
         "description": card.export_description,
     }
-    if isinstance(sizes := description.architecture, FromPretrained) and sizes.base_model:
+    if isinstance(sizes := description.architecture, Encoder) and sizes.base_model:
         fields["base_model"] = sizes.base_model
         fields["base_model_license"] = sizes.licence or "not stated"
     return {key: value for key, value in fields.items() if value and not _is_placeholder(value)}

@@ -1,8 +1,4 @@
-"""A pretrained encoder under a small head, which learns a mix of its layers.
-
-The encoder's output is [batch, frames, layers * width + 1]. It holds each mixed
-layer, normalised frame by frame, and last the frame's log power, which guides the flat start.
-"""
+"""A speech encoder under the heads that write text."""
 
 import torch
 from torch import Tensor, nn
@@ -45,16 +41,64 @@ _BLANK_LEAD = 2.0  # the blank's first bias: most frames are blanks
 
 
 class EncoderNetwork(Network):
-    trains_in_bfloat16 = skips_weights = True
-    _adversarial = 0.0
+    """What all heads share."""
+
+    skips_weights = True
 
     def __init__(self, description: ModelDescription) -> None:
         super().__init__(description)
         assert isinstance(description.architecture, Encoder)
-        self.sizes = sizes = description.architecture
-        units = sizes.n_hidden
+        self.sizes = description.architecture
+        self.encoder = _FAMILIES[self.sizes.model_type](self.sizes)
+
+    def layers(self) -> list[nn.Module]:
+        return self.encoder.parts()
+
+    def frozen_keys(self) -> set[str]:
+        return self.encoder.frozen_keys("encoder.")
+
+    def configure(self, recipe: Recipe) -> None:
+        self.encoder.configure(recipe)
+
+
+class LinearHeadNetwork(EncoderNetwork):
+    def __init__(self, description: ModelDescription) -> None:
+        super().__init__(description)
+        self.dropout = nn.Dropout(0)
+        self.output = nn.Linear(self.sizes.width, len(description.alphabet) + 1)
+        nn.init.zeros_(self.output.bias)
+
+    def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
+        *_, last = self.encoder.masked_states(inputs[..., 0], lengths)
+        logits: Tensor = self.output(self.dropout(self.encoder.output(last, lengths)))
+        return logits.float().log_softmax(-1)
+
+    def layers(self) -> list[nn.Module]:
+        return [*super().layers(), self.output]
+
+    def configure(self, recipe: Recipe) -> None:
+        super().configure(recipe)
+        self.dropout.p = recipe.dropout_rate
+
+
+class ConformerHeadNetwork(EncoderNetwork):
+    """A few blocks on a learnt mix of the encoder's layers.
+
+    The encoder's output is [batch, frames, `encoding_width`]. It holds each mixed layer, normalised
+    frame by frame, then what any published output layer is given, and last the frame's log power,
+    which guides the flat start.
+
+    The blocks' logits are added to a published layer's. They start at zero, so the untrained
+    network is the published model.
+    """
+
+    trains_in_bfloat16 = True
+    _adversarial = 0.0
+
+    def __init__(self, description: ModelDescription) -> None:
+        super().__init__(description)
+        sizes, units = self.sizes, self.sizes.n_hidden
         self._encoder_learns = not sizes.freeze_encoder
-        self.encoder = _FAMILIES[sizes.model_type](sizes)
         if sizes.freeze_encoder:
             self.encoder.requires_grad_(False)
         self.input_dropout, self.dropout = Dropout(0), Dropout(0)
@@ -65,35 +109,47 @@ class EncoderNetwork(Network):
         self.blocks = ConvolutionBlocks(Conformer(n_hidden=units, n_layers=sizes.n_layers), _KERNEL)
         self.upsampling = nn.Sequential(nn.LayerNorm(units), nn.Linear(units, 2 * units), nn.SiLU())
         self.output = nn.Linear(units, len(description.alphabet) + 1)
-        nn.init.constant_(self.output.bias[-1:], _BLANK_LEAD)
+        if sizes.has_linear_layer:
+            for parameter in self.output.parameters():
+                nn.init.zeros_(parameter)
+            # A part of `output`, so that it gains or loses labels with it.
+            self.output.add_module("published", nn.Linear(sizes.width, self.output.out_features))
+            self.output.get_submodule("published").requires_grad_(not sizes.freeze_encoder)
+        else:
+            nn.init.constant_(self.output.bias[-1:], _BLANK_LEAD)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         return self.from_encoder_outputs(self._layers_of(inputs[..., 0], lengths), lengths)
 
     def from_encoder_outputs(self, outputs: Tensor, lengths: Tensor) -> Tensor:
-        return self._head(self.mix(outputs), lengths)
+        return self._head(self.mix(outputs), lengths, self._published_logits(outputs))
 
     def training_pass(self, batch: BatchTensors, with_auxiliary: bool) -> TrainingPass:
         inputs, lengths = batch.inputs, batch.lengths
         is_encoded = isinstance(batch, EncodedTensors)
-        mixed = self.mix(inputs if is_encoded else self._layers_of(inputs[..., 0], lengths))
+        outputs = inputs if is_encoded else self._layers_of(inputs[..., 0], lengths)
+        mixed, published = self.mix(outputs), self._published_logits(outputs)
         is_adversarial = with_auxiliary and self._adversarial
-        log_probs = self._head(mixed.requires_grad_() if is_adversarial else mixed, lengths)
+        log_probs = self._head(
+            mixed.requires_grad_() if is_adversarial else mixed, lengths, published
+        )
         losses = self.loss(log_probs, *batch[1:])
-        auxiliary = self._adversarial_loss(batch, mixed, losses) if is_adversarial else None
+        auxiliary = None
+        if is_adversarial:
+            moved = self._moved(mixed, lengths, losses)
+            auxiliary = self.loss(self._head(moved, lengths, published), *batch[1:]).sum()
         return TrainingPass(losses, log_probs, auxiliary)
 
-    def _adversarial_loss(self, batch: BatchTensors, mixed: Tensor, losses: Tensor) -> Tensor:
-        """The loss again, with each clip moved up its own gradient (Miyato et al., 2017).
+    def _moved(self, mixed: Tensor, lengths: Tensor, losses: Tensor) -> Tensor:
+        """Each clip, moved up its own gradient for a second pass (Miyato et al., 2017).
 
         Among hundreds of channels a head finds some that happen to fit a few minutes of speech.
         Random noise hardly touches those few, and this aims at them.
         """
         (gradient,) = torch.autograd.grad(losses.sum(), mixed, retain_graph=True)
-        values = sent_to(self.output_frames(batch.lengths) * mixed.shape[2], mixed.device)
+        values = sent_to(self.output_frames(lengths) * mixed.shape[2], mixed.device)
         size = torch.linalg.vector_norm(gradient, dim=(1, 2)) / values.sqrt() + 1e-9
-        moved = mixed.detach().addcmul(gradient, (self._adversarial / size)[:, None, None])
-        return self.loss(self._head(moved, batch.lengths), *batch[1:]).sum()
+        return mixed.detach().addcmul(gradient, (self._adversarial / size)[:, None, None])
 
     def encode(self, samples: Tensor, lengths: Tensor) -> Tensor:
         layers = self._layers_of(samples, lengths)
@@ -103,20 +159,20 @@ class EncoderNetwork(Network):
     def layers(self) -> list[nn.Module]:
         first = nn.ModuleList([self.mix, self.projection])
         head = [first, self.pairing, *self.blocks, self.upsampling, self.output]
-        return [*self.encoder.parts(), *head]
+        return [*super().layers(), *head]
 
     def pretrained_keys(self) -> set[str]:
-        return set(self.encoder.state_dict(prefix="encoder."))
-
-    def frozen_keys(self) -> set[str]:
-        return self.encoder.frozen_keys("encoder.")
+        return {
+            key for key in self.state_dict() if key.startswith(("encoder.", "output.published."))
+        }
 
     def set_input_statistics(self, mean: Tensor, deviation: Tensor) -> None:
-        self.mix.mean.copy_(mean[:-1].view_as(self.mix.mean))
-        self.mix.deviation.copy_(deviation[:-1].view_as(self.mix.deviation))
+        channels = self.mix.mean.numel()
+        self.mix.mean.copy_(mean[:channels].view_as(self.mix.mean))
+        self.mix.deviation.copy_(deviation[:channels].view_as(self.mix.deviation))
 
     def configure(self, recipe: Recipe) -> None:
-        self.encoder.configure(recipe)
+        super().configure(recipe)
         self._adversarial = recipe.adversarial or 0
         self.dropout.p = recipe.dropout_rate
         self.input_dropout.p = min(1.5 * recipe.dropout_rate, 0.5)
@@ -125,7 +181,14 @@ class EncoderNetwork(Network):
         head_only = self.encoder.recipe.head_only
         self._encoder_learns = not self.sizes.freeze_encoder and progress >= (head_only or 0)
 
-    def _head(self, mixed: Tensor, lengths: Tensor) -> Tensor:
+    def _published_logits(self, outputs: Tensor) -> Tensor | None:
+        if not self.sizes.has_linear_layer:
+            return None
+        given = outputs[..., self.mix.mean.numel() :][..., : self.sizes.width]
+        logits: Tensor = self.output.get_submodule("published")(given.float())
+        return logits
+
+    def _head(self, mixed: Tensor, lengths: Tensor, published: Tensor | None = None) -> Tensor:
         (batch, total, _), frames = mixed.shape, self.output_frames(lengths)
         is_heard = is_real = within_lengths(sent_to(frames, mixed.device), total)
         if self.training:
@@ -138,19 +201,20 @@ class EncoderNetwork(Network):
         pairs = functional.pad(hidden, (0, 0, 0, total % 2)).reshape(batch, -1, 2 * units)
         hidden = self.blocks(self.pairing(pairs), is_real[:, ::2, None].float(), self.dropout)
         doubled = self.upsampling(hidden).reshape(batch, -1, units)[:, :total]
-        logits: Tensor = self.output(self.dropout(doubled))
-        return logits.float().log_softmax(-1)
+        logits: Tensor = self.output(self.dropout(doubled)).float()
+        return (logits if published is None else logits + published).log_softmax(-1)
 
     def _layers_of(self, samples: Tensor, lengths: Tensor) -> Tensor:
         learns = self.training and self._encoder_learns
         self.encoder.train(learns)
         with torch.set_grad_enabled(learns and torch.is_grad_enabled()):
-            mixed = [
-                functional.layer_norm(state, (self.sizes.width,))
-                for number, state in enumerate(self.encoder.masked_states(samples, lengths), 1)
-                if number in self.sizes.mixed_layers
-            ]
-            return torch.cat(mixed, 2)
+            found, pooling = [], self.sizes.pooling
+            for number, state in enumerate(self.encoder.masked_states(samples, lengths), 1):
+                if number in self.sizes.mixed_layers:
+                    found.append(functional.layer_norm(state[:, ::pooling], (self.sizes.width,)))
+            if self.sizes.has_linear_layer:
+                found.append(self.encoder.output(state, lengths))
+            return torch.cat(found, 2)
 
 
 class _Mix(nn.Module):

@@ -7,7 +7,7 @@ reaches no statistic, all randomness comes from torch's generator, and any clip 
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from torch.utils.checkpoint import checkpoint
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import require_transformers
-from deepspeech_pt.config.architectures import FromPretrained
+from deepspeech_pt.config.architectures import Encoder
 from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.models.network import sent_to, within_lengths
 
@@ -33,7 +33,7 @@ Layer = Callable[[Tensor], Tensor]
 class SpeechEncoder(nn.Module):
     """Samples are [batch, samples], zero beyond each clip's length. Lengths stay on the CPU."""
 
-    def __init__(self, sizes: FromPretrained) -> None:
+    def __init__(self, sizes: Encoder) -> None:
         super().__init__()
         self.sizes, self.recipe = sizes, Recipe()
 
@@ -43,6 +43,10 @@ class SpeechEncoder(nn.Module):
 
     def states(self, latents: Tensor, frames: Tensor, masked: Tensor | None) -> Iterator[Tensor]:
         """Each layer's output. They do not see the frames that `masked` marks."""
+        raise NotImplementedError
+
+    def output(self, last: Tensor, lengths: Tensor) -> Tensor:
+        """What a published output layer is given, from the last layer's output."""
         raise NotImplementedError
 
     def parts(self) -> list[nn.Module]:
@@ -76,7 +80,7 @@ class SpeechEncoder(nn.Module):
     def masked_states(self, samples: Tensor, lengths: Tensor) -> Iterator[Tensor]:
         """`states`, with the recipe's masks in training."""
         latents, masked = self.latents(samples, lengths), None
-        frames: Any = self.sizes.output_frames(lengths)  # type: ignore[type-var]
+        frames: Any = self.sizes.layer_frames(lengths)  # type: ignore[type-var]
         if self.training and (share := self.recipe.masked_channel_share):
             batch, _, width = latents.shape
             channels = masked_spans(
@@ -102,7 +106,7 @@ class SpeechEncoder(nn.Module):
 class Wav2Vec2Encoder(SpeechEncoder):
     """wav2vec 2.0 (Baevski et al., 2020), XLS-R and MMS; and HuBERT, which has the same layers."""
 
-    def __init__(self, sizes: FromPretrained) -> None:
+    def __init__(self, sizes: Encoder) -> None:
         super().__init__(sizes)
         model = _transformers_model(sizes)
         self.masked_spec_embed, self.encoder = model.masked_spec_embed, model.encoder
@@ -128,9 +132,7 @@ class Wav2Vec2Encoder(SpeechEncoder):
             hidden = self.encoder.layer_norm(hidden)
         return self._through(self._layers(is_real), self.encoder.dropout(hidden))
 
-    def output(self, states: Iterator[Tensor]) -> Tensor:
-        """What the published output layers are given."""
-        *_, last = states
+    def output(self, last: Tensor, lengths: Tensor) -> Tensor:
         normalises_last = self.sizes.config["do_stable_layer_norm"]
         return _first(self.encoder.layer_norm(last)) if normalises_last else last
 
@@ -177,11 +179,11 @@ class WavLMEncoder(Wav2Vec2Encoder):
 class Wav2Vec2BertEncoder(SpeechEncoder):
     """w2v-BERT 2.0 (Seamless Communication, 2023): a Conformer on pairs of Kaldi's log-mels."""
 
-    def __init__(self, sizes: FromPretrained) -> None:
+    def __init__(self, sizes: Encoder) -> None:
         super().__init__(sizes)
         model = _transformers_model(sizes)
         self.masked_spec_embed, self.encoder = model.masked_spec_embed, model.encoder
-        self.feature_projection = model.feature_projection
+        self.feature_projection, self.adapter = model.feature_projection, model.adapter
         # Kaldi's steps on a frame are all linear: mean removal, pre-emphasis, Povey's window.
         emphasis = np.eye(400) - 0.97 * np.eye(400, k=-1)
         emphasis[0, 0] = 0.03
@@ -202,8 +204,26 @@ class Wav2Vec2BertEncoder(SpeechEncoder):
         layers = _called(self.encoder.layers, attention_mask=_key_bias(is_real))
         return self._through(layers, self.encoder.dropout(hidden))
 
+    def output(self, last: Tensor, lengths: Tensor) -> Tensor:
+        """transformers' own pass through the adapter lets padding into its convolutions."""
+        if self.adapter is None:
+            return last
+        (block,), frames = self.adapter.layers, self.sizes.layer_frames(cast(Any, lengths))
+        is_real = within_lengths(sent_to(frames, last.device), last.shape[1])
+
+        def halved(norm: nn.Module, convolution: nn.Module) -> Tensor:
+            given = (norm(last) * is_real[..., None]).transpose(1, 2)
+            return functional.glu(convolution(given), 1).transpose(1, 2)
+
+        given = halved(block.self_attn_layer_norm, block.self_attn_conv)
+        found = _first(block.self_attn(given, attention_mask=_key_bias(is_real[:, ::2])))
+        hidden: Tensor = halved(
+            block.residual_layer_norm, block.residual_conv
+        ) + block.self_attn_dropout(found)
+        return hidden + _first(block.ffn(block.ffn_layer_norm(hidden)))
+
     def parts(self) -> list[nn.Module]:
-        return [self.feature_projection, *self.encoder.layers]
+        return [self.feature_projection, *self.encoder.layers, *filter(None, [self.adapter])]
 
 
 class MelPower(nn.Module):
@@ -250,11 +270,11 @@ def masked_spans(frames: Tensor, width: int, share: float, longest: int = _LONGE
     return masked
 
 
-def _transformers_model(sizes: FromPretrained) -> Any:
+def _transformers_model(sizes: Encoder) -> Any:
     require_transformers()
     import transformers
 
-    settings = {"model_type": sizes.model_type, **sizes.config, "attention_dropout": 0.0}
+    settings = {**sizes.config, "attention_dropout": 0.0}
     library: Any = transformers
     try:
         return library.AutoModel.from_config(library.AutoConfig.for_model(**settings))

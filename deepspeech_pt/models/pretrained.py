@@ -3,6 +3,7 @@
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,38 +23,37 @@ from deepspeech_pt.checkpoints.hugging_face import (
     pretrained_labels,
     weight_files,
 )
-from deepspeech_pt.config.architectures import Architecture, FromPretrained
+from deepspeech_pt.config.architectures import Architecture, Encoder
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import ModelDescription, StoredModel
-from deepspeech_pt.models.encoders import SpeechEncoder
 from deepspeech_pt.models.network import Network, build_network
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 
-_OUTPUT_LAYER = ("lm_head.weight", "lm_head.bias")
+_OUTPUT_LAYER = ("output.weight", "output.bias")
+_OF_PRETRAINING = ("quantizer.", "project_hid.", "project_q.")
 # Fine-tuned models are often saved without the first. The second is ours, and is computed.
-_OFTEN_ABSENT = re.compile("masked_spec_embed|context")
+_OFTEN_ABSENT = ("encoder.masked_spec_embed", "encoder.context")
 
 
 class Pretrained:
-    """`alphabet` holds the model's own labels, if it writes text and gets no new head."""
+    """`alphabet` holds the model's own labels, if it writes text with a layer that is kept."""
 
     def __init__(self, sizes: Architecture) -> None:
-        assert isinstance(sizes, FromPretrained) and sizes.pretrained
+        assert isinstance(sizes, Encoder) and sizes.pretrained
         self.name, self._language = sizes.pretrained, sizes.pretrained_language
         self._is_ours = is_own_checkpoint(self.name)
         self.alphabet: Alphabet | None = None
         self._rows: dict[bytes, int] = {}
         self._blanks = [0]
-        self._model_type, self._adds_head = sizes.model_type, sizes.adds_head
+        self._model_type = sizes.model_type
         self.licence = licence_of(self.name) or "not stated, so ask its publisher"
-        if self._is_ours:
+        if sizes.has_linear_layer and self._is_ours:
             own = read_description(Path(self.name))
-            self._transcribes = own.architecture.transcribes
-            if self._transcribes and not sizes.adds_head:
+            if isinstance(own.architecture, Encoder) and own.architecture.head == "linear":
                 self.alphabet, self._blanks = own.alphabet, [own.alphabet.blank]
                 self._rows = {label: row for row, label in enumerate(own.alphabet.label_bytes)}
-        elif not sizes.adds_head and (found := pretrained_labels(self.name, self._language)):
+        elif sizes.has_linear_layer and (found := pretrained_labels(self.name, self._language)):
             rows, self._blanks = _in_lower_case(found[0]), found[1]
             self.alphabet = Alphabet(tuple(sorted(rows, key=_usual_order)))
             self._rows = {label.encode(): row for label, row in rows.items()}
@@ -69,22 +69,19 @@ class Pretrained:
                 shared[row] = self._rows[other_case]
         return shared
 
+    def writes_script_of(self, alphabet: Alphabet) -> bool:
+        return bool(self.alphabet) and 2 * len(self.shared_rows(alphabet)) >= len(alphabet)
+
     def as_model(self, description: ModelDescription) -> StoredModel:
         """Whatever the pretrained model lacks is drawn afresh."""
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
             network = build_network(description)
-        prefix, encoder = next(
-            (f"{name}.", part)
-            for name, part in network.named_children()
-            if isinstance(part, SpeechEncoder)
-        )
-        tensors = {key.removeprefix(prefix): value for key, value in network.state_dict().items()}
-        needed = {key for key in encoder.state_dict() if not _OFTEN_ABSENT.match(key)}
-        # Only wav2vec 2.0's own networks have the published layers above the encoder.
-        wanted = set(encoder.state_dict() if self._adds_head else tensors)
+        tensors = network.state_dict()
+        wanted = {key for key in tensors if key.startswith(("encoder.", *_OF_PRETRAINING))}
+        needed = {key for key in wanted if not key.startswith(_OFTEN_ABSENT + _OF_PRETRAINING)}
         output_layer = {}
-        for key, tensor in self._weights(wanted):
+        for key, tensor in self._weights(wanted.union(_OUTPUT_LAYER if self.alphabet else ())):
             if key in _OUTPUT_LAYER:
                 output_layer[key] = tensor.float().numpy()
             elif tensor.shape == tensors[key].shape:
@@ -92,19 +89,24 @@ class Pretrained:
                 needed.discard(key)
             else:
                 raise InputError(
-                    f"The weights of {self.name} cannot be loaded: {key} is {list(tensor.shape)}, "
-                    f"and config.json asks for {list(tensors[key].shape)}. Copy both again."
+                    f"The weights of {self.name} cannot be loaded: {key.partition('.')[2]} is "
+                    f"{list(tensor.shape)}, and config.json asks for {list(tensors[key].shape)}. "
+                    "Copy both again."
                 )
         if needed:
             raise InputError(
                 f"{self.name} lacks {len(needed)} of the weights that its configuration "
-                f"describes, such as {min(needed)}. Copy it again."
+                f"describes, such as {min(needed).partition('.')[2]}. Copy it again."
             )
         weights = {key: tensor.numpy() for key, tensor in network.state_dict().items()}
-        if description.architecture.transcribes and self.alphabet:
-            self._copy_rows(output_layer, weights, description.alphabet, self._blanks[0])
+        if self.alphabet:
+            ours = {
+                key: weights.get(key.replace(".", ".published."), weights[key])
+                for key in _OUTPUT_LAYER
+            }
+            self._copy_rows(output_layer, ours, description.alphabet, self._blanks[0])
             for blank in self._blanks[1:]:
-                self._try_as_blank(blank, output_layer, weights, network)
+                self._try_as_blank(blank, output_layer, ours, network)
         return StoredModel(description, weights, Path(self.name))
 
     def _copy_rows(
@@ -118,7 +120,7 @@ class Pretrained:
         new_rows, old_rows = np.array([*shared.items(), (alphabet.blank, blank)]).T
         for key in _OUTPUT_LAYER:
             if len(output_layer.get(key, ())) <= old_rows.max():
-                raise InputError(f"{self.name}: {key} does not fit vocab.json. Copy both again.")
+                raise InputError(f"{self.name}: lm_head does not fit vocab.json. Copy both again.")
             weights[key][new_rows] = output_layer[key][old_rows]
         if len(shared) < len(alphabet):
             note(f"{len(shared)} of the {len(alphabet)} labels keep their pretrained weights.")
@@ -149,12 +151,10 @@ class Pretrained:
         """One at a time, so that a decoder is never read. A later one replaces an earlier one."""
         if self._is_ours:
             # A lower contrastive loss can mean a poorer codebook, so "best" means little there.
-            kinds: Any = ("best", "latest") if self._transcribes else ("latest", "best")
-            stored = read_newest(Path(self.name), kinds).model
-            prefix = "encoder." if stored.description.architecture.adds_head else "wav2vec2."
-            for key, array in stored.weights.items():
-                if key.removeprefix(prefix) in wanted:
-                    yield key.removeprefix(prefix), torch.tensor(array)
+            is_recogniser = read_description(Path(self.name)).writes_text
+            kinds: Any = ("best", "latest") if is_recogniser else ("latest", "best")
+            weights = read_newest(Path(self.name), kinds).model.weights
+            yield from ((key, torch.tensor(weights[key])) for key in weights if key in wanted)
             return
         files = weight_files(self.name, lambda key: self._our_key(key) in wanted)
         if self._language:
@@ -171,11 +171,13 @@ class Pretrained:
                 ) from error
 
     def _our_key(self, key: str) -> str:
-        """Without the name of the model inside a larger one, and with today's weight norm."""
+        """Whether or not the encoder was saved inside a larger model. With today's weight norm."""
+        if key.startswith(("lm_head.", *_OF_PRETRAINING)):
+            return key.replace("lm_head.", "output.")
         outer = (
             r"(model\.)?encoder" if self._model_type == "whisper" else r"wav2vec2\w*|hubert|wavlm"
         )
-        key = re.sub(rf"^({outer})\.", "", key)
+        key = "encoder." + re.sub(rf"^({outer})\.", "", key)
         key = key.replace(".weight_g", ".parametrizations.weight.original0")
         return key.replace(".weight_v", ".parametrizations.weight.original1")
 
@@ -191,6 +193,13 @@ def description_to_train(
         if source.alphabet and len(source.shared_rows(alphabet)) == len(alphabet):
             alphabet = source.alphabet
             note(f"{source.name} knows them all, so it keeps its own {len(alphabet)} labels.")
+    if (
+        isinstance(architecture, Encoder)
+        and architecture.head == "both"
+        and not source.writes_script_of(alphabet)
+    ):
+        note(f"{source.name} writes another script, so it gets a new head.")
+        architecture = architecture_from(replace(flags, model=Encoder.name))
     note(f"Starting from {source.name}. Its licence: {source.licence}.")
     return ModelDescription(architecture, alphabet, features, rules)
 
@@ -198,8 +207,16 @@ def description_to_train(
 def description_as_published(flags: ModelFlags) -> ModelDescription:
     architecture, rules = architecture_from(flags), flags.text.rules()
     features, source = flags.features(architecture.default_features), Pretrained(architecture)
-    if architecture.adds_head:
+    if flags.model == Encoder.name or flags.encoder_layers:
         raise InputError("--model encoder adds a head that has yet to learn. Give --train_files.")
+    if (
+        source.alphabet is None
+        and is_own_checkpoint(source.name)
+        and read_description(Path(source.name)).writes_text
+    ):
+        raise InputError(
+            f"--pretrained leaves out the head of {source.name}. Give it as --checkpoint_dir."
+        )
     if source.alphabet is None:
         raise InputError(
             f"{source.name} has no output layer with a vocab.json, so it cannot write text yet. "

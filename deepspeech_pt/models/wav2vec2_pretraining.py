@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from deepspeech_pt.config.model import ModelDescription
-from deepspeech_pt.models.encoders import masked_spans
+from deepspeech_pt.models.encoder_head import EncoderNetwork
+from deepspeech_pt.models.encoders import Wav2Vec2Encoder, masked_spans
 from deepspeech_pt.models.network import BatchTensors, TrainingPass, sent_to, within_lengths
-from deepspeech_pt.models.wav2vec2 import Wav2Vec2Base
 
 _FIRST_TEMPERATURE, _LAST_TEMPERATURE = 2.0, 0.5
 
@@ -76,8 +76,10 @@ class _Quantiser(nn.Module):
         return quantised, choices.argmax(-1), 1 - perplexity / math.prod(self._shape)
 
 
-class PretrainingNetwork(Wav2Vec2Base):
+class PretrainingNetwork(EncoderNetwork):
     """It writes no text: `forward` gives each clip's loss."""
+
+    encoder: Wav2Vec2Encoder
 
     def __init__(self, description: ModelDescription) -> None:
         super().__init__(description)
@@ -107,7 +109,7 @@ class PretrainingNetwork(Wav2Vec2Base):
         return found.contrastive_losses() + weight * found.unused_share
 
     def contrastive_logits(self, inputs: Tensor, lengths: Tensor) -> ContrastiveLogits:
-        encoder = self.wav2vec2
+        encoder = self.encoder
         convolved = encoder.convolved(inputs[..., 0], lengths)
         projected, normalised = encoder.feature_projection(convolved)
         frames, device = self.output_frames(lengths), inputs.device
@@ -118,9 +120,8 @@ class PretrainingNetwork(Wav2Vec2Base):
         places = masked.argsort(dim=1, descending=True, stable=True)[:, :most, None]
         places = sent_to(places, device)
 
-        context = encoder.output(encoder.states(projected, frames, masked)).take_along_dim(
-            places, 1
-        )
+        *_, last = encoder.states(projected, frames, masked)
+        context = encoder.output(last, lengths).take_along_dim(places, 1)
         quantised, codes, unused = self.quantizer(normalised.take_along_dim(places, 1), is_real)
         guesses = nn.functional.normalize(self.project_hid(context).float(), dim=-1)
         targets = nn.functional.normalize(self.project_q(quantised).float(), dim=-1)

@@ -14,14 +14,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from deepspeech_pt.config.architectures import FromPretrained
+from deepspeech_pt.config.architectures import Encoder
 from deepspeech_pt.models.encoders import Layer, MelPower, SpeechEncoder, hide
 
 
 class WhisperEncoder(SpeechEncoder):
     context: Tensor  # [layers, keys then values, heads, window, width / heads]
 
-    def __init__(self, sizes: FromPretrained) -> None:
+    def __init__(self, sizes: Encoder) -> None:
         super().__init__(sizes)
         config = sizes.config
         width, heads = config["d_model"], config["encoder_attention_heads"]

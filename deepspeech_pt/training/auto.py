@@ -119,6 +119,11 @@ class AutoChooser:
                 else 0
             )
             sizes = replace(sizes, freeze_encoder="speeds" in self.flags or needed > room)
+        if is_open and sizes.has_linear_layer:
+            self._reasons.append(
+                "Keeping its own output layer, under a head that starts as no change. The "
+                "published model stands until the dev rows show a better one."
+            )
         if not sizes.freeze_encoder:
             self._take(sizes, "Fine-tuning the encoder, after its head has learnt alone.")
             return
@@ -145,7 +150,7 @@ class AutoChooser:
                 else "One speed: more would cost too much time or disk."
             )
         share = affordable / (len(speeds) * train + others)
-        if share < 1 and is_open and not self.model.encoder_layers:
+        if share < 1 and is_open and not (self.model.encoder_layers or sizes.has_linear_layer):
             layers = max(int(share * sizes.encoder_layers), math.ceil(sizes.encoder_layers / 3))
             fewer = architecture_from(
                 replace(self.model, encoder_layers=layers, freeze_encoder=True)

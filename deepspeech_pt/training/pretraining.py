@@ -1,6 +1,6 @@
 """`ds-pretrain`: the same plan and stages, with a network that is scored on masked prediction."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +13,8 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.checkpoints.agreement import architecture_from, differences
 from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, read_description
-from deepspeech_pt.config.architectures import Wav2Vec2, Wav2Vec2Pretraining
+from deepspeech_pt.checkpoints.hugging_face import new_encoder
+from deepspeech_pt.config.encoder import LINEAR_MODEL, Encoder
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.index import CorpusIndex, LostRowError
@@ -88,9 +89,11 @@ def _plan(
 
 def _find_start(folder: RunFolder, flags: ModelFlags) -> Start:
     if not holds_checkpoint(folder.path):
-        sizes = Wav2Vec2Pretraining(
-            **asdict(architecture_from(replace(flags, model=Wav2Vec2.name)))
-        )
+        sizes = replace(new_encoder(replace(flags, model=LINEAR_MODEL)), head="quantiser")
+        if sizes.model_type != "wav2vec2":
+            raise InputError(
+                f"{flags.pretrained} is a {sizes.model_type} model. Give a wav2vec2 one."
+            )
         description = ModelDescription(sizes, Alphabet(()), sizes.default_features)
         note(
             f"Going on from {flags.pretrained}."
@@ -101,7 +104,7 @@ def _find_start(folder: RunFolder, flags: ModelFlags) -> Start:
             description, "pretrained" if flags.pretrained else "fresh", bool(flags.pretrained)
         )
     stored, state = read_description(folder.path), folder.state()
-    if stored.architecture.transcribes or not state:
+    if stored.writes_text or not state:
         raise InputError(f"{folder.path} holds a run of ds-train. Choose another --checkpoint_dir.")
     wanted = replace(stored, architecture=architecture_from(flags, stored.architecture))
     if found := differences(stored, wanted):
@@ -120,7 +123,7 @@ class MaskedValidator:
 
     def __init__(self, description: ModelDescription) -> None:
         sizes = description.architecture
-        assert isinstance(sizes, Wav2Vec2Pretraining)
+        assert isinstance(sizes, Encoder)
         self._description, config = description, sizes.config
         self._codebook = config["num_codevector_groups"], config["num_codevectors_per_group"]
 

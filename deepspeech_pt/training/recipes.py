@@ -105,7 +105,7 @@ def with_flags(recipe: Recipe, start: Start, flags: Flags) -> Recipe:
     changes: Flags = {"augment": tuple(spec for spec in recipe.augment if spec != "none")}
     if recipe.adapters_only and rate_flag not in flags:
         changes[rate_flag] = _ADAPTER_LEARNING_RATE
-    if changes["augment"] and architecture.recipe().speeds:
+    if changes["augment"] and architecture.has_frozen_encoder:
         raise InputError(
             "--freeze_encoder encodes each clip once, so --augment cannot vary it in each "
             "epoch. Remove one of them. --speeds varies a frozen encoder's clips."

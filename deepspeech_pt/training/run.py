@@ -77,10 +77,10 @@ class Run:
     def encoded_training_set(self, cache: EncoderCache, recipe: Recipe) -> EncodedDataset:
         """Pseudo-labelled rows keep their own speed: there are hours of them."""
         train = self.sets.train
-        assert train and recipe.speeds
+        assert train
         varied = len(train) - self.sets.pseudo_labelled
         return EncodedDataset(
-            train, self.plan.description, cache, recipe.speeds, varied, recipe.random_seed
+            train, self.plan.description, cache, recipe.speeds or (1.0,), varied, recipe.random_seed
         )
 
     def feature_cache(self) -> FeatureCache | None:

@@ -83,12 +83,14 @@ class Deadline:
 def _seconds_to_finish(run: Run, network: Network) -> float:
     """For the last validation and the later stages, from the time that a few rows take."""
     plan, sets, now = run.plan, run.sets, run.clock.seconds
-    if not plan.description.architecture.transcribes:
+    if not plan.description.writes_text:
         return _SECONDS_TO_FINISH_PRETRAINING
     seconds = sum(parameter.numel() for parameter in network.parameters()) / _WEIGHTS_A_SECOND
     seconds += _SECONDS_TO_EXPORT * bool(plan.export.export_dir)
     # A frozen encoder's outputs are cached for all but the tests.
-    if not (scored := sets.tests if plan.recipe.speeds else sets.scored):
+    if not (
+        scored := sets.tests if plan.description.architecture.has_frozen_encoder else sets.scored
+    ):
         return seconds + (tuning_seconds(plan) or 0)
     # Rows of about the mean length, which like a whole set's batches have little padding.
     lengths = scored[0].samples

@@ -14,7 +14,7 @@ from deepspeech_pt.checkpoints.agreement import (
 )
 from deepspeech_pt.checkpoints.checkpoint import read_description
 from deepspeech_pt.checkpoints.stored import CHECKPOINTS, load_model, locate, require_recogniser
-from deepspeech_pt.config.architectures import FromPretrained
+from deepspeech_pt.config.architectures import Encoder
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.models.pretrained import description_as_published, description_to_train
@@ -51,7 +51,7 @@ def find_start(
         return Start(description, "loaded", True, source, flags, origin, dropped)
     if flags.pretrained and not origin:
         description = description_to_train(flags, derive)
-        fine_tuning = not description.architecture.adds_head
+        fine_tuning = isinstance(new := description.architecture, Encoder) and new.has_linear_layer
         return Start(description, "pretrained", fine_tuning, dropped_layers=dropped)
     if mode != "init" and (origin or dropped or mode != "auto"):
         raise InputError(
@@ -112,9 +112,7 @@ def _going_on(
 
 def _resumed_description(folder: Path, flags: ModelFlags) -> ModelDescription:
     stored = require_recogniser(StoredModel(read_description(folder), {}, folder))
-    if flags.pretrained and not isinstance(
-        sizes := stored.description.architecture, FromPretrained
-    ):
+    if flags.pretrained and not isinstance(sizes := stored.description.architecture, Encoder):
         raise InputError(
             f"{folder} holds a {sizes.name} run, and --pretrained begins another model. Give that "
             f"a new --checkpoint_dir, such as {folder.name}-pretrained."
@@ -132,7 +130,7 @@ def _fine_tuned_description(
     """The alphabet may change. With the output layer dropped, it is derived unless given."""
     wanted = with_flags(stored.description, flags)
     before = replace(stored.description, alphabet=wanted.alphabet)
-    if flags.freeze_encoder is not None and before.architecture.name == wanted.architecture.name:
+    if flags.freeze_encoder is not None and before.architecture.model == wanted.architecture.model:
         before = with_flags(before, ModelFlags(freeze_encoder=flags.freeze_encoder))
     if found := differences(before, wanted):
         raise InputError(

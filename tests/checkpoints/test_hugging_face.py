@@ -75,5 +75,5 @@ def test_in_fairseqs_order_the_blank_is_the_row_that_was_trained(tmp_path, pad_t
     weights["lm_head.bias"][[blank, 1 - blank]] = 9, -9
     safetensors.numpy.save_file(weights, tmp_path / "model.safetensors")
     found = loaded(tmp_path).weights
-    assert found["lm_head.bias"][-1] == 9
-    np.testing.assert_array_equal(found["lm_head.weight"][-1], weights["lm_head.weight"][blank])
+    assert found["output.bias"][-1] == 9
+    np.testing.assert_array_equal(found["output.weight"][-1], weights["lm_head.weight"][blank])

@@ -5,14 +5,13 @@ from dataclasses import replace
 
 import pytest
 import yaml
-from deepspeech_pt.training.initialization import pretrained_for_training
 
 from deepspeech_pt.checkpoints.checkpoint import write_checkpoint
 from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.cli.export import COMMAND
 from deepspeech_pt.export.card import without_paths
 from deepspeech_pt.text.alphabet import Alphabet
-from tests.models.support import flags, saved_encoder
+from tests.models.support import flags, pretrained_for_training, saved_encoder
 from tests.support import FIXTURES, describe
 
 

@@ -1,6 +1,7 @@
 """Tiny random models, saved by `transformers` itself in the shapes of the published ones."""
 
 import json
+import re
 import string
 from dataclasses import replace
 
@@ -90,8 +91,9 @@ FAMILIES = {
     "hubert-large": ("HubertForCTC", _CONVOLUTIONAL | XLS_R | {"feat_proj_layer_norm": False}),
     "wavlm": ("WavLMModel", _WAVLM),
     "wavlm-large": ("WavLMModel", _WAVLM | XLS_R),
+    "wavlm-ctc": ("WavLMForCTC", _WAVLM),
     "w2v-bert": ("Wav2Vec2BertModel", _BERT),
-    "w2v-bert-ctc": ("Wav2Vec2BertForCTC", _BERT | {"add_adapter": True, "vocab_size": 4}),
+    "w2v-bert-ctc": ("Wav2Vec2BertForCTC", _BERT | {"add_adapter": True}),
 }
 
 
@@ -99,7 +101,9 @@ def saved_encoder(folder, family, **config):
     """Returns the model, in eval mode, and its feature extractor."""
     torch.manual_seed(1)
     kind = getattr(transformers, FAMILIES[family][0])
-    model = kind(kind.config_class(**FAMILIES[family][1] | config)).eval()
+    is_for_ctc = kind.__name__.endswith("ForCTC")
+    labels = {"vocab_size": len(TOKENS)} if is_for_ctc else {}
+    model = kind(kind.config_class(**FAMILIES[family][1] | labels | config)).eval()
     for parameter in model.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
     if "whisper" in family:
@@ -110,13 +114,15 @@ def saved_encoder(folder, family, **config):
         extractor = transformers.Wav2Vec2FeatureExtractor(do_normalize=family != "wavlm")
     model.save_pretrained(folder)
     extractor.save_pretrained(folder)
+    if is_for_ctc:
+        _save_vocabulary(folder, model)
     (folder / "README.md").write_text("---\ntags:\n- audio\nlicense: cc-by-nc-4.0\n---\nA model.")
     return model, extractor
 
 
 def _save_vocabulary(folder, model):
     vocabulary, language = {token: row for row, token in enumerate(TOKENS)}, None
-    if model.config.adapter_attn_dim:
+    if getattr(model.config, "adapter_attn_dim", None):
         welsh = {token: row for row, token in enumerate(WELSH_TOKENS)}
         vocabulary, language = {"eng": vocabulary, "cym": welsh}, "eng"
         adapter = {k: torch.randn_like(v) for k, v in model.state_dict().items() if "adapter" in k}
@@ -134,6 +140,10 @@ def their_logits(model, samples):
     )
     with torch.no_grad():
         return model(prepared.input_values).logits[0]
+
+
+def in_their_names(weights):
+    return {re.sub(r"^encoder\.", "wav2vec2.", key): array for key, array in weights.items()}
 
 
 def tiny_config(folder, **config):

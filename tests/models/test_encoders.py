@@ -8,8 +8,8 @@ import torch
 import transformers
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.checkpoints import hugging_face
 from deepspeech_pt.checkpoints.agreement import architecture_from
+from deepspeech_pt.config import encoder_families
 from deepspeech_pt.models import encoders
 from deepspeech_pt.models.network import restore_network
 from deepspeech_pt.text.alphabet import Alphabet
@@ -94,10 +94,13 @@ def test_a_padded_batch_gives_the_layers_that_transformers_gives_for_each_clip(t
         torch.testing.assert_close(found, their_layers(model, extractor, clip), atol=3e-3, rtol=0)
 
 
-@pytest.mark.parametrize("model_type", hugging_face.FAMILIES)
+@pytest.mark.parametrize("model_type", encoder_families.FAMILIES)
 def test_the_stored_defaults_are_those_of_transformers(model_type):
     theirs = json.loads(json.dumps(transformers.AutoConfig.for_model(model_type).to_dict()))
-    ours = {**hugging_face.FAMILIES[model_type], **hugging_face._ONLY_VALUES.get(model_type, {})}
+    ours = {
+        **encoder_families.FAMILIES[model_type],
+        **encoder_families._ONLY_VALUES.get(model_type, {}),
+    }
     assert {key: theirs[key] for key in ours} == ours
 
 
@@ -229,11 +232,8 @@ def test_a_configuration_that_cannot_be_used_is_explained(tmp_path, family, chan
         loaded(tmp_path)
 
 
-def test_flags_choose_the_architecture_or_say_what_is_missing(tmp_path):
+def test_a_new_head_says_what_it_is_missing(tmp_path):
     saved_encoder(tmp_path, "whisper")
-    assert architecture_from(flags(pretrained=tmp_path, freeze_encoder=True)).name == "encoder"
-    with pytest.raises(InputError, match="takes with --model encoder"):
-        architecture_from(flags(pretrained=tmp_path))
     with pytest.raises(InputError, match="--model encoder needs --pretrained"):
         architecture_from(flags(model="encoder"))
     with pytest.raises(InputError, match="Give --train_files"):

@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from deepspeech_pt.audio.features import FeatureExtractor
-from deepspeech_pt.config.architectures import Conformer, DeepSpeech, Wav2Vec2
+from deepspeech_pt.config.architectures import Conformer, DeepSpeech, Encoder
+from deepspeech_pt.config.encoder_families import network_config
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.models.losses import flat_start
 from deepspeech_pt.models.network import BatchTensors, Network
@@ -12,7 +13,7 @@ from deepspeech_pt.text.alphabet import Alphabet
 
 @pytest.mark.parametrize(
     "sizes",
-    [DeepSpeech(), Conformer(), Wav2Vec2(config=dict(Wav2Vec2.base_config))],
+    [DeepSpeech(), Conformer(), Encoder("linear", config=network_config({}, "base"))],
     ids=lambda sizes: sizes.default_features.kind,
 )
 def test_the_flat_start_spreads_the_labels_over_the_loud_frames(sizes):

@@ -1,11 +1,10 @@
 import math
-from dataclasses import asdict
+from dataclasses import replace
 
 import pytest
 import torch
 
 from deepspeech_pt.checkpoints.agreement import architecture_from
-from deepspeech_pt.config.architectures import Wav2Vec2Pretraining
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.models.encoders import masked_spans
 from deepspeech_pt.models.network import restore_network
@@ -17,7 +16,7 @@ from tests.models.support import flags, saved_model
 
 def both_networks(folder, **config):
     theirs = saved_model(folder, head=False, **config)
-    traits = Wav2Vec2Pretraining(**asdict(architecture_from(flags(pretrained=folder))))
+    traits = replace(architecture_from(flags(pretrained=folder)), head="quantiser")
     description = ModelDescription(traits, Alphabet(()), traits.default_features)
     return restore_network(Pretrained(traits).as_model(description)), theirs
 

@@ -10,7 +10,6 @@ import torch
 
 from deepspeech_pt.base.arrays import EncoderOutput
 from deepspeech_pt.checkpoints.agreement import architecture_from
-from deepspeech_pt.config.architectures import Wav2Vec2Pretraining
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.dataloading.batches import padded_batch
 from deepspeech_pt.models import network
@@ -26,10 +25,11 @@ CASES = {
     "conformer": {"n_hidden": 32, "n_layers": 3},
     "conformer streaming": {"n_hidden": 32, "n_layers": 3, "streaming": True},
     "wav2vec2": {"family": "wav2vec2"},
-    Wav2Vec2Pretraining.name: {"family": "xls-r"},
+    "wav2vec2 pretraining": {"family": "xls-r"},
     "encoder whisper": {"family": "whisper", "n_hidden": 16},
     "encoder wavlm": {"family": "wavlm", "n_hidden": 16},
     "encoder w2v-bert": {"family": "w2v-bert", "n_hidden": 16},
+    "auto published": {"family": "w2v-bert-ctc", "n_hidden": 16},
     "encoder cached": {"family": "hubert", "n_hidden": 16, "freeze_encoder": True},
 }
 
@@ -40,10 +40,9 @@ def untrained(request, tmp_path_factory):
     if family := given.pop("family", None):
         given["pretrained"] = tmp_path_factory.mktemp(family)
         saved_encoder(given["pretrained"], family)
-    if name == Wav2Vec2Pretraining.name:
-        sizes = Wav2Vec2Pretraining(**vars(architecture_from(flags(model="wav2vec2", **given))))
-    else:
-        sizes = architecture_from(flags(model=name, **given))
+    sizes = architecture_from(flags(model=name, **given))
+    if "pretraining" in request.param:
+        sizes = replace(sizes, head="quantiser")
     torch.manual_seed(0)
     return build_network(ModelDescription(sizes, Alphabet(tuple("abc")), sizes.default_features))
 
@@ -57,7 +56,7 @@ def batch_for(description, step):
     for row, length in enumerate(lengths):
         shape = length, description.features.width
         inputs = random.standard_normal(shape, "f")
-        if sizes.recipe().speeds:
+        if sizes.has_frozen_encoder:
             shape = sizes.output_frames(length), sizes.encoding_width
             inputs = EncoderOutput(random.standard_normal(shape, "f"), length)
         examples[row] = inputs, [0, 1, 2, 0][: 1 + row + step]

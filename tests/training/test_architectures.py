@@ -12,7 +12,7 @@ import transformers
 from deepspeech_pt import Model, train
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.cli import export, transcribe
-from deepspeech_pt.config.architectures import ARCHITECTURES
+from deepspeech_pt.config.flags import AUTO, MODELS
 from deepspeech_pt.inference.acoustic import open_acoustic_model
 from tests.models.support import MMS, saved_model, their_logits, tiny_config
 from tests.support import DEMO, run
@@ -26,7 +26,7 @@ from tests.training.support import (
     train_tiny,
 )
 
-RECOGNISERS = [name for name, traits in ARCHITECTURES.items() if traits.transcribes]
+RECOGNISERS = [name for name in MODELS if name != AUTO]
 
 
 def clip(folder, number=0):
@@ -47,7 +47,8 @@ def test_training_under_spawn_resume_export_and_batching(name, tmp_path, monkeyp
         export_format="onnx",
     )
     assert outcome.history[1]["train_loss"] < outcome.history[0]["train_loss"]
-    assert outcome.tests[0].rows == 6 and name.split()[-1] in (whole / "report.html").read_text()
+    shown = saved(whole).model.description.architecture.name
+    assert outcome.tests[0].rows == 6 and shown in (whole / "report.html").read_text()
 
     interrupt_at(monkeypatch, tmp_path, 3, **flags)
     if "pretrained" in flags:  # a checkpoint needs nothing of the model that it began with
@@ -106,11 +107,11 @@ def test_two_ranks_train_a_conformer_through_its_flat_start_and_splices(tmp_path
 
 @pytest.mark.parametrize("frozen", [None, False])
 def test_a_pretrained_feature_encoder_is_frozen_by_default(tmp_path, frozen):
-    before = saved_model(tmp_path / "model").state_dict()
+    before = saved_model(tmp_path / "model").wav2vec2.state_dict(prefix="encoder.")
     flags = {"pretrained": tmp_path / "model", "n_hidden": None, "epochs": 1}
     train_tiny(tmp_path, **flags, freeze_feature_encoder=frozen)
     for key, after in saved(tmp_path / "run").model.weights.items():
-        if key.startswith("wav2vec2.") and key.endswith("weight"):
+        if key.startswith("encoder.") and key.endswith("weight"):
             is_frozen = "feature_extractor" in key and frozen is None
             assert np.array_equal(after, before[key]) == is_frozen, key
 

@@ -11,9 +11,12 @@ import torch
 from deepspeech_pt import InputError, Model, train
 from deepspeech_pt.config.architectures import Conformer
 from deepspeech_pt.config.flags import ModelFlags
+from deepspeech_pt.inference.acoustic import AcousticModel
 from deepspeech_pt.training import auto, scorer_text
 from deepspeech_pt.training.plan import Start
 from deepspeech_pt.training.sets import Sets
+from tests.models.support import SPEECH, pretrained_as_it_is, saved_encoder
+from tests.models.support import flags as model_flags
 from tests.support import describe
 from tests.training.support import (
     assert_same_weights,
@@ -21,6 +24,7 @@ from tests.training.support import (
     corpus,
     interrupt_at,
     saved,
+    script_dev_scores,
     train_tiny,
 )
 
@@ -70,6 +74,38 @@ def test_it_goes_on_with_the_architecture_that_a_folder_holds(tmp_path):
     train_tiny(tmp_path, epochs=1)
     assert len(train_tiny(tmp_path, **AUTO, epochs=1, dev_files=dev, decoder="greedy").history) == 2
     assert saved(tmp_path / "run").model.description.architecture.name == "deepspeech"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_beaten", [False, True])
+def test_a_published_recogniser_stands_until_it_is_beaten(tmp_path, monkeypatch, is_beaten):
+    saved_encoder(model := tmp_path / "model", "w2v-bert-ctc")
+    published = AcousticModel(pretrained_as_it_is(model_flags(pretrained=model))).log_probs(SPEECH)
+    errors = [0.5, 0.6, 0.4 if is_beaten else 0.7]
+    script_dev_scores(monkeypatch, [{"loss": 1, "wer": e, "cer": e, "empty": 0} for e in errors])
+    sets = {
+        "train_files": corpus(tmp_path, transcripts=["ab", "b a"]),
+        "dev_files": corpus(tmp_path, 2, "dev", 6, ["ba"]),
+    }
+    export = {"export_dir": tmp_path / "export", "scorer": "none"}
+    train_tiny(tmp_path, **AUTO | {"n_hidden": 16}, **sets, **export, pretrained=model)
+    found = Model(tmp_path / "export").log_probs(SPEECH)
+    assert np.allclose(found, published, atol=2e-3) != is_beaten
+    np.testing.assert_allclose(found, Model(tmp_path / "run").log_probs(SPEECH), atol=2e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("freeze", [None, False])
+def test_the_head_beside_a_published_layer_learns_and_resumes(tmp_path, monkeypatch, freeze):
+    saved_encoder(model := tmp_path / "model", "hubert-large")
+    flags = {"model": "auto", "pretrained": model, "freeze_encoder": freeze, "scorer": "none"}
+    flags |= {"train_files": corpus(tmp_path), "dev_files": corpus(tmp_path, 2, "dev", 6)}
+    untouched = train(pretrained=model, test_files=flags["dev_files"], beam_width=4).tests[0].loss
+    history = train_tiny(tmp_path, **flags, checkpoint_dir=tmp_path / "whole").history
+    assert history[-1]["dev_loss"] < history[0]["dev_loss"] < untouched
+    interrupt_at(monkeypatch, tmp_path, 1, **flags)
+    train_tiny(tmp_path, **flags)
+    assert_same_weights(tmp_path / "whole", tmp_path / "run")
 
 
 def test_too_few_rows_to_hold_out_are_named(tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from deepspeech_pt.models.encoder_head import EncoderNetwork
+from deepspeech_pt.models.encoder_head import ConformerHeadNetwork
 from tests.models.support import MMS, SPEECH, loaded, saved_encoder, saved_model
 from tests.training.support import (
     before_each_step,
@@ -34,7 +34,7 @@ def test_fine_tuning_trains_the_head_first_and_then_the_encoder(tmp_path, monkey
 
 def test_fine_tuning_hides_frames_and_channels_as_fairseq_does(tmp_path, monkeypatch):
     saved_encoder(tmp_path, "hubert")
-    network = EncoderNetwork(loaded(tmp_path).description)
+    network = ConformerHeadNetwork(loaded(tmp_path).description)
     network.configure(network.sizes.recipe())
     monkeypatch.setattr(network.encoder, "states", lambda latents, _, masked: (latents, masked))
     clip = torch.tensor(np.tile(SPEECH, 3))[None]

@@ -3,14 +3,14 @@
 import pytest
 import torch
 
-from deepspeech_pt.config.architectures import ARCHITECTURES, Wav2Vec2Pretraining
+from deepspeech_pt.config.flags import MODELS
 from deepspeech_pt.models.network import sent_to
 from tests.training.fake_gpu import fake_gpu
 from tests.training.gpu_cases import CASES, two_steps
 
 
 def test_every_architecture_is_covered():
-    assert {name.split()[0] for name in CASES} == set(ARCHITECTURES)
+    assert {name.split()[0] for name in CASES} == set(MODELS)
 
 
 def test_a_cuda_step_never_waits_or_sends_twice_and_computes_what_a_cpu_does(untrained, on_cpu):
@@ -22,7 +22,7 @@ def test_a_cuda_step_never_waits_or_sends_twice_and_computes_what_a_cpu_does(unt
 
 
 @pytest.mark.parametrize(
-    "untrained", ["deepspeech", "conformer", Wav2Vec2Pretraining.name], indirect=True
+    "untrained", ["deepspeech", "conformer", "wav2vec2 pretraining"], indirect=True
 )
 def test_an_apple_step_mixes_no_devices_and_waits_for_its_copies(untrained):
     """These have losses of their own. The test above shows that all copy through `sent_to`."""

@@ -6,7 +6,7 @@ import torch
 
 from deepspeech_pt import InputError
 from deepspeech_pt.inference.runtime import TorchRuntime
-from deepspeech_pt.models.encoder_head import EncoderNetwork
+from deepspeech_pt.models.encoder_head import ConformerHeadNetwork
 from deepspeech_pt.models.network import Network, build_network
 from deepspeech_pt.training import memory, muon
 from tests.support import describe
@@ -123,7 +123,7 @@ def test_muon_and_the_encoding_cache_work_in_parts_too(tmp_path, monkeypatch):
         whole = getattr(owner, name)
         monkeypatch.setattr(owner, name, limited)
 
-    one_at_a_time(EncoderNetwork, "encode", 1)
+    one_at_a_time(ConformerHeadNetwork, "encode", 1)
     one_at_a_time(muon, "_orthogonalised", 0)
     train_tiny(tmp_path, **flags)
     assert len(refused) == 2

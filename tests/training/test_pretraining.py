@@ -12,7 +12,7 @@ from deepspeech_pt.cli.pretrain import COMMAND
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.settings import CheckSettings
 from deepspeech_pt.corpus.unlabelled import in_segments
-from tests.models.support import XLS_R, saved_model, tiny_config
+from tests.models.support import XLS_R, in_their_names, saved_model, tiny_config
 from tests.support import DEMO, describe, run
 from tests.training.support import (
     assert_same_weights,
@@ -62,8 +62,11 @@ def test_pretraining_resumes_exactly_and_then_fine_tunes(recordings, tmp_path, m
 
     pretrained = saved(whole).model.weights
     theirs = transformers.Wav2Vec2ForPreTraining.from_pretrained(printed).state_dict()
-    assert all(np.array_equal(theirs[key], pretrained[key]) for key in theirs)
-    frozen = "wav2vec2.feature_extractor.conv_layers.1.conv.weight"
+    assert all(
+        np.array_equal(theirs[key], array) for key, array in in_their_names(pretrained).items()
+    )
+    assert len(theirs) == len(pretrained)
+    frozen = "encoder.feature_extractor.conv_layers.1.conv.weight"
     for source in (whole, export):
         folder = tmp_path / f"from-{source.name}"
         outcome = train_tiny(tmp_path, pretrained=source, n_hidden=None, checkpoint_dir=folder)
@@ -92,9 +95,9 @@ def test_it_goes_on_from_a_pretrained_model_with_a_manifest(tmp_path, head):
     (manifest := tmp_path / "audio.csv").write_text("wav_filename\ntrain0.wav\ntrain1.wav\n")
     flags = {"preset": None, "pretrained": tmp_path / "model", "learning_rate": 1e-5}
     assert COMMAND.run(flags_for(manifest, tmp_path / "run", **flags)) == 0
-    after = saved(tmp_path / "run").model.weights
+    after = in_their_names(saved(tmp_path / "run").model.weights)
     changes = [np.abs(after[key] - before[key].numpy()).max() for key in after if key in before]
-    assert 0 < max(changes) < 1e-3
+    assert len(changes) > 50 and 0 < max(changes) < 1e-3
     assert ("quantizer.codevectors" in before) != head
 
 

@@ -19,7 +19,7 @@ from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.dataloading.encoder_cache import EncodedDataset, EncoderCache
 from deepspeech_pt.dataloading.sampler import Budget, share_of, split_to_fit
 from deepspeech_pt.evaluation.outputs import too_long_for_memory
-from deepspeech_pt.models.encoder_head import EncoderNetwork
+from deepspeech_pt.models.encoder_head import ConformerHeadNetwork
 from deepspeech_pt.models.network import padded_for, restore_network
 from deepspeech_pt.models.out_of_memory import in_parts
 from deepspeech_pt.training.distributed import World
@@ -37,7 +37,7 @@ Job = tuple[CorpusIndex, float, Ints]  # rows, longest first, to encode at that 
 @stage
 def encode(run: Run, this: Round, world: World) -> None:
     """Each rank takes a share of what the cache lacks of the sets that an epoch reads."""
-    if not this.recipe.speeds:
+    if not run.plan.description.architecture.has_frozen_encoder:
         return
     stored = world.from_main(lambda: read_newest(run.folder.path, ("latest",)).model)
     cache, sets, description = run.encoder_cache(stored), run.sets, stored.description
@@ -72,15 +72,17 @@ def missing_from(dataset: EncodedDataset, rows: Ints) -> Iterator[Job]:
     return ((dataset.index, speed, np.array(by_speed[speed])) for speed in sorted(by_speed))
 
 
-def encoder_of(stored: StoredModel, cache: EncoderCache, device: torch.device) -> EncoderNetwork:
+def encoder_of(
+    stored: StoredModel, cache: EncoderCache, device: torch.device
+) -> ConformerHeadNetwork:
     network = restore_network(stored).to(device)
-    assert isinstance(network, EncoderNetwork)
+    assert isinstance(network, ConformerHeadNetwork)
     if cache.in_bfloat16:
         network.encoder.round_to_bfloat16()
     return network
 
 
-def fill(cache: EncoderCache, network: EncoderNetwork, jobs: Sequence[Job]) -> None:
+def fill(cache: EncoderCache, network: ConformerHeadNetwork, jobs: Sequence[Job]) -> None:
     rate, device = network.description.features.sample_rate, network.output.weight.device
     budget = Budget(samples=_SECONDS_AT_ONCE[device.type] * rate)
     with (
@@ -118,7 +120,7 @@ def _samples_of(jobs: Iterable[Job]) -> float:
 
 @torch.no_grad()
 def _encode(
-    network: EncoderNetwork,
+    network: ConformerHeadNetwork,
     index: CorpusIndex,
     speed: float,
     cache: EncoderCache,

@@ -102,14 +102,13 @@ def _optimizer(
     description = replace(stored.description, text_rules=run.plan.description.text_rules)
     network = restore_network(replace(stored, description=description))
     # Before a run's first step. A frozen encoder's outputs only exist now.
-    is_own = not start.fine_tuning and (recipe.speeds or not network.pretrained_keys())
-    if is_first and is_own and recipe.normalize_features:
+    is_own = not start.fine_tuning and not network.pretrained_keys()
+    has_new_head = description.architecture.has_frozen_encoder and not (
+        start.origin or start.dropped_layers
+    )
+    if is_first and (is_own or has_new_head) and recipe.normalize_features:
         _measure_inputs(network, dataset)
-    if (
-        is_first
-        and (start.dropped_layers or (is_own and not recipe.speeds))
-        and recipe.tuned_initialization
-    ):
+    if is_first and (start.dropped_layers or is_own) and recipe.tuned_initialization:
         _start_from_label_shares(network, dataset)
     network.prepare_to_train(recipe)
     half = half_type(run.device, recipe.automatic_mixed_precision, network.trains_in_bfloat16)

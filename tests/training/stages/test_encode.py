@@ -18,7 +18,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.dataloading import encoder_cache
 from deepspeech_pt.inference.acoustic import open_acoustic_model
 from deepspeech_pt.models import encoder_head
-from deepspeech_pt.models.encoder_head import EncoderNetwork
+from deepspeech_pt.models.encoder_head import ConformerHeadNetwork
 from deepspeech_pt.models.network import EncodedTensors, restore_network
 from deepspeech_pt.training import auto
 from tests.models.support import SPEECH, loaded, saved_encoder
@@ -47,13 +47,13 @@ def frozen(whisper):
 @pytest.fixture
 def encoded(monkeypatch):
     """The length of each clip that is encoded for the cache."""
-    lengths, encode = [], EncoderNetwork.encode
+    lengths, encode = [], ConformerHeadNetwork.encode
 
     def watched(self, samples, these):
         lengths.extend(these.tolist())
         return encode(self, samples, these)
 
-    monkeypatch.setattr(EncoderNetwork, "encode", watched)
+    monkeypatch.setattr(ConformerHeadNetwork, "encode", watched)
     return lengths
 
 
@@ -285,7 +285,7 @@ def test_each_epoch_hears_a_clip_s_frames_in_order_at_another_pace(tmp_path, fro
 
 def test_the_second_pass_moves_each_clip_so_far_and_worse_than_noise_would(whisper, monkeypatch):
     torch.manual_seed(0)
-    network = EncoderNetwork(loaded(whisper, freeze_encoder=True).description)
+    network = ConformerHeadNetwork(loaded(whisper, freeze_encoder=True).description)
     network.configure(replace(network.sizes.recipe(), adversarial=0.05, dropout_rate=0))
     monkeypatch.setattr(encoder_head, "_SHIFT", 0)
     heard, head = [], network._head
@@ -313,7 +313,7 @@ def test_unlabelled_clips_are_encoded_once_even_for_a_student(
     flags = {"unlabelled_files": tmp_path / "other", "epochs": 1}
     train_tiny(tmp_path, **frozen, **flags)
     assert len(encoded) == 6 * 3 + 5
-    monkeypatch.delattr(EncoderNetwork, "_layers_of")
+    monkeypatch.delattr(ConformerHeadNetwork, "_layers_of")
     train_tiny(tmp_path, **flags, teacher=tmp_path / "run", checkpoint_dir=tmp_path / "student")
     assert len((tmp_path / "student" / "model-labelled-1.csv").read_text().splitlines()) == 1 + 4
 
@@ -335,6 +335,11 @@ def test_a_head_s_recipe_follows_its_labels_unless_flags_fix_it(
     train_tiny(tmp_path, **frozen, **sets, **given, unlabelled_files=tmp_path / "other", epochs=1)
     assert seen[-1] == pytest.approx(seen[0] if given else (0.05, seen[0][1] / 3))
     assert seen[0][0] == 0.4
+
+
+def test_a_recipe_without_speeds_encodes_each_clip_as_it_is(tmp_path, frozen, encoded):
+    train_tiny(tmp_path, **frozen, recipe="deepspeech", epochs=1)
+    assert len(encoded) == 6
 
 
 def test_a_tested_checkpoint_needs_no_flags(tmp_path, frozen):

@@ -4,24 +4,25 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.checkpoints.agreement import architecture_from
-from deepspeech_pt.config.architectures import Wav2Vec2
 from deepspeech_pt.models.encoders import masked_spans
 from deepspeech_pt.models.network import restore_network
 from deepspeech_pt.text.alphabet import Alphabet
 from tests.models.support import (
     MMS,
+    SPEECH,
     TOKENS,
     WELSH_TOKENS,
     XLS_R,
     flags,
+    in_their_names,
     pretrained_as_it_is,
     pretrained_for_training,
+    saved_encoder,
     saved_model,
     their_logits,
 )
@@ -56,6 +57,74 @@ def test_a_padded_batch_gives_what_transformers_gives_for_each_clip_alone(tmp_pa
     assert_same_outputs(stored, theirs, TOKENS)
 
 
+@pytest.mark.parametrize("model", [None, "auto"])
+@pytest.mark.parametrize(
+    ("family", "config"),
+    [
+        ("mms", {}),
+        ("hubert-large", {}),
+        ("wavlm-ctc", {}),
+        ("w2v-bert-ctc", {}),
+        ("w2v-bert-ctc", {"add_adapter": False}),
+    ],
+)
+def test_every_family_starts_as_its_published_recogniser(tmp_path, family, config, model):
+    theirs, extractor = saved_encoder(tmp_path, family, **config)
+    given = flags(pretrained=tmp_path, model=model)
+    stored = pretrained_for_training(given, lambda _: Alphabet(tuple("ab ")))
+    labels = [label.replace(" ", "|").upper() for label in stored.description.alphabet.labels]
+    rows = [TOKENS.index(label) for label in [*labels, "<pad>"]]
+    clips = [SPEECH[3000:12200], SPEECH[8000:11120], SPEECH[5000:5600]]  # of whole pairs of mels
+    for clip, found in zip(clips, restore_network(stored)(*padded(clips)), strict=True):
+        logits = theirs(**extractor(clip, sampling_rate=16000, return_tensors="pt")).logits[0]
+        assert len(logits) == stored.description.output_frames(len(clip))
+        expected = logits[:, rows].log_softmax(-1)
+        torch.testing.assert_close(found[: len(expected)], expected, atol=3e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("family", "heads"),
+    [
+        ("whisper", ["conformer", "conformer", "conformer"]),
+        ("hubert", ["conformer", "conformer", "conformer"]),
+        ("xls-r", ["linear", "conformer", "conformer"]),
+        ("wav2vec2", ["linear", "both", "both"]),
+        ("hubert-large", ["linear", "both", "both"]),
+    ],
+)
+def test_the_head_follows_the_model_s_files_unless_flags_name_one(tmp_path, family, heads):
+    saved_encoder(tmp_path, family)
+
+    def head(**given):
+        return architecture_from(flags(pretrained=tmp_path, **given)).head
+
+    assert [head(), head(model="auto"), head(freeze_encoder=True)] == heads
+    assert head(model="encoder") == head(model="auto", encoder_layers=1) == "conformer"
+    if family == "whisper":
+        with pytest.raises(InputError, match=r"is a whisper model.*--model encoder"):
+            head(model="wav2vec2")
+    else:
+        assert head(model="wav2vec2") == "linear"
+
+
+@pytest.mark.parametrize(("labels", "head"), [("ab é3", "both"), ("да нет", "conformer")])
+def test_auto_keeps_a_published_layer_only_for_its_own_script(tmp_path, labels, head):
+    saved_model(tmp_path)
+    given = flags(model="auto", pretrained=tmp_path)
+    stored = pretrained_for_training(given, lambda _: Alphabet(tuple(labels)))
+    assert stored.description.architecture.head == head
+
+
+@pytest.mark.parametrize(
+    "change", [{"adapter_stride": 4}, {"use_intermediate_ffn_before_adapter": True}]
+)
+def test_an_output_layer_that_cannot_be_kept_is_refused_or_replaced(tmp_path, change):
+    saved_encoder(tmp_path, "w2v-bert-ctc", **change)
+    with pytest.raises(InputError, match=r"for a decoder.*--model encoder"):
+        architecture_from(flags(pretrained=tmp_path))
+    assert architecture_from(flags(model="auto", pretrained=tmp_path)).head == "conformer"
+
+
 def test_a_language_of_an_mms_model_brings_its_adapter_and_labels(tmp_path):
     theirs = saved_model(tmp_path, **MMS)
     theirs.config.name_or_path = tmp_path
@@ -67,18 +136,13 @@ def test_a_language_of_an_mms_model_brings_its_adapter_and_labels(tmp_path):
         pretrained_as_it_is(flags(pretrained=tmp_path, pretrained_language="fra"))
 
 
-def test_the_stored_defaults_are_those_of_transformers():
-    theirs = json.loads(json.dumps(transformers.Wav2Vec2Config().to_dict()))
-    assert {key: theirs[key] for key in Wav2Vec2.base_config} == Wav2Vec2.base_config
-
-
 @pytest.mark.parametrize(
     ("labels", "tokens"),
     [("é bz", [None, "|", "B", "Z"]), ("ÉZ", [None, "Z"]), ("éZz", [None, None, "Z"])],
 )
 def test_shared_labels_keep_their_output_rows_whatever_their_case(tmp_path, labels, tokens):
     theirs = saved_model(tmp_path).lm_head.weight.detach().numpy()
-    ours = for_labels(tmp_path, labels).weights["lm_head.weight"]
+    ours = for_labels(tmp_path, labels).weights["output.weight"]
     for row, token in zip(ours, [*tokens, "<pad>"], strict=True):
         copied_from = [TOKENS[n] for n in np.flatnonzero((theirs == row).all(1))]
         assert copied_from == ([token] if token else [])
@@ -91,9 +155,9 @@ def test_a_model_keeps_labels_that_a_small_corpus_lacks(tmp_path):
 
 def test_a_model_without_an_output_layer_only_fine_tunes(tmp_path):
     theirs = saved_model(tmp_path, head=False, **XLS_R).state_dict()
-    ours = for_labels(tmp_path, "да").weights
-    assert len(ours["lm_head.bias"]) == 3
-    for key in ours.keys() - {"lm_head.weight", "lm_head.bias"}:
+    ours = in_their_names(for_labels(tmp_path, "да").weights)
+    assert len(ours["output.bias"]) == 3
+    for key in ours.keys() - {"output.weight", "output.bias"}:
         np.testing.assert_array_equal(ours[key], theirs[key])
     with pytest.raises(InputError, match="cannot write text yet"):
         pretrained_as_it_is(flags(pretrained=tmp_path))
@@ -101,7 +165,7 @@ def test_a_model_without_an_output_layer_only_fine_tunes(tmp_path):
 
 def test_a_model_saved_without_its_mask_embedding_gets_one(tmp_path):
     saved_model(tmp_path, mask_time_prob=0.0)
-    embedding = for_labels(tmp_path, "a").weights["wav2vec2.masked_spec_embed"]
+    embedding = for_labels(tmp_path, "a").weights["encoder.masked_spec_embed"]
     assert ((embedding > 0) & (embedding < 1)).all()
 
 
@@ -142,7 +206,6 @@ def test_gradient_checkpointing_saves_memory_and_changes_no_gradient(tmp_path):
         ("config.json", None, "holds no config.json"),
         ("config.json", b"{", "config.json is not JSON"),
         ("config.json", b"[]", "must hold a JSON object"),
-        ("config.json", {"model_type": "whisper"}, "is a whisper model"),
         ("config.json", {"add_adapter": True}, "too few frames"),
         ("config.json", {"conv_stride": [5, 0]}, "conv_stride cannot be"),
         ("config.json", {"conv_stride": [5]}, "the same length"),

@@ -31,7 +31,7 @@ class Architecture:
 
     name: ClassVar[str]
     default_features: ClassVar[FeatureSettings]
-    # "module:function" that builds its ONNX graph without torch. Otherwise the network is traced.
+    # "module:function" that builds its ONNX graph without torch. Otherwise torch exports it.
     graph_builder: ClassVar[str | None] = None
 
     @property
@@ -65,7 +65,7 @@ class Architecture:
 
     @property
     def context_samples(self) -> int:
-        """How much training speech a new model listens to once, to hear each clip beside it."""
+        """The length of the window that a context fills around each clip, or 0 with none."""
         return 0
 
     @property

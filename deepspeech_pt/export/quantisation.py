@@ -1,4 +1,4 @@
-"""Rewrites a traced ONNX graph for int8 weights."""
+"""Rewrites a captured ONNX graph for int8 weights."""
 
 import math
 from typing import Any
@@ -25,7 +25,7 @@ def quantise(graph: onnx.GraphProto, *, padded: bool = False) -> None:
     weights = {t.name: t for t in graph.initializer if math.prod(t.dims) >= _FEWEST_TO_STORE}
     builder = _Int8Graph("int8")
     for node in graph.node:
-        if node.op_type in ("MatMul", "Conv") and node.input[1] in weights:
+        if node.op_type in ("MatMul", "Gemm", "Conv") and node.input[1] in weights:
             node = builder.rewritten(node, numpy_helper.to_array(weights[node.input[1]]))
         elif node.op_type == "ReduceSum" and padded:
             node = builder.exact_sum(node)
@@ -49,6 +49,10 @@ class _Int8Graph(GraphBuilder):
         options, is_large = _options(node), weight.size >= _FEWEST_TO_MULTIPLY
         if is_large and node.op_type == "MatMul":
             result = self._product(node.input[0], weight.T)
+        elif is_large and node.op_type == "Gemm":  # of a linear layer, so with no factors
+            result = self._product(node.input[0], weight if options.get("transB") else weight.T)
+            for bias in node.input[2:]:
+                result = self.op("Add", result, bias)
         elif is_large and _filters_along_width(weight, options):
             result = self._convolution(node.input[0], weight[:, :, 0], options)
             for bias in node.input[2:]:
@@ -57,7 +61,8 @@ class _Int8Graph(GraphBuilder):
             node.input[1] = self.halved(weight)
             return node
         else:
-            node.input[1] = self._stored(weight, output_axis=-(node.op_type == "MatMul"))
+            is_by_column = node.op_type != "Conv" and not options.get("transB")
+            node.input[1] = self._stored(weight, output_axis=-is_by_column)
             return node
         return helper.make_node("Identity", [result], list(node.output))
 

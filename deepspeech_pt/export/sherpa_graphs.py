@@ -154,7 +154,9 @@ class _WholeClips(_Wrapper):
             return self.op("Unsqueeze", samples, self.indices(2))
         column = self.op("Unsqueeze", samples, self.indices(1))
         parts = self.op("Conv", column, self._fourier_filters(), strides=[settings.step_samples])
-        squares = self.op_with_outputs(2, "Split", self.op("Mul", parts, parts), axis=1)
+        squares = self.op_with_outputs(
+            2, "Split", self.op("Mul", parts, parts), axis=1, num_outputs=2
+        )
         power = self.op("Transpose", self.op("Add", *squares), perm=[0, 2, 1])
         if settings.kind == "log_mel":
             return self._log(self.product(power, _log_mel_filters(settings)))
@@ -231,7 +233,7 @@ class _Stream(_Wrapper):
 
     def _before_silence(self, banks: str, frames: int) -> str:
         """[batch, frames, 1]: 0 where digital silence lasts to the end of the chunk, or else 1."""
-        loudest = self.op("ReduceMax", banks, axes=[2])
+        loudest = self.op("ReduceMax", banks, self.indices(2))
         sounds = self._cast(self.op("Greater", loudest, self.constant(math.log(2.1 * NEMO_GUARD))))
         later = self.constant(np.triu(np.ones((frames, frames))))
         return self.op("Min", self.op("MatMul", later, sounds), self.constant(1))
@@ -251,7 +253,9 @@ class _Stream(_Wrapper):
         later = self.constant(np.triu(np.ones((frames, frames))))
         ahead = self.op("Mul", self.op("Unsqueeze", self._cast(is_label), self.indices(1)), later)
         next_place = self.op("ArgMax", ahead, axis=2, keepdims=0)
-        has_next = self._cast(self.op("ReduceMax", ahead, axes=[2], keepdims=0), TensorProto.BOOL)
+        has_next = self._cast(
+            self.op("ReduceMax", ahead, self.indices(2), keepdims=0), TensorProto.BOOL
+        )
         upcoming = self.op("GatherElements", best, next_place, axis=1)
         upcoming = self.op("Where", has_next, upcoming, self._int(-1))
         is_edge = self.op("Less", self.op("Min", before, upcoming), self._int(0))

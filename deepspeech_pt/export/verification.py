@@ -29,7 +29,7 @@ def verify_onnx(stored: StoredModel, quantized: bool, file: Path) -> None:
     if exported.description != stored.description:
         raise _mismatch("it describes another model", stored, "ONNX", quantized=False)
     clips = probes(stored.description)
-    # A traced graph is likeliest to fail at the shortest length.
+    # A captured graph is likeliest to fail at the shortest length.
     clips.append(clips[0][-stored.description.fewest_samples :])
     expected = [whole(reference, clip) for clip in clips]
     found = exported.log_probs_batch(clips)

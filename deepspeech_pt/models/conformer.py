@@ -334,9 +334,16 @@ def _weighted_mean(values: Tensor, weights: Tensor, running: _Cache | None) -> T
     return sums[..., :-1] / (sums[..., -1:] + 1e-12)
 
 
-@torch.jit.script_if_tracing  # type: ignore[untyped-decorator]
 def _fading_sums(total: Tensor, chunks: Tensor, kept: float) -> Tensor:
     """One chunk after another, so that no bit depends on where a stream was cut."""
+    if torch.compiler.is_exporting():  # export/capture.py writes the loop
+        return torch.onnx.ops.symbolic(
+            "loops::FadingSums",
+            (total[:, 0], chunks),
+            {"kept": kept},
+            dtype=chunks.dtype,
+            shape=chunks.shape,
+        )
     sums = []
     for number in range(chunks.shape[1]):
         total = kept * total + chunks[:, number : number + 1]

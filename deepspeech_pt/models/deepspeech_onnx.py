@@ -118,7 +118,9 @@ class _Graph(GraphBuilder):
         from_inputs = step.input("gates", ["batch", 4 * self._sizes.n_hidden])
         from_state = step.int8_product(state, self._weights["lstm.weight_hh_l0"], signed=True)
         gates = step.op("Add", from_inputs, from_state)
-        admit, keep, candidate, show = step.op_with_outputs(4, "Split", gates, axis=1)
+        admit, keep, candidate, show = step.op_with_outputs(
+            4, "Split", gates, axis=1, num_outputs=4
+        )
         kept = step.op("Mul", step.op("Sigmoid", keep), cell)
         admitted = step.op("Mul", step.op("Sigmoid", admit), step.op("Tanh", candidate))
         cell = step.op("Add", kept, admitted)

@@ -197,10 +197,12 @@ class ConformerHeadNetwork(EncoderNetwork):
             masked = masked_spans(frames, total, self.input_dropout.p, _LONGEST_MASK)
             is_heard = is_real & sent_to(~masked, mixed.device)
         hidden = self.projection(self.input_dropout(mixed)) * is_heard[..., None]
-        units = self.sizes.n_hidden
-        pairs = functional.pad(hidden, (0, 0, 0, total % 2)).reshape(batch, -1, 2 * units)
+        units, count = self.sizes.n_hidden, (total + 1) // 2
+        pairs = functional.pad(hidden, (0, 0, 0, 2 * count - total)).reshape(
+            batch, count, 2 * units
+        )
         hidden = self.blocks(self.pairing(pairs), is_real[:, ::2, None].float(), self.dropout)
-        doubled = self.upsampling(hidden).reshape(batch, -1, units)[:, :total]
+        doubled = self.upsampling(hidden).reshape(batch, 2 * count, units).narrow(1, 0, total)
         logits: Tensor = self.output(self.dropout(doubled)).float()
         return (logits if published is None else logits + published).log_softmax(-1)
 

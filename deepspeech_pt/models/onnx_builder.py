@@ -13,7 +13,7 @@ from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.config.model import StoredModel
 
-OPSET = 17
+OPSET = 18
 _IR_VERSION = 8
 
 # Without VNNI, x86 adds two uint8 x int8 products in 16 bits: 2 * 255 * 64 is the most that fits.
@@ -42,7 +42,9 @@ class GraphBuilder:
 
     def embed(self, graph: onnx.GraphProto, *inputs: str) -> list[str]:
         """The outputs of another graph, whose names must differ from this one's."""
-        for tensor, slot in zip(inputs, graph.input, strict=False):  # tracing drops unused ones
+        for tensor, slot in zip(
+            inputs, graph.input, strict=False
+        ):  # it may leave the last ones unused
             self.graph.node.append(helper.make_node("Identity", [tensor], [slot.name]))
         self.graph.node.extend(graph.node)
         self.graph.initializer.extend(graph.initializer)
@@ -81,7 +83,7 @@ class GraphBuilder:
         weight_scale = np.maximum(np.abs(weight).max(axis=1), 1e-20) / _WEIGHT_LEVELS
         levels = self.constant(np.rint(weight / weight_scale[:, None]).T, np.int8)
         one, zero = self.constant(1), self.constant(128 if signed else 0, np.uint8)
-        peak = self.op("ReduceMax", self.op("Abs", inputs) if signed else inputs, axes=[-1])
+        peak = self.op("ReduceMax", self.op("Abs", inputs) if signed else inputs, self.indices(-1))
         peak = self.op("Max", peak, self.constant(1e-20))
         scale = self.op("Div", peak, self.constant(127 if signed else 255))
         steps = self.op("Div", inputs, scale)
@@ -97,10 +99,14 @@ class GraphBuilder:
         return self.op("Mul", self.op("Mul", total, scale), self.constant(weight_scale))
 
     def model(self) -> onnx.ModelProto:
-        opsets = [helper.make_opsetid("", OPSET)]
-        return helper.make_model(
-            self.graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="deepspeech_pt"
-        )
+        return model_of(self.graph)
+
+
+def model_of(graph: onnx.GraphProto) -> onnx.ModelProto:
+    opsets = [helper.make_opsetid("", OPSET)]
+    return helper.make_model(
+        graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="deepspeech_pt"
+    )
 
 
 def require_one_file(parameters: int, quantize: bool) -> None:

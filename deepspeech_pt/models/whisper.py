@@ -43,21 +43,24 @@ class WhisperEncoder(SpeechEncoder):
         floor = log_mel.amax((1, 2), keepdim=True) - 8
         hidden = functional.gelu(self.conv1((torch.maximum(log_mel, floor) + 4) / 4))
         latents = functional.gelu(self.conv2(hidden)).transpose(1, 2)
-        return latents[:, : (samples.shape[1] + 319) // 320]
+        return latents.narrow(1, 0, (samples.shape[1] + 319) // 320)
 
     def states(self, latents: Tensor, frames: Tensor, masked: Tensor | None) -> Iterator[Tensor]:
         hidden, is_real = hide(latents, frames, masked, latents.new_zeros(()))
         (batch, total, width), window = hidden.shape, self._window
-        span = total - (total - window) * (total > window)  # a minimum that an export can trace
-        missing = (total + span - 1) // span * span - total
-        hidden = functional.pad(hidden, (0, 0, 0, missing)).reshape(-1, span, width)
-        is_heard = functional.pad(is_real.float(), (0, missing)).reshape(-1, 1, span, 1) > 0
+        span = torch.sym_min(total, window)  # type: ignore[no-untyped-call]
+        count = (total + window - 1) // window
+        missing = count * span - total
+        hidden = functional.pad(hidden, (0, 0, 0, missing)).reshape(batch * count, span, width)
+        is_heard = (
+            functional.pad(is_real.float(), (0, missing)).reshape(batch * count, 1, span, 1) > 0
+        )
         layers: list[Layer] = [
             partial(layer, context=context, is_heard=is_heard)
             for layer, context in zip(self.layers, self.context, strict=True)
         ]
-        for state in self._through(layers, hidden + self.embed_positions.weight[:span]):
-            yield state.reshape(batch, -1, width)[:, :total]
+        for state in self._through(layers, hidden + self.embed_positions.weight.narrow(0, 0, span)):
+            yield state.reshape(batch, count * span, width).narrow(1, 0, total)
 
     def parts(self) -> list[nn.Module]:
         return [self.conv1, self.conv2, *self.layers]
@@ -91,7 +94,7 @@ class _Layer(nn.Module):
         """Queries, keys and values: [batch, heads, frames, width / heads]."""
         normalised, size = self.self_attn_layer_norm(hidden), self.fc1.in_features // self._heads
         projected = (self.self_attn[f"{name}_proj"](normalised) for name in "qkv")
-        return [p.reshape(p.shape[0], -1, self._heads, size).transpose(1, 2) for p in projected]
+        return [p.unflatten(2, (self._heads, size)).transpose(1, 2) for p in projected]
 
     def forward(self, hidden: Tensor, context: Tensor, is_heard: Tensor) -> Tensor:
         """The frames of `hidden` that are heard take the place of the context's first ones."""
@@ -99,7 +102,7 @@ class _Layer(nn.Module):
 
         def window(heard: Tensor, kept: Tensor) -> Tensor:
             kept = kept.to(heard.dtype)
-            first = torch.where(is_heard, heard, kept[:, :span])
+            first = torch.where(is_heard, heard, kept.narrow(1, 0, span))
             return torch.cat([first, kept[:, span:].expand(batch, -1, -1, -1)], 2)
 
         keys, values = map(window, own, context)

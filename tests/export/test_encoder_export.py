@@ -18,6 +18,7 @@ from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
 from tests.models.support import CLIPS, SPEECH, loaded, saved_encoder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "int8"), [("whisper", True), ("wavlm", False), ("w2v-bert", False)]
 )
@@ -34,6 +35,7 @@ def test_an_export_holds_the_features_too_for_clips_of_any_length(tmp_path, fami
         np.testing.assert_allclose(found, original.log_probs(clip), atol=0.02 if int8 else 2e-3)
 
 
+@pytest.mark.slow
 def test_int8_keeps_whispers_context_in_half_precision(tmp_path):
     saved_encoder(tmp_path, "whisper", d_model=128, encoder_layers=1, max_source_positions=4096)
     stored, file = loaded(tmp_path), tmp_path / "model.onnx"
@@ -41,6 +43,7 @@ def test_int8_keeps_whispers_context_in_half_precision(tmp_path):
     assert file.stat().st_size < 0.6 * sum(array.nbytes for array in stored.weights.values())
 
 
+@pytest.mark.slow
 def test_weights_too_large_for_one_file_go_beside_the_graph(tmp_path, monkeypatch):
     saved_encoder(whisper := tmp_path / "whisper", "whisper")
     stored, folder = loaded(whisper), tmp_path / "export"

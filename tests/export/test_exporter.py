@@ -233,7 +233,7 @@ def test_a_card_that_someone_wrote_is_kept(export, folder):
 
 @posix_only
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "kind"), [("deepspeech", "onnx"), ("wav2vec2", "transformers")])
+@pytest.mark.parametrize(("name", "kind"), [("jasper", "onnx"), ("wav2vec2", "transformers")])
 def test_a_limit_on_file_sizes_names_the_file_and_the_remedy(export, folder, name, kind):
     import resource
 

@@ -41,7 +41,7 @@ def test_any_binding_can_drive_the_graph_as_documented(quantized, tmp_path):
     """Follows docs/export.md, with nothing of ours but the features."""
     file = write(load_model(MODEL), tmp_path / "model.onnx", quantized)
     onnx.checker.check_model(file, full_check=True)
-    assert [(each.domain, each.version) for each in onnx.load(file).opset_import] == [("", 17)]
+    assert [(each.domain, each.version) for each in onnx.load(file).opset_import] == [("", 18)]
     session = onnxruntime.InferenceSession(file)
     info = json.loads(session.get_modelmeta().custom_metadata_map["deepspeech_pt"])
     assert (info["format_version"], info["quantized"], info["beam_width"]) == (1, quantized, 500)

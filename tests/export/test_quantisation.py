@@ -1,4 +1,4 @@
-"""Int8 products in traced graphs, which only layers far wider than the other tests' get."""
+"""Int8 products in captured graphs, which only layers far wider than the other tests' get."""
 
 import numpy as np
 import onnxruntime
@@ -60,6 +60,7 @@ def test_a_wide_convolution_becomes_a_product(dilation, frames):
     assert "Conv" not in kinds and error < 0.03
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

@@ -93,6 +93,7 @@ def test_a_trained_model_makes_as_few_errors_as_with_us(trained, tmp_path, quant
     assert sum(map(char_distance, ours, theirs)) < 0.03 * len("".join(ours))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

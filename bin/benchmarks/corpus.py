@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
-"""Large corpora: a million rows beside pandas, a second start, memory as the hours grow, and
-segments of long compressed recordings.
+"""Large corpora: a million rows beside pandas, a second start, memory as the hours grow,
+segments of long compressed recordings, and a corpus that gains rows.
 
 The audio is the synthetic demo speech, and the million rows share its few hundred files.
 """
@@ -12,14 +12,16 @@ import random
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
+from unittest.mock import patch
 
 import av
 import numpy as np
@@ -31,9 +33,12 @@ from processes import SCRIPTS, cost_of
 from deepspeech_pt import Alphabet
 from deepspeech_pt.audio.feature_settings import FeatureSettings
 from deepspeech_pt.audio.reading import load
+from deepspeech_pt.cli.import_corpus import COMMANDS
 from deepspeech_pt.config.architectures import DeepSpeech
 from deepspeech_pt.config.model import ModelDescription
+from deepspeech_pt.corpus import measuring
 from deepspeech_pt.corpus.manifests import read_rows
+from deepspeech_pt.corpus.row import SET_NAMES
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.settings import CheckSettings
 from deepspeech_pt.text.normaliser import Normaliser
@@ -206,8 +211,39 @@ def segments(work: Path, rounds: int = 3) -> None:
             )
 
 
+def growing(work: Path) -> None:
+    """Rows are distinct seconds of noise at 1 kHz. Python's audit hook sees each file opened,
+    so no worker process is started.
+    """
+    random_samples, opened = np.random.default_rng(0), set()
+
+    def note_audio(event: str, details: tuple[object, ...]) -> None:
+        if event == "open" and str(details[0]).endswith(".wav"):
+            opened.add(Path(str(details[0])).name)
+
+    sys.addaudithook(note_audio)
+    manifest, folder, sets = work / "all.csv", work / "sets", {}
+    for first, count in ((0, 100_000), (100_000, 101_000)):
+        for number in range(first, count):
+            soundfile.write(work / f"{number}.wav", random_samples.uniform(-1, 1, 1000), 1000)
+        write_manifest(manifest, ((work / f"{number}.wav", "a") for number in range(count)))
+        shutil.rmtree(os.environ["DEEPSPEECH_PT_CACHE"], ignore_errors=True)
+        opened.clear()
+        started = time.process_time()
+        with redirect_stdout(sys.stderr), patch.object(measuring, "core_count", lambda: 1):
+            COMMANDS["split"].run([str(manifest), f"--output_dir={folder}"])
+        seconds, earlier = time.process_time() - started, sets
+        sets = {r.clip: name for name in SET_NAMES for r in read_rows(folder / f"{name}.csv")}
+        print(
+            f"Importing {count - first:,} rows into {first:,}, with no cache: {seconds:.1f} s of "
+            f"CPU; {len(opened):,} audio files opened, "
+            f"{sum(int(Path(name).stem) < first for name in opened)} of them old; "
+            f"{len(earlier.items() - sets.items())} rows moved"
+        )
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (reading, starting, hours, segments)}
+    parts = {part.__name__: part for part in (reading, starting, hours, segments, growing)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only

@@ -26,8 +26,13 @@ if TYPE_CHECKING:
 class Output:
     """Output."""
 
-    output_dir: Path = setting(REQUIRED, "The folder to write to. Nothing is written elsewhere.")
-    overwrite: bool = setting(False, "Replace what an earlier run wrote there.")
+    output_dir: Path = setting(
+        REQUIRED, "The folder to write to. Where it holds sets, new rows join them."
+    )
+    overwrite: bool = setting(
+        False,
+        "Keep only this source's rows, each still in its set. A new split needs a new folder.",
+    )
 
 
 @dataclass(frozen=True)
@@ -103,9 +108,9 @@ def _import(kind: str, settings: ImportSettings) -> None:
     common = {each.name for each in fields(ImportSettings)}
     options = {name: value for name, value in vars(settings).items() if name not in common}
     read, _ = IMPORTERS[kind]
-    with writing_sets(settings.output.output_dir, settings.output.overwrite):
+    with writing_sets(settings.output.output_dir):
         source = unpack_if_archive(settings.source, settings.output.output_dir).resolve()
-        _write(read(source, **options), settings.source, settings)
+        _write(read(source, **options), [settings.source], settings)
 
 
 def _split(settings: SplitCommandSettings) -> None:
@@ -113,8 +118,8 @@ def _split(settings: SplitCommandSettings) -> None:
 
     manifests = expand_patterns(settings.manifest)
     rows = (row for path in manifests for row in read_rows(path, labelled=True))
-    with writing_sets(settings.output.output_dir, settings.output.overwrite):
-        _write(((None, row) for row in rows), manifests[0], settings)
+    with writing_sets(settings.output.output_dir):
+        _write(((None, row) for row in rows), manifests, settings)
 
 
 def _pack(settings: PackSettings) -> None:
@@ -126,12 +131,12 @@ def _pack(settings: PackSettings) -> None:
 
 
 def _write(
-    entries: Iterable[Entry], source: Path, settings: ImportSettings | SplitCommandSettings
+    entries: Iterable[Entry], sources: list[Path], settings: ImportSettings | SplitCommandSettings
 ) -> None:
     from deepspeech_pt.importers.importing import import_corpus
 
-    folder = settings.output.output_dir
-    imported = import_corpus(entries, source, folder, settings.split, settings.text)
+    folder, overwrite = settings.output.output_dir, settings.output.overwrite
+    imported = import_corpus(entries, sources, folder, settings.split, settings.text, overwrite)
     print("\n".join(imported.summaries), flush=True)
     note(_next_steps(imported, settings.text, folder))
 
@@ -158,7 +163,7 @@ def _next_steps(imported: "Imported", text: TextFlags, folder: Path) -> str:
     return (
         f"\nSome text is not written as it is spoken. {imported.draft} has a rule to complete for "
         "each case. Edit it, then run this command again with:\n"
-        f"  --text_replacements {shlex.quote(str(imported.draft))} --overwrite\n"
+        f"  --text_replacements {shlex.quote(str(imported.draft))}\n"
         f"Or check the audio and train on the text as it is:{steps}"
     )
 

@@ -6,7 +6,7 @@ import os
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -87,11 +87,16 @@ def name_of(clip: Clip) -> int:
 
 
 def pair(
-    items: Sequence[_T], others: Sequence[_T], keys: Iterable[Callable[[_T], Hashable]]
+    items: Sequence[_T],
+    others: Sequence[_T],
+    keys: Iterable[Callable[[_T], Hashable]],
+    already: Mapping[int, int] | None = None,
 ) -> dict[int, int]:
     """One to one, by the first key on which two agree. A false key agrees with nothing."""
-    partners: dict[int, int] = {}
+    partners = dict(already or {})
     for key in keys:
+        if len(partners) == min(len(items), len(others)):
+            break
         taken, waiting = set(partners.values()), defaultdict(list)
         for number in reversed(range(len(others))):
             if number not in taken:

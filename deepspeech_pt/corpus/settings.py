@@ -7,13 +7,18 @@ from pathlib import Path
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import setting
 
+LONGEST_RECORDING = 86400  # seconds
+
 
 @dataclass(frozen=True)
 class RowLimits:
     """Checking each row."""
 
     max_clip_seconds: float = setting(
-        600.0, "A longer clip is unusable, with the problem too_long.", above=0, at_most=86400
+        600.0,
+        "A longer clip is unusable, with the problem too_long.",
+        above=0,
+        at_most=LONGEST_RECORDING,
     )
     check_workers: int | None = setting(
         None,

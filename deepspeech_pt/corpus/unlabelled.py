@@ -13,10 +13,8 @@ from deepspeech_pt.corpus.index import CorpusIndex, IndexEntry, index_of
 from deepspeech_pt.corpus.manifests import expand_patterns, is_manifest
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.corpus.sets import load_set
-from deepspeech_pt.corpus.settings import CheckSettings
+from deepspeech_pt.corpus.settings import LONGEST_RECORDING, CheckSettings
 from deepspeech_pt.corpus.writing import manifest_writer
-
-_LONGEST_RECORDING = 86400  # seconds
 
 
 def load_unlabelled(
@@ -27,7 +25,7 @@ def load_unlabelled(
     list_folder: Path | None = None,
 ) -> CorpusIndex:
     """Of folders, manifests and recordings of any length."""
-    paths, check = expand_patterns(paths), replace(check, max_clip_seconds=_LONGEST_RECORDING)
+    paths, check = expand_patterns(paths), replace(check, max_clip_seconds=LONGEST_RECORDING)
     with TemporaryDirectory() as scratch:
         if recordings := {path: 0 for path in paths if path.is_file() and not is_manifest(path)}:
             with manifest_writer(listing := Path(scratch, "recordings.csv")) as add:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import IO, Any
 
-from deepspeech_pt.base.atomic import move, remove_atomically
+from deepspeech_pt.base.atomic import move, remove_atomically, write_atomically
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import storable_name
 from deepspeech_pt.base.progress import note, progress, warn
@@ -40,16 +40,30 @@ def unpack_if_archive(source: Path, output: Path) -> Path:
     if not (suffix and source.is_file()):
         return source
     target = output / (source.name[: -len(suffix)].strip(".") or "unpacked")
-    if target.is_dir():
+    receipt, status = output / f".unpacked-{target.name}", source.stat()
+    version = f"{status.st_size} {status.st_mtime_ns}"
+    if target.is_dir() and (
+        receipt.read_text() == version
+        if receipt.is_file()
+        else status.st_mtime <= target.stat().st_mtime
+    ):
         note(f"Using {target}, which is unpacked already. Remove it to unpack again.")
         return target
+    if target.is_dir() and not _is_as_unpacked(target, receipt):
+        raise InputError(
+            f"{source} has changed, and {target} may hold changes of your own. Move that folder "
+            "away to import the archive, or import the folder."
+        )
     partial = output / f".unpacking-{target.name}"
     if partial.exists():
         remove_atomically(partial)
     partial.mkdir()
     try:
         _unpack(source, _zip_files(source) if suffix == ".zip" else _tar_files(source), partial)
+        if target.is_dir():
+            remove_atomically(target)
         move(partial, target)
+        write_atomically(receipt, version)
     except (OSError, *_DAMAGE) as error:
         if isinstance(error, InputError) or getattr(error, "errno", None):
             raise
@@ -57,6 +71,13 @@ def unpack_if_archive(source: Path, output: Path) -> Path:
     finally:
         shutil.rmtree(partial, ignore_errors=True)
     return target
+
+
+def _is_as_unpacked(folder: Path, receipt: Path) -> bool:
+    if not receipt.is_file():
+        return False
+    unpacked = receipt.stat().st_mtime_ns
+    return all(path.lstat().st_mtime_ns <= unpacked for path in (folder, *folder.rglob("*")))
 
 
 def _unpack(source: Path, files: Iterator[_File], folder: Path) -> None:

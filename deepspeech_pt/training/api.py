@@ -48,10 +48,10 @@ def train_with(settings: TrainSettings, control: Control, is_call: bool = False)
         check_paths(settings)
         _check_flags(settings)
         if data.auto_input_dataset:
-            from deepspeech_pt.importers.importing import split_for_training
+            from deepspeech_pt.importers.auto_input import split_for_training
 
-            train, dev, test = split_for_training(data.auto_input_dataset, settings.model.text)
-            data = replace(data, train_files=(train,), dev_files=(dev,), test_files=(test,))
+            train, dev, test = split_for_training(data.auto_input_dataset)
+            data = replace(data, train_files=train, dev_files=dev, test_files=test)
         folder = folders.save_checkpoint_dir or folders.checkpoint_dir
         folder = folder or _usual_folder(is_call, bool(data.train_files))
 

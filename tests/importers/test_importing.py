@@ -88,11 +88,23 @@ def test_two_commands_never_write_the_same_files(tmp_path, monkeypatch, kind, st
     assert not list(tmp_path.glob("out/.*"))
 
 
-def test_an_earlier_import_is_replaced_only_on_request(run_import, capsys):
-    run_import("folder", {"a.wav": None, "a.txt": "one"})
-    assert run_import("folder", {"a.txt": "two"}, status=2)[0]["transcript"] == "one"
-    assert "--overwrite" in capsys.readouterr().err
-    assert run_import("folder", {}, "--overwrite")[0]["transcript"] == "two"
+def test_new_letters_follow_those_of_the_alphabet_as_it_was_edited(run_import, tmp_path):
+    alphabet = tmp_path / "out" / "alphabet.txt"
+    run_import("folder", {"a.wav": None, "a.txt": "dce"})
+    run_import("folder", {"b.wav": None, "b.txt": "b"})
+    assert alphabet.read_text().split() == list("cdeb")
+    write_text(alphabet, mine := "# no e\r\nc\r\nd\r\nb\r\nng")
+    run_import("folder", {"c.wav": None, "c.txt": "ang"})
+    assert alphabet.read_text() == mine.replace("\r", "") + "\na\ng\nn\n"
+    run_import("folder", {}, "--overwrite")
+    assert alphabet.read_text().split() == list("abcdegn")
+    assert "# no e" in alphabet.with_name("alphabet.txt.1.bak").read_text()
+
+
+def test_new_replacements_make_the_alphabet_anew(run_import, tmp_path):
+    run_import("folder", {"a.wav": None, "a.txt": "ab"})
+    run_import("folder", {}, "--text_replacements", write_text(tmp_path / "rules", "b -> c\n"))
+    assert (tmp_path / "out" / "alphabet.txt").read_text() == "a\nc\n"
 
 
 def test_the_list_of_rows_left_out_holds_no_formula(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Downloaded archives, whole and not."""
 
+import os
 import tarfile
 
 import numpy as np
@@ -83,3 +84,16 @@ def test_joined_archives_are_unpacked_whole(tmp_path):
     (tmp_path / "c.tar").write_bytes(b"".join(parts))
     unpacked = unpack_if_archive(tmp_path / "c.tar", tmp_path)
     assert sorted(file.name for file in unpacked.iterdir()) == ["a", "b"]
+
+
+def test_a_changed_archive_is_unpacked_again_but_not_over_edits(tmp_path):
+    (output := tmp_path / "out").mkdir()
+    for members in ({"a.txt": b"one"}, {"b.txt": b"another"}):
+        folder = unpack_if_archive(write_archive(tmp_path / "c.zip", members), output)
+        assert [file.name for file in folder.iterdir()] == list(members)
+    (edited := folder / "b.txt").write_text("mine")
+    os.utime(edited, (0, edited.stat().st_mtime + 5))
+    assert unpack_if_archive(tmp_path / "c.zip", output) == folder
+    with pytest.raises(InputError, match="changes of your own"):
+        unpack_if_archive(write_archive(tmp_path / "c.zip", {"c.txt": b"x"}), output)
+    assert edited.read_text() == "mine"

@@ -35,7 +35,7 @@ def check_sherpa(description: ModelDescription) -> None:
 
 
 def streams(description: ModelDescription) -> bool:
-    """There a stream's features come of NeMo's filter banks, and of nothing else."""
+    """There a stream's features come of its filter banks, and of nothing else."""
     features, chunking = description.features, description.architecture.chunking
     return bool(
         chunking
@@ -50,9 +50,10 @@ def how_to_load(description: ModelDescription) -> str:
     files, rate = "model='model.onnx', tokens='tokens.txt'", graphs.input_rate(description)
     if streams(description):
         files += f", sample_rate={rate}" * (rate != graphs.SHERPA_RATE)
+        version = "That needs sherpa-onnx 2.0.1 or later. " * (rate != graphs.SHERPA_RATE)
         return (
             f"Load it with sherpa_onnx.OnlineRecognizer.from_nemo_ctc({files}). "
-            "That needs sherpa-onnx 2.0.1 or later. End a stream with 0.7 s of zeros."
+            f"{version}End a stream with 0.7 s of zeros."
         )
     text = f"Load it with sherpa_onnx.OfflineRecognizer.from_omnilingual_asr_ctc({files})."
     if rate != graphs.SHERPA_RATE:

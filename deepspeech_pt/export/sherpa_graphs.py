@@ -1,7 +1,8 @@
 """Our networks between what sherpa-onnx feeds a model and what it expects back.
 
 It has no loader for our features. One hands over samples, from which the graph computes them. The
-other, for streams, hands over NeMo's filter banks, from which the graph estimates them.
+other, for streams, hands over filter banks, from which the graph estimates them: NeMo's from
+version 2.0.1, and Kaldi's before that.
 """
 
 import math
@@ -26,6 +27,10 @@ CLIP_FRAME, STREAM_FRAME = 0.02, 0.04  # the seconds that it takes a frame of ou
 NEMO = FeatureSettings("log_mel", SHERPA_RATE, win_len=25, win_step=10)
 NEMO_BANDS = 80
 NEMO_GUARD = 2**-24  # added to each band before its logarithm
+
+_KALDI = replace(NEMO, upper_frequency=SHERPA_RATE / 2 - 400)
+_KALDI_FLOOR = 2**-23
+_TIED_BANDS = slice(2, 7)  # five of Kaldi's, made of only four bins of the spectrum
 
 _LOUDEST = 0.3  # root mean square. Above it, rounding hides a clip's level
 _ZERO_CROSSINGS = 32  # on either side of the resampling filter
@@ -196,7 +201,7 @@ class _Stream(_Wrapper):
         chunking, shapes = description.architecture.chunking, state_shapes(network)
         assert chunking
         sizes = [math.prod(shape) for shape in shapes]
-        banks = self.input("banks", ["batch", NEMO_BANDS, chunking.chunk + 1])
+        given = self.input("banks", ["batch", NEMO_BANDS, chunking.chunk + 1])
         lengths = self.input("bank_lengths", ["batch"], TensorProto.INT64)
         cache = self.input("cache", ["batch", 1, 1, sum(sizes)])
         unused = self.input("unused_cache", ["batch", 1, 1, 1])
@@ -204,9 +209,8 @@ class _Stream(_Wrapper):
 
         # Their windows start 7.5 ms before ours, so each of ours lies between two of theirs.
         between = np.eye(chunking.chunk + 1)[:-1] / 4 + np.eye(chunking.chunk + 1)[1:] * 3 / 4
-        banks = self.op("Transpose", self.product(banks, between), perm=[0, 2, 1])
-        energies = self.op("Sub", self.op("Exp", banks), self.constant(NEMO_GUARD))
-        features = self._log(self.product(energies, from_nemo_banks(description.features)))
+        banks = self.op("Transpose", self.product(given, between), perm=[0, 2, 1])
+        features = self._log(self._energies(banks, given))
         # Zeros end a stream, and a network hears letters in them. So they become the padding that
         # it was trained with, and may give only blanks and spaces.
         goes_on = self._before_silence(banks, chunking.chunk)
@@ -230,6 +234,32 @@ class _Stream(_Wrapper):
         self.output("next_cache", self.op("Concat", *parts, axis=3), ["batch", 1, 1, sum(sizes)])
         self.output("next_unused_cache", unused, ["batch", 1, 1, 1])
         self.output("next_unused_length", unused_length, ["batch"], TensorProto.INT64)
+
+    def _energies(self, banks: str, given: str) -> str:
+        settings, powers = self._description.features, self.op("Exp", banks)
+        guarded = self.op("Sub", powers, self.constant(NEMO_GUARD))
+        from_nemo = self.product(guarded, from_nemo_banks(settings))
+        if settings.sample_rate > SHERPA_RATE:  # there Kaldi's cannot be told by their bands
+            return from_nemo
+        from_kaldi = self.product(powers, from_kaldi_banks(settings))
+        return self.op("Where", self._are_kaldis(given), from_kaldi, from_nemo)
+
+    def _are_kaldis(self, given: str) -> str:
+        """[batch, 1, 1]. Only the banks say which version runs the graph. In each of Kaldi's frames
+        a weighted sum of its tied bands is zero, unless one of them is at its floor.
+        """
+        tied = self._slice(given, 1, _TIED_BANDS.start, _TIED_BANDS.stop)
+        tie, powers = (
+            np.linalg.svd(_kaldi_filters()[_TIED_BANDS])[0][:, -1:].T,
+            self.op("Exp", tied),
+        )
+        misfit = self.op("Abs", self.op("MatMul", self.constant(tie), powers))
+        is_tied = self.op("Less", misfit, self.op("MatMul", self.constant(abs(tie) / 1000), powers))
+        lowest = self.op("ReduceMin", tied, self.indices(1))
+        above_floor = self.op("Abs", self.op("Sub", lowest, self.constant(math.log(_KALDI_FLOOR))))
+        tells = self.op("Or", is_tied, self.op("Less", above_floor, self.constant(1e-4)))
+        share = self.op("ReduceMean", self._cast(tells), self.indices(2))
+        return self.op("Greater", share, self.constant(0.5))
 
     def _before_silence(self, banks: str, frames: int) -> str:
         """[batch, frames, 1]: 0 where digital silence lasts to the end of the chunk, or else 1."""
@@ -287,22 +317,42 @@ def state_shapes(network: onnx.ModelProto) -> list[list[int]]:
 
 
 def from_nemo_banks(settings: FeatureSettings) -> Floats:
-    """[our bands, NeMo's], in power: each of ours lies between the two nearest of theirs.
+    nemo = replace(NEMO, sample_rate=max(settings.sample_rate, SHERPA_RATE))
+    edges = _slaney_edges(NEMO_BANDS, nemo.sample_rate / 2)
+    filters = _triangles(_bin_frequencies(nemo), edges) * 2 / (edges[2:] - edges[:-2])[:, None]
+    return _from_banks(settings, nemo, filters, _hann(nemo.window_samples), _mel(edges[1:-1]))
+
+
+def from_kaldi_banks(settings: FeatureSettings) -> Floats:
+    window, peaks = np.hanning(_KALDI.window_samples) ** 0.85, _mel_edges(NEMO_BANDS, _KALDI)[1:-1]
+    return _from_banks(settings, _KALDI, _kaldi_filters(), window, peaks)
+
+
+def _from_banks(
+    settings: FeatureSettings,
+    banks: FeatureSettings,
+    filters: _Table,
+    window: _Table,
+    their_peaks: _Table,
+) -> Floats:
+    """[our bands, theirs], in power: each of ours lies between the two nearest of theirs.
 
     Dividing by each band's response to white noise undoes their scale and pre-emphasis.
     """
-    nemo = replace(NEMO, sample_rate=max(settings.sample_rate, SHERPA_RATE))
-    impulses, edges = np.eye(nemo.window_samples), _slaney_edges(NEMO_BANDS, nemo.sample_rate / 2)
+    impulses = np.eye(banks.window_samples)
     emphasised = impulses - 0.97 * np.hstack([impulses[:, :1], impulses[:, :-1]])
-    spectra = np.fft.rfft(emphasised * _hann(nemo.window_samples), _fft_size(nemo))
-    filters = _triangles(_bin_frequencies(nemo), edges) * 2 / (edges[2:] - edges[:-2])[:, None]
-    theirs = filters @ np.square(abs(spectra)).sum(axis=0) * nemo.sample_rate
+    spectra = np.fft.rfft(emphasised * window, _fft_size(banks))
+    theirs = filters @ np.square(abs(spectra)).sum(axis=0) * banks.sample_rate
     gain = float(np.square(_hann(settings.window_samples)).sum()) * settings.sample_rate
     ours = _log_mel_filters(settings).sum(axis=1) * gain
-    peaks, their_peaks = _mel_edges(settings.width, settings)[1:-1], _mel(edges[1:-1])
+    peaks = _mel_edges(settings.width, settings)[1:-1]
     shares = np.stack([np.interp(peaks, their_peaks, band) for band in np.eye(NEMO_BANDS)], axis=1)
     weights: Floats = (ours[:, None] * shares / theirs).astype(np.float32)
     return weights
+
+
+def _kaldi_filters() -> _Table:
+    return _triangles(_mel(_bin_frequencies(_KALDI)), _mel_edges(NEMO_BANDS, _KALDI))
 
 
 def _log_mel_filters(settings: FeatureSettings) -> Floats:

@@ -210,6 +210,34 @@ def test_its_filter_banks_give_nearly_our_features(streaming, rate):
     assert np.abs(found - expected).mean() < 0.2 * expected.std()
 
 
+def test_the_graph_tells_kaldis_filter_banks_from_nemos(streaming):
+    """Kaldi's are what sherpa-onnx 1.13.8's `get_frames` gave for this clip."""
+    clip = soundfile.read(FIXTURES / "mfcc" / "speech_16000.wav", dtype="float32")[0]
+    clip = clip + np.random.default_rng(0).normal(0, 0.003, len(clip)).astype(np.float32)
+    stream = sherpa_onnx.OnlineRecognizer.from_nemo_ctc(**streaming[1]).create_stream()
+    stream.accept_waveform(16000, clip)
+    banks = [
+        np.load(FIXTURES / "sherpa-1.13.8-banks.npy"),
+        np.reshape(stream.get_frames(0, 61), (61, 80)),
+    ]
+
+    echo = GraphBuilder("stand_in")  # its state is the features that it was given
+    features, _ = (echo.input(name, ["batch", 60, 64]) for name in ("features", "state"))
+    scores = echo.op(
+        "Slice", features, echo.indices(0, 0), echo.indices(30, 29), echo.indices(1, 2)
+    )
+    echo.output("log_probs", scores, ["batch", 30, 29])
+    echo.output("new_state", features, ["batch", 60, 64])
+    model = sherpa_graphs.streaming_graph(echo.model(), STREAMING)
+    session, count = onnxruntime.InferenceSession(model.SerializeToString()), np.zeros(2, np.int64)
+    values = [np.float32(banks).transpose(0, 2, 1), count, np.zeros((2, 1, 1, 60 * 64), "f")]
+    values += [np.zeros((2, 1, 1, 1), "f"), count]
+    inputs = dict(zip([each.name for each in session.get_inputs()], values, strict=True))
+    expected = FeatureExtractor(STREAMING.features)(clip)[:60]
+    for found in session.run(["next_cache"], inputs)[0].reshape(2, 60, 64):
+        assert np.abs(found - expected).mean() < 0.2 * expected.std()
+
+
 def test_streams_in_one_batch_write_what_the_network_does(streaming):
     stored, files = streaming
     recogniser, model = sherpa_onnx.OnlineRecognizer.from_nemo_ctc(**files), AcousticModel(stored)

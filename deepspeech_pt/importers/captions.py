@@ -7,7 +7,6 @@ of the cue before.
 import html
 import math
 import re
-from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -17,6 +16,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.importers.annotations import Annotation
 from deepspeech_pt.importers.entries import all_lines
+from deepspeech_pt.text.speakers import label_of, turns_of
 
 _TIME = r"(?:(\d{1,4}):)?(\d{1,3}):(\d\d?)(?:[.,:](\d{1,6}))?"
 _CUE_TIMES = re.compile(rf"{_TIME}\s*[-–—]+>\s*{_TIME}(?!\S)")
@@ -27,9 +27,6 @@ _TAGS = {"b", "c", "div", "em", "font", "i", "lang", "p", "rb", "ruby", "s", "sp
 _TAG = re.compile(r"</?\s*([A-Za-z]+)(?:[\s.][^<>]*)?>")
 _STYLE = re.compile(r"<[\d:.]+>|\{(?:\\[^{}]*|/?[ibus]|[A-Za-z]:[^{}]*)\}|[♪♫]|>>+")
 _VOICE = re.compile(r"<v(?:\.[^\s<>]*)?\s+([^<>]+)>")
-_NAME = r"[^\W\d_][\w.'’/()-]*(?:,? [\w.'’/()#-]+){0,4}"
-_LABEL = re.compile(rf"(?:- ?)?(?:[\[(]({_NAME})[\])]|({_NAME})) ?(?::\s+|:$|：\s*)")
-_NUMBERED_SPEAKER = re.compile(r"(?i)(?:- ?)?[\[(](speaker[ _]?\w{1,3})[\])]:?\s*")
 _FLASH = 0.05  # seconds: a cue this short only redraws the screen
 
 
@@ -105,9 +102,8 @@ def _without_markup(cue: _Cue) -> _Cue:
 def _without_repeats(path: Path, cues: list[_Cue]) -> list[_Cue]:
     """Live captions scroll: a cue shows the last one's lines again, or its line grown longer."""
     pairs = list(pairwise(cues))
-    if 2 * sum(a.start < b.start < a.end - 0.5 and a.voice == b.voice for a, b in pairs) > max(
-        len(pairs), 2
-    ):  # each line stays on the screen while the next is spoken
+    overlaps = sum(a.start < b.start < a.end - 0.5 and _may_share_voice(a, b) for a, b in pairs)
+    if 2 * overlaps > max(len(pairs), 2):  # each line stays on the screen while the next is spoken
         cues = [a._replace(end=b.start) if a.start < b.start < a.end else a for a, b in pairs]
         cues.append(pairs[-1][1])
     spoken, repeats = cues[:1], 0
@@ -133,49 +129,32 @@ def _without_repeats(path: Path, cues: list[_Cue]) -> list[_Cue]:
     return spoken
 
 
+def _may_share_voice(first: _Cue, second: _Cue) -> bool:
+    labels = {label_of(cue.lines[0]) for cue in (first, second)}
+    return first.voice == second.voice and len(labels - {""}) < 2
+
+
 def _without_labels(path: Path, cues: list[_Cue]) -> list[_Cue]:
-    """`Ana: ...` is a speaker where most cues start so, or the name is in capitals or brackets."""
-    labels = [label for cue in cues if (label := _label(cue.lines[0]))]
-    counts = Counter(name for name, _, _ in labels)
-    likely = {  # a name has capitals if its script has any, or else comes again
-        name
-        for name, count in counts.items()
-        if not any(word[0].islower() for word in name.split())
-        or (count > 1 and len(labels) == len(cues))
-    }
-    is_usual = 2 * sum(counts[name] for name in likely) > len(cues)
-    is_shouted = all(line == line.upper() for cue in cues for line in cue.lines)
-    names = {
-        name
-        for name, _, is_marked in labels
-        if is_marked
-        or (name.isupper() and not is_shouted)
-        or (is_usual and name in likely)
-        or (counts[name] > 1 and " " in name and name.istitle())
-    }
-    if doubtful := [name for name in counts if name not in names and name.istitle()]:
-        note(f"{path}: '{doubtful[0]}:' is kept as speech. If it names a speaker, remove it.")
-    if not names:
+    """A name holds until the next. A cue in which several speak has no speaker."""
+    texts = [
+        "".join(("\n" if label_of(line) else " ") + line for line in cue.lines)[1:].split("\n")
+        for cue in cues
+    ]
+    found = iter(turns_of([line for lines in texts for line in lines], only_sure=True))
+    turns = [[turn for _ in lines for turn in next(found)] for lines in texts]
+    if kept := next((n for own in turns if (n := label_of(own[0].text)).istitle()), None):
+        note(f"{path}: '{kept}:' is kept as speech. If it names a speaker, remove it.")
+    if not (names := {turn.name for own in turns for turn in own if turn.name}):
         return cues
     note(
         f"{path}: {', '.join(map(repr, sorted(names)[:5]))} and the like are taken as speakers' "
         "names. If they are spoken, give --nospeaker_labels."
     )
     speaker, result = None, []
-    for cue in cues:
-        found = [label if label and label[0] in names else None for label in map(_label, cue.lines)]
-        lines = [label[1] if label else line for label, line in zip(found, cue.lines, strict=True)]
-        speaker = found[0][0] if found[0] else speaker
-        others = [label[0] for label in found if label and label[0] != speaker]
-        result.append(cue._replace(lines=lines, voice=None if others else cue.voice or speaker))
-        speaker = others[-1] if others else speaker
+    for cue, own in zip(cues, turns, strict=True):
+        voices = {speaker := turn.name or speaker for turn in own}
+        lines = [turn.text.strip() for turn in own]
+        result.append(
+            cue._replace(lines=lines, voice=None if len(voices) > 1 else cue.voice or speaker)
+        )
     return result
-
-
-def _label(line: str) -> tuple[str, str, bool] | None:
-    """The name, the rest of the line, and whether its form alone shows it to be a name."""
-    if not (match := _NUMBERED_SPEAKER.match(line) or _LABEL.match(line)):
-        return None
-    name = match[match.lastindex or 0]
-    is_marked = match[1] or re.fullmatch(r"(?i)speaker[ _]?\d+", name)
-    return name, line[match.end() :], bool(is_marked)

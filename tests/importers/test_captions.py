@@ -40,6 +40,7 @@ def test_markup_is_not_speech(run_import, typed, spoken):
         (["<v Ana>one</v>", "<v.loud Bo>two", "<v Ana>three"], ["Ana", "Bo", "Ana"]),
         (["Ana Pike: one", "Bo: two", "three"], ["Ana Pike", "Bo", "Bo"]),
         (["one", "- ANA: two", "three"], ["", "ANA", "ANA"]),
+        (["**Ana:** one", "BO (laughing): two", "three"], ["Ana", "BO", "BO"]),
         (["[SPEAKER_00]: one", "[Speaker 1] two", "three"], ["SPEAKER_00", *2 * ["Speaker 1"]]),
     ],
 )
@@ -53,6 +54,8 @@ def test_names_are_speakers_and_not_speech(run_import, texts, speakers):
     ("texts", "flags"),
     [
         (["She said: go", "Ka:ra ka: ra", "Look: here"], []),
+        (["A:ra ka", "Ka:ra ko", "Ka:ra ki"], []),
+        (["He said: go", "He said: no", "a", "b"], []),
         (["Ana: one", "Bo: two"], ["--nospeaker_labels"]),
     ],
 )
@@ -96,3 +99,16 @@ def test_a_cue_without_times_is_left_out_alone(run_import, tmp_path, times, gap)
     rows = run_import("segments", {"a.srt": text.replace("\n\n", gap), "a.wav": None})
     assert spans(rows) == [("one", 0, 1), ("three", 2, 1)]
     assert ["two" in row["detail"] for row in read_csv(tmp_path / "out" / "left_out.csv")] == [True]
+
+
+def test_a_cue_of_two_speakers_is_nobodys(run_import):
+    texts = ["ANA: one\nBO: two", "three", "BO: Four. ANA: Five."]
+    rows = run_import("segments", {"a.srt": srt(*texts), "a.wav": None})
+    found = [(row["speaker"], row["transcript"]) for row in rows]
+    assert found == [("", "one two"), ("BO", "three"), ("", "Four. Five.")]
+
+
+def test_speakers_who_overlap_are_no_scrolling_captions(run_import):
+    cues = (f"00:00:0{n},000 --> 00:00:0{n + 2},000\n[{'AB'[n % 2]}]: w{n}\n\n" for n in range(5))
+    rows = run_import("segments", {"a.srt": "".join(cues), "a.wav": (6, 1)})
+    assert spans(rows) == [(f"w{n}", n, 2) for n in range(5)]

@@ -12,7 +12,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
-from urllib.parse import unquote
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
@@ -158,9 +157,9 @@ def read_elan(path: Path) -> AnnotationFile:
     try:
         media = [
             Medium(
-                unquote(link.get("MEDIA_URL") or link.get("RELATIVE_MEDIA_URL", "")),
+                link.get("MEDIA_URL") or link.get("RELATIVE_MEDIA_URL", ""),
                 float(link.get("TIME_ORIGIN") or 0) / 1000,
-                unquote(link.get("RELATIVE_MEDIA_URL", "")),
+                link.get("RELATIVE_MEDIA_URL", ""),
                 link.get("MIME_TYPE", "").startswith("video"),
             )
             for link in document.iter("MEDIA_DESCRIPTOR")

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PureWindowsPath
+from urllib.parse import unquote
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn
@@ -29,6 +30,7 @@ class RecordingFinder:
         self, listing: Path, stem: str, links: Sequence[Medium], chosen: Sequence[Annotation]
     ) -> dict[str, Medium]:
         """The recording of each tier. `stem` is that of one named as the listing, or empty."""
+        links = [self._spelt(listing, link) for link in links]
         media = self._linked(listing, links) or self._namesake(listing, stem, links)
         media = media or self._elsewhere(listing, stem, links)
         media = media or [_missing(listing, links[0] if links else Medium(f"{listing.stem}.wav"))]
@@ -38,6 +40,12 @@ class RecordingFinder:
             if (first := self._described_by.setdefault(medium.name, listing)) != listing:
                 raise rival_texts(Path(medium.name), first, listing)
         return by_tier
+
+    def _spelt(self, listing: Path, link: Medium) -> Medium:
+        """ELAN writes a path as it is, and other programs percent-encode it."""
+        decoded = link._replace(name=unquote(link.name), relative=unquote(link.relative))
+        is_named = _stem(link) != _stem(decoded) and self._by_name[_stem(link).casefold()]
+        return link if is_named or _at_link(listing, link) else decoded
 
     def _choose(self, listing: Path, media: list[Medium], tier: str, speaker: str | None) -> Medium:
         if len(media) == 1:

@@ -63,3 +63,10 @@ def test_folders_tell_recordings_of_one_name_apart(run_import):
     files = {f"srt/{who}/1.srt": srt(who) for who in ("ana", "bo")}
     rows = run_import("segments", files | {f"wav/{who}/1.wav": None for who in ("ana", "bo")})
     assert names(rows) == [f"wav/{row['transcript']}/1.wav" for row in rows] and len(rows) == 2
+
+
+@pytest.mark.parametrize("folder", ["", "moved/"])
+def test_a_link_is_tried_as_it_is_written_before_it_is_decoded(run_import, elan, folder):
+    files = {"notes.eaf": elan({"50%25.wav": None}, tx="one"), f"{folder}50%.wav": None}
+    (row,) = run_import("segments", files | {f"{folder}50%25.wav": None})
+    assert row["wav_filename"].endswith("50%25.wav")

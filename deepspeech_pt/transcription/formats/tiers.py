@@ -1,0 +1,29 @@
+"""ELAN's and Praat's tiers: `lines` and `words`, or a speaker's `lines@Ana` and `words@Ana`."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from deepspeech_pt.inference.transcript import Segment, Transcript, WordMetadata
+from deepspeech_pt.transcription.formats import printable
+
+
+class Tier(NamedTuple):
+    name: str
+    speaker: str | None
+    intervals: list[tuple[int, int, str]]  # in milliseconds
+
+
+def tiers_of(transcript: Transcript) -> Iterator[Tier]:
+    for speaker, own in transcript.by_speaker().items():
+        name = speaker and printable(speaker)
+        for kind, items in (("lines", own.segments), ("words", own.words)):
+            yield Tier(f"{kind}@{name}" if name else kind, name, list(_intervals(items)))
+
+
+def _intervals(items: Iterable[Segment | WordMetadata]) -> Iterator[tuple[int, int, str]]:
+    """Neither program takes one that has no length, or that overlaps the last."""
+    end = 0
+    for item in items:
+        start = max(round(item.start_time * 1000), end)
+        end = max(round(item.end_time * 1000), start + 1)
+        yield start, end, printable(item.text)

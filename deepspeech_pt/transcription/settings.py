@@ -1,0 +1,44 @@
+"""The flags that say how transcripts are written."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.settings import setting
+
+# Each names a module of formats/. ds-align and the page of ds-serve write the timed ones too.
+TimedFormat = Literal["srt", "vtt", "textgrid", "eaf"]
+OutputFormat = Literal["text", "json", "jsonl", TimedFormat]
+
+
+@dataclass(frozen=True)
+class OutputSettings:
+    """Output."""
+
+    output_format: OutputFormat | None = setting(
+        None,
+        "Plain text, JSON with word times, a line of JSON for each utterance, subtitles, or tiers "
+        "for Praat or ELAN. Default: text.",
+    )
+    json: bool = setting(False, "Short for --output_format json.")
+    extended: bool = setting(
+        False, "Add each transcript's text and each word's confidence to the JSON."
+    )
+    candidate_transcripts: int = setting(
+        3, "The most transcripts in the JSON of a recording that is not split.", at_least=1
+    )
+    output_dir: Path | None = setting(
+        None, "Write one file for each recording into this folder, not to standard output."
+    )
+    overwrite: bool = setting(
+        False, "Replace the files that --output_dir has. Otherwise their recordings are skipped."
+    )
+
+    def __post_init__(self) -> None:
+        if self.json and self.output_format not in (None, "json"):
+            raise InputError(f"--json contradicts --output_format {self.output_format}. Give one.")
+
+    @property
+    def format(self) -> OutputFormat:
+        return self.output_format or ("json" if self.json else "text")

@@ -9,13 +9,9 @@ if TYPE_CHECKING:
     from deepspeech_pt.base.errors import InputError
     from deepspeech_pt.decoding.decoder import Decoder
     from deepspeech_pt.inference.model import Model
-    from deepspeech_pt.inference.recogniser import (
-        CandidateTranscript,
-        Metadata,
-        TokenMetadata,
-        WordMetadata,
-    )
+    from deepspeech_pt.inference.recogniser import CandidateTranscript, Metadata, TokenMetadata
     from deepspeech_pt.inference.stream import Stream
+    from deepspeech_pt.inference.transcript import WordMetadata
     from deepspeech_pt.text.alphabet import Alphabet
     from deepspeech_pt.training.api import train
 
@@ -47,7 +43,7 @@ _MODULE_OF = {
     "Model": "inference.model",
     "Stream": "inference.stream",
     "TokenMetadata": "inference.recogniser",
-    "WordMetadata": "inference.recogniser",
+    "WordMetadata": "inference.transcript",
     "mfcc": "audio.features",
     "train": "training.api",
 }

@@ -11,7 +11,8 @@ from deepspeech_pt.config.flags import TextFlags
 from deepspeech_pt.corpus.settings import CheckSettings
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.evaluation.report import ReportSettings
-from deepspeech_pt.inference.settings import OldCheckpointFlags, OutputSettings, PauseSettings
+from deepspeech_pt.inference.settings import OldCheckpointFlags, PauseSettings
+from deepspeech_pt.transcription.settings import OutputSettings
 
 if TYPE_CHECKING:
     from deepspeech_pt.inference.recogniser import Recogniser

@@ -13,7 +13,7 @@ from deepspeech_pt._native import decoder as native
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import core_count
 from deepspeech_pt.checkpoints.exported import DEFAULT_BEAM_WIDTH
-from deepspeech_pt.decoding.hypothesis import Hypothesis, Transcript
+from deepspeech_pt.decoding.hypothesis import Hypothesis, SettledText
 from deepspeech_pt.decoding.settings import DEFAULT_CUTOFF_TOP_N
 from deepspeech_pt.decoding.stream import (
     DecoderStream,
@@ -112,7 +112,7 @@ class Decoder:
         threads = core_count() if threads is None else as_count("threads", threads)
         with refusing_bad_frames():
             results = native.search_batch(self._fresh_search, items, count, threads)
-        empty = Transcript(self._alphabet)
+        empty = SettledText(self._alphabet)
         return [empty.hypotheses(endings) for endings in results]
 
     def stream(self) -> DecoderStream:

@@ -48,7 +48,7 @@ class Hypothesis:
     words: Sequence[Word]
 
 
-class Transcript:
+class SettledText:
     """The settled start of a transcript, to which each hypothesis adds its own ending.
 
     Marks come as packed bytes. Tokens and words are made only when someone reads them, so a

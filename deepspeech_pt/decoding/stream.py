@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from deepspeech_pt._native import decoder as native
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.decoding.hypothesis import Hypothesis, Transcript
+from deepspeech_pt.decoding.hypothesis import Hypothesis, SettledText
 from deepspeech_pt.text.alphabet import Alphabet
 
 
@@ -38,7 +38,7 @@ class DecoderStream:
     def __init__(self, search: Search, alphabet: Alphabet) -> None:
         self._search: Search | None = search
         self._alphabet = alphabet
-        self._transcript = Transcript(alphabet)
+        self._settled = SettledText(alphabet)
         self._lock = threading.Lock()  # the native search runs without the GIL
 
     def feed(self, log_probs: ArrayLike) -> None:
@@ -46,7 +46,7 @@ class DecoderStream:
         with self._lock:
             search = self._open_search()
             search.feed(frames)
-            self._transcript.settle(search.take_settled())
+            self._settled.settle(search.take_settled())
 
     def partial(self, n_best: int = 1, pending: ArrayLike | None = None) -> list[Hypothesis]:
         """The result if the audio ended now, or after `pending`. The stream does not change."""
@@ -66,7 +66,7 @@ class DecoderStream:
     def _results(self, search: Search, n_best: int) -> list[Hypothesis]:
         endings = search.best(as_count("n_best", n_best))
         settled = search.take_settled()
-        return self._transcript.hypotheses((settled + marks, score) for marks, score in endings)
+        return self._settled.hypotheses((settled + marks, score) for marks, score in endings)
 
     def _open_search(self) -> Search:
         if self._search is None:

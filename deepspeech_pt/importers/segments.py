@@ -60,8 +60,10 @@ def read_segments(
         files += [(listing, file) for file in described]
         if len(described) > 1:
             stems[listing] = ""  # no recording is named as this file
-    if not tier and {name for _, file in files for name in file.tiers} == {"lines", "words"}:
-        tier = ["lines"]  # as ds-align and ds-transcribe write them
+    names = {name for _, file in files for name in file.tiers}
+    if not tier and {name.partition("@")[0] for name in names} == {"lines", "words"}:
+        # As ds-align and ds-transcribe write them.
+        tier = sorted({re.sub("@.*", "@*", name) for name in names if name.startswith("lines")})
     _check_tiers(files, tier)
     channel_of = _channels_by_name(channel, (file for _, file in files))
     finder, set_of = RecordingFinder(audio, recording), sets_of(stems, folder)

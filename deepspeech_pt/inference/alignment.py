@@ -39,6 +39,7 @@ class AlignedLine:
     end: float | None
     confidence: float  # from 0 to 1
     words: list[AlignedWord]
+    speaker: str | None = None  # who begins it
 
 
 class TimedWord(NamedTuple):
@@ -67,8 +68,9 @@ class Alignment:
             times = words[0].start.cut, words[-1].end.cut
             confidence = sum(word.confidence for word in words) / (len(words) + missing[number])
             timed = [AlignedWord(each.typed.text, each.start.time, each.end.time) for each in words]
+            speaker = self.speakers[words[0].sentence]
             lines.append(
-                AlignedLine(number + 1, typed[number], *times, round(confidence, 3), timed)
+                AlignedLine(number + 1, typed[number], *times, round(confidence, 3), timed, speaker)
             )
         return lines
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.inference.acoustic import AcousticModel
-from deepspeech_pt.inference.pauses import Segment, split_at_pauses
+from deepspeech_pt.inference.pauses import SpeechSegment, split_at_pauses
 from deepspeech_pt.inference.settings import PauseSettings
 from deepspeech_pt.inference.word_edges import Span
 
@@ -50,7 +50,7 @@ class Emissions:
             self._samples += len(block)
             yield block
 
-    def _segments(self) -> Iterator[Segment]:
+    def _segments(self) -> Iterator[SpeechSegment]:
         settings = PauseSettings(split_above=0, min_pause=_SHORTEST_PAUSE)
         for segment in split_at_pauses(self._counted(), self._rate, settings):
             if segment.speech:
@@ -67,7 +67,7 @@ class _Window(NamedTuple):
     overlaps: bool  # the one before, whose last frames it replaces
 
 
-def _windows(segments: Iterable[Segment], rate: int) -> Iterator[_Window]:
+def _windows(segments: Iterable[SpeechSegment], rate: int) -> Iterator[_Window]:
     """A network is at its best on what it was trained on: short clips from pause to pause."""
     size, stride = _WINDOW * rate, (_WINDOW - _OVERLAP) * rate
     held, spoken_to = _Window(np.zeros(0, np.float32), 0, False), -rate

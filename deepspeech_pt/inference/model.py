@@ -16,7 +16,7 @@ from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.decoding.decoder import Decoder, normalised_boosts
 from deepspeech_pt.inference.acoustic import open_acoustic_model
 from deepspeech_pt.inference.alignment import AlignedLine, align_lines
-from deepspeech_pt.inference.pauses import Segment, split_at_pauses
+from deepspeech_pt.inference.pauses import SpeechSegment, split_at_pauses
 from deepspeech_pt.inference.recogniser import CandidateTranscript, Metadata, Recogniser
 from deepspeech_pt.inference.samples import Audio, blocks_of, checked_rate, clip_of
 from deepspeech_pt.inference.settings import PauseSettings
@@ -184,7 +184,7 @@ class Model:
             self._recogniser_for(phrases, hot_words),
             checked_count("num_results", num_results),
         )
-        segments = (Segment(clip_of(clip, sample_rate, self.sampleRate())) for clip in clips)
+        segments = (SpeechSegment(clip_of(clip, sample_rate, self.sampleRate())) for clip in clips)
         results: list[Metadata] = []
         while group := list(islice(segments, _CLIPS_READ_TOGETHER)):
             results += recogniser.recognise(group, n_best)

@@ -36,7 +36,7 @@ Span = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Segment:
+class SpeechSegment:
     """Positions are samples from the start of the recording."""
 
     samples: Floats
@@ -47,14 +47,14 @@ class Segment:
 
 def split_at_pauses(
     blocks: Iterable[Floats], rate: int, settings: PauseSettings
-) -> Iterator[Segment]:
+) -> Iterator[SpeechSegment]:
     """Only steady sound is left out. The result does not depend on the blocks' sizes."""
     hop = vad.frame_samples(rate)
     source = iter(blocks)
     longest_whole = int(settings.longest_whole * rate)
     held = _filled(np.zeros(0, np.float32), source, longest_whole + 1)
     if len(held) <= longest_whole:
-        yield Segment(held)
+        yield SpeechSegment(held)
         return
     offset, is_last, pause = 0, False, _pause_frames(settings)
     while not is_last:
@@ -74,7 +74,7 @@ def split_at_pauses(
             begins = speech[0] + (_BLUR + 1) * bool(offset or speech[0])
             ends = speech[1] - _BLUR * (speech[1] < len(activity.speech))
             inner = offset + begins * hop, offset + ends * hop
-            yield Segment(samples, start, inner, pause > _LONG_PAUSE)
+            yield SpeechSegment(samples, start, inner, pause > _LONG_PAUSE)
         held, offset = held[done * hop :], offset + done * hop
 
 

@@ -14,8 +14,9 @@ from deepspeech_pt.decoding.hypothesis import Hypothesis
 from deepspeech_pt.decoding.phrases import PhraseDecoder
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.inference.acoustic import AcousticModel
-from deepspeech_pt.inference.pauses import Segment
+from deepspeech_pt.inference.pauses import SpeechSegment
 from deepspeech_pt.inference.samples import is_silent
+from deepspeech_pt.inference.transcript import Segment, WordMetadata
 from deepspeech_pt.inference.vad_filter import filtered
 
 
@@ -26,14 +27,6 @@ class TokenMetadata:
     text: str
     timestep: int
     start_time: float
-
-
-@dataclass(frozen=True, slots=True)
-class WordMetadata:
-    text: str
-    start_time: float
-    end_time: float
-    confidence: float  # from 0 to 1
 
 
 @dataclass(frozen=True)
@@ -102,6 +95,15 @@ class Metadata:
     transcripts: list[CandidateTranscript]  # the best first; never empty
 
 
+def segment_of(result: Metadata) -> Segment:
+    """It keeps no tokens, since hours of them would outweigh the model."""
+    best, *others = (
+        Segment(each.start_time, each.end_time, each.words, score=each.confidence)
+        for each in result.transcripts
+    )
+    return replace(best, alternatives=others) if others else best
+
+
 @dataclass(frozen=True)
 class Recogniser:
     """Immutable and thread-safe."""
@@ -125,7 +127,7 @@ class Recogniser:
             decoder = decoder._favouring(normalised_boosts(hot_words, alphabet, rules))
         return Recogniser(self.acoustic, decoder)
 
-    def recognise(self, segments: Sequence[Segment], n_best: int = 1) -> list[Metadata]:
+    def recognise(self, segments: Sequence[SpeechSegment], n_best: int = 1) -> list[Metadata]:
         clips = [_unless_silent(segment.samples) for segment in segments]
         outputs = [
             filtered(log_probs, segment.samples, self.acoustic.description)
@@ -148,7 +150,7 @@ class Recogniser:
         speech: tuple[int, int] | None = None,
         length: int | None = None,
     ) -> Metadata:
-        """`start`, `speech` and `length` are a `Segment`'s."""
+        """`start`, `speech` and `length` are a `SpeechSegment`'s."""
         seconds = [position / self.sample_rate for position in (start, *(speech or ()))]
         timeline = Timeline(self.acoustic.description.seconds_per_output_frame, *seconds)
         if length is not None:

@@ -13,7 +13,7 @@ import numpy as np
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import ModelError, checked_count
 from deepspeech_pt.inference.acoustic import FrameStream
-from deepspeech_pt.inference.pauses import Endpointer, Piece, Segment, split_at_pauses
+from deepspeech_pt.inference.pauses import Endpointer, Piece, SpeechSegment, split_at_pauses
 from deepspeech_pt.inference.recogniser import CandidateTranscript, Metadata, Recogniser
 from deepspeech_pt.inference.samples import Samples, channels_in, is_silent, mono_floats
 from deepspeech_pt.inference.settings import PauseSettings
@@ -238,17 +238,17 @@ class _Whole:
         return self._recognise(self._segment(), n_best) if flush else None
 
     def finish(self, n_best: int) -> list[Metadata]:
-        segments: Iterable[Segment] = [self._segment()]
+        segments: Iterable[SpeechSegment] = [self._segment()]
         if self._pauses.longest_whole:  # then it may hold several, as a file does
             is_rest = bool(self._start)  # of audio that has proved too long to be taken whole
             pauses = replace(self._pauses, split_above=0) if is_rest else self._pauses
             segments = split_at_pauses(self._parts, self._recogniser.sample_rate, pauses)
         return [self._recognise(segment, n_best) for segment in segments]
 
-    def _segment(self) -> Segment:
-        return Segment(np.concatenate(self._parts))
+    def _segment(self) -> SpeechSegment:
+        return SpeechSegment(np.concatenate(self._parts))
 
-    def _recognise(self, segment: Segment, n_best: int) -> Metadata:
+    def _recognise(self, segment: SpeechSegment, n_best: int) -> Metadata:
         start, speech = self._start, segment.speech
         speech = speech and (start + speech[0], start + speech[1])
         moved = replace(segment, start=start + segment.start, speech=speech)

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from starlette.requests import Request
@@ -18,11 +18,12 @@ from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.corpus.writing import manifest_writer
+from deepspeech_pt.inference.transcript import Segment, Transcript, WordMetadata
 from deepspeech_pt.serving.keepalive import JSON_LINES
 from deepspeech_pt.serving.service import Service
 from deepspeech_pt.serving.uploads import Answer, Upload, UploadRoute
-from deepspeech_pt.transcription import subtitles
-from deepspeech_pt.transcription.subtitles import Utterance, Word, timed_text
+from deepspeech_pt.transcription.formats import WriteOptions, format_named
+from deepspeech_pt.transcription.settings import TimedFormat
 
 _FILES = {
     "/": ("index.html", "text/html"),
@@ -62,11 +63,11 @@ async def _file(content: bytes, kind: str, _: Request) -> Response:
 async def _draft_lines(upload: Upload) -> AsyncIterator[str]:
     """A line for each segment, with its peaks for the waveform; then one that says it is done."""
     rate = upload.recogniser.sample_rate
-    async for segment, _, utterances in upload.parts():
-        starts = np.arange(0, len(segment.samples), rate / _LEVELS_PER_SECOND).astype(int)
-        peaks = np.maximum.reduceat(np.abs(segment.samples), starts) if len(starts) else starts
-        lines = [u._asdict() | {"words": [word._asdict() for word in u.words]} for u in utterances]
-        levels = {"start": segment.start / rate, "levels": peaks.astype(float).round(3).tolist()}
+    async for heard, _, segments in upload.parts():
+        starts = np.arange(0, len(heard.samples), rate / _LEVELS_PER_SECOND).astype(int)
+        peaks = np.maximum.reduceat(np.abs(heard.samples), starts) if len(starts) else starts
+        lines = list(map(_line, segments))
+        levels = {"start": heard.start / rate, "levels": peaks.astype(float).round(3).tolist()}
         yield json.dumps({"duration": upload.duration, "lines": lines} | levels) + "\n"
     yield json.dumps({"duration": upload.duration, "done": True}) + "\n"
 
@@ -81,36 +82,53 @@ def _document(body: bytes) -> bytes:
         given = json.loads(body)
         format, duration = str(given["format"]), _seconds(given["duration"])
         name = Path(given["audio"]).name  # the file is taken to lie beside the download
-        utterances = list(map(_utterance, given["lines"]))
-        json.dumps([name, utterances], ensure_ascii=False).encode()  # no half of a character
+        segments = list(map(_segment, given["lines"]))
+        (name + Transcript(segments).text).encode()  # no half of a character
     except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
         raise InputError(f"This is no transcript from the page ({type(error).__name__}).") from None
     if format == "txt":
-        return "".join(f"{each.text}\n" for each in utterances if each.text).encode()
+        return "".join(f"{each.text}\n" for each in segments if each.text).encode()
     if format == "csv":
-        return _training_rows(name, utterances)
-    if format not in subtitles.SUFFIXES:
+        return _training_rows(name, segments)
+    if format not in get_args(TimedFormat):
         raise InputError(f"There is no format {format[:20]!r}.")
-    return timed_text(format, utterances, duration, Clip(Path("/", name)), Path("/")).encode()
+    transcript = Transcript(segments, duration, Clip(Path("/", name)))
+    return format_named(format).write(transcript, WriteOptions(folder=Path("/"))).encode()
 
 
-def _training_rows(name: str, utterances: list[Utterance]) -> bytes:
+def _training_rows(name: str, segments: list[Segment]) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         manifest = Path(folder, "rows.csv")
         with manifest_writer(manifest) as add:
-            for number, each in enumerate(utterances, 1):
-                if each.text and each.end > each.start:
-                    clip = Clip(Path(folder, name), None, each.start, each.end - each.start)
+            for number, each in enumerate(segments, 1):
+                if each.text and each.end_time > each.start_time:
+                    clip = Clip(
+                        Path(folder, name), None, each.start_time, each.end_time - each.start_time
+                    )
                     add(Row(manifest, number, clip, each.text))
         return manifest.read_bytes()
 
 
-def _utterance(line: dict[str, Any]) -> Utterance:
+def _line(segment: Segment) -> dict[str, Any]:
+    """As transcript.js has it."""
     words = [
-        Word(_seconds(word["start"]), _seconds(word["end"]), str(word["text"]), str(word["space"]))
+        {"start": word.start_time, "end": word.end_time, "text": word.text}
+        | {"space": " " * word.is_spaced, "confidence": word.confidence}
+        for word in segment.words
+    ]
+    return {"start": segment.start_time, "end": segment.end_time, "words": words}
+
+
+def _segment(line: dict[str, Any]) -> Segment:
+    words = [
+        WordMetadata(str(word["text"]), *_times(word), is_spaced=bool(word["space"]))
         for word in line["words"]
     ]
-    return Utterance(_seconds(line["start"]), _seconds(line["end"]), words)
+    return Segment(*_times(line), words)
+
+
+def _times(item: dict[str, Any]) -> tuple[float, float]:
+    return _seconds(item["start"]), _seconds(item["end"])
 
 
 def _seconds(given: float) -> float:

@@ -24,9 +24,10 @@ from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.decoding.decoder import Decoder, normalised_boosts
 from deepspeech_pt.decoding.hot_words import DEFAULT_BOOST
-from deepspeech_pt.inference.recogniser import Metadata, Recogniser
+from deepspeech_pt.inference.recogniser import Recogniser, segment_of
 from deepspeech_pt.inference.settings import PauseSettings
 from deepspeech_pt.inference.stream import OnlineStream, advance
+from deepspeech_pt.inference.transcript import Segment
 from deepspeech_pt.serving.settings import ServerSettings
 
 T = TypeVar("T")
@@ -198,7 +199,7 @@ class LiveAudio:
     def close(self) -> None:
         self._service.batcher.streams -= 1
 
-    async def feed(self, content: bytes) -> list[Metadata]:
+    async def feed(self, content: bytes) -> list[Segment]:
         """The utterances that it ends. A sample may be split between two calls."""
         format, ended = self.format, []
         self._unheard += content
@@ -208,19 +209,19 @@ class LiveAudio:
             ended += await self._service.batcher.step(self, self._take(), is_last=False)
         return ended
 
-    async def finish(self) -> list[Metadata]:
+    async def finish(self) -> list[Segment]:
         """Audio may follow, and its times go on."""
         ended = await self._service.batcher.step(self, self._take(), is_last=True)
         start = resampled_length(self._heard, self.format.rate, self._recogniser.sample_rate)
         self.online, self.partial = self._new_online(start), ""
         return ended
 
-    def collect(self, is_last: bool, flush: bool) -> list[Metadata]:
+    def collect(self, is_last: bool, flush: bool) -> list[Segment]:
         if is_last:
-            return self.online.finish(self._n_best)
+            return list(map(segment_of, self.online.finish(self._n_best)))
         if self.has_partials:
             self.partial = self.online.partial(flush=flush).transcripts[0].text
-        return self.online.take_ended(self._n_best)
+        return list(map(segment_of, self.online.take_ended(self._n_best)))
 
     def _take(self) -> bytes:
         frame = self.format.channels * self.format.width
@@ -235,7 +236,7 @@ class _Step:
     stream: LiveAudio
     content: bytes
     is_last: bool
-    result: "asyncio.Future[list[Metadata]]"
+    result: "asyncio.Future[list[Segment]]"
 
 
 class _Batcher:
@@ -253,7 +254,7 @@ class _Batcher:
         self._task: asyncio.Task[None] | None = None
         self._batch_seconds = 0.0  # a running mean
 
-    async def step(self, stream: LiveAudio, content: bytes, is_last: bool) -> list[Metadata]:
+    async def step(self, stream: LiveAudio, content: bytes, is_last: bool) -> list[Segment]:
         step = _Step(stream, content, is_last, asyncio.get_running_loop().create_future())
         if not self._is_batched:  # a whole utterance may take long, and others need not wait
             await self._settle([step])
@@ -284,7 +285,7 @@ class _Batcher:
             else:
                 step.result.set_result(outcome)
 
-    def _run(self, batch: list[_Step]) -> list[list[Metadata] | Exception]:
+    def _run(self, batch: list[_Step]) -> list[list[Segment] | Exception]:
         started = time.perf_counter()
         flush = self._has_long_chunks and self._batch_seconds < _SLOW_BATCH
         try:
@@ -292,7 +293,7 @@ class _Batcher:
                 step.stream.online.feed(step.stream.format.samples(step.content))
             shown = [s.stream.online for s in batch if s.stream.has_partials and not s.is_last]
             advance([step.stream.online for step in batch], flushed=shown if flush else ())
-            outcomes: list[list[Metadata] | Exception]
+            outcomes: list[list[Segment] | Exception]
             outcomes = [step.stream.collect(step.is_last, flush) for step in batch]
         except Exception as error:  # the model's fault, since any bytes are valid samples
             outcomes = [error] * len(batch)

@@ -20,12 +20,13 @@ from deepspeech_pt.audio.decoders import decode
 from deepspeech_pt.audio.reading import Sound
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.decoding.hot_words import parse_hot_word
-from deepspeech_pt.inference.pauses import Segment, split_at_pauses
-from deepspeech_pt.inference.recogniser import CandidateTranscript, Recogniser, WordMetadata
+from deepspeech_pt.inference.pauses import SpeechSegment, split_at_pauses
+from deepspeech_pt.inference.recogniser import Recogniser, segment_of
+from deepspeech_pt.inference.transcript import Segment, Transcript, WordMetadata
 from deepspeech_pt.serving.keepalive import EVENTS, JSON, TEXT, respond
 from deepspeech_pt.serving.service import LONGEST_LISTS, Service, texts_in
-from deepspeech_pt.transcription.documents import Draft
-from deepspeech_pt.transcription.subtitles import Utterance, timed_text
+from deepspeech_pt.transcription.formats import WriteOptions, format_named
+from deepspeech_pt.transcription.lines import lines_of
 
 _FORMATS = ("json", "text", "srt", "vtt", "verbose_json")
 _LARGEST_FIELD = 12 * LONGEST_LISTS  # bytes: JSON may spell a character in twelve
@@ -35,11 +36,11 @@ _PAST_FORM_LIMITS = re.compile("exceeded maximum size|Too many fields")  # Starl
 
 
 class Part(NamedTuple):
-    """A segment of a recording, transcribed."""
+    """A stretch of a recording, transcribed."""
 
+    heard: SpeechSegment
     segment: Segment
-    transcript: CandidateTranscript
-    utterances: list[Utterance]  # from pause to pause; some may have no words
+    lines: list[Segment]  # the same, from pause to pause
 
 
 @dataclass
@@ -59,10 +60,9 @@ class Upload:
     def _parts(self) -> Iterator[Part]:
         rate, pauses = self.recogniser.sample_rate, self.service.settings.pauses
         with _opened(self.file) as sound:
-            for segment in split_at_pauses(sound.resampled(rate), rate, pauses):
-                result, draft = self.recogniser.recognise([segment])[0], Draft("", pauses)
-                draft.add(result, None if segment.speech else (segment.samples, rate))
-                yield Part(segment, result.transcripts[0], draft.utterances)
+            for heard in split_at_pauses(sound.resampled(rate), rate, pauses):
+                (result,) = self.recogniser.recognise([heard])
+                yield Part(heard, segment_of(result), list(lines_of(result, heard, rate, pauses)))
 
 
 class Answer(NamedTuple):
@@ -157,37 +157,36 @@ def transcription(form: FormData) -> Answer:
 
 
 async def _document(upload: Upload) -> AsyncIterator[str]:
-    words: list[WordMetadata] = []
-    utterances: list[Utterance] = []
+    whole, lines = Transcript(), Transcript(duration=upload.duration)
     async for part in upload.parts():
-        words += part.transcript.words
-        utterances += part.utterances
-    text = " ".join(word.text for word in words)
+        whole.segments.append(part.segment)
+        lines.segments += part.lines
+    text = whole.text
     match format := str(upload.form.get("response_format", "json")):
         case "json":
             yield json.dumps({"text": text}, ensure_ascii=False)
         case "text":
             yield text + "\n"
         case "verbose_json":
-            spoken = (utterance for utterance in utterances if utterance.words)
+            spoken = (line for line in lines.segments if line.words)
             verbose = {
                 "task": "transcribe",
                 "language": next(iter(upload.service.languages), "und"),
                 "duration": round(upload.duration, 3),
                 "text": text,
-                "words": list(map(_word, words)),
+                "words": list(map(_word, whole.words)),
                 "segments": [_segment(*each) for each in enumerate(spoken)],
             }
             yield json.dumps(verbose, ensure_ascii=False)
         case _:
-            yield timed_text(format, utterances, upload.duration)
+            yield format_named(format).write(lines, WriteOptions())
 
 
 async def _events(upload: Upload) -> AsyncIterator[str]:
     text = ""
     async for part in upload.parts():
-        if part.transcript.text:
-            text += (delta := " " * bool(text) + part.transcript.text)
+        if part.segment.text:
+            text += (delta := " " * bool(text) + part.segment.text)
             yield f"data: {json.dumps({'type': 'transcript.text.delta', 'delta': delta})}\n\n"
     yield f"data: {json.dumps({'type': 'transcript.text.done', 'text': text})}\n\n"
     yield "data: [DONE]\n\n"
@@ -198,16 +197,16 @@ def _word(word: WordMetadata) -> dict[str, Any]:
     return {"word": word.text, **times, "probability": round(word.confidence, 4)}
 
 
-def _segment(number: int, utterance: Utterance) -> dict[str, Any]:
+def _segment(number: int, line: Segment) -> dict[str, Any]:
     """Clients insist on the fields of Whisper's decoder."""
-    content = utterance.text.encode()
-    log_prob = fmean(math.log(max(word.confidence, 1e-9)) for word in utterance.words)
+    content = line.text.encode()
+    log_prob = fmean(math.log(max(word.confidence, 1e-9)) for word in line.words)
     return {
         "id": number,
         "seek": 0,
-        "start": round(utterance.start, 6),
-        "end": round(utterance.end, 6),
-        "text": utterance.text,
+        "start": round(line.start_time, 6),
+        "end": round(line.end_time, 6),
+        "text": line.text,
         "tokens": [],
         "temperature": 0.0,
         "avg_logprob": round(log_prob, 4),

@@ -11,9 +11,9 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.decoding.hot_words import parse_hot_word
-from deepspeech_pt.inference.recogniser import Metadata, WordMetadata
 from deepspeech_pt.inference.samples import checked_rate
 from deepspeech_pt.inference.settings import PauseSettings
+from deepspeech_pt.inference.transcript import Segment, Transcript, WordMetadata, joined
 from deepspeech_pt.serving.grammar import UNKNOWN, WordGrammar
 from deepspeech_pt.serving.guard import as_refusal
 from deepspeech_pt.serving.messages import AudioMessages
@@ -124,9 +124,9 @@ class _Conversation:
             message = f"The model cannot write {len(left_out)} of the phrase_list's words"
             self._warning = {"warning": f"{message}, which are left out: {shown}."}
 
-    async def _feed(self, content: bytes, is_last: bool = False) -> list[Metadata]:
+    async def _feed(self, content: bytes, is_last: bool = False) -> list[Segment]:
         self._messages = self._messages or AudioMessages(self._rate)
-        ended: list[Metadata] = []
+        ended: list[Segment] = []
         async for format, samples in self._messages.samples(content, is_last):
             if not self.audio:
                 pauses = PauseSettings(split_above=0, min_pause=self._service.settings.live_pause)
@@ -135,7 +135,7 @@ class _Conversation:
             ended += await self.audio.feed(samples)
         return ended
 
-    async def _finish(self) -> list[Metadata]:
+    async def _finish(self) -> list[Segment]:
         is_held = self._messages and not self.audio
         ended = await self._feed(b"", is_last=True) if is_held else []
         return ended + (await self.audio.finish() if self.audio else [])
@@ -146,27 +146,24 @@ class _Conversation:
             text = " ".join(map(self._grammar.masked, text.split())).removesuffix(UNKNOWN).strip()
         return {"partial": text}
 
-    def _result(self, ended: list[Metadata]) -> dict[str, Any]:
+    def _result(self, ended: list[Segment]) -> dict[str, Any]:
         """One long message may end several utterances. The alternatives differ in the last."""
-        earlier = [word for each in ended[:-1] for word in each.transcripts[0].words]
-        endings = [(c.words, c.confidence) for last in ended[-1:] for c in last.transcripts]
-        endings = endings or [([], 0.0)]
+        earlier, last = Transcript(ended[:-1]).words, ended[-1] if ended else Segment(0, 0, [])
         if self._config.get("max_alternatives"):
             found: dict[str, dict[str, Any]] = {}  # several spellings may all be [unk]
-            for words, score in endings:
-                text = self._text(earlier + words)
-                found.setdefault(text["text"], {"confidence": score} | text)
+            for ending in (last, *last.alternatives):
+                text = self._text([*earlier, *ending.words])
+                found.setdefault(text["text"], {"confidence": ending.score} | text)
             return {"alternatives": list(found.values())}
-        result = self._text(earlier + endings[0][0])
+        result = self._text([*earlier, *last.words])
         if ended and self._config.get("utterance_times"):
-            first, last = ended[0].transcripts[0], ended[-1].transcripts[0]
-            result |= {"start": first.start_time, "end": last.end_time}
+            result |= {"start": ended[0].start_time, "end": last.end_time}
         return result
 
     def _text(self, words: list[WordMetadata]) -> dict[str, Any]:
         if self._grammar:
             words = [replace(word, text=self._grammar.masked(word.text)) for word in words]
-        text = {"text": " ".join(word.text for word in words)}
+        text = {"text": joined(words)}
         if not (words and self._config.get("words", True)):
             return text
         timed = [

@@ -6,15 +6,15 @@ from importlib.metadata import version
 from typing import Any, cast
 
 from starlette.exceptions import HTTPException
-from wyoming.asr import Transcript
+from wyoming import asr
 from wyoming.error import Error
 from wyoming.event import Event, async_read_event, async_write_event
 from wyoming.info import AsrModel, AsrProgram, Attribution, Info
 from wyoming.ping import Pong
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.inference.recogniser import Metadata
 from deepspeech_pt.inference.samples import checked_rate
+from deepspeech_pt.inference.transcript import Segment, Transcript
 from deepspeech_pt.serving.guard import as_refusal, code_of
 from deepspeech_pt.serving.service import LARGEST_MESSAGE, LiveAudio, PcmFormat, Service, texts_in
 
@@ -81,7 +81,7 @@ class _Conversation:
         self._service, self._reader, self._writer = service, _BoundedReader(reader), writer
         self._recogniser = service.recogniser
         self._audio: LiveAudio | None = None
-        self._ended: list[Metadata] = []
+        self._ended: list[Segment] = []
 
     def close(self) -> None:
         if self._audio:
@@ -123,8 +123,7 @@ class _Conversation:
                 ended = self._ended + (await self._audio.finish() if self._audio else [])
                 self.close()
                 self._recogniser = self._service.recogniser
-                texts = (utterance.transcripts[0].text for utterance in ended)
-                return Transcript(" ".join(filter(None, texts))).event()
+                return asr.Transcript(Transcript(ended).text).event()
         return None
 
     def _audio_in(self, data: dict[str, Any]) -> LiveAudio:

@@ -22,14 +22,16 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.decoding.phrases import PhraseDecoder
 from deepspeech_pt.inference.pauses import split_at_pauses
-from deepspeech_pt.inference.recogniser import Metadata, Recogniser
+from deepspeech_pt.inference.recogniser import Metadata, Recogniser, segment_of
 from deepspeech_pt.inference.samples import has_file_header
-from deepspeech_pt.inference.settings import OutputSettings, PauseSettings
+from deepspeech_pt.inference.settings import PauseSettings
 from deepspeech_pt.inference.stream import OnlineStream
-from deepspeech_pt.transcription.documents import new_document
+from deepspeech_pt.inference.transcript import Segment, Transcript
+from deepspeech_pt.transcription.formats import WriteOptions, format_named
+from deepspeech_pt.transcription.lines import lines_of
+from deepspeech_pt.transcription.settings import OutputSettings
 
 _BLOCK_SECONDS = 0.16
-_BY_LINE = ("text", "jsonl")
 _PARTIAL_CHARACTERS = 200  # the end of the text, in a log
 _HEAD_BYTES = 8192  # several frames of any MP3
 _NEEDS_SEEKS = re.compile(rb"(?s)....(ftyp|moov|mdat|wide|free)|caff")  # its index may come last
@@ -50,19 +52,19 @@ def transcribe_live(
         note("This model cannot stream, so there are no partial results.")
     if output.format == "json" and not source.is_file:
         note("The JSON comes when the input ends. For each utterance, give --output_format jsonl.")
-    utterances = _utterances(recogniser, blocks, pauses, output.n_best)
-    document = new_document(output, pauses)
+    format, options = format_named(output.format), WriteOptions(extended=output.extended)
+    n_best = output.candidate_transcripts if format.has_alternatives else 1
+    segments: list[Segment] = []
     with _ending_on_interrupt(source):
-        for utterance in utterances:
-            if output.format not in _BY_LINE:
-                document.add(utterance)
-            elif utterance.transcripts[0].text:
-                line = new_document(output, pauses)
-                line.add(utterance)
-                line.write(sys.stdout, source.seconds)
-                sys.stdout.flush()
-    if output.format not in _BY_LINE:
-        document.write(sys.stdout, source.seconds)
+        for result in _utterances(recogniser, blocks, pauses, n_best):
+            if format.has_lines:
+                segments += lines_of(result, None, recogniser.sample_rate, pauses)
+            elif not format.is_incremental:
+                segments.append(segment_of(result))
+            elif result.transcripts[0].text:
+                print(format.write(Transcript([segment_of(result)]), options), end="", flush=True)
+    if not format.is_incremental:
+        print(format.write(Transcript(segments, source.seconds), options), end="")
 
 
 def _answers_at_each_pause(recogniser: Recogniser, output: OutputSettings, source: "_Pipe") -> bool:

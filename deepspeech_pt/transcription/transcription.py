@@ -1,22 +1,24 @@
 """Transcribes many recordings of any length, in batches and in order."""
 
 import os
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from deepspeech_pt.base.arrays import Floats
-from deepspeech_pt.base.atomic import atomic_path, require_writable_folder
+from deepspeech_pt.base.atomic import require_writable_folder, write_atomically
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import Advance, note, progress, warn
 from deepspeech_pt.corpus.manifests import expand_patterns
-from deepspeech_pt.inference.pauses import Segment, split_at_pauses
-from deepspeech_pt.inference.recogniser import Recogniser
-from deepspeech_pt.inference.settings import OutputSettings, PauseSettings
-from deepspeech_pt.transcription.documents import SUFFIXES, Document, new_document
+from deepspeech_pt.inference.pauses import SpeechSegment, split_at_pauses
+from deepspeech_pt.inference.recogniser import Recogniser, segment_of
+from deepspeech_pt.inference.settings import PauseSettings
+from deepspeech_pt.inference.transcript import Transcript
+from deepspeech_pt.transcription.formats import WriteOptions, format_named
+from deepspeech_pt.transcription.lines import lines_of
 from deepspeech_pt.transcription.output_names import output_paths
 from deepspeech_pt.transcription.recordings import Recording, find_recordings, names_one_recording
+from deepspeech_pt.transcription.settings import OutputSettings
 
 _MOST_SECONDS_PER_BATCH = 120
 
@@ -25,18 +27,17 @@ _MOST_SECONDS_PER_BATCH = 120
 class _Job:
     recording: Recording
     target: Path | None  # None is standard output
-    document: Document
-    seconds: float = 0
+    transcript: Transcript
 
 
 _Task = tuple[Recording, Path | None] | InputError
-_Step = tuple[_Job, Segment | None] | InputError  # no segment: the recording has ended
+_Step = tuple[_Job, SpeechSegment | None] | InputError  # no segment: the recording has ended
 
 
 def check_output(paths: Sequence[Path], output: OutputSettings) -> None:
     if output.output_dir:
         require_writable_folder(output.output_dir, "--output_dir")
-    elif output.format not in ("text", "json", "jsonl") and not names_one_recording(paths):
+    elif format_named(output.format).has_lines and not names_one_recording(paths):
         raise InputError(
             f"--output_format {output.format} needs a file for each recording. Give --output_dir."
         )
@@ -55,8 +56,8 @@ def transcribe_files(
     tasks, kept = _tasks(paths, output)
     done = failed = damaged = 0
     with progress("Transcribing", None) as advance:
-        steps = _steps(tasks, recogniser.sample_rate, output, pauses)
-        for job in _finished(recogniser, steps, output.n_best, batch_size, advance):
+        steps = _steps(tasks, recogniser.sample_rate, pauses)
+        for job in _finished(recogniser, steps, output, pauses, batch_size, advance):
             if isinstance(job, InputError):
                 if is_single:
                     raise job
@@ -65,7 +66,7 @@ def transcribe_files(
             elif job.target and _is_kept(job.target, output):  # made while the job was running
                 kept.append(job.target)
             else:
-                _write(job, is_single)
+                _write(job, output, is_single)
                 done += 1
                 damaged += bool(job.recording.faults)
     if not done and not kept:
@@ -87,7 +88,8 @@ def _tasks(paths: Sequence[Path], output: OutputSettings) -> tuple[Iterable[_Tas
     listed = list(found)
     recordings = [each for each in listed if isinstance(each, Recording)]
     inputs = expand_patterns(paths)
-    targets = output_paths(recordings, output.output_dir, SUFFIXES[output.format], inputs)
+    suffix = format_named(output.format).suffix
+    targets = output_paths(recordings, output.output_dir, suffix, inputs)
     tasks: list[_Task] = [each for each in listed if isinstance(each, InputError)]
     kept = []
     for target, recording in dict(zip(targets, recordings, strict=True)).items():
@@ -103,16 +105,13 @@ def _is_kept(target: Path, output: OutputSettings) -> bool:
     return not output.overwrite and os.path.lexists(target)
 
 
-def _steps(
-    tasks: Iterable[_Task], rate: int, output: OutputSettings, pauses: PauseSettings
-) -> Iterator[_Step]:
+def _steps(tasks: Iterable[_Task], rate: int, pauses: PauseSettings) -> Iterator[_Step]:
     for task in tasks:
         if isinstance(task, InputError):
             yield task
             continue
         recording, target = task
-        document = new_document(output, pauses, recording.clip, target and target.parent)
-        job = _Job(recording, target, document)
+        job = _Job(recording, target, Transcript(audio=recording.clip))
         try:
             for segment in split_at_pauses(_timed_blocks(job, rate), rate, pauses):
                 yield job, segment
@@ -123,15 +122,21 @@ def _steps(
 
 def _timed_blocks(job: _Job, rate: int) -> Iterator[Floats]:
     for block in job.recording.blocks(rate):
-        job.seconds += len(block) / rate
+        job.transcript.duration += len(block) / rate
         yield block
 
 
 def _finished(
-    recogniser: Recogniser, steps: Iterable[_Step], n_best: int, batch_size: int, advance: Advance
+    recogniser: Recogniser,
+    steps: Iterable[_Step],
+    output: OutputSettings,
+    pauses: PauseSettings,
+    batch_size: int,
+    advance: Advance,
 ) -> Iterator[_Job | InputError]:
-    most_samples = _MOST_SECONDS_PER_BATCH * recogniser.sample_rate
-    for batch, segments in _batches(steps, batch_size, most_samples):
+    format, rate = format_named(output.format), recogniser.sample_rate
+    n_best = output.candidate_transcripts if format.has_alternatives else 1
+    for batch, segments in _batches(steps, batch_size, _MOST_SECONDS_PER_BATCH * rate):
         results = iter(recogniser.recognise(segments, n_best))
         for step in batch:
             if isinstance(step, InputError):
@@ -140,17 +145,20 @@ def _finished(
                 advance()
                 yield step[0]
             else:
-                whole = None if step[1].speech else (step[1].samples, recogniser.sample_rate)
-                step[0].document.add(next(results), whole)
-                minutes = step[1].start / recogniser.sample_rate / 60
-                advance(0, f"{step[0].recording.clip}, minute {minutes:.0f}")
+                (job, heard), result = step, next(results)
+                job.transcript.segments += (
+                    lines_of(result, heard, rate, pauses)
+                    if format.has_lines
+                    else [segment_of(result)]
+                )
+                advance(0, f"{job.recording.clip}, minute {step[1].start / rate / 60:.0f}")
 
 
 def _batches(
     steps: Iterable[_Step], most_segments: int, most_samples: int
-) -> Iterator[tuple[list[_Step], list[Segment]]]:
+) -> Iterator[tuple[list[_Step], list[SpeechSegment]]]:
     batch: list[_Step] = []
-    segments: list[Segment] = []
+    segments: list[SpeechSegment] = []
     for step in steps:
         if not isinstance(step, InputError) and step[1] is not None:
             held = sum(len(segment.samples) for segment in segments)
@@ -162,13 +170,11 @@ def _batches(
     yield batch, segments
 
 
-def _write(job: _Job, is_single: bool) -> None:
-    if not job.target:
-        job.document.write(sys.stdout, job.seconds, None if is_single else str(job.recording.clip))
-        sys.stdout.flush()
-        return
-    with (
-        atomic_path(job.target) as partial,
-        partial.open("w", encoding="utf-8", newline="\n") as file,
-    ):
-        job.document.write(file, job.seconds)
+def _write(job: _Job, output: OutputSettings, is_single: bool) -> None:
+    name = None if is_single or job.target else str(job.recording.clip)
+    options = WriteOptions(name, job.target and job.target.parent, output.extended)
+    content = format_named(output.format).write(job.transcript, options)
+    if job.target:
+        write_atomically(job.target, content)
+    else:
+        print(content, end="", flush=True)

@@ -5,7 +5,7 @@ import pytest
 
 from deepspeech_pt.inference import emissions
 from deepspeech_pt.inference.acoustic import open_acoustic_model
-from deepspeech_pt.inference.pauses import Segment
+from deepspeech_pt.inference.pauses import SpeechSegment
 
 
 def test_speech_without_pauses_is_heard_in_windows_that_leave_no_gap(exported, monkeypatch):
@@ -16,7 +16,7 @@ def test_speech_without_pauses_is_heard_in_windows_that_leave_no_gap(exported, m
     def split(blocks, *_):
         (samples,) = blocks
         for start, end in rate * np.array([(0, 29), (29, 30), (30, 50), (52, 54)]):
-            yield Segment(samples[start:end], start, (start, end))
+            yield SpeechSegment(samples[start:end], start, (start, end))
 
     monkeypatch.setattr(emissions, "split_at_pauses", split)
     noise = np.random.default_rng(0).uniform(-0.5, 0.5, 55 * rate).astype(np.float32)

@@ -204,7 +204,7 @@ def test_a_conformers_streams_are_one_batch_and_go_on_beside_an_upload(tmp_path,
             await audio.feed(clip[:4800].tobytes())
             partial = audio.partial
             await audio.feed(clip[4800:].tobytes())
-            return partial, (await audio.finish())[0].transcripts[0].text
+            return partial, (await audio.finish())[0].text
 
     async def both():
         upload = asyncio.ensure_future(anext(service.in_turns(map(release.wait, [60]))))

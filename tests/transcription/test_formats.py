@@ -1,5 +1,5 @@
 import html
-import io
+import json
 import re
 from itertools import pairwise
 
@@ -16,9 +16,10 @@ from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.decoding.hypothesis import Hypothesis, Token, Word
 from deepspeech_pt.importers.annotations import read_textgrid
 from deepspeech_pt.inference.recogniser import CandidateTranscript, Metadata, Timeline
-from deepspeech_pt.inference.settings import OutputSettings, PauseSettings
-from deepspeech_pt.transcription import subtitles
-from deepspeech_pt.transcription.documents import new_document
+from deepspeech_pt.inference.settings import PauseSettings
+from deepspeech_pt.inference.transcript import Segment, Transcript, WordMetadata
+from deepspeech_pt.transcription.formats import WriteOptions, format_named
+from deepspeech_pt.transcription.lines import lines_of
 
 
 def written(format, text, frames_per_letter=3, start=0, end=None, duration=1e4):
@@ -28,10 +29,14 @@ def written(format, text, frames_per_letter=3, start=0, end=None, duration=1e4):
         for match in re.finditer("[^ ]+", text)
     ]
     timeline = Timeline(0.02, start, end=end)
-    document = new_document(OutputSettings(output_format=format), PauseSettings())
-    document.add(Metadata([CandidateTranscript(Hypothesis(text, 0, tokens, words), timeline)]))
-    document.write(out := io.StringIO(), duration)
-    return out.getvalue()
+    result = Metadata([CandidateTranscript(Hypothesis(text, 0, tokens, words), timeline)])
+    return write(format, list(lines_of(result, None, 16000, PauseSettings())), duration)
+
+
+def write(format, segments, duration=99, audio=None, **options):
+    return format_named(format).write(
+        Transcript(segments, duration, audio), WriteOptions(**options)
+    )
 
 
 @given(
@@ -62,8 +67,7 @@ PHRASES = {
 def test_a_phrase_without_spaces_is_broken_between_letters(script, repeats, seconds, is_aligned):
     text = PHRASES[script] * repeats
     if is_aligned:  # which times only whole words
-        phrase = subtitles.Word(0.1, seconds, text)
-        vtt = subtitles.timed_text("vtt", [subtitles.Utterance(0, seconds + 0.1, [phrase])], 99)
+        vtt = write("vtt", [Segment(0, seconds + 0.1, [WordMetadata(text, 0.1, seconds)])])
     else:
         vtt = written("vtt", text, 50 * seconds // len(text))
     parsed = list(srt.parse(vtt.removeprefix("WEBVTT")))
@@ -101,7 +105,7 @@ def test_a_backslash_in_a_textgrid_is_not_a_trigraph(tmp_path):
     ],
 )
 def test_elan_gets_its_recordings_path_as_it_is_and_a_type_that_it_knows(tmp_path, name, kind):
-    content = subtitles.timed_text("eaf", [], 1, Clip(tmp_path / name), tmp_path / "drafts")
+    content = write("eaf", [], 1, Clip(tmp_path / name), folder=tmp_path / "drafts")
     (path := tmp_path / "a.eaf").write_text(content, "utf-8")
     (media,) = pympi.Elan.Eaf(path).media_descriptors
     assert media == {
@@ -147,3 +151,52 @@ def test_a_draft_spans_the_speech_whatever_was_written(tmp_path, text):
     assert pympi.Elan.Eaf(paths["eaf"]).get_annotation_data_for_tier("lines") == [
         (2000, 7500, text)
     ]
+
+
+def said(speaker, start, end, text):
+    step = (end - start) / len(text.split())
+    words = [
+        WordMetadata(word, start + n * step, start + (n + 1) * step)
+        for n, word in enumerate(text.split())
+    ]
+    return Segment(start, end, words, speaker)
+
+
+TURNS = [("Ana", 0, 2, "one two"), ("Bo & Cy", 1, 3, "three"), ("Ana", 4, 5, "four")]
+DIALOGUE = [said(*turn) for turn in TURNS]
+
+
+def test_text_and_json_name_the_speakers():
+    assert write("text", DIALOGUE) == "Ana: one two\nBo & Cy: three\nAna: four\n"
+    assert write("text", DIALOGUE[::2], name="a.wav") == "a.wav\tAna: one two four\n"
+    (best,) = json.loads(write("json", DIALOGUE))["transcripts"]
+    assert [word["speaker"] for word in best["words"]] == ["Ana", "Ana", "Bo & Cy", "Ana"]
+    lines = map(json.loads, write("jsonl", DIALOGUE).splitlines())
+    assert [(line["speaker"], line["text"]) for line in lines] == [(t[0], t[3]) for t in TURNS]
+
+
+def test_speakers_who_overlap_keep_their_cues_times():
+    captions = webvtt.from_string(write("vtt", DIALOGUE))
+    assert [
+        (html.unescape(c.voice), c.start_in_seconds, c.end_in_seconds, c.text) for c in captions
+    ] == TURNS
+    assert [(c.end.seconds, c.content) for c in srt.parse(write("srt", DIALOGUE))] == [
+        (end, f"[{name}]: {text}") for name, _, end, text in TURNS
+    ]
+    (cue,) = srt.parse(write("srt", [said("Ana", 0, 2, "w" * 40)]))
+    assert cue.content.split("\n") == ["[Ana]:", "w" * 40]
+
+
+def test_each_speaker_has_tiers(tmp_path):
+    (tmp_path / "a.eaf").write_text(write("eaf", DIALOGUE), "utf-8")
+    (tmp_path / "a.TextGrid").write_text(write("textgrid", DIALOGUE), "utf-8")
+    elan, grid = (
+        pympi.Eaf(tmp_path / "a.eaf"),
+        textgrid.openTextgrid(tmp_path / "a.TextGrid", False),
+    )
+    for name in ("Ana", "Bo & Cy"):
+        own = [turn[1:] for turn in TURNS if turn[0] == name]
+        assert [tuple(entry) for entry in grid.getTier(f"lines@{name}").entries] == own
+        annotations = elan.get_annotation_data_for_tier(f"lines@{name}")
+        assert [(start / 1000, end / 1000, text) for start, end, text in annotations] == own
+        assert elan.get_parameters_for_tier(f"words@{name}")["PARTICIPANT"] == name

@@ -16,11 +16,12 @@ from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.corpus.writing import manifest_writer, spreadsheet_text
 from deepspeech_pt.inference.alignment import AlignedLine, Alignment, TimedWord
+from deepspeech_pt.inference.transcript import Segment, Transcript, WordMetadata
 from deepspeech_pt.text.alphabet import describe_character
 from deepspeech_pt.text.normaliser import Normaliser
 from deepspeech_pt.transcription.aligning.plan import AlignmentJob, AlignmentPlan, left_out_path
 from deepspeech_pt.transcription.aligning.rows import Cut, clips_of
-from deepspeech_pt.transcription.subtitles import Utterance, Word, timed_text
+from deepspeech_pt.transcription.formats import WriteOptions, format_named
 
 _REASONS = {
     "not_spoken": "not found in the recording",
@@ -44,10 +45,11 @@ def write_timings(
     def formatted(format: str, folder: Path | None = None) -> str:
         if format == "json":
             name = {} if plan.is_single else {"audio": str(job.audio)}
-            return "".join(json.dumps(name | asdict(line)) + "\n" for line in lines)
+            return "".join(json.dumps(name | _fields(line)) + "\n" for line in lines)
         clips = clips_of(alignment, plan.outputs.max_clip_seconds)
-        utterances = [_utterance(words) for words in clips]
-        return timed_text(format, utterances, alignment.pauses.duration, job.audio, folder)
+        segments = [_segment(words, alignment.speakers[words[0].sentence]) for words in clips]
+        transcript = Transcript(segments, alignment.pauses.duration, job.audio)
+        return format_named(format).write(transcript, WriteOptions(folder=folder))
 
     for format, file in job.files.items():
         write_atomically(file, formatted(format, file.parent))
@@ -63,12 +65,16 @@ def write_timings(
             print(*name, line.line, *times, f"{line.confidence:.2f}", text, sep="\t")
 
 
-def _utterance(words: list[TimedWord]) -> Utterance:
+def _fields(line: AlignedLine) -> dict[str, object]:
+    return {name: value for name, value in asdict(line).items() if value or name != "speaker"}
+
+
+def _segment(words: list[TimedWord], speaker: str | None) -> Segment:
     timed = [
-        Word(word.start.time, word.end.time, word.typed.text, " " * word.typed.is_spaced)
-        for word in words
+        WordMetadata(w.typed.text, w.start.time, w.end.time, w.confidence, w.typed.is_spaced)
+        for w in words
     ]
-    return Utterance(words[0].start.cut, words[-1].end.cut, timed)
+    return Segment(words[0].start.cut, words[-1].end.cut, timed, speaker)
 
 
 def write_rows(manifest: Path, cuts: Iterable[PlacedCut]) -> None:

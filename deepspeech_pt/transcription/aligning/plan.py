@@ -11,12 +11,10 @@ from typing import NamedTuple
 from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.base.atomic import protect, require_writable_file, require_writable_folder
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.transcription import subtitles
 from deepspeech_pt.transcription.aligning.settings import AlignmentOutputs
 from deepspeech_pt.transcription.aligning.texts import DOCUMENT_SUFFIXES, SUBTITLE_SUFFIXES
+from deepspeech_pt.transcription.formats import format_named
 from deepspeech_pt.transcription.recordings import Recording, find_recordings, names_one_recording
-
-_SUFFIXES = {"json": ".jsonl", **subtitles.SUFFIXES}
 
 
 class AlignmentJob(NamedTuple):
@@ -84,7 +82,11 @@ def _job(
     protect(audio, "a recording")
     protect(text, "a text")
     base = (outputs.output_dir or Path()) / recording.output
-    files = {name: base.with_suffix(_SUFFIXES[name]) for name in outputs.formats if name != "csv"}
+    files = {
+        name: base.with_suffix(".jsonl" if name == "json" else format_named(name).suffix)
+        for name in outputs.formats
+        if name != "csv"
+    }
     return AlignmentJob(recording.clip, text, files)
 
 

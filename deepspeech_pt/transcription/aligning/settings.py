@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from deepspeech_pt.base.settings import setting
+from deepspeech_pt.transcription.settings import TimedFormat
 
 
 @dataclass(frozen=True)
@@ -13,7 +14,7 @@ class AlignmentOutputs:
 
     json: bool = setting(False, "Print one JSON object for each line, with its words' times.")
     output_dir: Path | None = setting(None, "Write files into this folder.")
-    output_format: tuple[Literal["csv", "json", "srt", "vtt", "textgrid", "eaf"], ...] = setting(
+    output_format: tuple[Literal["csv", "json", TimedFormat], ...] = setting(
         (),
         "A manifest to train on, JSON, subtitles, or tiers for Praat or ELAN. Default: csv.",
     )

@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pympi
+import pytest
 import srt
 import webvtt
 from praatio import textgrid
@@ -49,3 +50,16 @@ def test_a_letter_that_costs_rows_is_named(align, tmp_path):
     audio, _ = talk(tmp_path / "talk.wav", "\n".join(["Pléase call the office", *[SAID] * 3]))
     assert "U+00E9" in align(audio, "--output_dir", tmp_path).err
     assert transcripts(tmp_path / "talk.csv") == [SAID] * 3
+
+
+@pytest.mark.parametrize("format", ["srt", "vtt", "textgrid", "eaf"])
+def test_named_turns_come_back_with_their_speakers(align, tmp_path, format):
+    names = ["ANA", "BO", "BO", "ANA"]
+    audio, _ = talk(tmp_path / "talk.wav", "\n".join(f"{name}: {SAID}" for name in names))
+    align(audio, "--output_dir", tmp_path, "--output_format", f"json,{format}")
+    lines = audio.with_suffix(".jsonl").read_text().splitlines()
+    assert [json.loads(line)["speaker"] for line in lines] == names
+    flags = ["--output_dir", str(back := tmp_path / "back"), "--dev_share=0", "--test_share=0"]
+    assert import_corpus.COMMANDS["segments"].run([str(tmp_path), *flags]) == 0
+    found = sorted(table(back / "train.csv"), key=lambda row: float(row["offset"]))
+    assert [(row["speaker"], row["transcript"]) for row in found] == [(n, SAID) for n in names]

@@ -44,7 +44,8 @@ def test_a_book_with_gaps_both_ways_becomes_training_rows(align, trained, tmp_pa
     usable = load_set([tmp_path / "book.csv"], description, CheckSettings(), name="rows")
     assert len(usable) == len(kept)
     assert f"{len(kept)} rows" in output.err and f"{len(unspoken)} not found" in output.err
-    assert [asdict(line) for line in Model(trained).align(audio, lines)] == results
+    aligned = Model(trained).align(audio, lines)
+    assert list(map(asdict, aligned)) == [result | {"speaker": None} for result in results]
 
     audio.with_suffix(".txt").write_text("\n".join(unspoken))
     message = align(audio, "--output_dir", tmp_path / "wrong", model=trained, status=2).err

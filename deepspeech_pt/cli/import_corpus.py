@@ -53,6 +53,9 @@ class FolderSettings(ImportSettings):
         None,
         "The files that hold the text, such as '*.lab' or 'en/*.srt'. * is a recording's name.",
     )
+    checked: tuple[str, ...] = setting(
+        (), "Drafts that someone has checked, so that unchanged lines count too. * is any text."
+    )
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ SET_NAMES = ("train", "dev", "test")
 Problem = (
     AudioProblem
     | Literal["too_short", "too_long", "empty_transcript", "alphabet", "encoding", "malformed"]
+    | Literal["draft"]
 )
 
 

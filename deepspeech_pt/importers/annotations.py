@@ -18,6 +18,7 @@ from xml.etree.ElementTree import Element
 from deepspeech_pt.audio.clip import AUDIO_SUFFIXES
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn
+from deepspeech_pt.importers.fingerprints import DIGEST, HEADING, Fingerprint, parsed
 from deepspeech_pt.text.files import read_text, using_encoding
 
 # Praat reads only free-standing numbers and strings, which makes its long and short forms alike.
@@ -73,6 +74,7 @@ class AnnotationFile(NamedTuple):
     annotations: list[Annotation]
     tiers: Sequence[str] = ()  # also the empty ones
     media: Sequence[Medium] = ()
+    draft: Sequence[Fingerprint] = ()  # of the lines that a model wrote
 
     @property
     def filled_tiers(self) -> list[str]:
@@ -136,7 +138,13 @@ def read_textgrid(path: Path) -> AnnotationFile:
             f"{path}, line {odd.line}: {odd.text[:40]!r} has an unknown backslash "
             "trigraph. Convert it to Unicode in Praat."
         )
-    return AnnotationFile(annotations, names)
+    # A TextGrid has no place for notes, so a draft's fingerprints are a tier.
+    own = {a.tier for a in annotations if a.tier.startswith("draft") and DIGEST.fullmatch(a.text)}
+    draft = [
+        Fingerprint(*a[1:4]) for a in annotations if a.tier in own and DIGEST.fullmatch(a.text)
+    ]
+    annotations = [each for each in annotations if each.tier not in own]
+    return AnnotationFile(annotations, [name for name in names if name not in own], draft=draft)
 
 
 def _as_shown(text: str) -> str:
@@ -168,7 +176,9 @@ def read_elan(path: Path) -> AnnotationFile:
         annotations = [each for name in tiers.by_name for each in tiers.annotations(name)]
     except (ValueError, LookupError) as error:
         raise InputError(f"{path} is no whole ELAN file ({error}). Save it again.") from None
-    return AnnotationFile(annotations, list(tiers.by_name), [link for link in media if link.name])
+    notes = document.iterfind(f"HEADER/PROPERTY[@NAME='{HEADING}']")
+    draft = parsed(" ".join(each.text or "" for each in notes))
+    return AnnotationFile(annotations, list(tiers.by_name), [m for m in media if m.name], draft)
 
 
 class _ElanTiers:

@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
-from deepspeech_pt.importers.annotations import Annotation
+from deepspeech_pt.importers.annotations import Annotation, AnnotationFile
 from deepspeech_pt.importers.entries import all_lines
+from deepspeech_pt.importers.fingerprints import HEADING, parsed
 from deepspeech_pt.text.speakers import label_of, turns_of
 
 _TIME = r"(?:(\d{1,4}):)?(\d{1,3}):(\d\d?)(?:[.,:](\d{1,6}))?"
@@ -38,17 +39,19 @@ class _Cue(NamedTuple):
     voice: str | None = None
 
 
-def read_captions(path: Path, speaker_labels: bool) -> list[Annotation]:
-    cues = [_without_markup(cue) for cue in _cues(path)]
+def read_captions(path: Path, speaker_labels: bool) -> AnnotationFile:
+    raw = list(all_lines(path))
+    cues = [_without_markup(cue) for cue in _cues(raw, path.suffix.lower() == ".vtt")]
     if all(math.isnan(cue.start) for cue in cues):
         raise InputError(f"{path} has no times such as 00:00:01,000 --> 00:00:02,500.")
     cues = _without_repeats(path, [cue for cue in cues if cue.lines])
     cues = _without_labels(path, cues) if speaker_labels else cues
-    return [Annotation(c.line, c.start, c.end, " ".join(c.lines), "", c.voice) for c in cues]
+    annotations = [Annotation(c.line, c.start, c.end, " ".join(c.lines), "", c.voice) for c in cues]
+    notes = (block for block in "\n".join(map(str.strip, raw)).split("\n\n") if HEADING in block)
+    return AnnotationFile(annotations, draft=parsed(" ".join(notes)))
 
 
-def _cues(path: Path) -> Iterator[_Cue]:
-    raw, is_vtt = list(all_lines(path)), path.suffix.lower() == ".vtt"
+def _cues(raw: list[str], is_vtt: bool) -> Iterator[_Cue]:
     lines = [*(line.strip() for line in raw), "", ""]
     is_times = ["-->" in line or bool(_CUE_TIMES.match(line)) for line in lines]
     cue: _Cue | None = None

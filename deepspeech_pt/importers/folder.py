@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from deepspeech_pt.audio.clip import AUDIO_SUFFIXES
 from deepspeech_pt.corpus.manifests import files_below
 from deepspeech_pt.corpus.manifests.cells import parse_time
 from deepspeech_pt.corpus.row import Row, bad_row
+from deepspeech_pt.importers.drafts import DraftFilter
 from deepspeech_pt.importers.entries import (
     Entry,
     annotated_row,
@@ -37,10 +38,11 @@ _SURE_TIMES = re.compile(
 )
 
 
-def read_folder(source: Path, transcripts: str | None) -> Iterator[Entry]:
+def read_folder(source: Path, transcripts: str | None, checked: Sequence[str]) -> Iterator[Entry]:
     recordings, texts = audio_by_stem(source), defaultdict(list)
     for file, stem in find_texts(source, (".txt", ".lab"), transcripts, recordings).items():
         texts[stem].append(file)
+    drafts = DraftFilter(checked, [file for files in texts.values() for file in files])
     own = {
         stem: texts.pop(stem, []) + texts.pop(stem + audio.suffix, [])
         for stem, audio in sorted(recordings.items())
@@ -53,11 +55,14 @@ def read_folder(source: Path, transcripts: str | None) -> Iterator[Entry]:
     others = _other_files(source) if not all(own.values()) else {}
     for stem, files in own.items():
         audio = recordings[stem]
-        rows = _rows(audio, _only(audio, files)) if files else [_untranscribed(audio, others)]
+        rows = (
+            _rows(audio, _only(audio, files), drafts) if files else [_untranscribed(audio, others)]
+        )
         yield from ((set_of[audio.parent], row) for row in rows)
     for *_, text in texts.values():
         row = make_row(text, 1, text.with_suffix(".wav"), "")
         yield None, row._replace(problem="missing", detail="no audio file has this text's name.")
+    drafts.report()
 
 
 def _in_folders_of_text(
@@ -103,7 +108,7 @@ def _untranscribed(audio: Path, others: Mapping[str, Path]) -> Row:
     return make_row(audio, 1, audio, "")._replace(problem="empty_transcript", detail=detail)
 
 
-def _rows(audio: Path, text: Path) -> list[Row]:
+def _rows(audio: Path, text: Path, drafts: DraftFilter) -> list[Row]:
     """One row, or one for each label. No time becomes a word."""
     lines = {n: line for n, line in numbered_lines(text) if not _FREQUENCIES.fullmatch(line)}
     labels = {n: _LABEL.fullmatch(s) or _SPACED_LABEL.fullmatch(s) for n, s in lines.items()}
@@ -117,7 +122,7 @@ def _rows(audio: Path, text: Path) -> list[Row]:
             "in seconds, or save subtitles as .srt for `ds-import segments`."
         )
         return [bad_row(text, timed[0], detail)]
-    return [make_row(text, 1, audio, " ".join(lines.values()))]
+    return [drafts.of_text(text, make_row(text, 1, audio, " ".join(lines.values())))]
 
 
 def _label_row(listing: Path, line: int, audio: Path, label: re.Match[str] | None) -> Row:

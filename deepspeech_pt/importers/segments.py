@@ -21,6 +21,7 @@ from deepspeech_pt.importers.annotations import (
     read_textgrid,
 )
 from deepspeech_pt.importers.captions import read_captions
+from deepspeech_pt.importers.drafts import DraftFilter
 from deepspeech_pt.importers.entries import (
     Entry,
     annotated_row,
@@ -42,6 +43,7 @@ _PERHAPS_PAUSE = re.compile(r"(?i)silence|silent|sounding|pau|pause|noise")
 def read_segments(
     source: Path,
     transcripts: str | None,
+    checked: Sequence[str],
     tier: Sequence[str],
     recording: Sequence[str],
     channel: Sequence[str],
@@ -50,6 +52,7 @@ def read_segments(
     folder = source if source.is_dir() else source.parent
     audio = audio_by_stem(folder)
     stems = find_texts(source, _SUFFIXES, transcripts, audio)
+    drafts = DraftFilter(checked, stems)
     files: list[tuple[Path, AnnotationFile]] = []
     for listing in stems:
         try:
@@ -83,8 +86,10 @@ def read_segments(
         if {each.text.strip() for each in chosen} <= _SILENCE_DETECTED:
             chosen = [each._replace(doubt="it is a label of Praat's detector.") for each in chosen]
         rows = [_row(listing, each, media[each.tier], channel_of) for each in chosen]
+        rows = drafts.of_annotations(listing, file.draft, chosen, rows)
         _remark_on(listing, [row for row in rows if not row.problem])
         yield from ((set_of[listing.parent], row) for row in rows)
+    drafts.report()
 
 
 def _read(listing: Path, speaker_labels: bool) -> list[AnnotationFile]:
@@ -97,7 +102,7 @@ def _read(listing: Path, speaker_labels: bool) -> list[AnnotationFile]:
             return [read_trs(listing)]
         case ".stm":
             return read_stm(listing)
-    return [AnnotationFile(read_captions(listing, speaker_labels))]
+    return [read_captions(listing, speaker_labels)]
 
 
 def _row(listing: Path, annotation: Annotation, medium: Medium, channel_of: dict[str, int]) -> Row:

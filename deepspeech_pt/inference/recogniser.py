@@ -98,7 +98,7 @@ class Metadata:
 def segment_of(result: Metadata) -> Segment:
     """It keeps no tokens, since hours of them would outweigh the model."""
     best, *others = (
-        Segment(each.start_time, each.end_time, each.words, score=each.confidence)
+        Segment(each.start_time, each.end_time, each.words, is_draft=True, score=each.confidence)
         for each in result.transcripts
     )
     return replace(best, alternatives=others) if others else best

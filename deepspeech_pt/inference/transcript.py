@@ -26,6 +26,7 @@ class Segment:
     end_time: float
     words: Sequence[WordMetadata]
     speaker: str | None = None
+    is_draft: bool = False  # a model wrote it, and no person has corrected or confirmed it
     score: float = 0.0  # the decoder's
     alternatives: Sequence["Segment"] = ()  # the decoder's other candidates, the best first
 

@@ -97,11 +97,13 @@ def _document(body: bytes) -> bytes:
 
 
 def _training_rows(name: str, segments: list[Segment]) -> bytes:
+    if all(each.is_draft or not each.text for each in segments):
+        raise InputError("No line is checked yet. Correct a line, or tick it if it is right.")
     with tempfile.TemporaryDirectory() as folder:
         manifest = Path(folder, "rows.csv")
         with manifest_writer(manifest) as add:
             for number, each in enumerate(segments, 1):
-                if each.text and each.end_time > each.start_time:
+                if each.text and not each.is_draft and each.end_time > each.start_time:
                     clip = Clip(
                         Path(folder, name), None, each.start_time, each.end_time - each.start_time
                     )
@@ -124,7 +126,7 @@ def _segment(line: dict[str, Any]) -> Segment:
         WordMetadata(str(word["text"]), *_times(word), is_spaced=bool(word["space"]))
         for word in line["words"]
     ]
-    return Segment(*_times(line), words)
+    return Segment(*_times(line), words, is_draft=not line.get("isChecked"))
 
 
 def _times(item: dict[str, Any]) -> tuple[float, float]:

@@ -34,7 +34,7 @@ def lines_of(
         groups[bisect(borders, (word.start_time + word.end_time) / 2)].append(word)
     for (start, end), group in zip(spans, groups, strict=True):
         if group or end - start >= _SHORTEST_WORDLESS:
-            yield Segment(start, end, [_within(word, start, end) for word in group])
+            yield Segment(start, end, [_within(word, start, end) for word in group], is_draft=True)
 
 
 def _fitted_words(best: CandidateTranscript) -> Iterator[WordMetadata]:

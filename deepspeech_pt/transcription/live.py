@@ -30,6 +30,7 @@ from deepspeech_pt.inference.transcript import Segment, Transcript
 from deepspeech_pt.transcription.formats import WriteOptions, format_named
 from deepspeech_pt.transcription.lines import lines_of
 from deepspeech_pt.transcription.settings import OutputSettings
+from deepspeech_pt.transcription.writing import write_transcript
 
 _BLOCK_SECONDS = 0.16
 _PARTIAL_CHARACTERS = 200  # the end of the text, in a log
@@ -62,9 +63,9 @@ def transcribe_live(
             elif not format.is_incremental:
                 segments.append(segment_of(result))
             elif result.transcripts[0].text:
-                print(format.write(Transcript([segment_of(result)]), options), end="", flush=True)
+                write_transcript(Transcript([segment_of(result)]), format, None, options)
     if not format.is_incremental:
-        print(format.write(Transcript(segments, source.seconds), options), end="")
+        write_transcript(Transcript(segments, source.seconds), format, None, options)
 
 
 def _answers_at_each_pause(recogniser: Recogniser, output: OutputSettings, source: "_Pipe") -> bool:

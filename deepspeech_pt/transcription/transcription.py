@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from deepspeech_pt.base.arrays import Floats
-from deepspeech_pt.base.atomic import require_writable_folder, write_atomically
+from deepspeech_pt.base.atomic import require_writable_folder
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import Advance, note, progress, warn
 from deepspeech_pt.corpus.manifests import expand_patterns
@@ -19,6 +19,7 @@ from deepspeech_pt.transcription.lines import lines_of
 from deepspeech_pt.transcription.output_names import output_paths
 from deepspeech_pt.transcription.recordings import Recording, find_recordings, names_one_recording
 from deepspeech_pt.transcription.settings import OutputSettings
+from deepspeech_pt.transcription.writing import write_transcript
 
 _MOST_SECONDS_PER_BATCH = 120
 
@@ -172,9 +173,5 @@ def _batches(
 
 def _write(job: _Job, output: OutputSettings, is_single: bool) -> None:
     name = None if is_single or job.target else str(job.recording.clip)
-    options = WriteOptions(name, job.target and job.target.parent, output.extended)
-    content = format_named(output.format).write(job.transcript, options)
-    if job.target:
-        write_atomically(job.target, content)
-    else:
-        print(content, end="", flush=True)
+    options = WriteOptions(name, extended=output.extended)
+    write_transcript(job.transcript, format_named(output.format), job.target, options)

@@ -14,6 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 from praatio import textgrid
 
 from deepspeech_pt import Model
+from deepspeech_pt.cli.import_corpus import COMMANDS
 from deepspeech_pt.corpus.manifests import read_rows
 from tests.inference.support import MODEL, RATE, SPEECH, TEXT, joined
 from tests.serving.support import running, wav
@@ -145,6 +146,28 @@ def test_corrections_by_keyboard_reach_every_download(page, tmp_path):
     assert "2 of 2 rows usable" in run("ds-check", manifest).stdout
 
 
+def test_only_lines_that_were_corrected_or_confirmed_are_rows(page, tmp_path):
+    (tmp_path / "talk.wav").write_bytes(content := wav(joined([SPEECH] * 4, [0, 1, 1, 1], RATE)[0]))
+    drop(page, content)
+    lines, ticks = page.get_by_role("textbox", name="Text at"), page.get_by_role("checkbox")
+    expect(lines).to_have_count(4)
+    page.get_by_role("button", name="Training rows").click()
+    expect(page.get_by_role("alert")).to_contain_text("No line is checked")
+
+    heard = lines.all_text_contents()
+    lines.first.focus()
+    for key in ("Enter", "Alt+Enter", "End", "x", "Enter", "End", "x", "Backspace"):
+        page.keyboard.press(key)
+    assert [tick.is_checked() for tick in ticks.all()] == [False, True, True, False]
+    expected = [heard[1], heard[2] + "x"]
+    assert [r.transcript for r in read_rows(download(page, "Training rows", tmp_path))] == expected
+    expect(page.get_by_role("status")).to_contain_text("2 of 4")
+    for label in ("ELAN", "Praat", "WebVTT"):
+        flags = ["--output_dir", str(tmp_path / label), "--dev_share=0", "--test_share=0"]
+        assert COMMANDS["segments"].run([str(download(page, label, tmp_path)), *flags]) == 0
+        assert [row.transcript for row in read_rows(tmp_path / label / "train.csv")] == expected
+
+
 def test_the_microphone_gives_words_as_they_come_and_rows_with_their_audio(page, tmp_path):
     page.get_by_role("button", name="Record", exact=True).press("Enter")
     expect(page.locator("#partial")).not_to_be_empty()
@@ -158,6 +181,8 @@ def test_the_microphone_gives_words_as_they_come_and_rows_with_their_audio(page,
         *(each.text for each in stream.takeUtterances()),
         *filter(None, [stream.finishStream()]),
     ]
+    for tick in page.get_by_role("checkbox").all():
+        tick.check()
     manifest = download(page, "Training rows", tmp_path)
     assert [(row.clip.path, row.transcript) for row in read_rows(manifest)] == [
         (audio, text) for text in heard

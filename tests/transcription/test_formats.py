@@ -70,7 +70,7 @@ def test_a_phrase_without_spaces_is_broken_between_letters(script, repeats, seco
         vtt = write("vtt", [Segment(0, seconds + 0.1, [WordMetadata(text, 0.1, seconds)])])
     else:
         vtt = written("vtt", text, 50 * seconds // len(text))
-    parsed = list(srt.parse(vtt.removeprefix("WEBVTT")))
+    parsed = list(srt.parse(vtt[vtt.index("00:00") :]))
     lines = [line for cue in parsed for line in cue.content.strip().split("\n")]
     assert "".join(lines) == text and len(lines) > 1
     assert max(map(cell_len, lines)) <= 42 and max(map(len, lines)) <= 42
@@ -118,9 +118,7 @@ def test_elan_gets_its_recordings_path_as_it_is_and_a_type_that_it_knows(tmp_pat
 def test_times_pass_the_hour_and_stop_at_the_recordings_end():
     subrip = written("srt", "hi", start=7325.9996, duration=7326.5)
     assert subrip == "1\n02:02:06,000 --> 02:02:06,500\nhi\n\n"
-    assert (
-        written("vtt", "hi", start=7325.9996) == "WEBVTT\n\n02:02:06.000 --> 02:02:07.000\nhi\n\n"
-    )
+    assert written("vtt", "hi", start=7325.9996).endswith("\n02:02:06.000 --> 02:02:07.000\nhi\n\n")
 
 
 @pytest.mark.parametrize("text", ["<b>a</b> &amp;", "a --> b", r"{\an8}up\N", "<v Bob>"])

@@ -155,6 +155,7 @@ function onReply({ partial = "", result = [], start, end }) {
 
 async function download(format) {
   const needsAudio = ["csv", "eaf"].includes(format);
+  $("#error").textContent = "";
   if (format !== "wav") {
     const body = JSON.stringify({ format, audio: take.name, duration: take.duration, lines: transcript.lines });
     const response = await call("page/download", { method: "POST", body });
@@ -165,7 +166,9 @@ async function download(format) {
     save(take.wav, take.name);
     take.isWavSaved = true;
   }
-  $("#status").textContent = needsAudio ? "Keep it in the recording's folder" : "Downloaded";
+  const { lines } = transcript;
+  const share = format === "csv" ? `Ticked lines: ${lines.filter((line) => line.isChecked).length} of ${lines.length}. ` : "";
+  $("#status").textContent = share + (needsAudio ? "Keep it in the recording's folder" : "Downloaded");
 }
 
 function save(blob, name) {

@@ -1,5 +1,6 @@
 // The lines of a transcript: shown, marked as they play, and corrected without losing their times.
-// A line is {start, end, words}; a word is {start, end, text, space, confidence}, in seconds.
+// A line is {start, end, words, isChecked}; a word is {start, end, text, space, confidence}, in seconds.
+// A line is checked once a person has corrected or confirmed it.
 
 const DOUBTFUL = 0.5;
 const UNSURE = 0.7;
@@ -30,7 +31,7 @@ export class Transcript {
   }
 
   add(line) {
-    const [item, time, text] = ["li", "button", "div"].map((name) => document.createElement(name));
+    const [item, time, text, tick] = ["li", "button", "div", "input"].map((name) => document.createElement(name));
     const row = { line, text, spans: [] };
     item.dir = "auto";
     time.textContent = clock(line.start);
@@ -40,7 +41,19 @@ export class Transcript {
     Object.assign(text, { translate: false, autocapitalize: "off", lang: "" });
     text.setAttribute("role", "textbox");
     text.setAttribute("aria-label", `Text at ${clock(line.start)}`);
-    text.oninput = this.onEdit;
+    Object.assign(tick, { type: "checkbox", title: "Checked, and so a training row" });
+    tick.setAttribute("aria-label", `Checked at ${clock(line.start)}`);
+    let isConfirmed = false;
+    show(row);
+    const machineText = row.shown;
+    text.oninput = () => {
+      tick.checked = line.isChecked = isConfirmed || text.textContent.trim() !== machineText;
+      this.onEdit();
+    };
+    tick.onchange = () => {
+      isConfirmed = line.isChecked = tick.checked;
+      this.onEdit();
+    };
     text.onblur = () => document.hasFocus() && commit(row);
     text.onclick = ({ target }) => {
       const word = line.words[row.spans.indexOf(target)];
@@ -50,12 +63,12 @@ export class Transcript {
       if (event.key !== "Enter" || event.isComposing) return;
       event.preventDefault();
       const next = event.shiftKey ? item.previousElementSibling : item.nextElementSibling;
+      if (event.altKey && !tick.checked) tick.click();
       if (event.ctrlKey || event.metaKey) this.onSeek(line.start, true);
-      else if (next) next.lastChild.focus();
+      else if (next) next.querySelector(".text").focus();
       else time.focus();
     };
-    show(row);
-    item.append(time, text);
+    item.append(time, text, tick);
     this.list.append(item);
     this.#rows.push(row);
   }

@@ -22,6 +22,7 @@ from deepspeech_pt.text.normaliser import Normaliser
 from deepspeech_pt.transcription.aligning.plan import AlignmentJob, AlignmentPlan, left_out_path
 from deepspeech_pt.transcription.aligning.rows import Cut, clips_of
 from deepspeech_pt.transcription.formats import WriteOptions, format_named
+from deepspeech_pt.transcription.writing import write_transcript
 
 _REASONS = {
     "not_spoken": "not found in the recording",
@@ -42,21 +43,26 @@ class PlacedCut(NamedTuple):
 def write_timings(
     alignment: Alignment, lines: list[AlignedLine], job: AlignmentJob, plan: AlignmentPlan
 ) -> None:
-    def formatted(format: str, folder: Path | None = None) -> str:
-        if format == "json":
-            name = {} if plan.is_single else {"audio": str(job.audio)}
-            return "".join(json.dumps(name | _fields(line)) + "\n" for line in lines)
-        clips = clips_of(alignment, plan.outputs.max_clip_seconds)
-        segments = [_segment(words, alignment.speakers[words[0].sentence]) for words in clips]
-        transcript = Transcript(segments, alignment.pauses.duration, job.audio)
-        return format_named(format).write(transcript, WriteOptions(folder=folder))
+    def write(format: str, file: Path | None = None) -> None:
+        if format != "json":
+            clips = clips_of(alignment, plan.outputs.max_clip_seconds)
+            segments = [_segment(words, alignment.speakers[words[0].sentence]) for words in clips]
+            transcript = Transcript(segments, alignment.pauses.duration, job.audio)
+            write_transcript(transcript, format_named(format), file, WriteOptions())
+            return
+        name = {} if plan.is_single else {"audio": str(job.audio)}
+        content = "".join(json.dumps(name | _fields(line)) + "\n" for line in lines)
+        if file:
+            write_atomically(file, content)
+        else:
+            print(content, end="", flush=True)
 
     for format, file in job.files.items():
-        write_atomically(file, formatted(format, file.parent))
+        write(format, file)
     if plan.outputs.json:
-        print(formatted("json"), end="", flush=True)
+        write("json")
     elif not plan.outputs.output_dir and plan.outputs.output_format:
-        print(formatted(plan.outputs.output_format[0]), end="", flush=True)
+        write(plan.outputs.output_format[0])
     elif not plan.outputs.output_dir:
         for line in lines:
             times = ["-"] * 2 if line.start is None else [f"{line.start:.2f}", f"{line.end:.2f}"]

@@ -50,7 +50,7 @@ def _tidied(text: str) -> list[str]:
 
 def _cue_lines(path: Path) -> list[str]:
     lines: list[str] = []
-    for cue in read_captions(path, speaker_labels=False):
+    for cue in read_captions(path, speaker_labels=False).annotations:
         lines += [""] * (cue.line - len(lines))
         lines.append(f"[{cue.speaker}]: {cue.text}" if cue.speaker else cue.text)
     return lines

@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple, cast
 
+from deepspeech_pt.importers.fingerprints import Line
 from deepspeech_pt.inference.transcript import Transcript
 
 CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
@@ -25,6 +26,8 @@ class Format(NamedTuple):
     has_lines: bool = False
     has_alternatives: bool = False
     is_incremental: bool = False  # each segment can be written alone, as live audio needs
+    # Where editors keep no fingerprints: the lines that ds-import will read, and which are drafts.
+    logged_lines: Callable[[Transcript], list[tuple[Line, bool]]] | None = None
 
 
 def format_named(name: str) -> Format:

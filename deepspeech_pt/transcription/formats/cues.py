@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
+from deepspeech_pt.importers.fingerprints import Line
 from deepspeech_pt.inference.transcript import Segment, Transcript, WordMetadata
 from deepspeech_pt.transcription.formats import WORDLESS, printable
 from deepspeech_pt.transcription.line_breaking import columns, may_break
@@ -23,10 +24,15 @@ class Cue(NamedTuple):
     end: float
     lines: tuple[str, ...]
     speaker: str | None = None
+    is_draft: bool = False
 
     @property
     def text(self) -> str:
         return "\n".join(line if line.strip() else "\ufffd" for line in map(printable, self.lines))
+
+    @property
+    def spoken(self) -> Line:
+        return self.start, self.end, self.text.removeprefix(printable(_label(self.speaker)))
 
     def times(self, decimal_mark: str) -> str:
         return f"{_clock(self.start, decimal_mark)} --> {_clock(self.end, decimal_mark)}"
@@ -35,11 +41,9 @@ class Cue(NamedTuple):
 def cues_of(transcript: Transcript, shows_names: bool = False) -> list[Cue]:
     """Short cues linger, and none overlaps its speaker's next."""
     cues = [
-        cue._replace(speaker=segment.speaker)
+        cue._replace(speaker=segment.speaker, is_draft=segment.is_draft)
         for segment in transcript.segments
-        for cue in _cues(
-            segment, f"[{segment.speaker}]:" if shows_names and segment.speaker else ""
-        )
+        for cue in _cues(segment, _label(segment.speaker) * shows_names)
     ]
     cues.sort(key=lambda cue: cue.start)
     next_start, next_starts = transcript.duration, dict[str | None, float]()
@@ -49,6 +53,10 @@ def cues_of(transcript: Transcript, shows_names: bool = False) -> list[Cue]:
         cues[number] = cue._replace(end=max(end, cue.start + 0.001))
         next_start = next_starts[cue.speaker] = cue.start
     return cues
+
+
+def logged_cues(transcript: Transcript, shows_names: bool = False) -> list[tuple[Line, bool]]:
+    return [(cue.spoken, cue.is_draft) for cue in cues_of(transcript, shows_names)]
 
 
 def fitted(word: WordMetadata, starts: Sequence[float] = ()) -> list[WordMetadata]:
@@ -117,6 +125,10 @@ def _wordless(start: float, end: float) -> Iterator[Cue]:
     parts = max(math.ceil((end - start) / _LONGEST_CUE), 1)
     for times in pairwise(start + (end - start) * n / parts for n in range(parts + 1)):
         yield Cue(*times, (WORDLESS,))
+
+
+def _label(speaker: str | None) -> str:
+    return f"[{speaker}]:" if speaker else ""
 
 
 def _clock(time: float, decimal_mark: str) -> str:

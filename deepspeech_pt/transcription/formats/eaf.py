@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import SubElement
 
 from deepspeech_pt.audio.clip import Clip
+from deepspeech_pt.importers.fingerprints import HEADING, listed
 from deepspeech_pt.inference.transcript import Transcript
 from deepspeech_pt.transcription.formats import CONTROLS, Format, WriteOptions
 from deepspeech_pt.transcription.formats.tiers import tiers_of
@@ -42,7 +43,8 @@ def _write(transcript: Transcript, options: WriteOptions) -> str:
         SubElement(header, "MEDIA_DESCRIPTOR", _media(transcript.audio, options.folder))
     order, numbers = SubElement(document, "TIME_ORDER"), count(1)
     slots: list[tuple[int, str]] = []
-    for name, speaker, intervals in tiers_of(transcript):
+    tiers = list(tiers_of(transcript))
+    for name, speaker, intervals, _ in tiers:
         owner = {"PARTICIPANT": speaker} if speaker else {}
         tier = SubElement(document, "TIER", owner, LINGUISTIC_TYPE_REF="speech", TIER_ID=name)
         for (start, end, text), number in zip(intervals, numbers, strict=False):
@@ -54,6 +56,8 @@ def _write(transcript: Transcript, options: WriteOptions) -> str:
             SubElement(item, "ANNOTATION_VALUE").text = text
     for time, slot in sorted(slots, key=lambda slot: slot[0]):
         SubElement(order, "TIME_SLOT", TIME_SLOT_ID=slot, TIME_VALUE=str(time))
+    if draft := listed((a / 1000, b / 1000, text) for each in tiers for a, b, text in each.drafts):
+        SubElement(header, "PROPERTY", NAME=HEADING).text = draft
     SubElement(header, "PROPERTY", NAME="lastUsedAnnotationId").text = str(len(slots) // 2)
     kind = {"GRAPHIC_REFERENCES": "false", "TIME_ALIGNABLE": "true"}
     SubElement(document, "LINGUISTIC_TYPE", kind, LINGUISTIC_TYPE_ID="speech")

@@ -4,10 +4,11 @@ A segment starts with its speaker's name. An invisible joiner breaks up what wou
 """
 
 import re
+from functools import partial
 
 from deepspeech_pt.inference.transcript import Transcript
 from deepspeech_pt.transcription.formats import Format, WriteOptions
-from deepspeech_pt.transcription.formats.cues import cues_of
+from deepspeech_pt.transcription.formats.cues import cues_of, logged_cues
 
 _MARKUP = re.compile(r"[<{\\]|--(?=>)")
 
@@ -19,4 +20,4 @@ def _write(transcript: Transcript, _: WriteOptions) -> str:
     )
 
 
-FORMAT = Format(".srt", _write, has_lines=True)
+FORMAT = Format(".srt", _write, has_lines=True, logged_lines=partial(logged_cues, shows_names=True))

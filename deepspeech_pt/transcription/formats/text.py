@@ -2,6 +2,8 @@
 
 from itertools import groupby
 
+from deepspeech_pt.importers.draft_log import untimed
+from deepspeech_pt.importers.fingerprints import Line
 from deepspeech_pt.inference.transcript import Transcript
 from deepspeech_pt.transcription.formats import Format, WriteOptions
 
@@ -18,4 +20,9 @@ def _write(transcript: Transcript, options: WriteOptions) -> str:
     return "".join(f"{name}{turn.translate(_ONE_LINE)}\n" for turn in turns or [""])
 
 
-FORMAT = Format(".txt", _write, is_incremental=True)
+def _lines(transcript: Transcript) -> list[tuple[Line, bool]]:
+    is_draft = all(segment.is_draft for segment in transcript.segments)
+    return [(untimed(_write(transcript, WriteOptions())), is_draft)]
+
+
+FORMAT = Format(".txt", _write, is_incremental=True, logged_lines=_lines)

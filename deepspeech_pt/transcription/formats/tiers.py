@@ -1,6 +1,6 @@
 """ELAN's and Praat's tiers: `lines` and `words`, or a speaker's `lines@Ana` and `words@Ana`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from deepspeech_pt.inference.transcript import Segment, Transcript, WordMetadata
@@ -11,13 +11,17 @@ class Tier(NamedTuple):
     name: str
     speaker: str | None
     intervals: list[tuple[int, int, str]]  # in milliseconds
+    drafts: Sequence[tuple[int, int, str]] = ()  # those of a tier of lines that a model wrote
 
 
 def tiers_of(transcript: Transcript) -> Iterator[Tier]:
     for speaker, own in transcript.by_speaker().items():
         name = speaker and printable(speaker)
-        for kind, items in (("lines", own.segments), ("words", own.words)):
-            yield Tier(f"{kind}@{name}" if name else kind, name, list(_intervals(items)))
+        ending, lines = f"@{name}" if name else "", list(_intervals(own.segments))
+        pairs = zip(lines, own.segments, strict=True)
+        drafts = [line for line, segment in pairs if segment.is_draft and segment.words]
+        yield Tier(f"lines{ending}", name, lines, drafts)
+        yield Tier(f"words{ending}", name, list(_intervals(own.words)))
 
 
 def _intervals(items: Iterable[Segment | WordMetadata]) -> Iterator[tuple[int, int, str]]:

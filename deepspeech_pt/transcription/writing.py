@@ -1,0 +1,32 @@
+"""Writes a transcript to its file or to standard output, and logs which lines are a draft."""
+
+from pathlib import Path
+
+from deepspeech_pt.base.atomic import atomic_path
+from deepspeech_pt.importers.draft_log import log_file
+from deepspeech_pt.inference.transcript import Transcript
+from deepspeech_pt.transcription.formats import Format, WriteOptions
+
+
+def write_transcript(
+    transcript: Transcript, format: Format, target: Path | None, options: WriteOptions
+) -> None:
+    """The log comes first, so that a kill leaves no draft that passes for a person's text."""
+    content = format.write(transcript, options._replace(folder=target and target.parent))
+
+    def log(saved: int | None) -> None:
+        if format.logged_lines and (lines := format.logged_lines(transcript)):
+            audio = transcript.audio
+            is_whole = audio and not (audio.is_segment or audio.member)
+            beside = audio.path.with_suffix(format.suffix) if audio and is_whole else None
+            drafts = [line for line, is_draft in lines if is_draft]
+            log_file(target, saved, beside, [line for line, _ in lines], drafts)
+
+    if target:
+        with atomic_path(target) as partial:
+            partial.write_bytes(content.encode())
+            log(partial.stat().st_mtime_ns)
+        return
+    if format.has_lines:  # plain text is printed to be read, more often than to be kept
+        log(None)
+    print(content, end="", flush=True)

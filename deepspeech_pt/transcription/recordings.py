@@ -11,12 +11,14 @@ from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import storable_name
 from deepspeech_pt.corpus.manifests import audio_files, expand_patterns, is_manifest, read_rows
+from deepspeech_pt.corpus.row import Row
 
 
 @dataclass(frozen=True)
 class Recording:
     clip: Clip
     output: Path  # relative to --output_dir; the format's suffix replaces this one's
+    utterance_id: str
     place: str = ""  # the manifest's line that names it
     faults: list[AudioError] = field(default_factory=list)  # those that `blocks` has met
 
@@ -42,7 +44,7 @@ def find_recordings(paths: Sequence[Path]) -> Iterator[Recording | InputError]:
             elif _is_manifest(path):
                 yield from _in_manifest(path)
             else:
-                yield Recording(Clip(path), Path(path.name))
+                yield Recording(Clip(path), Path(path.name), path.stem)
         except InputError as error:
             yield error
 
@@ -63,7 +65,7 @@ def _is_manifest(path: Path) -> bool:
 def _in_folder(folder: Path) -> list[Recording]:
     if not (files := audio_files(folder)):
         raise InputError(f"{folder} holds no audio files. Check the path.")
-    return [Recording(Clip(file), file.relative_to(folder)) for file in files]
+    return [Recording(Clip(file), file.relative_to(folder), file.stem) for file in files]
 
 
 def _in_manifest(manifest: Path) -> Iterator[Recording | InputError]:
@@ -72,7 +74,16 @@ def _in_manifest(manifest: Path) -> Iterator[Recording | InputError]:
         if row.problem == "malformed" or not clip.file:
             yield InputError(f"{row.place}: {row.detail}")
             continue
-        stem = Path(clip.member.name if clip.member else clip.file).stem
-        offset = f"-{round(clip.offset * 1000):08}" if clip.is_segment else ""
-        channel = "" if clip.channel is None else f"-channel{clip.channel}"
-        yield Recording(clip, Path(storable_name(f"{stem}{channel}{offset}.wav")), row.place)
+        output = Path(storable_name(f"{_name_of(clip)}.wav"))
+        yield Recording(clip, output, utterance_id(row), row.place)
+
+
+def utterance_id(row: Row) -> str:
+    return _name_of(row.clip)
+
+
+def _name_of(clip: Clip) -> str:
+    stem = Path(clip.member.name if clip.member else clip.file).stem
+    offset = f"-{round(clip.offset * 1000):08}" if clip.is_segment else ""
+    channel = "" if clip.channel is None else f"-channel{clip.channel}"
+    return f"{stem}{channel}{offset}"

@@ -9,7 +9,7 @@ from deepspeech_pt.base.settings import setting
 
 # Each names a module of formats/. ds-align and the page of ds-serve write the timed ones too.
 TimedFormat = Literal["srt", "vtt", "textgrid", "eaf"]
-OutputFormat = Literal["text", "json", "jsonl", TimedFormat]
+OutputFormat = Literal["text", "json", "jsonl", "ctm", "trn", TimedFormat]
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,8 @@ class OutputSettings:
 
     output_format: OutputFormat | None = setting(
         None,
-        "Plain text, JSON with word times, a line of JSON for each utterance, subtitles, or tiers "
-        "for Praat or ELAN. Default: text.",
+        "Plain text, JSON with word times, a line of JSON for each utterance, NIST's files for "
+        "sclite, subtitles, or tiers for Praat or ELAN. Default: text.",
     )
     json: bool = setting(False, "Short for --output_format json.")
     extended: bool = setting(

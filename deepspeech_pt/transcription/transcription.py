@@ -1,8 +1,9 @@
 """Transcribes many recordings of any length, in batches and in order."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from deepspeech_pt.base.arrays import Floats
@@ -83,7 +84,7 @@ def transcribe_files(
 
 def _tasks(paths: Sequence[Path], output: OutputSettings) -> tuple[Iterable[_Task], list[Path]]:
     """What is to be transcribed, and the files that are kept instead."""
-    found = find_recordings(paths)
+    found = _with_distinct_ids(find_recordings(paths))
     if not output.output_dir:
         return (each if isinstance(each, InputError) else (each, None) for each in found), []
     listed = list(found)
@@ -99,6 +100,16 @@ def _tasks(paths: Sequence[Path], output: OutputSettings) -> tuple[Iterable[_Tas
         else:
             tasks.append((recording, target))
     return tasks, kept
+
+
+def _with_distinct_ids(found: Iterable[Recording | InputError]) -> Iterator[Recording | InputError]:
+    counts: Counter[str] = Counter()
+    for each in found:
+        if isinstance(each, InputError):
+            yield each
+            continue
+        counts[name := each.utterance_id] += 1
+        yield each if counts[name] == 1 else replace(each, utterance_id=f"{name}#{counts[name]}")
 
 
 def _is_kept(target: Path, output: OutputSettings) -> bool:
@@ -173,5 +184,5 @@ def _batches(
 
 def _write(job: _Job, output: OutputSettings, is_single: bool) -> None:
     name = None if is_single or job.target else str(job.recording.clip)
-    options = WriteOptions(name, extended=output.extended)
+    options = WriteOptions(name, extended=output.extended, utterance_id=job.recording.utterance_id)
     write_transcript(job.transcript, format_named(output.format), job.target, options)

@@ -173,6 +173,15 @@ def test_text_and_json_name_the_speakers():
     assert [(line["speaker"], line["text"]) for line in lines] == [(t[0], t[3]) for t in TURNS]
 
 
+def test_nists_formats_name_the_speakers():
+    trn = write("trn", DIALOGUE, utterance_id="a")
+    assert trn == "one two four (Ana-a)\nthree (Bo_&_Cy-a)\n"
+    assert write("ctm", DIALOGUE, utterance_id="a").splitlines()[1:3] == [
+        "a 1 1.000 1.000 two 1.0000 lex Ana",
+        "a 1 1.000 2.000 three 1.0000 lex Bo_&_Cy",
+    ]
+
+
 def test_speakers_who_overlap_keep_their_cues_times():
     captions = webvtt.from_string(write("vtt", DIALOGUE))
     assert [

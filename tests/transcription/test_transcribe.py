@@ -1,6 +1,8 @@
 import json
 import os
+import re
 import shutil
+import subprocess
 import threading
 
 import numpy as np
@@ -13,7 +15,7 @@ import webvtt
 from deepspeech_pt.cli.transcribe import COMMAND
 from deepspeech_pt.inference.recogniser import Recogniser
 from tests.audio.support import muxed
-from tests.inference.support import RATE, RECORDING, SPEECH, TEXT, joined
+from tests.inference.support import RATE, RECORDING, SPEECH, TEXT, joined, write_manifest
 from tests.support import run
 
 
@@ -168,7 +170,9 @@ def contents(folder):
     return {path.name: path.read_text("utf-8") for path in folder.rglob("[!.]*") if path.is_file()}
 
 
-@pytest.mark.parametrize("format", ["text", "json", "jsonl", "srt", "vtt", "textgrid", "eaf"])
+@pytest.mark.parametrize(
+    "format", ["text", "json", "jsonl", "ctm", "srt", "vtt", "textgrid", "eaf"]
+)
 def test_a_rerun_does_only_what_is_missing(transcribe, folder, tmp_path, format):
     flags = [folder, "--output_format", format, "--output_dir", out := tmp_path / "out"]
     transcribe(*flags)
@@ -255,6 +259,43 @@ def test_a_draft_has_each_sound_from_pause_to_pause(transcribe, tmp_path, flags)
     assert len(lines) == len(spans) and lines[0][2].startswith("p")
     loud = np.flatnonzero(np.abs(recording) > 300) * 1000 / RATE
     assert sum(((start <= loud) & (loud <= end)).sum() for start, end, _ in lines) == len(loud)
+
+
+def test_each_utterance_has_an_id_of_its_own(transcribe, model, folder):
+    (folder / "list.jsonl").write_text('{"audio_filepath": "a.wav", "offset": 0.2, "duration": 1}')
+    lines = transcribe(folder, folder / "list.jsonl", "--output_format", "trn").out.splitlines()
+    assert [line.split()[-1] for line in lines] == ["(a)", "(a#2)", "(b_é)", "(a-00000200)"]
+    assert lines[1] == f"{TEXT} (a#2)"
+    first = model.sttWithMetadata(SPEECH).transcripts[0].words[0]
+    fields = transcribe(folder / "a.wav", "--output_format", "ctm").out.split()[:6]
+    assert fields[:2] == ["a", "1"] and fields[4] == first.text
+    expected = [first.start_time, first.end_time - first.start_time, first.confidence]
+    assert [float(fields[n]) for n in (2, 3, 5)] == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.skipif(not shutil.which("sctk"), reason="needs NIST's sctk")
+@pytest.mark.parametrize(("format", "reference"), [("trn", "trn"), ("ctm", "stm")])
+def test_sclite_gives_our_word_error_rate(transcribe, tmp_path, format, reference):
+    silence = np.zeros(RATE, np.int16)
+    clips = {
+        "a": (SPEECH, "please call the office"),
+        "b": (silence, "call"),
+        "c (1)": (SPEECH, "please fall"),
+        "d": (silence, "the office"),
+    }
+    lines = []
+    for name, (samples, text) in clips.items():
+        soundfile.write(tmp_path / f"{name}.wav", samples, RATE)
+        key = re.sub(r"\W", "_", name)
+        lines.append(f"{text} ({key})\n" if reference == "trn" else f"{key} 1 ana 0 9 {text}\n")
+    rows = write_manifest(tmp_path / "m.csv", [(f"{k}.wav", v[1]) for k, v in clips.items()])
+    (tmp_path / "ref").write_text("".join(lines))
+    (tmp_path / "hyp").write_text(transcribe(rows, "--output_format", format).out)
+    command = f"sctk sclite -r ref {reference} -h hyp {format} -i wsj -s -e utf-8 -o rsum stdout"
+    report = subprocess.run(command.split(), cwd=tmp_path, capture_output=True, text=True).stdout
+    _, words, _, *errors = map(int, re.findall(r"\d+", re.search(r"\| Sum .*", report)[0])[:6])
+    assert errors == [1, 4, 1]
+    assert f"WER: {sum(errors) / words:.6f}" in transcribe("--test_files", rows).out
 
 
 @pytest.mark.parametrize("seconds", [0, 1, 25])

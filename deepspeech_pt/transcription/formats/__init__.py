@@ -17,6 +17,7 @@ class WriteOptions(NamedTuple):
     name: str | None = None  # of the recording, where several share the output
     folder: Path | None = None  # where the file is saved
     extended: bool = False
+    utterance_id: str = "stdin"
 
 
 class Format(NamedTuple):

@@ -29,5 +29,5 @@ done
 $python -m tests.fuzzing scorer arpa --megabytes 0 "$@" & # while pytest starts, on one core
 fuzzing=$!
 $python -m pytest --quiet --numprocesses auto --capture sys \
-  tests/audio/test_features.py tests/scorer tests/decoding
+  tests/audio/test_features.py tests/inference/test_vad.py tests/scorer tests/decoding
 wait $fuzzing

@@ -1,10 +1,15 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <memory>
 #include <stdexcept>
+#include <utility>
+#include <vector>
 
 #include "features/extractor.h"
+#include "features/vad.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -40,6 +45,46 @@ Frames from_spectrogram(const Extractor& extractor, const Power& power) {
   return run(extractor, Route::kPowerToFeatures, power.data(), power.shape(0));
 }
 
+template <typename Scalar, typename Stored>
+nb::ndarray<nb::numpy, Scalar> array_of(std::vector<Stored> values,
+                                        std::initializer_list<std::size_t> shape) {
+  values.reserve(1);  // an empty array needs an address too
+  auto* owned = new std::vector<Stored>(std::move(values));
+  nb::capsule owner(owned,
+                    [](void* data) noexcept { delete static_cast<std::vector<Stored>*>(data); });
+  return nb::ndarray<nb::numpy, Scalar>(owned->data(), shape, owner);
+}
+
+auto band_powers(const Extractor& extractor, const Samples& samples,
+                 const std::vector<std::size_t>& edges, const vad::Values& scales) {
+  if (scales.empty() || edges.size() != scales.size() + 1 ||
+      !std::is_sorted(edges.begin(), edges.end()) || edges.back() > extractor.bins()) {
+    throw std::invalid_argument("the bands do not fit the spectrum");
+  }
+  vad::Values powers;
+  {
+    nb::gil_scoped_release unlocked;
+    powers = vad::band_powers(extractor, samples.data(), samples.size(), edges, scales);
+  }
+  const std::size_t frames = powers.size() / scales.size();
+  return array_of<float>(std::move(powers), {frames, scales.size()});
+}
+
+nb::tuple detect_voice(const Power& powers, bool is_live, std::size_t floor_frames) {
+  if (powers.shape(1) < 2 || floor_frames == 0) {
+    throw std::invalid_argument("the VAD needs two bands, and a frame for its floor");
+  }
+  const std::size_t frames = powers.shape(0);
+  vad::Activity found;
+  {
+    nb::gil_scoped_release unlocked;
+    found = vad::detect(powers.data(), frames, powers.shape(1), is_live, floor_frames);
+  }
+  return nb::make_tuple(array_of<bool>(std::move(found.active), {frames}),
+                        array_of<bool>(std::move(found.speech), {frames}),
+                        array_of<float>(std::move(found.loudness), {frames}));
+}
+
 }  // namespace
 
 NB_MODULE(features, module) {
@@ -57,5 +102,10 @@ NB_MODULE(features, module) {
       .def_prop_ro("instruction_set", &Extractor::instruction_set)
       .def("features", &from_samples<Route::kSamplesToFeatures>, "samples"_a)
       .def("spectrogram", &from_samples<Route::kSamplesToPower>, "samples"_a)
-      .def("from_spectrogram", &from_spectrogram, "power"_a);
+      .def("from_spectrogram", &from_spectrogram, "power"_a)
+      .def("band_powers", &band_powers, "samples"_a, "edges"_a, "scales"_a);
+
+  module.attr("FLOOR_FRAMES") = vad::kFloorFrames;
+  module.attr("SHORTEST_STEADY") = vad::kShortestSteady;
+  module.def("detect_voice", &detect_voice, "powers"_a, "is_live"_a, "floor_frames"_a);
 }

@@ -1,4 +1,4 @@
-add_native_module(features extractor.cc filterbank.cc kernel_portable.cc)
+add_native_module(features extractor.cc filterbank.cc kernel_portable.cc vad.cc)
 
 # Fused multiply-adds would round differently from one instruction set to the next.
 if(NOT MSVC)

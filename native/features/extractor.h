@@ -33,6 +33,7 @@ class Extractor {
   std::size_t frames_in(std::size_t samples) const;
   std::size_t bins() const { return plan_.bins; }
   std::size_t width() const { return plan_.width; }
+  std::size_t step() const { return plan_.step; }
   const char* instruction_set() const { return kernel_ == run_portable ? "portable" : "avx2"; }
 
   // Samples must cover `frames` windows; power is [frames, bins] and features [frames, width].

@@ -46,3 +46,16 @@ def test_speech_is_found_under_a_louder_steady_sound(kind):
     energies = vad.band_powers(clean, RATE).sum(axis=1)
     assert energies[active].sum() > 0.9 * energies.sum()
     assert not active[: int((spans[0][0] - 1.2) * vad.FRAMES_PER_SECOND)].any()
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+@pytest.mark.parametrize("bands", [2, 12])
+def test_a_burst_is_found_in_audio_of_any_length(bands, is_live):
+    for length in (*range(64), 249, 250, 251, 300):
+        powers = np.full((length, bands), 1e-9, np.float32)
+        powers[-14:] *= np.resize([1e4, 3e4], len(powers[-14:]))[:, None]
+        activity = vad.detect(powers, is_live=is_live)
+        assert [len(each) for each in activity] == [length] * 3
+        if length >= vad.SHORTEST_STEADY:
+            assert activity.speech[-14:].all() and not activity.speech[:-16].any()
+            np.testing.assert_allclose(activity.loudness[:-16], 1, rtol=1e-5)

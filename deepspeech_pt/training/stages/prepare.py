@@ -83,7 +83,9 @@ def _untranscribed_speech(run: Run, recordings: CorpusIndex) -> CorpusIndex:
 
     entries = chain.from_iterable(map(stretches, map(recordings.entry, range(len(recordings)))))
     transcribed = filter(None, [run.sets.train, *run.sets.scored])
-    if clips := index_of(outside_of(transcribed, entries), recordings.name, run.scratch):
+    if clips := index_of(
+        outside_of(transcribed, entries, run.sets.scored), recordings.name, run.scratch
+    ):
         return clips
     raise InputError("--unlabelled_files has no speech beyond that of the other sets. Add some.")
 

@@ -57,7 +57,8 @@ def test_training_gets_exactly_the_usable_rows_and_lists_the_others(case, capsys
     replace(COMMAND, action=parsed.append).run(arguments(case))
     (settings,) = parsed
     index, limits = [], CheckSettings(max_unusable=1)
-    with using_encoding(settings.model.text.encoding):
+    named = (flag.partition("=")[2] for flag in case["flags"] if flag.startswith("--encoding"))
+    with using_encoding(next(named, None)):
         description = describe_new_model(settings.manifest, settings.model)
         with suppress(InputError):
             index = load_set(

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
-from deepspeech_pt.corpus.report import count_of
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.importers.annotations import Annotation
 from deepspeech_pt.importers.draft_log import DraftLogs, untimed
@@ -48,6 +47,8 @@ class DraftFilter:
         return [self._left_out(row) if n in found else row for n, row in enumerate(rows)]
 
     def report(self) -> None:
+        from deepspeech_pt.corpus.report import count_of  # loads NumPy, which --help must not
+
         if counts := self._counts:
             first = next(iter(counts))
             note(

@@ -50,6 +50,7 @@ class Recipe:
     dropout_rate3: float = -1
     dropout_rate4: float = 0.0
     dropout_rate6: float = -1
+    encoded_share: float | None = None  # of the transcribed rows, if there is no time for all
 
     # None: the architecture has no such setting, so its flag is refused.
     lead_in: float | None = None  # milliseconds

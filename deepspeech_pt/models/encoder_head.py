@@ -38,6 +38,9 @@ _SHIFT = 0.1  # the deviation of a random offset for each clip and channel, as a
 _LONGEST_MASK = 5  # frames of the head's input, while the encoder has no masks
 _KERNEL = 5  # pairs of frames. With a wider one the head learns its sentences by heart
 _BLANK_LEAD = 2.0  # the blank's first bias: most frames are blanks
+# Of a published layer's logits, once training begins. At their full size the head cannot overrule
+# them, and ends with twice the errors.
+_PUBLISHED_GAIN = 0.3
 
 
 class EncoderNetwork(Network):
@@ -92,6 +95,7 @@ class ConformerHeadNetwork(EncoderNetwork):
     network is the published model.
     """
 
+    published_gain: Tensor
     trains_in_bfloat16 = True
     _adversarial = 0.0
 
@@ -115,6 +119,7 @@ class ConformerHeadNetwork(EncoderNetwork):
             # A part of `output`, so that it gains or loses labels with it.
             self.output.add_module("published", nn.Linear(sizes.width, self.output.out_features))
             self.output.get_submodule("published").requires_grad_(not sizes.freeze_encoder)
+            self.register_buffer("published_gain", torch.ones(1))
         else:
             nn.init.constant_(self.output.bias[-1:], _BLANK_LEAD)
 
@@ -180,13 +185,15 @@ class ConformerHeadNetwork(EncoderNetwork):
     def set_progress(self, progress: float) -> None:
         head_only = self.encoder.recipe.head_only
         self._encoder_learns = not self.sizes.freeze_encoder and progress >= (head_only or 0)
+        if self.sizes.has_linear_layer:
+            self.published_gain.fill_(_PUBLISHED_GAIN)
 
     def _published_logits(self, outputs: Tensor) -> Tensor | None:
         if not self.sizes.has_linear_layer:
             return None
         given = outputs[..., self.mix.mean.numel() :][..., : self.sizes.width]
         logits: Tensor = self.output.get_submodule("published")(given.float())
-        return logits
+        return logits * self.published_gain
 
     def _head(self, mixed: Tensor, lengths: Tensor, published: Tensor | None = None) -> Tensor:
         (batch, total, _), frames = mixed.shape, self.output_frames(lengths)

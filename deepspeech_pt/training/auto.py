@@ -27,6 +27,7 @@ _BYTES_TO_FINE_TUNE, _BYTES_WITH_ADAPTERS = 32, 12  # of a GPU for each weight, 
 _CPU_FLOPS, _MOST_USEFUL_THREADS = 65e9, 8  # of one core. Not timed, so that a rerun chooses alike
 _SHARE_FOR_ENCODING = 0.65  # of --max_minutes, at most
 _HOURS_FOR_ONE_SPEED = 2
+_FEWEST_SECONDS_ENCODED = 60
 _BATCH_SECONDS_IN_ROUNDS = 22  # of a head, whose few epochs in each round need many steps
 _EPOCHS_OF_ONE_HOUR, _FEWEST_EPOCHS, _MOST_EPOCHS = 50, 20, 200
 _MOST_EPOCHS_FACTOR = 8  # with --max_minutes, which may be far more than a small corpus can use
@@ -111,6 +112,11 @@ class AutoChooser:
                 map(torch.numel, build_network(self.start.description).state_dict().values())
             )
         is_open, device = self.start.weights == "pretrained", self.device
+        if is_open and sizes.has_linear_layer:
+            self._reasons.append(
+                "Keeping its own output layer, beside a head that starts as no change. The "
+                "published model stands until the dev rows show a better one."
+            )
         if is_open and self.model.freeze_encoder is None:
             needed = weights * (_BYTES_WITH_ADAPTERS if sizes.has_adapters else _BYTES_TO_FINE_TUNE)
             room = (
@@ -119,21 +125,20 @@ class AutoChooser:
                 else 0
             )
             sizes = replace(sizes, freeze_encoder="speeds" in self.flags or needed > room)
-        if is_open and sizes.has_linear_layer:
-            self._reasons.append(
-                "Keeping its own output layer, under a head that starts as no change. The "
-                "published model stands until the dev rows show a better one."
-            )
         if not sizes.freeze_encoder:
             self._take(sizes, "Fine-tuning the encoder, after its head has learnt alone.")
             return
         self._take(sizes, "Freezing the encoder, so that it runs only once for each clip.")
-        train, others = self._seconds(self.sets.train), self._seconds(*self.sets.scored)
-        affordable = math.inf  # seconds of audio
+        affordable = math.inf
         if (minutes := self.flags.get("max_minutes")) and device.type == "cpu":
             flops = _CPU_FLOPS * min(torch.get_num_threads(), _MOST_USEFUL_THREADS) * self.ranks
-            cost = 2 * weights / self.start.description.seconds_per_output_frame / flops
-            affordable = _SHARE_FOR_ENCODING * 60 * minutes / cost
+            frames = sizes.pooling / self.start.description.seconds_per_output_frame
+            affordable = _SHARE_FOR_ENCODING * 60 * minutes * flops / (2 * weights * frames)
+        self._choose_what_to_encode(sizes, affordable)
+
+    def _choose_what_to_encode(self, sizes: Encoder, affordable: float) -> None:
+        """There is time for `affordable` seconds of audio."""
+        train, others = self._seconds(self.sets.train), self._seconds(*self.sets.scored)
         if self.sets.unlabelled and self._may_size_batches:
             self._choices["batch_seconds"] = _BATCH_SECONDS_IN_ROUNDS
         if not (speeds := self.flags.get("speeds")):
@@ -150,7 +155,21 @@ class AutoChooser:
                 else "One speed: more would cost too much time or disk."
             )
         share = affordable / (len(speeds) * train + others)
-        if share < 1 and is_open and not (self.model.encoder_layers or sizes.has_linear_layer):
+        if share < 1 and sizes.has_linear_layer:  # which needs every layer of the encoder
+            cached = (
+                (self.past.recipe.encoded_share or 1)
+                if self.past.recipe and self.past.state.step
+                else 0
+            )
+            rows = (
+                cached + max((affordable - others) / len(speeds), _FEWEST_SECONDS_ENCODED) / train
+            )
+            if rows < 1:
+                self._choices["encoded_share"] = round(rows, 6)
+                self._reasons.append(
+                    f"Only {rows:.0%} of the rows, to end in time. Running this again adds more."
+                )
+        elif share < 1 and self.start.weights == "pretrained" and not self.model.encoder_layers:
             layers = max(int(share * sizes.encoder_layers), math.ceil(sizes.encoder_layers / 3))
             fewer = architecture_from(
                 replace(self.model, encoder_layers=layers, freeze_encoder=True)

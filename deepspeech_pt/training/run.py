@@ -1,13 +1,17 @@
 """What a stage is given."""
 
+import math
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, wraps
+from itertools import islice
 from pathlib import Path
 from time import monotonic
 from typing import Concatenate, ParamSpec, TypeVar
 
+import numpy as np
 import torch
 
 from deepspeech_pt.base.atomic import scratch_beside
@@ -17,6 +21,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import values_of
 from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.config.recipe import Recipe
+from deepspeech_pt.corpus.index import subset
 from deepspeech_pt.dataloading.cache import FeatureCache
 from deepspeech_pt.dataloading.encoder_cache import FOLDER_NAME, EncodedDataset, EncoderCache
 from deepspeech_pt.inference.acoustic import AcousticModel
@@ -79,6 +84,16 @@ class Run:
         train = self.sets.train
         assert train
         varied = len(train) - self.sets.pseudo_labelled
+        if recipe.encoded_share:  # by the clips' names, so that a larger share holds a smaller one
+            lots = [
+                zlib.crc32(ascii(row.clip._replace(file=row.clip.path.name)).encode())
+                for row in islice(train.rows(), varied)
+            ]
+            drawn = np.sort(
+                np.argsort(lots, kind="stable")[: math.ceil(recipe.encoded_share * varied)]
+            )
+            rows = [*drawn.tolist(), *range(varied, len(train))]
+            train, varied = subset([(train, rows)], train.name, self.scratch), len(drawn)
         return EncodedDataset(
             train, self.plan.description, cache, recipe.speeds or (1.0,), varied, recipe.random_seed
         )

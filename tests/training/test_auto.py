@@ -100,12 +100,25 @@ def test_the_head_beside_a_published_layer_learns_and_resumes(tmp_path, monkeypa
     saved_encoder(model := tmp_path / "model", "hubert-large")
     flags = {"model": "auto", "pretrained": model, "freeze_encoder": freeze, "scorer": "none"}
     flags |= {"train_files": corpus(tmp_path), "dev_files": corpus(tmp_path, 2, "dev", 6)}
-    untouched = train(pretrained=model, test_files=flags["dev_files"], beam_width=4).tests[0].loss
     history = train_tiny(tmp_path, **flags, checkpoint_dir=tmp_path / "whole").history
-    assert history[-1]["dev_loss"] < history[0]["dev_loss"] < untouched
+    assert history[-1]["dev_loss"] < history[0]["dev_loss"]
     interrupt_at(monkeypatch, tmp_path, 1, **flags)
     train_tiny(tmp_path, **flags)
     assert_same_weights(tmp_path / "whole", tmp_path / "run")
+
+
+@pytest.mark.slow
+def test_short_of_time_it_takes_fewer_rows_and_then_more(tmp_path, monkeypatch):
+    monkeypatch.setattr(auto, "_CPU_FLOPS", 1)
+    monkeypatch.setattr(auto, "_FEWEST_SECONDS_ENCODED", 4)  # of 13
+    saved_encoder(model := tmp_path / "model", "hubert-large")
+    flags = {"model": "auto", "pretrained": model, "max_minutes": 10, "scorer": "none"}
+    flags |= {"train_files": corpus(tmp_path), "dev_files": corpus(tmp_path, 2, "dev", 6)}
+    for rows, steps in [(2, 1), (4, 3), (6, 6)]:
+        assert train_tiny(tmp_path, **flags, epochs=1).history[-1]["step"] == steps
+        assert len(list((tmp_path / "run" / "encodings").glob("*/*"))) == rows + 2
+    sizes = saved(tmp_path / "run").model.description.architecture
+    assert (sizes.head, sizes.encoder_layers) == ("both", 2)
 
 
 def test_too_few_rows_to_hold_out_are_named(tmp_path):

@@ -10,3 +10,7 @@ ruff format --check
 find native \( -name '*.cc' -o -name '*.h' \) -exec clang-format --dry-run --Werror {} +
 lint-imports
 mypy
+
+# The pages' scripts. Only this check needs Node.js.
+npx --yes @biomejs/biome@2.6.12 ci --error-on-warnings
+npx --yes --package typescript@7.1.2 tsc --project jsconfig.json

@@ -97,8 +97,8 @@ def _open_with_ffmpeg(
         raise cut_off("it lacks the index that a recorder writes when it stops")
     raise fault or AudioError(
         "unreadable",
-        f"this is no known audio format, or its header is damaged: it starts with {head[:12]!r}. "
-        "Convert it to WAV or FLAC.",
+        "this is no known audio format, or its header is damaged: it starts with "
+        f"{repr(head[:12])[1:]}. Convert it to WAV or FLAC.",
     )
 
 

@@ -56,7 +56,7 @@ def read_segments(
     files: list[tuple[Path, AnnotationFile]] = []
     for listing in stems:
         try:
-            described = _read(listing, speaker_labels)
+            described = read_annotations(listing, speaker_labels)
         except InputError as error:
             yield None, bad_row(listing, 1, str(error).removeprefix(str(listing)).lstrip(",: "))
             continue
@@ -92,7 +92,7 @@ def read_segments(
     drafts.report()
 
 
-def _read(listing: Path, speaker_labels: bool) -> list[AnnotationFile]:
+def read_annotations(listing: Path, speaker_labels: bool) -> list[AnnotationFile]:
     match listing.suffix.lower():
         case ".eaf":
             return [read_elan(listing)]

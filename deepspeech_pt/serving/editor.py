@@ -2,138 +2,142 @@
 
 import asyncio
 import json
+import math
 import tempfile
-from collections.abc import AsyncIterator
+from base64 import b64encode
+from collections.abc import AsyncIterator, Iterator
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-import numpy as np
+import soundfile
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.corpus.row import Row
-from deepspeech_pt.corpus.writing import manifest_writer
-from deepspeech_pt.inference.transcript import Segment, Transcript, WordMetadata
+from deepspeech_pt.importers.fingerprints import untouched
+from deepspeech_pt.importers.segments import read_annotations
 from deepspeech_pt.serving.keepalive import JSON_LINES
+from deepspeech_pt.serving.lines import EditorLine, PeakMeter, document, parsing, text_in
 from deepspeech_pt.serving.service import Service
-from deepspeech_pt.serving.uploads import Answer, Upload, UploadRoute
-from deepspeech_pt.transcription.formats import WriteOptions, format_named
-from deepspeech_pt.transcription.settings import TimedFormat
+from deepspeech_pt.serving.uploads import Answer, Upload, UploadRoute, opened
 
-_FILES = {
-    "/": ("index.html", "text/html"),
-    "/page/page.css": ("page.css", "text/css"),
-    "/page/page.js": ("page.js", "text/javascript"),
-    "/page/microphone.js": ("microphone.js", "text/javascript"),
-    "/page/transcript.js": ("transcript.js", "text/javascript"),
-    "/page/worklet.js": ("worklet.js", "text/javascript"),
-}
-_HEADERS = {
+PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
-    "connect-src 'self'; img-src data:; media-src blob:; base-uri 'none'; form-action 'none'; "
-    "frame-ancestors 'none'",
+    "connect-src 'self'; img-src data:; media-src 'self' blob:; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
     "Cache-Control": "no-cache",
 }
-_LEVELS_PER_SECOND = 20  # as in page.js
-_LATEST = 1e7  # seconds
+_TYPES = {".css": "text/css", ".js": "text/javascript"}
+_HIGHEST_RATE = 22_050  # of the copy that the page plays
+_PIECE = 1 << 19  # bytes of that copy in a line
 
 
 def routes(service: Service) -> list[Route]:
-    folder, draft = files(__package__) / "page", Answer(JSON_LINES, _draft_lines)
+    index = (files(__package__) / "page" / "index.html").read_bytes()
+    draft = Answer(JSON_LINES, _draft_lines)
     return [
-        *(
-            Route(path, partial(_file, (folder / name).read_bytes(), kind), methods=["GET"])
-            for path, (name, kind) in _FILES.items()
-        ),
+        Route("/", partial(_file, index, "text/html")),
+        *module_routes(__package__, "/page"),
         Route("/page/draft", UploadRoute(service, lambda _: draft), methods=["POST"]),
         Route("/page/download", _download, methods=["POST"]),
+        Route("/page/lines/{format}", _lines, methods=["POST"]),
     ]
+
+
+def module_routes(package: str, prefix: str) -> Iterator[Route]:
+    """A route for each script and style sheet in a package's page/."""
+    for file in (files(package) / "page").iterdir():
+        if kind := _TYPES.get(Path(file.name).suffix):
+            yield Route(f"{prefix}/{file.name}", partial(_file, file.read_bytes(), kind))
 
 
 async def _file(content: bytes, kind: str, _: Request) -> Response:
-    return Response(content, headers=_HEADERS, media_type=kind)
+    return Response(content, headers=PAGE_HEADERS, media_type=kind)
 
 
 async def _draft_lines(upload: Upload) -> AsyncIterator[str]:
-    """A line for each segment, with its peaks for the waveform; then one that says it is done."""
+    """The sound, then the lines of each segment, then `done`. With `after`, only later lines."""
+    with parsing(str(upload.form.get("after", -1)).encode()) as given:
+        after = float(given)
+    if after < 0:
+        async for piece in upload.service.in_turns(_playable(upload)):
+            yield json.dumps(piece) + "\n"
     rate = upload.recogniser.sample_rate
-    async for heard, _, segments in upload.parts():
-        starts = np.arange(0, len(heard.samples), rate / _LEVELS_PER_SECOND).astype(int)
-        peaks = np.maximum.reduceat(np.abs(heard.samples), starts) if len(starts) else starts
-        lines = list(map(_line, segments))
-        levels = {"start": heard.start / rate, "levels": peaks.astype(float).round(3).tolist()}
-        yield json.dumps({"duration": upload.duration, "lines": lines} | levels) + "\n"
-    yield json.dumps({"duration": upload.duration, "done": True}) + "\n"
+    async for heard, _, segments in upload.parts(after):
+        lines = [EditorLine.of(each)._asdict() for each in segments]
+        yield (
+            json.dumps({"lines": lines, "until": (heard.start + len(heard.samples)) / rate}) + "\n"
+        )
+    yield json.dumps({"done": True}) + "\n"
+
+
+def _playable(upload: Upload) -> Iterator[dict[str, Any]]:
+    """As FLAC, since browsers cannot play some formats, and seek in others only roughly."""
+    with opened(upload.file) as sound, tempfile.TemporaryFile() as copy:
+        meter = PeakMeter(rate := min(sound.rate, _HIGHEST_RATE))
+        with soundfile.SoundFile(copy, "w", rate, 1, "PCM_16", format="FLAC") as flac:
+            for block in meter.measuring(sound.resampled(rate)):
+                flac.write(block.clip(-1, 1))
+                yield {}
+        copy.seek(0)
+        while piece := copy.read(_PIECE):
+            yield {"sound": b64encode(piece).decode()}
+    letters = upload.recogniser.acoustic.description.alphabet
+    yield {
+        "duration": upload.duration,
+        "peaks": b64encode(meter.peaks).decode(),
+        "letters": [] if letters.bytes_mode else list(letters.labels),
+    }
 
 
 async def _download(request: Request) -> Response:
-    content = await asyncio.to_thread(_document, await request.body())
-    return Response(content, media_type="application/octet-stream")
+    def content(body: bytes) -> bytes:
+        with parsing(body) as given:
+            name = Path(text_in(given["audio"])).name
+            lines = list(map(EditorLine.parse, given["lines"]))
+            return document(str(given["format"]), lines, name, float(given["duration"]))
+
+    made = await asyncio.to_thread(content, await request.body())
+    return Response(made, media_type="application/octet-stream")
 
 
-def _document(body: bytes) -> bytes:
-    try:
-        given = json.loads(body)
-        format, duration = str(given["format"]), _seconds(given["duration"])
-        name = Path(given["audio"]).name  # the file is taken to lie beside the download
-        segments = list(map(_segment, given["lines"]))
-        (name + Transcript(segments).text).encode()  # no half of a character
-    except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
-        raise InputError(f"This is no transcript from the page ({type(error).__name__}).") from None
-    if format == "txt":
-        return "".join(f"{each.text}\n" for each in segments if each.text).encode()
-    if format == "csv":
-        return _training_rows(name, segments)
-    if format not in get_args(TimedFormat):
-        raise InputError(f"There is no format {format[:20]!r}.")
-    transcript = Transcript(segments, duration, Clip(Path("/", name)))
-    return format_named(format).write(transcript, WriteOptions(folder=Path("/"))).encode()
+async def _lines(request: Request) -> Response:
+    lines = await asyncio.to_thread(_read, request.path_params["format"], await request.body())
+    return JSONResponse([line._asdict() for line in lines])
 
 
-def _training_rows(name: str, segments: list[Segment]) -> bytes:
-    if all(each.is_draft or not each.text for each in segments):
-        raise InputError("No line is checked yet. Correct a line, or tick it if it is right.")
+def _read(format: str, content: bytes) -> list[EditorLine]:
+    """A file that the page once gave, or one like it. Its links are not followed."""
+    if format not in ("eaf", "textgrid", "srt", "vtt"):
+        raise InputError("Give an ELAN, Praat, SRT or WebVTT file.")
     with tempfile.TemporaryDirectory() as folder:
-        manifest = Path(folder, "rows.csv")
-        with manifest_writer(manifest) as add:
-            for number, each in enumerate(segments, 1):
-                if each.text and not each.is_draft and each.end_time > each.start_time:
-                    clip = Clip(
-                        Path(folder, name), None, each.start_time, each.end_time - each.start_time
-                    )
-                    add(Row(manifest, number, clip, each.text))
-        return manifest.read_bytes()
-
-
-def _line(segment: Segment) -> dict[str, Any]:
-    """As transcript.js has it."""
-    words = [
-        {"start": word.start_time, "end": word.end_time, "text": word.text}
-        | {"space": " " * word.is_spaced, "confidence": word.confidence}
-        for word in segment.words
+        (path := Path(folder, f"transcript.{format}")).write_bytes(content)
+        try:
+            (file,) = read_annotations(path, speaker_labels=True)
+        except InputError as error:
+            raise InputError(str(error).replace(str(path), "The file")) from None
+    tiers = [tier for tier in file.filled_tiers if tier.partition("@")[0] == "lines"]
+    if len(file.filled_tiers) > 1 and not tiers:
+        raise InputError("The file has several tiers. Name the one with the transcript `lines`.")
+    found = [
+        each
+        for each in file.annotations
+        if (each.tier in tiers or not tiers) and 0 <= each.start < each.end < math.inf
     ]
-    return {"start": segment.start_time, "end": segment.end_time, "words": words}
-
-
-def _segment(line: dict[str, Any]) -> Segment:
-    words = [
-        WordMetadata(str(word["text"]), *_times(word), is_spaced=bool(word["space"]))
-        for word in line["words"]
+    # SubRip cannot say which of its lines are a model's.
+    drafts = untouched([(each.start, each.end, each.text) for each in found], file.draft)
+    return [
+        EditorLine(
+            each.start,
+            each.end,
+            " ".join(each.text.splitlines()) if each.text != "..." else "",
+            speaker=each.speaker or each.tier.partition("@")[2],
+            state="draft" if n in drafts else "edited" if format == "srt" else "checked",
+        )
+        for n, each in enumerate(found)
     ]
-    return Segment(*_times(line), words, is_draft=not line.get("isChecked"))
-
-
-def _times(item: dict[str, Any]) -> tuple[float, float]:
-    return _seconds(item["start"]), _seconds(item["end"])
-
-
-def _seconds(given: float) -> float:
-    if not 0 <= given <= _LATEST:
-        raise ValueError(given)
-    return float(given)

@@ -36,10 +36,10 @@ def serve(service: Service, key: str | None) -> None:
     """Until SIGTERM or Ctrl-C."""
     access = service.settings.access
     with ExitStack() as sockets:
-        web, home = sockets.enter_context(_listening(access.host, access.port, "")), None
+        web, home = sockets.enter_context(listening(access.host, access.port, "")), None
         if access.wyoming_port is not None:
             host = access.wyoming_address(has_key=bool(key))
-            home = sockets.enter_context(_listening(host, access.wyoming_port, "wyoming_"))
+            home = sockets.enter_context(listening(host, access.wyoming_port, "wyoming_"))
             if key and access.wyoming_host is None and not access.is_local:
                 note("Wyoming has no keys, so it stays on this machine. See --wyoming_host.")
             if not service.languages:
@@ -117,9 +117,9 @@ class _Server(uvicorn.Server):
             converse = partial(wyoming.converse, self._service)
             home = await asyncio.start_server(converse, sock=self._home, limit=LARGEST_MESSAGE)
             self.servers.append(home)
-            note(f"Wyoming is at tcp://{_address(self._home)}")
+            note(f"Wyoming is at tcp://{address_of(self._home)}")
         for web in sockets or ():
-            note(f"Serving {self._service.name} at http://{_address(web)}")
+            note(f"Serving {self._service.name} at http://{address_of(web)}")
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """uvicorn's own would raise the signal again in the end, for an exit status of failure."""
@@ -158,7 +158,7 @@ class _Server(uvicorn.Server):
                     state[0].transport.abort()
 
 
-def _listening(host: str, port: int, prefix: str) -> socket.socket:
+def listening(host: str, port: int, prefix: str) -> socket.socket:
     """`prefix` is that of the two flags."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -173,6 +173,6 @@ def _listening(host: str, port: int, prefix: str) -> socket.socket:
     return listener
 
 
-def _address(listener: socket.socket) -> str:
+def address_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -53,14 +53,16 @@ class Upload:
     recogniser: Recogniser
     duration: float
 
-    def parts(self) -> AsyncIterator[Part]:
-        """As `ds-transcribe` would find them."""
-        return self.service.in_turns(self._parts())
+    def parts(self, after: float = -1) -> AsyncIterator[Part]:
+        """As `ds-transcribe` would find them; but not those that lie mostly before `after`."""
+        return self.service.in_turns(self._parts(after))
 
-    def _parts(self) -> Iterator[Part]:
+    def _parts(self, after: float) -> Iterator[Part]:
         rate, pauses = self.recogniser.sample_rate, self.service.settings.pauses
-        with _opened(self.file) as sound:
+        with opened(self.file) as sound:
             for heard in split_at_pauses(sound.resampled(rate), rate, pauses):
+                if heard.start + len(heard.samples) / 2 < after * rate:
+                    continue
                 (result,) = self.recogniser.recognise([heard])
                 yield Part(heard, segment_of(result), list(lines_of(result, heard, rate, pauses)))
 
@@ -119,7 +121,7 @@ async def _form_of(request: Request) -> FormData:
 
 
 @contextmanager
-def _opened(file: UploadFile) -> Iterator[Sound]:
+def opened(file: UploadFile) -> Iterator[Sound]:
     """Neither its name nor its stated type reaches a decoder."""
     clip = Clip("upload")
     try:
@@ -131,7 +133,7 @@ def _opened(file: UploadFile) -> Iterator[Sound]:
 
 def _lengths(file: UploadFile) -> Iterator[tuple[float, float]]:
     """The header's seconds, enough to refuse a file but not to take it, and each block's."""
-    with _opened(file) as sound:
+    with opened(file) as sound:
         for block in sound.blocks:
             yield sound.stated_seconds, len(block) / sound.rate
 

@@ -1,237 +1,300 @@
-"""The page in Chromium, whose microphone plays a WAV."""
+"""ds-serve's page in Chromium, and with it the editor that the workbench has too."""
 
+import io
 import json
-import re
-import shutil
+import signal
+from base64 import b64decode
 
+import av
 import numpy as np
 import pympi
 import pytest
 import soundfile
 import srt
 import webvtt
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from praatio import textgrid
 
 from deepspeech_pt import Model
 from deepspeech_pt.cli.import_corpus import COMMANDS
 from deepspeech_pt.corpus.manifests import read_rows
 from tests.inference.support import MODEL, RATE, SPEECH, TEXT, joined
-from tests.serving.support import running, wav
-from tests.support import run
+from tests.serving.browser import (
+    LAPTOP,
+    MARKUP,
+    PHONE,
+    assert_accessible,
+    boxes,
+    chromium,
+    click,
+    download,
+    drop,
+    press,
+    retype,
+    texts,
+    visiting,
+)
+from tests.serving.support import FORM_TYPE, form, running, wav
+from tests.support import posix_only
 
-TWICE, SPANS = joined([SPEECH] * 2, [0, 1], RATE)
-MARKUP = '<img src=x onerror="document.title=1"> &amp; <b>x</b>'
+pytestmark = pytest.mark.slow
 
-expect.set_options(timeout=60_000)
+THRICE, SPANS = joined([SPEECH] * 3, [0, 1, 1], RATE)
+# Notes where each playing begins, and where it has got to when it pauses.
+LISTEN = """() => {
+    const audio = document.querySelector("audio");
+    const play = audio.play.bind(audio);
+    audio.play = () => (window.played = [audio.currentTime], play());
+    audio.addEventListener("pause", () => played.push(audio.currentTime));
+}"""
 
 
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("These tests need chromium on PATH.")
-    voice = tmp_path_factory.mktemp("microphone") / "voice.wav"
-    voice.write_bytes(wav(np.concatenate([SPEECH, np.zeros(3 * RATE // 2, np.int16)])))
-    flags = ["--use-fake-ui-for-media-stream", "--use-fake-device-for-media-stream"]
-    flags += [f"--use-file-for-fake-audio-capture={voice}", "--disable-gpu", "--disable-quic"]
-    flags += ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=flags)
-
-
-@pytest.fixture(scope="module")
-def tab(browser):
-    page = browser.new_page()
-    page.set_default_timeout(60_000)
-    page.on("dialog", lambda dialog: dialog.accept())
-    return page
+    with chromium(tmp_path_factory.mktemp("microphone")) as browser:
+        yield browser
 
 
 @pytest.fixture
-def page(tab, server):
-    """It may load nothing from elsewhere, and raise nothing."""
-    faults = []
-    own = ("http://127.0.0.1:", "blob:", "data:")
-    listeners = {
-        "pageerror": lambda error: faults.append(error),
-        "request": lambda request: request.url.startswith(own) or faults.append(request.url),
-        # The editor's own attempts to keep a replaced word's look are blocked too, and rightly.
-        "console": lambda line: (
-            re.match("(?!.*inline style).*Content Security", line.text) and faults.append(line.text)
-        ),
-    }
-    for event, listener in listeners.items():
-        tab.on(event, listener)
-    tab.set_viewport_size({"width": 900, "height": 700})
-    tab.goto(server.url)
-    expect(tab.locator("#model")).to_have_text(MODEL.name)
-    yield tab
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
-    assert not faults
+def page(browser, server, request):
+    with visiting(browser, server.url, getattr(request, "param", LAPTOP)) as page:
+        expect(page.locator("#model")).to_have_text(MODEL.name)
+        yield page
 
 
-def drop(page, content, name="talk.wav"):
-    script = """([bytes, name]) => {
-        const dataTransfer = new DataTransfer();
-        dataTransfer.items.add(new File([Uint8Array.from(bytes, (c) => c.charCodeAt())], name));
-        document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
-    }"""
-    page.evaluate(script, [content.decode("latin-1"), name])
-    expect(page.locator("body")).not_to_have_attribute("data-state", "working")
+def transcribe(page, content=None, name="talk.wav"):
+    drop(page, **{name: content or wav(THRICE)})
+    expect(page.locator("#title")).to_have_text(name)
+    expect(page.locator("#status")).to_contain_text("checked")
 
 
-def download(page, label, folder):
-    with page.expect_download() as started:
-        page.get_by_role("button", name=label, exact=True).press("Enter")
-    started.value.save_as(path := folder / started.value.suggested_filename)
-    return path
+def tier(page, folder, name="lines"):
+    found = pympi.Eaf(download(page, "ELAN", folder)).get_annotation_data_for_tier(name)
+    return [(start / 1000, end / 1000, text) for start, end, text in sorted(found)]
 
 
-def test_a_dropped_file_is_shaded_and_played_with_its_word_marked(page):
-    drop(page, wav(TWICE))
-    words = Model(MODEL).sttWithMetadata(TWICE).transcripts[0].words
-    spans = page.locator(".text span")
+def test_words_are_shaded_and_played_from_a_click_or_the_caret(page):
+    transcribe(page, wav())
+    words = Model(MODEL).sttWithMetadata(SPEECH, sample_rate=RATE).transcripts[0].words
+    spans = page.locator(".shade span")
     expect(spans).to_have_text([word.text for word in words])
     shaded = spans.evaluate_all("all => all.map(span => getComputedStyle(span).backgroundColor)")
     assert [color != "rgba(0, 0, 0, 0)" for color in shaded] == [w.confidence < 0.7 for w in words]
-    assert any(word.confidence < 0.7 for word in words)
 
-    spans.nth(1).click()
-    expect(spans.nth(1)).to_have_attribute("aria-current", "true")
-    marks = """new MutationObserver(() => window.marked.push(
-        document.querySelector("[aria-current]")?.textContent
-    )).observe(document.querySelector("#lines"), {subtree: true, attributes: true})"""
-    page.evaluate(f"window.marked = []; {marks}")
-    page.keyboard.press("Escape")
-    page.wait_for_function("() => document.querySelector('audio').ended")
-    assert words[-1].text in page.evaluate("window.marked")
+    def played():
+        page.wait_for_function("() => window.played?.length > 1")
+        return page.evaluate("played.splice(0)")
 
+    page.evaluate(LISTEN)
+    spans.nth(1).click(force=True)
+    assert played()[0] == pytest.approx(words[1].start_time - 0.15, abs=0.01)
+    press(page, "End", "Escape")
+    assert played()[0] == pytest.approx(words[2].start_time - 0.15, abs=0.01)
+    press(page, "Home", "Control+Shift+Enter")
+    start, end = played()
+    assert start <= words[0].start_time and end >= words[0].end_time
 
-def test_corrections_by_keyboard_reach_every_download(page, tmp_path):
-    (audio := tmp_path / "talk, ü.wav").write_bytes(wav(TWICE))
-    page.on("filechooser", lambda _: None)  # the browser needs a moment to begin intercepting
-    page.wait_for_timeout(300)
-    page.keyboard.press("Tab")
-    page.keyboard.press("Tab")
-    with page.expect_file_chooser() as chooser:
-        page.keyboard.press("Enter")
-    chooser.value.set_files(audio)
-    lines = page.get_by_role("textbox", name="Text at")
-    expect(page.get_by_role("button", name="ELAN")).to_be_enabled()
-    before = pympi.Eaf(download(page, "ELAN", tmp_path)).get_annotation_data_for_tier("words")
-    for _ in range(4):  # past the other downloads and the line's time
-        page.keyboard.press("Tab")
-    expect(lines.first).to_be_focused()
-    for text in ("please call the office", "null, again"):
-        page.keyboard.press("ControlOrMeta+a")
-        page.keyboard.type(text)
-        page.keyboard.press("Enter")
-    typed = ["please call the office", "null, again"]
-
-    assert download(page, "Text", tmp_path).read_text().splitlines() == typed
-    assert [cue.content for cue in srt.parse(download(page, "SRT", tmp_path).read_text())] == typed
-    assert [cue.text for cue in webvtt.read(download(page, "WebVTT", tmp_path))] == typed
-    grid = textgrid.openTextgrid(download(page, "Praat", tmp_path), False)
-    assert [entry.label for entry in grid.getTier("lines").entries] == typed
-    elan = pympi.Eaf(download(page, "ELAN", tmp_path))
-    assert elan.media_descriptors[0]["RELATIVE_MEDIA_URL"] == "./talk, ü.wav"
-    after = elan.get_annotation_data_for_tier("words")
-    assert after[:2] == before[:2] and [text for *_, text in after] == " ".join(typed).split()
-
-    rows = list(read_rows(manifest := download(page, "Training rows", tmp_path)))
-    assert [(row.clip.path, row.transcript) for row in rows] == [(audio, text) for text in typed]
-    for row, (start, end) in zip(rows, SPANS, strict=True):
-        assert start - 0.15 <= row.clip.offset < row.clip.offset + row.clip.duration <= end + 0.15
-    assert "2 of 2 rows usable" in run("ds-check", manifest).stdout
+    press(page, "Control+,", "Control+l")
+    assert page.evaluate("document.querySelector('audio').playbackRate") == 0.75
+    page.evaluate("""() => new Promise((done) => {
+        const audio = document.querySelector("audio");
+        audio.ontimeupdate = ((earlier) => (event) => {
+            if (audio.currentTime > 0.5) audio.addEventListener("seeking", done);
+            earlier(event);
+        })(audio.ontimeupdate);
+    })""")
+    press(page, "Escape", "Tab")
+    assert page.evaluate("Boolean(document.activeElement.closest('.dock'))")
+    press(page, "F1")
+    expect(page.get_by_role("dialog")).to_contain_text("Split at the caret")
+    assert_accessible(page)
 
 
-def test_only_lines_that_were_corrected_or_confirmed_are_rows(page, tmp_path):
-    (tmp_path / "talk.wav").write_bytes(content := wav(joined([SPEECH] * 4, [0, 1, 1, 1], RATE)[0]))
-    drop(page, content)
-    lines, ticks = page.get_by_role("textbox", name="Text at"), page.get_by_role("checkbox")
-    expect(lines).to_have_count(4)
-    page.get_by_role("button", name="Training rows").click()
+def test_corrections_outlast_a_reload_and_reach_every_download(page, tmp_path):
+    (audio := tmp_path / "=talk, ü.wav").write_bytes(wav(THRICE))
+    page.locator("[type=file]").set_input_files(audio)
+    expect(page.locator("#status")).to_contain_text("0 of 3 lines checked")
+    page.locator(".menu summary").click()
+    click(page, "Training rows")
     expect(page.get_by_role("alert")).to_contain_text("No line is checked")
-
-    heard = lines.all_text_contents()
-    lines.first.focus()
-    for key in ("Enter", "Alt+Enter", "End", "x", "Enter", "End", "x", "Backspace"):
-        page.keyboard.press(key)
-    assert [tick.is_checked() for tick in ticks.all()] == [False, True, True, False]
-    expected = [heard[1], heard[2] + "x"]
-    assert [r.transcript for r in read_rows(download(page, "Training rows", tmp_path))] == expected
-    expect(page.get_by_role("status")).to_contain_text("2 of 4")
-    for label in ("ELAN", "Praat", "WebVTT"):
-        flags = ["--output_dir", str(tmp_path / label), "--dev_share=0", "--test_share=0"]
-        assert COMMANDS["segments"].run([str(download(page, label, tmp_path)), *flags]) == 0
-        assert [row.transcript for row in read_rows(tmp_path / label / "train.csv")] == expected
-
-
-def test_the_microphone_gives_words_as_they_come_and_rows_with_their_audio(page, tmp_path):
-    page.get_by_role("button", name="Record", exact=True).press("Enter")
-    expect(page.locator("#partial")).not_to_be_empty()
-    expect(page.locator(".text span").first).to_be_visible()
-    page.get_by_role("button", name="Stop").press("Enter")
-    expect(page.locator("body")).to_have_attribute("data-state", "ready")
-    audio = download(page, "Recording", tmp_path)
-    stream = Model(MODEL).createStream(sample_rate=soundfile.info(audio).samplerate, min_pause=0.6)
-    stream.feedAudioContent(soundfile.read(audio, dtype="int16")[0])
-    heard = [
-        *(each.text for each in stream.takeUtterances()),
-        *filter(None, [stream.finishStream()]),
-    ]
-    for tick in page.get_by_role("checkbox").all():
-        tick.check()
-    manifest = download(page, "Training rows", tmp_path)
-    assert [(row.clip.path, row.transcript) for row in read_rows(manifest)] == [
-        (audio, text) for text in heard
-    ]
-
-
-def test_any_text_stays_text_and_fits_a_phone_in_its_own_direction(page, tmp_path):
-    def word(text, space=" "):
-        return {"start": 0, "end": 1, "text": text, "space": space, "confidence": 0}
-
-    texts = [[word(MARKUP)], [word("مرحبا"), word("بكم")], [word("w" * 99)], [word("語", "")] * 3]
-    lines = [{"start": n, "end": n + 1, "words": words} for n, words in enumerate(texts)]
-    parts = [{"duration": 4, "start": 0, "levels": [], "lines": lines}, {"duration": 4, "done": 1}]
-    body = "".join(json.dumps(part) + "\n" for part in parts)
-    page.route("**/page/draft", lambda route: route.fulfill(body=body), times=1)
-    page.set_viewport_size({"width": 320, "height": 600})
-    drop(page, wav(), f"{MARKUP}.wav")
-    boxes = page.locator(".text")
-    expect(page.locator("h2")).to_have_text(f"{MARKUP}.wav")
-    expect(boxes).to_have_text([MARKUP, "مرحبا بكم", "w" * 99, "語語語"])
-    boxes.nth(2).fill(MARKUP)
-    boxes.nth(3).fill("語言語 語")
-    saved = download(page, "Text", tmp_path).read_text("utf-8").splitlines()
-    assert saved == [MARKUP, "مرحبا بكم", MARKUP, "語言語 語"]
-    assert page.locator("main img, main b").count() == 0
-    first, second = (span.bounding_box() for span in boxes.nth(1).locator("span").all())
-    assert first["x"] > second["x"] > 100
-    assert page.evaluate("document.documentElement.scrollWidth") == 320
-
-
-def test_phrases_and_errors(page):
-    drop(page, b"<html>")
-    expect(page.get_by_role("alert")).to_contain_text("this is not audio")
-    page.get_by_text("Expected words").click()
-    page.get_by_label("only these phrases").fill("stop\n\nPlease call the office.")
-    drop(page, wav())
-    expect(page.locator(".text")).to_have_text(["please call the office"])
+    before, heard = tier(page, tmp_path, "words"), texts(page)
     expect(page.get_by_role("alert")).to_be_empty()
 
+    typed = ["please call the office", "=ma r\\ab 10\u00a0km"]
+    boxes(page).first.focus()
+    for text in typed:
+        retype(page, text)
+        press(page, "Enter")
+    press(page, "Control+k")
+    status = f"{7 + len(heard[2].split())} words · 2 of 3 lines checked"
+    expect(page.locator("#status")).to_have_text(status)
+    other = page.context.new_page()
+    other.goto(page.url)
+    expect(other.locator("#status")).to_have_text(status)
+    boxes(other).first.fill(typed[0] + " now")
+    expect(boxes(page).first).to_have_value(typed[0] + " now")
+    typed[0] += " now"
+    other.close()
+    page.reload()
+    expect(boxes(page).first).to_have_value(typed[0])
 
-def test_a_key_is_asked_for(page):
-    with running(key="sesame") as server:
-        page.goto(server.url)
-        for key, alert in [("wrong", "That is not the server's key."), ("sesame", "")]:
-            page.get_by_label("API key").fill(key)
-            page.keyboard.press("Enter")
-            expect(page.get_by_role("alert")).to_have_text(alert)
-        drop(page, wav())
-        expect(page.locator(".text")).to_have_text([TEXT])
-        page.get_by_role("button", name="Record", exact=True).click()
-        expect(page.locator("#partial")).not_to_be_empty()
-        page.get_by_role("button", name="Stop").click()
+    whole = [*typed, heard[2]]
+    assert download(page, "Text", tmp_path).read_text("utf-8").splitlines() == whole
+    cues = srt.parse(download(page, "Subtitles (SRT)", tmp_path).read_text("utf-8"))
+    assert [cue.content.replace("\u2060", "") for cue in cues] == whole
+    assert tier(page, tmp_path, "words")[:2] == before[:2]
+    rows = list(read_rows(manifest := download(page, "Training rows", tmp_path)))
+    assert [(row.clip.path, row.transcript.strip()) for row in rows] == [(audio, t) for t in typed]
+    assert "\n=" not in (table := manifest.read_text("utf-8")) and ",=" not in table
+    for row, (start, end) in zip(rows, SPANS, strict=False):
+        assert start - 0.15 <= row.clip.offset < row.clip.offset + row.clip.duration <= end + 0.15
+
+    files = [download(page, label, tmp_path) for label in ("ELAN", "Praat", "Subtitles (WebVTT)")]
+    assert len(textgrid.openTextgrid(files[1], False).getTier("lines").entries) == 3
+    assert [cue.text for cue in webvtt.read(files[2])] == whole
+    for file in files:
+        flags = ["--output_dir", str(out := tmp_path / file.suffix), "--dev_share=0"]
+        assert COMMANDS["segments"].run([str(file), *flags, "--test_share=0"]) == 0
+        assert len(list(read_rows(out / "train.csv"))) == 2
+        boxes(page).first.fill("gone")
+        drop(page, **{file.name: file.read_bytes()})
+        expect(boxes(page).first).to_have_value(typed[0])
+        expect(page.locator("#status")).to_contain_text("2 of 3 lines checked")
+
+
+def test_lines_are_reshaped_and_all_of_it_is_undone(page, tmp_path):
+    transcribe(page)
+    heard, before, words = texts(page), tier(page, tmp_path), tier(page, tmp_path, "words")
+    boxes(page).first.focus()
+    retype(page, "x")
+    press(page, "Enter", "ArrowUp", "Control+z", "Control+z")
+    assert texts(page) == heard
+
+    press(page, "End", *["ArrowLeft"] * len(words[2][2]), "Shift+Enter")
+    first, second, *_ = tier(page, tmp_path)
+    assert (first[2], second[2]) == tuple(heard[0].rsplit(" ", 1))
+    assert words[1][1] - 0.06 <= first[1] == second[0] <= words[2][0] + 0.06
+    boxes(page).nth(1).focus()
+    press(page, "Control+ArrowUp", "Control+ArrowUp", "ArrowDown", "Control+j", "ArrowUp")
+    press(page, "Control+i")
+    page.keyboard.insert_text("new")
+    press(page, "Control+e")
+    page.keyboard.insert_text("Ana")
+    press(page, "Enter")
+    expect(page.locator("bdi.speaker").nth(2)).to_have_text("Ana")
+    boxes(page).first.focus()
+    press(page, "Control+d")
+    assert tier(page, tmp_path, "lines@Ana") == [(before[0][1], before[1][0], "new")]
+    assert tier(page, tmp_path) == [
+        (pytest.approx(second[0] - 0.1, abs=0.002), *second[1:]),
+        (before[1][0], before[2][1], f"{heard[1]} {heard[2]}"),
+    ]
+
+    wave = page.locator("canvas").bounding_box()  # at 70 pixels a second
+    page.mouse.move(wave["x"] + 70 * before[2][1] - 2, wave["y"] + 20)
+    page.mouse.down()
+    page.mouse.move(wave["x"] + 70 * (before[2][1] - 0.5), wave["y"] + 20, steps=2)
+    page.mouse.up()
+    assert tier(page, tmp_path)[1][1] == pytest.approx(before[2][1] - 0.5, abs=0.02)
+    changed = texts(page)
+    press(page, *["Control+z"] * 12)
+    assert tier(page, tmp_path) == before
+    press(page, *["Control+Shift+z"] * 12)
+    assert texts(page) == changed
+
+
+@pytest.mark.parametrize(("format", "codec"), [("mp3", "libmp3lame"), ("mp4", "ac3")])
+def test_the_page_plays_a_copy_with_the_times_of_the_transcript(page, format, codec):
+    with av.open(content := io.BytesIO(), "w", format) as output:
+        stream = output.add_stream(codec, 48000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(THRICE[None], "s16", "mono")
+        frame.sample_rate, frame.pts = RATE, 0
+        output.mux([*stream.encode(frame), *stream.encode(None)])
+    transcribe(page, content.getvalue(), f"talk.{format}")
+    copy = page.evaluate("""async () => {
+        const { shelf } = await import("./page/shelf.js");
+        const { playable } = await shelf.audio(Number(location.hash.slice(1)));
+        return new Uint8Array(await playable.arrayBuffer()).toBase64();
+    }""")
+    samples, rate = soundfile.read(io.BytesIO(b64decode(copy)))
+    start = round(SPANS[2][0] * RATE)
+    lag = np.correlate(samples[start - 500 : start + 9500], THRICE[start : start + 9000]).argmax()
+    assert rate == RATE and abs(lag - 500) < 0.01 * RATE
+    click(page, "Play")
+    page.wait_for_function("() => document.querySelector('audio').currentTime > 0.1")
+
+
+@pytest.mark.parametrize("page", [PHONE], indirect=True)
+def test_any_text_stays_text_and_fits_a_phone_in_its_own_direction(page, tmp_path):
+    assert_accessible(page)
+    transcribe(page, name=f"{MARKUP}.wav")
+    for box, text in zip(boxes(page).all(), [MARKUP, "Zoom مرحبا بكم", "w" * 99], strict=True):
+        box.fill(text)
+    assert page.locator("main img, main b").count() == 0
+    first, second, _ = (s.bounding_box() for s in page.locator(".shade").nth(1).locator("*").all())
+    assert first["x"] > second["x"]
+    assert_accessible(page)
+
+
+def test_a_refusal_leaves_what_is_on_show(page):
+    transcribe(page, wav())
+    drop(page, **{"notes": b"my notes\n"})
+    expect(page.get_by_role("alert")).to_contain_text("starts with 'my notes")
+    page.get_by_text("Expected words").click()
+    page.get_by_label("Favour these").fill("žluť")
+    click(page, "Record")
+    expect(page.get_by_role("alert")).to_contain_text("ž")
+    assert texts(page) == [TEXT]
+
+    page.get_by_label("Favour these").fill("")
+    page.get_by_label("only these phrases").fill("stop\n\nPlease call the office.")
+    transcribe(page, wav(), "second.wav")
+    assert texts(page) == ["please call the office"]
+    page.get_by_text("Kept in this browser").click()
+    click(page, "talk.wav")
+    expect(boxes(page)).to_have_value(TEXT)
+
+
+def test_work_that_the_server_broke_off_goes_on(page, server, tmp_path):
+    content = wav(joined([SPEECH] * 3, [0, 10, 10], RATE)[0])
+    answer = server.request("POST", "/page/draft", form(content), Content_Type=FORM_TYPE).content
+    parts = answer.decode().splitlines(keepends=True)
+    first = next(n for n, part in enumerate(parts) if "lines" in json.loads(part))
+    body = "".join(parts[: first + 1])
+    page.route("**/page/draft", lambda route: route.fulfill(body=body), times=1)
+    drop(page, **{"talk.wav": content})
+    expect(page.locator("#status")).to_contain_text("Transcribed only up to 0:01 of 0:2")
+    expect(page.get_by_role("alert")).to_contain_text("stopped before the end")
+    boxes(page).fill("mine")
+    page.context.set_offline(True)
+    assert download(page, "Text", tmp_path).read_text() == "mine\n"
+    page.context.set_offline(False)
+    page.reload()
+    click(page, "Transcribe the rest")
+    expect(page.locator("#status")).to_contain_text("of 3 lines")
+    assert texts(page)[0] == "mine"
+
+
+@posix_only
+def test_a_key_is_asked_for_once_and_a_recording_outlasts_a_hung_server(browser, tmp_path):
+    with running(key="sesame") as server, visiting(browser, server.url, PHONE) as page:
+        expect(page.get_by_role("dialog")).to_be_visible()
+        drop(page, **{"talk.wav": wav()})
+        for key, title in [("wrong", "needs its key"), ("sesame", "not the server's key")]:
+            page.get_by_role("dialog", name=title).get_by_label("API key").fill(key)
+            press(page, "Enter")
+        expect(boxes(page)).to_have_value(TEXT)
+        page.reload()
+        click(page, "Record")
+        expect(page.locator("#live p").nth(1)).to_be_attached()
+        heard = page.locator("#live p").first.text_content()
+        server.process.send_signal(signal.SIGSTOP)
+        try:
+            click(page, "Stop")
+            expect(page.locator("#status")).to_contain_text("Transcribed only up to")
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+        download(page, "Text", tmp_path)
+        page.reload()
+        expect(boxes(page).first).to_have_value(heard)
+        assert soundfile.info(download(page, "Recording", tmp_path)).duration > 1

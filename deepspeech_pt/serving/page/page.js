@@ -1,282 +1,344 @@
-// Joins the controls, the player and the server. Text from either end only ever becomes textContent.
-import { record } from "./microphone.js";
-import { Transcript, clock } from "./transcript.js";
+// ds-serve's page: a file or the microphone becomes a draft in the editor, and stays on the shelf.
+import { call, jsonLines, listen } from "./client.js";
+import {
+  acceptDrops,
+  ask,
+  attempt,
+  box,
+  button,
+  byId,
+  clock,
+  counted,
+  downloadMenu,
+  el,
+  FORMATS,
+  filePicker,
+  fill,
+  newId,
+  report,
+  save,
+} from "./dom.js";
+import { Editor } from "./editor.js";
+import { newLine } from "./lines.js";
+import { Microphone } from "./microphone.js";
+import { Sheet } from "./sheet.js";
+import { shelf } from "./shelf.js";
 
-const LEVELS_PER_SECOND = 20;  // as in editor.py
-const SHORTEST_WORDLESS = 0.8;  // seconds; a shorter sound is a click or a breath
-const KEY_STEPS = { ArrowLeft: -2, ArrowDown: -2, ArrowRight: 2, ArrowUp: 2 };  // seconds
+/** @import { Line } from "./lines.js" */
+/** @import { Take, TakeAudio } from "./shelf.js" */
 
-const $ = (selector) => document.querySelector(selector);
-const audio = $("audio");
-const transcript = new Transcript($("#lines"), seek, () => (take.isUnsaved = true));
+const SHORTEST_WORDLESS = 0.8; // seconds; a shorter sound is a click or a breath
+const TRANSCRIPT = /\.(eaf|textgrid|srt|vtt)$/i;
 
-let key = "";
-let take = { levels: [], duration: 0 };  // the recording on show
-let job;  // the AbortController of the upload or the recording in hand
-let dictation;  // its promise, from the click until the last reply
+/** @type {{take: Take, audio: TakeAudio, url: string} | undefined} what is on show */
+let open;
+/** @type {Set<number>} the takes that the server is transcribing */
+const working = new Set();
+let isRecording = false;
+let isUnkept = false; // the browser has refused to store something
 
-// What the page shows
+const editor = new Editor({
+  soundOf: async () => ({
+    url: open?.url ?? "",
+    duration: open?.take.duration ?? 0,
+    peaks: open?.audio.peaks ?? new Uint8Array(),
+  }),
+  onChange: showStatus,
+});
 
-const state = () => document.body.dataset.state;
-
-function enter(next, status = "") {
-  const isRecording = next === "recording";
-  document.body.dataset.state = next;
-  $("#status").textContent = status;
-  $("#record").classList.toggle("is-on", isRecording);
-  $("#record span").textContent = isRecording ? "Stop" : "Record";
-  $("#play").disabled = $("#position").disabled = isRecording;
-  $("#downloads").disabled = next !== "ready";
-  $("#downloads [value=wav]").hidden = !take.wav;
-  $("#partial").textContent = "";
-  draw();
-}
-
-function begin(name, next, status) {
-  take = { name, levels: [], duration: 0 };
-  transcript.clear();
-  load(null);
-  $("#title").textContent = next === "recording" ? "Your recording" : name;
-  enter(next, status);
-}
-
-function conclude(error) {
-  const { lines } = transcript;
-  const count = lines.reduce((sum, line) => sum + line.words.length, 0);
-  const summary = count ? `${count.toLocaleString("en")} word${count > 1 ? "s" : ""}` : "No words found";
-  enter(error && !lines.length && !take.isUnsaved ? "empty" : "ready", summary);
-  if (error) report(error);
-}
-
-function report(error) {
-  const isNetwork = error instanceof TypeError;
-  $("#error").textContent = isNetwork ? "The server cannot be reached. Is it still running?" : error.message;
-  $("#error").scrollIntoView({ block: "nearest" });
-}
-
-function mayReplace() {
-  $("#error").textContent = "";
-  return !take.isUnsaved || confirm("Discard the transcript that you have not downloaded?");
-}
-
-// The server
-
-async function call(path, options = {}) {
-  const response = await fetch(path, { ...options, headers: key ? { Authorization: `Bearer ${key}` } : {} });
-  $("#key-form").hidden = response.status !== 401;
-  if (response.ok) return response;
-  if (response.status === 401) throw new Error(key ? "That is not the server's key." : "");
-  const body = await response.json().catch(() => null);
-  throw new Error(body?.error?.message ?? `The server answered ${response.status}.`);
-}
-
-async function greet() {
-  const { data } = await (await call("v1/models")).json();
-  $("#model").textContent = data[0].id;
-  $("#error").textContent = "";
-}
-
-const listed = (selector) => $(selector).value.split("\n").filter((line) => line.trim());
-
-async function* jsonLines(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = "", chunk; !(chunk = await reader.read()).done; ) {
-    const lines = (rest + chunk.value).split("\n");
-    rest = lines.pop();
-    yield* lines.map((line) => JSON.parse(line));
-  }
-}
-
-async function transcribe(file) {
-  if (!file || dictation || !mayReplace()) return;
-  job?.abort();
-  const { signal } = (job = new AbortController());
-  const body = new FormData();
-  body.set("phrases", JSON.stringify(listed("#phrases")));
-  body.set("hot_words", JSON.stringify(listed("#hot-words")));
-  body.set("file", file);
-  begin(file.name, "working", "Sending…");
-  load(file);
-  try {
-    for await (const part of jsonLines(await call("page/draft", { method: "POST", body, signal }))) {
-      if (signal.aborted) return;
-      take.duration = part.duration;
-      if (part.done) return conclude();
-      const first = Math.round(part.start * LEVELS_PER_SECOND);
-      part.levels.forEach((level, n) => (take.levels[first + n] = level));
-      part.lines.forEach((line) => transcript.add(line));
-      $("#status").textContent = `Transcribing… ${Math.floor((100 * part.start) / part.duration) || 0}%`;
-      draw();
-    }
-    throw new Error("The server stopped before the end of the recording.");
-  } catch (error) {
-    if (!signal.aborted) conclude(error);
-  }
-}
-
-async function dictate() {
-  if (!mayReplace()) return;
-  job?.abort();
-  if (state() === "working") conclude();
-  const url = new URL(key ? `./?api_key=${encodeURIComponent(key)}` : "./", location.href);
-  url.protocol = url.protocol.replace("http", "ws");
-  const config = { phrases: listed("#phrases"), hot_words: listed("#hot-words"), utterance_times: true };
-  const stamp = new Date().toLocaleString("sv").replace(/\D/g, "-");  // Sweden's order is ISO's
-  const { signal } = (job = new AbortController());
-  const onStart = () => begin(`recording-${stamp}.wav`, "recording", "Listening…");
-  try {
-    await greet();
-    const { wav, error } = await record({ url, config, signal, onStart, onAudio, onReply });
-    load((take.wav = wav));
-    conclude(error && new Error(error));
-  } catch (error) {
+/** @param {Line[]} lines @param {Take} [take] @param {TakeAudio} [audio] */
+function keep(lines, take, audio) {
+  return shelf.put(lines, take, audio).catch((error) => {
+    isUnkept = true;
     report(error);
+  });
+}
+
+/** @param {Line[]} lines */
+function store(lines) {
+  const version = newId();
+  keep(lines.map((line) => ({ ...line, version })));
+  return version;
+}
+
+/** @param {Take} take @param {TakeAudio} audio @param {Line[]} lines */
+function show(take, audio, lines) {
+  URL.revokeObjectURL(open?.url ?? "");
+  open = { take, audio, url: URL.createObjectURL(audio.playable) };
+  history.replaceState(null, "", `#${take.id}`);
+  document.body.dataset.state = "open";
+  byId("title").textContent = take.name;
+  fill(byId("editor"), editor.element);
+  editor.dock.showLetters(take.letters.filter((letter) => letter > "~").slice(0, 40));
+  editor.show(new Sheet(lines, store, take.id));
+  showShelf().catch(report);
+}
+
+function showStatus() {
+  if (!open) return;
+  const [{ take }, { lines }] = [open, editor.sheet];
+  const words = lines.reduce((sum, { text }) => sum + (text.match(/[^ ]+/g)?.length ?? 0), 0);
+  const checked = lines.filter(({ state }) => state === "checked").length;
+  const reach = `${clock(take.until)} of ${clock(take.duration)}`;
+  const isStranded = take.until < take.duration && !working.has(take.id);
+  byId("status").textContent = working.has(take.id)
+    ? `Transcribing… ${reach}`
+    : isStranded
+      ? `Transcribed only up to ${reach}`
+      : `${counted(words, "word")} · ${checked} of ${counted(lines.length, "line")} checked`;
+  resume.hidden = !isStranded;
+}
+
+async function showShelf() {
+  const takes = (await shelf.takes()).reverse();
+  const items = takes.map((take) => {
+    const name = button(take.name, () => reopen(take), "link");
+    const remove = Object.assign(
+      button("Delete", () => discard(take), "tool", "delete"),
+      { ariaLabel: `Delete ${take.name}` },
+    );
+    return el("li", {}, name, el("small", {}, clock(take.duration)), remove);
+  });
+  fill(byId("takes"), ...items);
+  byId("shelf").hidden = !takes.length;
+  return takes;
+}
+
+/** @param {Take} take */
+async function reopen(take) {
+  if (!isRecording && take.id !== open?.take.id)
+    show(take, await shelf.audio(take.id), await shelf.lines(take.id));
+}
+
+/** @param {Take} take */
+async function discard(take) {
+  const warning = el("p", {}, "Its text and its sound will be gone from this browser.");
+  if ((await ask(`Delete ${take.name}?`, [warning], ["Keep", "Delete"])) !== "Delete") return;
+  working.delete(take.id);
+  await shelf.remove(take.id);
+  if (take.id === open?.take.id) location.replace(location.pathname);
+  else await showShelf();
+}
+
+/** @param {string} id */
+const listed = (id) =>
+  /** @type {HTMLTextAreaElement} */ (byId(id)).value.split("\n").filter((line) => line.trim());
+
+/** @param {Blob} file @param {number} after */
+async function drafts(file, after) {
+  const body = new FormData();
+  body.set("phrases", JSON.stringify(listed("phrases")));
+  body.set("hot_words", JSON.stringify(listed("hot-words")));
+  body.set("after", String(after));
+  body.set("file", file);
+  return jsonLines(await call("page/draft", { method: "POST", body }));
+}
+
+/** What is on show stays until the server has taken the file. @param {File} file */
+async function transcribe(file) {
+  /** @type {Uint8Array<ArrayBuffer>[]} */
+  const pieces = [];
+  const bytes = (/** @type {string} */ text) => Uint8Array.from(atob(text), (c) => c.charCodeAt(0));
+  byId("sending").textContent = `Sending ${file.name}…`;
+  try {
+    const parts = await drafts(file, -1);
+    for (;;) {
+      const { sound, peaks, duration, letters } = (await parts.next()).value;
+      if (sound) pieces.push(bytes(sound));
+      if (peaks === undefined) continue;
+      const take = { id: Date.now(), name: file.name, duration, until: 0, letters };
+      // A copy, since a File is only a link, which breaks when the file is moved.
+      const original = await new Response(file.stream()).blob();
+      const audio = {
+        original,
+        playable: new Blob(pieces, { type: "audio/flac" }),
+        peaks: bytes(peaks),
+      };
+      await keep([], take, audio);
+      working.add(take.id);
+      show(take, audio, []);
+      byId("sending").textContent = "";
+      return await follow(take, parts);
+    }
+  } finally {
+    byId("sending").textContent = "";
   }
 }
 
-function onAudio(samples, rate) {
-  for (const sample of samples) {
-    const at = Math.floor((take.duration += 1 / rate) * LEVELS_PER_SECOND);
-    take.levels[at] = Math.max(take.levels[at] ?? 0, Math.abs(sample) / 32768);
+/** @param {Take} take @param {AsyncIterable<any>} parts */
+async function follow(take, parts) {
+  try {
+    for await (const { lines = [], until, done } of parts) {
+      if (!working.has(take.id)) return;
+      const typed =
+        open?.take.id === take.id
+          ? editor.sheet.lines.filter(({ state }) => state !== "draft")
+          : [];
+      const added = /** @type {Line[]} */ (lines)
+        .filter(
+          ({ start, end }) =>
+            !typed.some((line) => 2 * line.start < start + end && start + end < 2 * line.end),
+        )
+        .map((line) => newLine(take.id, line));
+      take.until = done ? take.duration : Math.min(until, take.duration - 0.001);
+      if (open?.take.id === take.id) open.take = take;
+      editor.receive(added);
+      await keep(added, take);
+      if (done) return;
+    }
+  } finally {
+    working.delete(take.id);
+    showStatus();
   }
-  take.isUnsaved ||= take.duration > 1;
-  draw();
 }
 
-function onReply({ partial = "", result = [], start, end }) {
-  const wasAtEnd = innerHeight + scrollY > document.body.scrollHeight - 40;
-  $("#partial").textContent = partial;
-  if (result.length || end - start > SHORTEST_WORDLESS) {
-    const words = result.map(({ word, conf, ...times }) => ({ ...times, text: word, space: " ", confidence: conf }));
-    transcript.add({ start, end, words });
-  }
-  if (wasAtEnd) scrollTo(0, document.body.scrollHeight);
+/** The lines of a file take the place of those on show, which Undo brings back. @param {File} file */
+async function readTranscript(file) {
+  if (!open) throw new Error(`Open the recording of ${file.name} first.`);
+  const { id } = open.take;
+  const format = file.name.split(".").at(-1)?.toLowerCase();
+  /** @type {Line[]} */
+  const lines = await (await call(`page/lines/${format}`, { method: "POST", body: file })).json();
+  if (!lines.length) throw new Error(`${file.name} has no lines.`);
+  const gone = editor.sheet.lines.map((line) => ({
+    ...line,
+    state: /** @type {const} */ ("deleted"),
+  }));
+  if (id === open.take.id)
+    editor.sheet.change([...gone, ...lines.map((line) => newLine(id, line))]);
 }
 
+/** @param {File[]} files */
+async function take(files) {
+  if (isRecording) throw new Error("Stop the recording first.");
+  for (const file of files.filter(({ name }) => !TRANSCRIPT.test(name))) await transcribe(file);
+  for (const file of files.filter(({ name }) => TRANSCRIPT.test(name))) await readTranscript(file);
+}
+
+/** The microphone goes on if the server does not, and the rest can be transcribed later. */
+async function dictate() {
+  await call("v1/models");
+  const microphone = await Microphone.open();
+  const stamp = new Date().toLocaleString("sv").replace(/\D/g, "-"); // Sweden's order is ISO's
+  /** @type {Take} */
+  const take = {
+    id: Date.now(),
+    name: `recording-${stamp}.wav`,
+    duration: 0,
+    until: 0,
+    letters: [],
+  };
+  /** @type {Line[]} */
+  const lines = [];
+  const [partial, meter] = [
+    el("p", { className: "partial", dir: "auto" }),
+    el("meter", { ariaLabel: "Level" }),
+  ];
+  const config = {
+    phrases: listed("phrases"),
+    hot_words: listed("hot-words"),
+    utterance_times: true,
+  };
+  const server = await listen(
+    { ...config, sample_rate: microphone.context.sampleRate },
+    (reply) => {
+      const { error, result = [], text, start, end } = reply;
+      const wasAtEnd = innerHeight + scrollY > document.body.scrollHeight - 40;
+      if (error) report(error);
+      partial.textContent = reply.partial ?? "";
+      if (result.length || end - start > SHORTEST_WORDLESS) {
+        const words = result.map((/** @type {any} */ each) => [
+          each.word,
+          each.start,
+          each.end,
+          each.conf,
+          true,
+        ]);
+        lines.push(newLine(take.id, { start, end, text, words }));
+        take.until = end;
+        partial.before(el("p", { dir: "auto" }, text));
+      }
+      if (wasAtEnd) scrollTo(0, document.body.scrollHeight);
+    },
+  ).catch((error) => {
+    microphone.stop();
+    throw error;
+  });
+  const elapsed = el("span", { className: "clock" });
+  microphone.onBlock = (block, level) => {
+    server.send(block);
+    meter.value = level;
+    elapsed.textContent = clock(microphone.seconds);
+  };
+  editor.player.audio.pause();
+  fill(byId("editor"));
+  document.body.dataset.state = "recording";
+  microphone.start();
+  await new Promise((resolve) => {
+    const stop = button("Stop", () => resolve(undefined), "primary live", "stop");
+    fill(byId("live"), box("card", partial), box("dock", box("bar", stop, meter, elapsed)));
+    stop.focus();
+  });
+  const wav = microphone.stop();
+  take.duration = microphone.seconds;
+  if (await server.finish()) take.until = take.duration;
+  const audio = { original: wav, playable: wav, peaks: Uint8Array.from(microphone.peaks) };
+  await keep(lines, take, audio);
+  fill(byId("live"));
+  show(take, audio, lines);
+}
+
+/** Text and sound need no server. @param {string} format */
 async function download(format) {
-  const needsAudio = ["csv", "eaf"].includes(format);
-  $("#error").textContent = "";
-  if (format !== "wav") {
-    const body = JSON.stringify({ format, audio: take.name, duration: take.duration, lines: transcript.lines });
-    const response = await call("page/download", { method: "POST", body });
-    save(await response.blob(), `${take.name.replace(/\.[^.]*$/, "")}.${format === "textgrid" ? "TextGrid" : format}`);
-    take.isUnsaved = false;
-  }
-  if (format === "wav" || (needsAudio && take.wav && !take.isWavSaved)) {
-    save(take.wav, take.name);
-    take.isWavSaved = true;
-  }
-  const { lines } = transcript;
-  const share = format === "csv" ? `Ticked lines: ${lines.filter((line) => line.isChecked).length} of ${lines.length}. ` : "";
-  $("#status").textContent = share + (needsAudio ? "Keep it in the recording's folder" : "Downloaded");
+  if (!open) return;
+  const [{ take, audio }, { lines }] = [open, editor.sheet];
+  if (format === "sound") return save(audio.original, take.name);
+  const text = lines
+    .filter((line) => line.text)
+    .map((line) => `${line.speaker && `${line.speaker}: `}${line.text}\n`);
+  const body = JSON.stringify({ format, audio: take.name, duration: take.duration, lines });
+  const content =
+    format === "txt"
+      ? new Blob(text)
+      : await (await call("page/download", { method: "POST", body })).blob();
+  save(content, take.name, format);
 }
 
-function save(blob, name) {
-  const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(blob), download: name });
-  link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+async function record() {
+  if (isRecording) return;
+  isRecording = true;
+  await dictate().finally(() => (isRecording = false));
 }
 
-// The player
+const resume = button(
+  "Transcribe the rest",
+  async () => {
+    if (!open) return;
+    const [{ take }, parts] = [open, await drafts(open.audio.original, open.take.until)];
+    if (working.has(take.id)) return;
+    working.add(take.id);
+    await follow(take, parts);
+  },
+  "primary",
+);
 
-function load(blob) {
-  URL.revokeObjectURL(audio.src);
-  if (blob) audio.src = URL.createObjectURL(blob);
-  else audio.removeAttribute("src");
-  audio.load();
-}
-
-function seek(seconds, shouldPlay) {
-  audio.currentTime = seconds;
-  if (shouldPlay) play();
-}
-
-function play() {
-  if (!audio.src) return;
-  audio.play().catch(({ name }) => {
-    if (name === "NotSupportedError") report(new Error("This browser cannot play that format. The text is unaffected."));
-  });
-}
-
-const togglePlay = () => (audio.paused ? play() : audio.pause());
-
-let frame;
-function draw() {
-  frame ??= requestAnimationFrame(() => {
-    frame = undefined;
-    const isLive = state() === "recording";
-    const now = isLive ? take.duration : audio.currentTime;
-    $("#clock").textContent = isLive ? clock(now) : `${clock(now)} / ${clock(take.duration)}`;
-    Object.assign($("#position"), { max: take.duration, value: now, ariaValueText: clock(now) });
-    $("#play").classList.toggle("is-on", !audio.paused);
-    $("#play").ariaLabel = audio.paused ? "Play" : "Pause";
-    drawWaveform(now, isLive);
-    const word = transcript.mark(isLive || (audio.paused && !now) ? -1 : now);
-    if (!document.activeElement.isContentEditable) word?.scrollIntoView({ block: "nearest" });
-    if (!audio.paused) draw();
-  });
-}
-
-/** While recording, its last seconds; then all of it. */
-function drawWaveform(now, isLive) {
-  const canvas = $("canvas");
-  const [pen, style, pitch] = [canvas.getContext("2d"), getComputedStyle(canvas), 4 * devicePixelRatio];
-  const width = (canvas.width = canvas.clientWidth * devicePixelRatio);
-  const height = (canvas.height = canvas.clientHeight * devicePixelRatio);
-  const count = Math.floor(width / pitch);
-  const perBar = isLive ? 1 : (take.duration * LEVELS_PER_SECOND) / count;
-  const first = isLive ? Math.max(take.levels.length - count, 0) : 0;
-  const peaks = Array.from({ length: count }, (_, bar) => {
-    const from = first + Math.floor(bar * perBar);
-    return take.levels.slice(from, from + Math.ceil(perBar)).reduce((a, b) => Math.max(a, b), 0);
-  });
-  const loudest = Math.max(0.05, ...peaks);
-  const [done, rest] = [isLive ? "--live" : "--accent", "--edge"].map((name) => style.getPropertyValue(name));
-  peaks.forEach((peak, bar) => {
-    const size = Math.max((peak / loudest) ** 0.7 * height * 0.9, pitch / 2);
-    pen.fillStyle = first + bar * perBar < now * LEVELS_PER_SECOND ? done : rest;
-    pen.beginPath();
-    pen.roundRect(bar * pitch, (height - size) / 2, pitch / 2, size, pitch / 4);
-    pen.fill();
-  });
-}
-
-// Controls
-
-$("#record").onclick = () => {
-  if (state() === "recording") job.abort();
-  else dictation ??= dictate().finally(() => (dictation = undefined));
-};
-$("#open").onclick = () => $("#file").click();
-$("#file").onchange = ({ target }) => {
-  transcribe(target.files[0]);
-  target.value = "";
-};
-$("#key-form").onsubmit = (event) => {
-  event.preventDefault();
-  key = $("#key").value.replace(/[^!-~]/g, "");
-  greet().then(() => $("#record").focus(), report);
-};
-$("#downloads").onclick = ({ target }) => target.value && download(target.value).catch(report);
-$("#play").onclick = togglePlay;
-$("#speed").onchange = ({ target }) => (audio.defaultPlaybackRate = audio.playbackRate = Number(target.value));
-$("#position").oninput = ({ target }) => seek(Number(target.value), false);
-$("#position").onkeydown = (event) => {
-  if (!(event.key in KEY_STEPS)) return;
-  event.preventDefault();
-  seek(Math.max(audio.currentTime + KEY_STEPS[event.key], 0), false);
-};
-for (const name of ["play", "pause", "seeking", "emptied"]) audio.addEventListener(name, draw);
-addEventListener("resize", draw);
-matchMedia("(prefers-color-scheme: dark)").onchange = draw;
-addEventListener("keydown", (event) => event.key === "Escape" && !event.isComposing && togglePlay());
-addEventListener("beforeunload", (event) => take.isUnsaved && event.preventDefault());
-for (const name of ["dragover", "dragleave", "drop"]) {
-  addEventListener(name, (event) => {
-    if (!event.dataTransfer.types.includes("Files")) return;
-    event.preventDefault();
-    document.body.classList.toggle("is-dragging", name === "dragover" && !dictation);
-    if (name === "drop") transcribe(event.dataTransfer.files[0]);
-  });
-}
-greet().catch(report);
+fill(
+  byId("actions"),
+  button("Record", record, "primary", "microphone"),
+  filePicker("Open a file", take),
+);
+fill(byId("downloads"), resume, downloadMenu({ ...FORMATS, sound: "Recording" }, download));
+acceptDrops(take);
+shelf.watch((lines) => editor.receive(lines));
+addEventListener(
+  "beforeunload",
+  (event) => (isRecording || isUnkept || shelf.isWriting()) && event.preventDefault(),
+);
+attempt(async () => {
+  const takes = await showShelf();
+  const last = takes.find(({ id }) => `#${id}` === location.hash);
+  if (last) await reopen(last);
+});
+call("v1/models")
+  .then((response) => response.json())
+  .then(({ data }) => (byId("model").textContent = data[0].id), report);

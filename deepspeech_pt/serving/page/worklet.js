@@ -1,9 +1,12 @@
 // Runs on the audio thread, and posts each tenth of a second as 16-bit samples.
-registerProcessor("pcm", class extends AudioWorkletProcessor {
+const { AudioWorkletProcessor, registerProcessor, sampleRate } = /** @type {any} */ (globalThis);
+
+class Blocks extends AudioWorkletProcessor {
   block = new Int16Array(Math.ceil(sampleRate / 10));
   filled = 0;
 
-  process([[samples = new Float32Array(128)]]) {  // an unplugged microphone has no channel
+  /** An unplugged microphone has no channel. @param {Float32Array[][]} inputs */
+  process([[samples = new Float32Array(128)]]) {
     for (const sample of samples) {
       this.block[this.filled++] = Math.max(-1, Math.min(sample, 1)) * 32767;
       if (this.filled === this.block.length) {
@@ -13,4 +16,8 @@ registerProcessor("pcm", class extends AudioWorkletProcessor {
     }
     return true;
   }
-});
+}
+
+registerProcessor("pcm", Blocks);
+
+export {};

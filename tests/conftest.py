@@ -58,6 +58,12 @@ def private_user_folders(tmp_path_factory):
     os.environ["DEEPSPEECH_PT_CACHE"] = str(tmp_path_factory.mktemp("user-cache"))
 
 
+@pytest.fixture
+def hearing(monkeypatch):
+    """Lets a model that has trained for an instant teach, and be exported."""
+    monkeypatch.setattr("deepspeech_pt.evaluation.verdict.is_deaf", lambda _: False)
+
+
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     """The checkpoint folder of a small model of the demo corpus. Tests must not change it."""

@@ -50,6 +50,16 @@ def guarding_files() -> Iterator[None]:
         _guard.reset(token)
 
 
+@contextmanager
+def unguarded() -> Iterator[None]:
+    """For a look at an earlier output, which the command may then replace."""
+    token = _guard.set(None)
+    try:
+        yield
+    finally:
+        _guard.reset(token)
+
+
 def protect(file: Path, role: str) -> None:
     """Refuse to replace this input, under any of its names. `role` is such as "--test_files"."""
     if (guard := _guard.get()) and (identity := _identity(file)):

@@ -10,7 +10,7 @@ from typing import Literal, Protocol
 
 from deepspeech_pt.base.errors import Interrupted
 
-EventKind = Literal["start", "end", "note", "warning", "progress", "step", "epoch"]
+EventKind = Literal["start", "end", "note", "warning", "progress", "step", "score", "epoch"]
 
 # Slurm's advance warning is one of the last two.
 STOP_SIGNALS = [

@@ -2,8 +2,9 @@
 
 A checkpoint folder holds `latest-N` and `best-N` folders, numbered in the order of writing. Each
 has `checkpoint.json`, `weights.safetensors` and, if training can resume from it,
-`trainer.safetensors`. Weights that a run never changes lie once beside them, in a
-`frozen-CRC.safetensors` that `checkpoint.json` names by its checksum.
+`trainer.safetensors`. `heard.safetensors` knows the audio that it has learnt from. Weights
+that a run never changes lie once beside them, in a `frozen-CRC.safetensors` that `checkpoint.json`
+names by its checksum.
 """
 
 import json
@@ -34,7 +35,7 @@ Preference = Literal["auto", "best", "last"]
 Arrays = Mapping[str, NDArray[Any]]
 
 _INDEX, _WEIGHTS, _TRAINER = "checkpoint.json", "weights.safetensors", "trainer.safetensors"
-_FROZEN = "frozen"
+_FROZEN, _HEARD = "frozen", "heard.safetensors"
 
 
 class DamagedCheckpointError(InputError):
@@ -58,6 +59,7 @@ def write_checkpoint(
     trainer_arrays: Arrays | None = None,
     keep: int = 1,
     frozen: int | None = None,
+    heard: Arrays | None = None,
 ) -> Path:
     """Add a checkpoint, then remove all but the newest `keep` of its kind (0 keeps all).
 
@@ -65,7 +67,8 @@ def write_checkpoint(
     """
     earlier = list_checkpoints(folder, kind)
     target = folder / f"{kind}-{_number(earlier[0]) + 1 if earlier else 1:06}"
-    files = {_WEIGHTS: weights} | ({_TRAINER: trainer_arrays} if trainer_arrays else {})
+    files = {_WEIGHTS: weights, _TRAINER: trainer_arrays or {}, _HEARD: heard or {}}
+    files = {name: arrays for name, arrays in files.items() if arrays or name == _WEIGHTS}
     with atomic_path(target) as partial:
         partial.mkdir()
         for name, arrays in files.items():
@@ -127,6 +130,11 @@ def read_state(checkpoint: Path) -> Mapping[str, Any]:
     return dict(_read_index(checkpoint / _INDEX)["state"])
 
 
+def read_heard_arrays(checkpoint: Path) -> Arrays:
+    checksum = _read_index(checkpoint / _INDEX)["crc32c"].get(_HEARD)
+    return {} if checksum is None else _load_arrays(checkpoint / _HEARD, checksum)
+
+
 def read_description(folder: Path) -> ModelDescription:
     """Of the newest checkpoint that has it whole, without reading weights."""
     for path in _candidates(folder, ("best", "latest")):
@@ -181,6 +189,8 @@ def _read_checkpoint(path: Path, with_trainer: bool) -> Checkpoint:
                 "that file too."
             )
         weights = {**_load_arrays(file, frozen), **weights}
+    if with_trainer:  # so that a run never resumes without it
+        read_heard_arrays(path)
     wants_trainer = with_trainer and _TRAINER in checksums
     trainer_arrays = _load_arrays(path / _TRAINER, checksums[_TRAINER]) if wants_trainer else {}
     model = StoredModel(description, weights, path, empty_share=index["state"].get("empty_share"))

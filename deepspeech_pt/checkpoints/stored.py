@@ -12,7 +12,13 @@ from typing import Literal, NamedTuple
 from deepspeech_pt.base.atomic import errors_naming, protect
 from deepspeech_pt.base.checksums import file_checksum
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.checkpoints.checkpoint import Kind, Preference, holds_checkpoint, read_newest
+from deepspeech_pt.checkpoints.checkpoint import (
+    Kind,
+    Preference,
+    holds_checkpoint,
+    list_checkpoints,
+    read_newest,
+)
 from deepspeech_pt.checkpoints.exported import SHERPA_FILE, is_for_sherpa, read_onnx
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import StoredModel
@@ -29,7 +35,7 @@ _KINDS: dict[Preference, tuple[Kind, ...]] = {
     "last": ("latest",),
 }
 _TENSORFLOW_SUFFIXES = (".pb", ".pbmm", ".tflite")  # the one with exact weights first
-_PACKED_SUFFIXES = (".onnx", ".onnx.data", *_TENSORFLOW_SUFFIXES, ".scorer")
+_PACKED_SUFFIXES = (".onnx", ".onnx.data", *_TENSORFLOW_SUFFIXES, ".scorer", ".heard")
 # Of a checkpoint folder, ours or TensorFlow's.
 _PARTS = (
     "checkpoint.json",
@@ -104,14 +110,24 @@ def load_model(
     return read_onnx(path)
 
 
+def model_source(path: Path) -> Path:
+    """A run's newest checkpoint, which has learnt from the most; or an export's file."""
+    if holds_checkpoint(path):
+        return next(
+            iter([*list_checkpoints(path, "latest"), *list_checkpoints(path, "best")]), path
+        )
+    return load_model(path, wanted=RUNNABLE).source
+
+
 def model_checksum(path: Path) -> int:
     """Of the weights, wherever they lie."""
     stored = load_model(path, wanted=RUNNABLE)
-    if stored.is_onnx:
-        return file_checksum(stored.source)
-    return zlib.crc32(
-        b"".join(b"%d " % zlib.crc32(each.tobytes()) for _, each in sorted(stored.weights.items()))
-    )
+    return file_checksum(stored.source) if stored.is_onnx else weights_checksum(stored)
+
+
+def weights_checksum(stored: StoredModel) -> int:
+    sums = [zlib.crc32(each.tobytes()) for _, each in sorted(stored.weights.items())]
+    return zlib.crc32(b"".join(b"%d " % each for each in sums))
 
 
 def unpacked(path: Path) -> Path:
@@ -139,7 +155,7 @@ def _unpack(file: Path, *_version: int) -> "TemporaryDirectory[str]":
                     shutil.copyfileobj(packed, copy)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise InputError(f"{file} cannot be unpacked ({error}). Copy it again.") from error
-    if all(part.suffix == ".scorer" for part in folder.iterdir()):
+    if all(part.suffix in (".scorer", ".heard") for part in folder.iterdir()):
         raise InputError(f"{file} holds no exported model. Unpack it, and give the folder inside.")
     return scratch
 

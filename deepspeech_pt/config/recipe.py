@@ -10,6 +10,8 @@ class Recipe:
 
     epochs: int = 75
     max_minutes: float | None = None
+    max_steps: int | None = None  # of the whole run
+    eval_steps: int | None = None
     random_seed: int = 4568
     train_batch_size: int | None = None  # on each device
     batch_seconds: float | None = None  # over all devices

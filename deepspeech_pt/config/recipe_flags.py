@@ -40,11 +40,23 @@ class RecipeFlags:
 
     epochs: int | None = setting(
         None,
-        f"Passes over the training set. Default: {Recipe.epochs}, or until --max_minutes.",
+        f"Passes over the training set. Default: {Recipe.epochs}, or until --max_minutes "
+        "or --max_steps.",
         at_least=0,
     )
     max_minutes: float | None = setting(
         None, "End within this time, fully trained, tested and exported.", above=0, at_most=1e6
+    )
+    max_steps: int | None = setting(
+        None,
+        "The run's steps in all, over all its commands. The schedule follows them.",
+        at_least=1,
+    )
+    eval_steps: int | None = setting(
+        None,
+        "Also score dev and keep the best at every so many steps; 0 only after each epoch. "
+        "Default: up to ten times in a long epoch.",
+        at_least=0,
     )
     recipe: Literal["tuned", "deepspeech"] | None = setting(
         None, "deepspeech is the original's plain recipe: constant-rate Adam on sorted batches."

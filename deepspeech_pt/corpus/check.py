@@ -1,7 +1,7 @@
 """The one verdict on a row, which `ds-check` prints and training obeys."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, starmap
 from pathlib import Path
@@ -31,9 +31,17 @@ def check_rows(
     limits: RowLimits,
     labelled: bool = True,
     title: str = "Checking",
+    count_manifest: Callable[[int], object] = int,
 ) -> Iterator[CheckedRow]:
-    """Every row of the manifests, in order."""
-    rows = chain.from_iterable(read_rows(manifest, labelled=labelled) for manifest in manifests)
+    """Every row of the manifests, in order. `count_manifest` is told how many each one had."""
+
+    def rows_of(manifest: Path) -> Iterator[Row]:
+        count = 0
+        for count, row in enumerate(read_rows(manifest, labelled=labelled), 1):  # noqa: B007
+            yield row
+        count_manifest(count)
+
+    rows = chain.from_iterable(map(rows_of, manifests))
     counts = [estimate_rows(manifest) for manifest in manifests]
     total = sum(filter(None, counts)) if all(counts) else None
     verdict = _Verdict(description, limits.max_clip_seconds, labelled)

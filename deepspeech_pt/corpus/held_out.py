@@ -17,7 +17,7 @@ from deepspeech_pt.corpus.settings import SplitSettings
 from deepspeech_pt.corpus.splitting import inherited_sets, place
 
 _DEV_SHARE, _FEWEST_DEV_ROWS, _MOST_DEV_ROWS = 0.05, 20, 500
-_FEWEST_ROWS = 10
+FEWEST_ROWS = 10
 
 
 def hold_out(
@@ -29,7 +29,7 @@ def hold_out(
     rows if the model has heard every row. `by_name` is for a run that began before runs had a
     book: without one, it gets the dev rows that it had then.
     """
-    if len(index) < _FEWEST_ROWS:
+    if len(index) < FEWEST_ROWS:
         raise InputError(
             f"--model auto cannot hold a dev set out of {len(index)} rows. Add rows, or give "
             "--dev_files."
@@ -46,9 +46,9 @@ def hold_out(
     return np.flatnonzero(is_train), np.flatnonzero(is_dev)
 
 
-def record_held_out(index: CorpusIndex, train: Ints, book: Path) -> None:
+def record_held_out(index: CorpusIndex, train: Ints, earlier_book: Path, book: Path) -> None:
     """Given the training rows that `hold_out` gave. Rows that have gone stay in the book."""
-    rows, earlier = _book_rows(index), Book.read(book).rows
+    rows, earlier = _book_rows(index), Book.read(earlier_book).rows
     for number in np.setdiff1d(np.arange(len(rows)), train):
         rows[number] = rows[number]._replace(set=DEV)
     present = set(same_audio(rows, earlier).values())

@@ -5,8 +5,9 @@ import marshal
 import os
 import tempfile
 import weakref
+import zlib
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -23,7 +24,7 @@ from deepspeech_pt.corpus.measuring import measure
 from deepspeech_pt.corpus.row import Row
 
 _ROWS, _BOUNDS = "rows.marshal", "bounds.int64"
-_SAMPLES, _IDENTITIES = "samples.int64", "identities.int64"
+_SAMPLES, _IDENTITIES, _SPEAKERS = "samples.int64", "identities.int64", "speakers.int64"
 _LOWEST_RATE = 1000  # of a model, in Hz
 
 
@@ -44,7 +45,10 @@ class LostRowError(InputError):
 
 
 class CorpusIndex:
-    """With a `limit`, only that many rows: the shortest, or with `reverse` the longest."""
+    """With `chosen`, only those of the stored rows, in their order.
+
+    `left_out` counts the unusable rows. `ends` says where each set ends among the stored.
+    """
 
     def __init__(
         self,
@@ -52,37 +56,60 @@ class CorpusIndex:
         name: str,
         left_out: int,
         fingerprint: str,
-        limit: int = 0,
-        reverse: bool = False,
+        ends: Sequence[int] = (),
+        chosen: Ints | None = None,
     ) -> None:
-        self._arguments = folder, name, left_out, fingerprint, limit, reverse
-        self.name, self.left_out = name, left_out
+        self._folder, self._ends, self._chosen = folder, ends, chosen
+        self.name, self.left_out, self.fingerprint = name, left_out, fingerprint
         self._bounds: Ints = _map(folder / _BOUNDS)
         self._samples: Ints = _map(folder / _SAMPLES)
+        self._speakers: Ints = _map(folder / _SPEAKERS)
         self._identities: Ints = _map(folder / _IDENTITIES).reshape(-1, 3)
-        self._limit = limit if 0 < limit < len(self._samples) else 0
-        self._reverse = reverse
-        self.fingerprint = f"{fingerprint}-{limit}-{reverse:d}" if self._limit else fingerprint
         self._rows_path = folder / _ROWS
         self._descriptor = os.open(self._rows_path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
         mark_used(folder)
 
     def __reduce__(self) -> tuple[type["CorpusIndex"], tuple[Any, ...]]:
-        return CorpusIndex, self._arguments
+        named = self._folder, self.name, self.left_out
+        return CorpusIndex, (*named, self.fingerprint, self._ends, self._chosen)
 
     def __len__(self) -> int:
-        return self._limit or len(self._samples)
+        return len(self._samples if self._chosen is None else self._chosen)
+
+    def only(self, numbers: Ints, name: str | None = None) -> "CorpusIndex":
+        mark = hashlib.sha256(np.ascontiguousarray(numbers, np.int64).data).hexdigest()[:16]
+        return self._view(numbers, name or self.name, mark)
+
+    def shortest(self, count: int, reverse: bool = False) -> "CorpusIndex":
+        """Or with `reverse` the longest, in the order of the file."""
+        order = np.argsort(-self.samples if reverse else self.samples, kind="stable")
+        return self._view(np.sort(order[:count]), self.name, f"{count}-{reverse:d}")
 
     @cached_property
     def samples(self) -> Ints:
         """Each row's length at the model's sample rate."""
-        return self._samples[self._chosen] if self._limit else self._samples
+        return self._of_chosen(self._samples)
+
+    @property
+    def sizes(self) -> list[int]:
+        """The rows of each set."""
+        ends = self._ends or [len(self._samples)]
+        found = ends if self._chosen is None else np.searchsorted(self._chosen, ends)
+        return list(map(int, np.diff(found, prepend=0)))
 
     @property
     def identities(self) -> Ints:
         """[rows, 3]: each row's `Identity`."""
-        return self._identities[self._chosen] if self._limit else self._identities
+        return self._of_chosen(self._identities)
+
+    @property
+    def digests(self) -> Ints:
+        return self._of_chosen(self._identities[:, 0])
+
+    @property
+    def speaker_digests(self) -> Ints:
+        return self._of_chosen(self._speakers)
 
     def row(self, number: int) -> Row:
         return self.entry(number).row
@@ -92,7 +119,7 @@ class CorpusIndex:
 
     def entry(self, number: int) -> IndexEntry:
         number = range(len(self))[number]
-        stored = int(self._chosen[number]) if self._limit else number
+        stored = number if self._chosen is None else int(self._chosen[number])
         start, end = self._bounds[stored : stored + 2].tolist()
         record = marshal.loads(self._read(start, end - start))
         manifest, line, transcript, speaker, stamp, file, member, *span = record
@@ -111,10 +138,14 @@ class CorpusIndex:
                 raise LostRowError.of(row, f"{row.clip}: {detail}")
         return row
 
-    @cached_property
-    def _chosen(self) -> Ints:
-        order = np.argsort(-self._samples if self._reverse else self._samples, kind="stable")
-        return np.sort(order[: self._limit])
+    def _view(self, numbers: Ints, name: str, mark: str) -> "CorpusIndex":
+        chosen = numbers if self._chosen is None else self._chosen[numbers]
+        return CorpusIndex(
+            self._folder, name, self.left_out, f"{self.fingerprint}-{mark}", self._ends, chosen
+        )
+
+    def _of_chosen(self, column: Ints) -> Ints:
+        return column if self._chosen is None else column[self._chosen]
 
     def _read(self, start: int, size: int) -> bytes:
         # Not mapped: each process would then count every page that it touched as its own.
@@ -129,7 +160,7 @@ class IndexWriter:
     def __init__(self, rows: BinaryIO) -> None:
         self._rows = rows
         self.bounds, self.samples, self.identities = array("q", [0]), array("q"), array("q")
-        self._digest, self._size = hashlib.sha256(), 0
+        self.speakers, self._digest, self._size = array("q"), hashlib.sha256(), 0
         self._manifest, self._manifest_name = Path(), "."
 
     def add(self, row: Row, samples: int, digest: int, stamp: int, recording: int) -> None:
@@ -142,6 +173,7 @@ class IndexWriter:
         self._size += self._rows.write(marshal.dumps(record, 2))  # several times as fast as JSON
         self.bounds.append(self._size)
         self.samples.append(samples)
+        self.speakers.append(speaker_digest(speaker) if speaker else 0)
         span = WHOLE if digest == recording else span_of(row.clip)
         self.identities.fromlist([digest, recording, span])
         name = member.name if member else file.rpartition(os.sep)[2]
@@ -162,6 +194,7 @@ def write_index(folder: Path) -> Iterator[IndexWriter]:
     (folder / _BOUNDS).write_bytes(writer.bounds)
     (folder / _SAMPLES).write_bytes(writer.samples)
     (folder / _IDENTITIES).write_bytes(writer.identities)
+    (folder / _SPEAKERS).write_bytes(writer.speakers)
 
 
 def index_of(entries: Iterable[IndexEntry], name: str, scratch: Path) -> CorpusIndex | None:
@@ -179,6 +212,11 @@ def subset(
     found = index_of((index.entry(n) for index, numbers in parts for n in numbers), name, scratch)
     assert found
     return found
+
+
+def speaker_digest(speaker: str) -> int:
+    """A row with no speaker has 0."""
+    return zlib.crc32(speaker.encode(errors="replace"))
 
 
 def _map(path: Path) -> Ints:

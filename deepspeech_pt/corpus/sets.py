@@ -10,8 +10,10 @@ import re
 import secrets
 import shutil
 from array import array
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -27,7 +29,7 @@ from deepspeech_pt.corpus.index import CorpusIndex, write_index
 from deepspeech_pt.corpus.keys import key_of
 from deepspeech_pt.corpus.manifests import audio_files, expand_patterns
 from deepspeech_pt.corpus.report import SetSummary
-from deepspeech_pt.corpus.row import describe_problem
+from deepspeech_pt.corpus.row import Row, describe_problem
 from deepspeech_pt.corpus.settings import CheckSettings, RowLimits
 from deepspeech_pt.corpus.unpacked import mark_copies_used
 from deepspeech_pt.corpus.writing import problem_list
@@ -38,6 +40,7 @@ _UNUSABLE_ROWS = "unusable.csv"
 _FINDINGS, _WATCHED, _STAMPS = "findings.json", "watched", "stamps.int64"
 _BLOCK = 1 << 20
 _FILES_REMEMBERED = 1 << 14
+_BEYOND_THE_MODEL = ("alphabet", "too_short")
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class _Findings:
     rows: int
     usable: int
     fingerprint: str
+    ends: list[int]  # of each manifest among the usable rows
     headline: str
     examples: list[str]
     notes: list[str]
@@ -61,13 +65,17 @@ def load_set(
     limit: int = 0,
     reverse: bool = False,
     labelled: bool = True,
+    scored: bool = False,
 ) -> CorpusIndex:
     """Check every row, say what was found, and index the usable ones in file order.
 
     `limit` keeps that many of the shortest, or with `reverse` of the longest, as DeepSpeech did.
+    A `scored` set keeps the rows that the model cannot spell or keep up with: those are its errors.
     """
-    paths = expand_patterns(manifests)
-    folder, findings = _checked_set(paths, description, settings, labelled, f"Checking {name}")
+    sets = [expand_patterns([manifest]) for manifest in manifests]
+    paths = list(chain.from_iterable(sets))
+    title = f"Checking {name}"
+    folder, findings = _checked_set(paths, description, settings, labelled, title, scored)
     left_out = findings.rows - findings.usable
     listed_in = _list_unusable(folder, list_folder, name, left_out) if list_folder else None
     where = f"All are listed in {listed_in}." if listed_in else "ds-check --json lists them all."
@@ -79,10 +87,12 @@ def load_set(
     (warn if left_out else note)(f"{name}: {findings.headline}{details}")
     for message in findings.notes:
         note(message)
-    index = CorpusIndex(folder, name, left_out, findings.fingerprint, limit, reverse)
-    if len(index) < findings.usable:
-        note(f"{name}: using the {limit:,} {'longest' if reverse else 'shortest'}.")
-    return index
+    ends = [findings.ends[files - 1] for files in accumulate(map(len, sets))]
+    index = CorpusIndex(folder, name, left_out, findings.fingerprint, ends)
+    if not 0 < limit < len(index):
+        return index
+    note(f"{name}: using the {limit:,} {'longest' if reverse else 'shortest'}.")
+    return index.shortest(limit, reverse)
 
 
 def usable_rows(
@@ -127,6 +137,7 @@ def _checked_set(
     limits: RowLimits,
     labelled: bool,
     title: str,
+    scored: bool = False,
 ) -> tuple[Path, _Findings]:
     """The set's folder in the cache, from an earlier check if nothing has changed since."""
     sources = [
@@ -134,7 +145,7 @@ def _checked_set(
         for path in manifests
     ]
     key = key_of(
-        sources, description.to_json(), limits.max_clip_seconds, labelled, given_encoding()
+        sources, description.to_json(), limits.max_clip_seconds, labelled, scored, given_encoding()
     )
     root = cache_folder("sets")
     for folder in sorted(root.glob(f"{key}-*"), key=os.path.getmtime, reverse=True)[:2]:
@@ -145,17 +156,25 @@ def _checked_set(
     folder = root / f"{key}-{secrets.token_hex(4)}"  # another run may be reading the last one
     with atomic_path(folder) as partial:
         partial.mkdir()
-        rows = check_rows(manifests, description, limits, labelled, title)
-        findings = _write_set(partial, rows, description)
+        counts: list[int] = []
+        rows = check_rows(manifests, description, limits, labelled, title, counts.append)
+        findings = _write_set(partial, rows, counts, description, scored)
         document = {"findings": asdict(findings), "checksum": _checksum(partial)}
         (partial / _FINDINGS).write_text(json.dumps(document))
     return folder, findings
 
 
 def _write_set(
-    folder: Path, rows: Iterable[CheckedRow], description: ModelDescription
+    folder: Path,
+    rows: Iterable[CheckedRow],
+    counts: Sequence[int],
+    description: ModelDescription,
+    scored: bool,
 ) -> _Findings:
+    """`counts` has each manifest's rows, once they have been read."""
     summary, rate = SetSummary(description), description.features.sample_rate
+    beyond: list[Row] = []
+    unusable = array("q")
     with (
         write_index(folder) as index,
         (folder / _WATCHED).open("wb") as watched,
@@ -163,12 +182,16 @@ def _write_set(
     ):
         watch = _WatchList(watched)
         summarise, watch_files, add_to_index = summary.add, watch.add, index.add
-        for checked in rows:
+        for number, checked in enumerate(rows):
             row, _, audio, stamp = checked
+            if scored and row.problem in _BEYOND_THE_MODEL and audio.samples:
+                beyond.append(row)
+                checked = checked._replace(row=(row := row._replace(problem=None, detail="")))
             summarise(checked)
             watch_files(checked)
             if row.problem:
                 list_unusable(row)
+                unusable.append(number)
             elif audio.rate == rate:
                 add_to_index(row, audio.samples, audio.digest, stamp, audio.recording)
             else:
@@ -176,13 +199,22 @@ def _write_set(
                 add_to_index(row, samples, audio.digest, stamp, audio.recording)
     (folder / _STAMPS).write_bytes(watch.stamps)
     examples = [describe_problem(row) for rows in summary.examples.values() for row in rows]
+    if summary.examples.get("alphabet"):
+        examples.append("To train on a letter, add it to the file of --alphabet_config_path.")
+    notes = summary.notes()
+    if beyond:
+        notes.append(
+            f"The model cannot write {len(beyond):,} of the transcripts, which count with their "
+            f"errors. The first is {describe_problem(beyond[0])}"
+        )
     return _Findings(
         summary.rows,
         summary.usable,
         index.fingerprint,
+        [end - bisect_left(unusable, end) for end in accumulate(counts)],
         summary.headline(),
         examples,
-        summary.notes(),
+        notes,
         summary.warnings(),
     )
 

@@ -14,9 +14,10 @@ from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.corpus.manifests import expand_patterns, read_rows
 from deepspeech_pt.corpus.manifests.columns import find_columns
 from deepspeech_pt.corpus.row import Row, bad_row, describe_problem
-from deepspeech_pt.text.alphabet import Alphabet
+from deepspeech_pt.text.alphabet import Alphabet, describe_character
 from deepspeech_pt.text.census import Census
 from deepspeech_pt.text.files import Block, read_pieces, read_text_blocks, unicode_encoding
+from deepspeech_pt.text.normaliser import Normaliser
 from deepspeech_pt.text.rules import TextRules
 
 
@@ -34,6 +35,18 @@ def derive_alphabet(manifests: Sequence[Path], rules: TextRules) -> Alphabet:
     for remark in census.remarks():
         note(remark)
     return census.alphabet()
+
+
+def grown_alphabet(alphabet: Alphabet, manifests: Sequence[Path], rules: TextRules) -> Alphabet:
+    """With the letters of the transcripts that it cannot spell, after its own."""
+    census, normalised = take_census(manifests, rules), Normaliser(alphabet, rules)
+    labels = census.alphabet().labels if census.has_labels() else ()
+    new = tuple(
+        dict.fromkeys(letter for label in labels for letter in alphabet.unknown(normalised(label)))
+    )
+    if new:
+        note(f"New letters join the alphabet: {', '.join(map(describe_character, new))}.")
+    return Alphabet(alphabet.labels + new) if new else alphabet
 
 
 def take_census(manifests: Sequence[Path], rules: TextRules) -> Census:
@@ -57,13 +70,13 @@ def read_sentences(paths: Sequence[Path]) -> Iterator[Block]:
         raise InputError(f"{folder} is a folder. Name the files, such as {folder / '*.txt'}.")
     before, total = 0, sum(sizes)
     for path, size in zip(paths, sizes, strict=True):
-        rows = _rows(path)
+        rows = rows_in(path)
         for block in _transcripts(path, rows) if rows else read_text_blocks(path):
             yield block._replace(done=block.done and (before + block.done * size) / total)
         before += size
 
 
-def _rows(path: Path) -> Iterator[Row] | None:
+def rows_in(path: Path) -> Iterator[Row] | None:
     """Those of a manifest, or of a table of text without audio. None for plain text."""
     if not path.is_file():  # a pipe can be read only once
         return None

@@ -1,6 +1,6 @@
 """Turns row numbers into padded batches. These are NumPy's, so they need no shared memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -18,7 +18,7 @@ from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.dataloading.augmentation.pipeline import Augmenter
 from deepspeech_pt.dataloading.cache import FeatureCache
 
-Example = tuple[Floats | EncoderOutput, list[int]]  # with its labels
+Example = tuple[int, Floats | EncoderOutput, list[int]]  # a row's number, inputs and labels
 
 
 class Indices(NamedTuple):
@@ -27,6 +27,7 @@ class Indices(NamedTuple):
     micro_batches: Sequence[Ints]
     epoch: int | None = None  # None: no augmentation
     progress: float = 0.0  # through the run, from 0 to 1
+    draws: Sequence[Ints] | None = None  # as in `Epoch`, where they differ from the rows
 
 
 @dataclass(frozen=True)
@@ -71,42 +72,45 @@ class BatchDataset(Dataset[Loaded]):
 
     def __getitem__(self, indices: Indices) -> Loaded:
         loaded = Loaded([], {})
-        for rows in indices.micro_batches:
-            by_type: dict[type, dict[int, Example]] = {}
-            for number in rows.tolist():
+        for rows, draws in zip(
+            indices.micro_batches, indices.draws or indices.micro_batches, strict=True
+        ):
+            by_type: dict[type, list[Example]] = {}
+            for number, draw in zip(rows.tolist(), draws.tolist(), strict=True):
                 try:
-                    example = self._example(number, indices)
-                    by_type.setdefault(type(example[0]), {})[number] = example
+                    example = self._example(number, draw, indices)
+                    by_type.setdefault(type(example[1]), []).append(example)
                 except LostRowError as error:
                     loaded.lost[number] = str(error)
             loaded.micro_batches.extend(map(padded_batch, by_type.values()))
         return loaded
 
-    def _example(self, number: int, indices: Indices) -> Example:
+    def _example(self, number: int, draw: int, indices: Indices) -> Example:
         row = self.index.unchanged_row(number)
         labels = self.description.alphabet.encode(row.transcript or "")
+        needed = max(frames_needed(labels), 1)
         try:
-            return self._inputs(row, number, max(frames_needed(labels), 1), indices), labels
+            return number, self._inputs(row, number, draw, needed, indices), labels
         except InputError as error:
             raise LostRowError.of(row, error) from error
 
     def _inputs(
-        self, row: Row, number: int, needed: int, indices: Indices
+        self, row: Row, number: int, draw: int, needed: int, indices: Indices
     ) -> Floats | EncoderOutput:
         """`needed` is the fewest output frames for the row's labels."""
         architecture, augmenter = self.description.architecture, self._augmenter
         if augmenter is None or indices.epoch is None:
             features = self._plain_features(row)
         else:
-            draw = (
-                (indices.epoch, number),
+            turn = (
+                (indices.epoch, draw),
                 indices.progress,
                 architecture.fewest_input_frames(needed),
             )
             if augmenter.changes_audio:
-                features = augmenter.from_samples(self._samples(row), *draw)
+                features = augmenter.from_samples(self._samples(row), *turn)
             else:
-                features = augmenter.from_features(self._plain_features(row), *draw)
+                features = augmenter.from_features(self._plain_features(row), *turn)
         if architecture.output_frames(len(features)) < needed:
             raise InputError(f"{row.clip} has become too short for its transcript.")
         if not np.isfinite(features).all():
@@ -123,16 +127,16 @@ class BatchDataset(Dataset[Loaded]):
         return load(row.clip, self.description.features.sample_rate)
 
 
-def padded_batch(examples: Mapping[int, Example]) -> Batch:
+def padded_batch(examples: Sequence[Example]) -> Batch:
     """Of examples of one type."""
-    clips, labels = zip(*examples.values(), strict=True)
+    rows, clips, labels = zip(*examples, strict=True)
     is_encoded = isinstance(clips[0], EncoderOutput)
     frames, lengths = zip(*(clips if is_encoded else ((c, len(c)) for c in clips)), strict=True)
     inputs = np.zeros((len(frames), max(map(len, frames)), frames[0].shape[1]), frames[0].dtype)
     for padded, clip in zip(inputs, frames, strict=True):
         padded[: len(clip)] = clip
     return (EncodedBatch if is_encoded else Batch)(
-        np.array(list(examples), np.int64),
+        np.array(rows, np.int64),
         inputs,
         np.array(lengths, np.int64),
         np.array([label for row in labels for label in row], np.int64),

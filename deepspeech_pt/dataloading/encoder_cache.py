@@ -94,17 +94,17 @@ class EncodedDataset(BatchDataset):
         ]
 
     def _inputs(
-        self, row: Row, number: int, needed: int, indices: Indices
+        self, row: Row, number: int, draw: int, needed: int, indices: Indices
     ) -> Floats | EncoderOutput:
         speeds, epoch = self.speeds_of(number), indices.epoch or 0
-        draw = (shortening(self._seed, epoch, number) + 1) / 2  # the sampler has batched it by this
+        place = (shortening(self._seed, epoch, draw) + 1) / 2  # the sampler has batched it by this
         if found := self.cache.read(
-            row.clip, speeds[min(int(draw * len(speeds)), len(speeds) - 1)]
+            row.clip, speeds[min(int(place * len(speeds)), len(speeds) - 1)]
         ):
             return found._replace(
-                frames=_at_an_uneven_pace(found.frames, [self._seed, epoch, number])
+                frames=_at_an_uneven_pace(found.frames, [self._seed, epoch, draw])
             )
-        return super()._inputs(row, number, needed, indices)
+        return super()._inputs(row, number, draw, needed, indices)
 
 
 def _at_an_uneven_pace(frames: Floats, seed: Sequence[int]) -> Floats:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,9 +20,24 @@ class Budget:
     samples: int | None = None  # padding included
 
 
-def default_batch_seconds(corpus_seconds: float) -> float:
-    """Small corpora need many steps and large ones full devices: 15 s for 15 min, 95 s for 10 h."""
-    return min(max(math.sqrt(corpus_seconds) / 2, 8), 1000)
+class Epoch(NamedTuple):
+    """A draw is a row's turn in the epoch, and seeds its augmentation."""
+
+    batches: list[Ints]  # of draws, over all ranks
+    samples: Ints  # each draw's length
+    rows: Ints | None = None  # each draw's row, unless that has the same number
+
+    def rows_of(self, draws: Ints) -> Ints:
+        return draws if self.rows is None else self.rows[draws]
+
+
+def default_batch_seconds(corpus_seconds: float, cards: int = 1) -> float:
+    """Small corpora need many steps and large ones full devices: 15 s for 15 min, 95 s for 10 h.
+
+    Each GPU gets that much, as far as an epoch keeps its hundred steps.
+    """
+    seconds = min(max(math.sqrt(corpus_seconds) / 2, 8), 1000)
+    return max(min(seconds * cards, corpus_seconds / 100), seconds)
 
 
 def plan_epoch(
@@ -32,20 +48,24 @@ def plan_epoch(
     Rows will be played faster by up to `speed_spread`, or slower, as their `shortening` says.
     """
     if not shuffle:
-        return _fill(np.argsort(samples, kind="stable"), samples, budget)
+        return fill(np.argsort(samples, kind="stable"), samples, budget)
     random = np.random.default_rng([seed, epoch])
-    jitter = min(max(speed_spread, _LEAST_JITTER), _MOST_JITTER)
-    jittered = samples / (1 + jitter * random.uniform(-1, 1, len(samples)))
-    batches = _fill(np.argsort(jittered, kind="stable"), samples, budget)
+    order = np.argsort(jittered(samples, random, speed_spread), kind="stable")
+    batches = fill(order, samples, budget)
     return [batches[position] for position in random.permutation(len(batches))]
 
 
-def shortening(seed: int, epoch: int, row: int) -> float:
-    """From -1 to 1: how much shorter than it is `plan_epoch` takes a row to be.
+def jittered(samples: Ints, random: np.random.Generator, speed_spread: float) -> np.ndarray:
+    jitter = min(max(speed_spread, _LEAST_JITTER), _MOST_JITTER)
+    return samples / (1 + jitter * random.uniform(-1, 1, len(samples)))
 
-    A change of speed that follows this draw undoes the jitter's padding instead of adding its own.
+
+def shortening(seed: int, epoch: int, draw: int) -> float:
+    """From -1 to 1: how much shorter than it is `plan_epoch` takes a draw to be.
+
+    A change of speed that follows this undoes the jitter's padding instead of adding its own.
     """
-    stream = np.random.PCG64([seed, epoch]).advance(row)
+    stream = np.random.PCG64([seed, epoch]).advance(draw)
     return float(np.random.Generator(stream).uniform(-1, 1))
 
 
@@ -57,7 +77,7 @@ def share_of(batch: Ints, samples: Ints, rank: int, ranks: int) -> Ints:
 def split_to_fit(longest_first: Ints, samples: Ints, budget: Budget) -> list[Ints]:
     """Micro-batches that each fit the budget, and of which at most half is padding."""
     micro_batches = []
-    for rows in _fill(longest_first, samples, budget):
+    for rows in fill(longest_first, samples, budget):
         while len(rows):
             mean_length = np.cumsum(samples[rows]) / np.arange(1, len(rows) + 1)
             count = int(np.sum(2 * mean_length >= samples[rows[0]]))
@@ -66,7 +86,7 @@ def split_to_fit(longest_first: Ints, samples: Ints, budget: Budget) -> list[Int
     return micro_batches
 
 
-def _fill(order: Ints, samples: Ints, budget: Budget) -> list[Ints]:
+def fill(order: Ints, samples: Ints, budget: Budget) -> list[Ints]:
     batches = []
     while len(order):
         batch = order[: budget.rows]

@@ -23,6 +23,7 @@ from deepspeech_pt.evaluation.results import (
     in_words,
     score_rows,
 )
+from deepspeech_pt.evaluation.unheard import Learnt
 from deepspeech_pt.inference.recogniser import Recogniser
 
 
@@ -37,10 +38,13 @@ def report_on(
     model = recogniser.acoustic
     trained = model.description.text_rules
     description = replace(model.description, text_rules=text.rules(trained))
-    indexes = [load_set([path], description, check, name=str(path)) for path in manifests]
+    indexes = [
+        load_set([path], description, check, name=str(path), scored=True) for path in manifests
+    ]
     results = []
-    for index in indexes:
+    for index, standing in map(Learnt.by(model.source).unheard, indexes):
         result = score_rows(index, outputs_of(model, index), recogniser.decoder)
+        result = replace(result, standing=standing)
         results.append(result.rescored(report.replacements(), description.text_rules, trained))
         print_report(results[-1], report)
     if report.test_output_file:

@@ -9,7 +9,7 @@ import math
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timedelta
 from heapq import nlargest
 from itertools import combinations, groupby, zip_longest
@@ -26,6 +26,7 @@ from deepspeech_pt.audio.reading import blocks
 from deepspeech_pt.base.atomic import write_atomically
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.config.model import ModelDescription
+from deepspeech_pt.evaluation.progress_log import Milestone
 from deepspeech_pt.evaluation.report import next_steps
 from deepspeech_pt.evaluation.results import RowResult, SetResult
 
@@ -51,6 +52,8 @@ def write_html_report(
     epochs: Epochs,
     results: Sequence[SetResult],
     trained_on: Sequence[Path] = (),
+    opening: str = "",
+    milestones: Sequence[Milestone] = (),
 ) -> None:
     """`epochs` are the run's records, in which `seconds` counts from its start."""
     templates = jinja2.Environment(
@@ -77,6 +80,9 @@ def write_html_report(
         model=description,
         sizes=asdict(description.architecture),
         epochs=epochs,
+        opening=opening,
+        growth=_growth(milestones),
+        milestones=milestones,
         dev_losses=_points(epochs, "dev_loss"),
         plots=_plots(epochs),
         columns=_columns(epochs),
@@ -98,6 +104,7 @@ class _Chart:
     value_text: Callable[[float], str]
     tick_text: Callable[[float], str]
     may_be_logarithmic: bool = False
+    across: str = "epoch"
 
 
 _CHARTS = (
@@ -142,6 +149,22 @@ def _plots(epochs: Epochs) -> Iterator[tuple[_Chart, _Axis, _Axis, dict[str, Poi
             yield chart, x, y, {label: _thinned(points) for label, points in lines.items()}
 
 
+def _growth(
+    milestones: Sequence[Milestone],
+) -> tuple[_Chart, _Axis, _Axis, dict[str, Points]] | None:
+    if len(milestones) < 2:
+        return None
+    chart = replace(
+        _CHARTS[1], title="Errors as the corpus has grown", across="transcribed minutes"
+    )
+    lines = {
+        "WER": [(each.minutes, each.wer) for each in milestones],
+        "CER": [(each.minutes, each.cer) for each in milestones],
+    }
+    across, up = zip(*lines["WER"], *lines["CER"], strict=True)
+    return chart, _epoch_axis(0, max(across)), _value_axis(up, False), lines
+
+
 def _points(epochs: Epochs, key: str) -> Points:
     values = ((record["epoch"] or 0, record.get(key)) for record in epochs)
     return [(epoch, value) for epoch, value in values if value is not None and math.isfinite(value)]
@@ -155,7 +178,11 @@ def _columns(epochs: Epochs) -> list[tuple[str, str, Callable[[float], str]]]:
     """Of the table of epochs: the records' key, the heading, and the format."""
     count = "{:,.0f}".format
     columns: list[tuple[str, str, Callable[[float], str]]]
-    columns = [("epoch", "Epoch", count), ("step", "Step", count), ("seconds", "Time", _duration)]
+    columns = [
+        ("epoch", "Epoch", "{:,g}".format),
+        ("step", "Step", count),
+        ("seconds", "Time", _duration),
+    ]
     columns += [(*label, chart.value_text) for chart in _CHARTS for label in chart.labels.items()]
     return [column for column in columns if _points(epochs, column[0])]
 

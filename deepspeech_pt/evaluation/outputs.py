@@ -1,5 +1,6 @@
 """A model's log-probabilities for the rows of a set: for dev scores, tests, tuning and teachers."""
 
+import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, pairwise
@@ -31,6 +32,7 @@ def outputs_of(
 ) -> Iterator[tuple[int, Floats]]:
     """Each row's number and output, longest first. A row that has gone raises `LostRowError`."""
     numbers = np.arange(len(index)) if rows is None else rows
+    lengths = index.samples[numbers]
 
     def read(number: int) -> Floats | EncoderOutput:
         def features() -> Floats:
@@ -42,7 +44,9 @@ def outputs_of(
         row = index.unchanged_row(number)
         return cache.get(row.clip, features) if cache else features()
 
-    groups = (numbers[group].tolist() for group in model.groups(index.samples[numbers], most_clips))
+    groups = (numbers[group].tolist() for group in model.groups(lengths, most_clips))
+    for number in numbers[model.description.output_frames(lengths) <= 0].tolist():
+        yield number, model.no_frames()
     with ThreadPoolExecutor(min(core_count(), _MOST_READERS), "reader") as readers:
         begun = ((group, readers.map(read, group)) for group in chain(groups, [list[int]()]))
         for (group, inputs), _read_meanwhile in pairwise(begun):
@@ -55,6 +59,12 @@ def outputs_of(
 def evenly_spaced(index: CorpusIndex, most: int) -> Ints:
     count = min(most, len(index))
     return np.arange(count, dtype=np.int64) * len(index) // count
+
+
+def rows_within(index: CorpusIndex, samples: float) -> Ints:
+    """Evenly spaced, and about that long in all."""
+    share = samples / max(int(index.samples.sum()), 1)
+    return evenly_spaced(index, math.ceil(share * len(index)))
 
 
 def too_long_for_memory(index: CorpusIndex, number: int) -> InputError:

@@ -1,6 +1,7 @@
 """Test results as text and as DeepSpeech's JSON, what to do about them, and comparing two."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from deepspeech_pt.text.rules import read_replacements
 
 if TYPE_CHECKING:
     from deepspeech_pt.config.model import ModelDescription
-    from deepspeech_pt.evaluation.results import RowResult, SetResult
+    from deepspeech_pt.evaluation.results import Estimate, RowResult, SetResult
 
 _RULE = "-" * 80
 _FEWEST_COMPARED = 10  # rows
@@ -53,6 +54,19 @@ def print_report(result: "SetResult", settings: ReportSettings) -> None:
             f"{result.coverage.sentences_seen} of {len(result.rows)} test sentences seem to be in "
             "the scorer's text, which flatters the result. Build the scorer without them."
         )
+
+
+def headline(result: "SetResult", comparison: str, steps: Sequence[str]) -> str:
+    """What a reader wants first."""
+    wer, cer = result.estimates
+    figure = (
+        f"On {len(result.rows):,} rows of {Path(result.name).name}, the model gets {cer} of the "
+        f"characters and {wer} of the words wrong."
+    )
+    advice = (
+        f"Next: {(action := steps[0].partition(':')[0])[0].lower()}{action[1:]}." if steps else ""
+    )
+    return " ".join(filter(None, [figure, str(result.standing), comparison, advice]))
 
 
 def print_next_steps(steps: Sequence[str]) -> None:
@@ -111,13 +125,15 @@ def write_json(results: Iterable["SetResult"], path: Path) -> None:
             "wav_filename": str(row.row.clip),
             "src": row.reference,
             "res": row.hypothesis,
-            "loss": row.loss,
+            "loss": row.loss if math.isfinite(row.loss) else None,
             "wer": row.wer,
             "cer": row.cer,
             "word_distance": row.word_distance,
             "word_length": row.word_length,
             "char_distance": row.char_distance,
             "char_length": row.char_length,
+            "voice_in_training": result.standing.is_training_error
+            or row.row.speaker in result.standing.known_speakers,
         }
         for result in results
         for row in result.rows
@@ -126,9 +142,7 @@ def write_json(results: Iterable["SetResult"], path: Path) -> None:
 
 
 def compare_files(first: Path, second: Path, replacements: Sequence[tuple[str, str]]) -> list[str]:
-    """Both are resampled on the same rows, so what makes a row hard cancels out."""
-    from deepspeech_pt.evaluation.results import bootstrap, scoring_replacer
-    from deepspeech_pt.text.error_rates import char_distance, word_distance
+    from deepspeech_pt.evaluation.results import scoring_replacer
 
     replacer = scoring_replacer(replacements)
     before, after = (_read_outputs(path, replacer) for path in (first, second))
@@ -140,20 +154,39 @@ def compare_files(first: Path, second: Path, replacements: Sequence[tuple[str, s
     if unpaired := len(before.keys() ^ after.keys()):
         warn(f"{unpaired} rows are in one file only, or differ in transcript, and are left out.")
     lines = [f"From {first} to {second}, on the {len(paired)} rows that they share:"]
-    for name, distance in [("WER", word_distance), ("CER", char_distance)]:
-        errors = [(distance(key[1], before[key]), distance(key[1], after[key])) for key in paired]
-        lengths = [[distance(key[1], "")] * 3 for key in paired]
-        old, new, change = bootstrap([(a, b, b - a) for a, b in errors], lengths)
+    for name in ("WER", "CER"):
+        old, new, change, is_clear = paired_change(
+            [(k[1], before[k], after[k]) for k in paired], name
+        )
         verdict = "That may be chance."
         if len(paired) < _FEWEST_COMPARED:
             verdict = "There are too few rows to judge."
-        elif change.high < 0 or change.low > 0:
+        elif is_clear:
             verdict = f"{second if change.high < 0 else first} is better."
         points = "{:+.1f} points (95% interval {:+.1f} to {:+.1f})".format(
             *(100 * x for x in change)
         )
         lines.append(f"{name} {old.value:.1%} to {new.value:.1%}: {points}. {verdict}")
+    for path in (first, second):
+        if known := sum(bool(row.get("voice_in_training")) for row in json.loads(read_text(path))):
+            lines.append(f"In {path}, {known} rows have voices that are also in training.")
     return lines
+
+
+def paired_change(
+    rows: Sequence[tuple[str, str, str]], rate: str
+) -> tuple["Estimate", "Estimate", "Estimate", bool]:
+    """Before, after, their difference, and whether that is clear. Rows are a reference and the two
+    outputs, which are resampled together, so that what makes a row hard cancels out.
+    """
+    from deepspeech_pt.evaluation.results import bootstrap
+    from deepspeech_pt.text.error_rates import char_distance, word_distance
+
+    distance = word_distance if rate == "WER" else char_distance
+    errors = [(distance(said, before), distance(said, after)) for said, before, after in rows]
+    lengths = [[distance(said, "")] * 3 for said, _, _ in rows]
+    old, new, change = bootstrap([(a, b, b - a) for a, b in errors], lengths)
+    return old, new, change, len(rows) >= _FEWEST_COMPARED and (change.high < 0 or change.low > 0)
 
 
 def _read_outputs(path: Path, replacer: Callable[[str], str]) -> dict[tuple[str, str, int], str]:
@@ -181,6 +214,7 @@ def _summary(result: "SetResult") -> Iterator[str]:
     )
     yield f"{len(result.rows)} rows tested, {result.left_out} left out as unusable."
     yield _rates(result) + (f", by {result.decoder}." if result.decoder else ".")
+    yield str(result.standing)
     yield f"In brackets are 95% intervals, from resampling the {result.resampled}."
     if result.has_replacements:
         yield "The replacements ran on both the transcripts and the outputs."

@@ -1,11 +1,12 @@
 """What a model got right and wrong on a set of rows, and how sure those figures are."""
 
+import math
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -80,6 +81,41 @@ class ScorerCoverage:
 
 
 @dataclass(frozen=True)
+class Standing:
+    """How new a set's rows are to the model."""
+
+    heard: int = 0  # rows that were left out, since it has learnt from their audio
+    is_training_error: bool = False  # it has learnt from them all, and they stayed
+    speakers: int = 0  # that can be told from those of training
+    known_speakers: frozenset[str] = frozenset()  # those of them that training has too
+
+    @property
+    def voices(self) -> Literal["new", "in training", "unknown"]:
+        if self.is_training_error or self.known_speakers:
+            return "in training"
+        return "new" if self.speakers else "unknown"
+
+    def __str__(self) -> str:
+        """For after a figure."""
+        if self.is_training_error:
+            return "This is training error: the model has learnt from all of this audio."
+        voices = "The speakers are not known, so their voices may be in training too."
+        if self.speakers:
+            known, total = len(self.known_speakers), self.speakers
+            voices = (
+                f"{known} of the {total} voices are also in training, "
+                "so expect more errors on new ones."
+            )
+            if known == total:
+                voices = "These voices are also in training, so expect more errors on new ones."
+            elif not known:
+                these = f"these {total} speakers" if total > 1 else "this speaker"
+                voices = f"The model has never heard {these}."
+        heard = f" {self.heard:,} more rows were left out, as it has learnt from their audio."
+        return voices + heard * bool(self.heard)
+
+
+@dataclass(frozen=True)
 class SetResult:
     name: str
     rows: Sequence[RowResult]
@@ -88,6 +124,7 @@ class SetResult:
     without_scorer: "SetResult | None" = None
     decoder: str = ""  # in words
     replacer: Callable[[str], str] | None = None  # that ran on the outputs
+    standing: Standing = Standing()
 
     @property
     def has_replacements(self) -> bool:
@@ -108,7 +145,8 @@ class SetResult:
 
     @property
     def loss(self) -> float:
-        return _ratio((row.loss, 1) for row in self.rows)
+        """A row that is too fast for the model has none."""
+        return _ratio((row.loss, 1) for row in self.rows if math.isfinite(row.loss))
 
     @property
     def empty_share(self) -> float:
@@ -247,7 +285,11 @@ def ctc_loss(log_probs: Floats, labels: ArrayLike) -> float:
 
 
 def row_loss(row: Row, log_probs: Floats, alphabet: Alphabet) -> float:
-    return ctc_loss(log_probs, alphabet.encode(row.transcript or ""))
+    """Of the transcript without any letters that the alphabet lacks."""
+    text = row.transcript or ""
+    while unknown := alphabet.unknown(text):
+        text = text.translate(dict.fromkeys(map(ord, "".join(unknown))))
+    return ctc_loss(log_probs, alphabet.encode(text)) if len(log_probs) else math.inf
 
 
 def _coverage(rows: Sequence[RowResult], scorer: Scorer, alphabet: Alphabet) -> ScorerCoverage:

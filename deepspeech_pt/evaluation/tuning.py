@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,26 +14,31 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.atomic import require_writable_file
 from deepspeech_pt.base.progress import note, progress, verbosity, warn
 from deepspeech_pt.checkpoints.exported import DEFAULT_BEAM_WIDTH
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.corpus.index import CorpusIndex
+from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.corpus.sets import load_set
-from deepspeech_pt.corpus.transcripts import read_sentences
+from deepspeech_pt.corpus.transcripts import read_sentences, rows_in
 from deepspeech_pt.decoding.decoder import Decoder, choose_weights
 from deepspeech_pt.evaluation.outputs import outputs_of
 from deepspeech_pt.evaluation.settings import TuningSettings
+from deepspeech_pt.evaluation.unheard import Learnt
+from deepspeech_pt.evaluation.verdict import WER_SHARE
 from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
 from deepspeech_pt.scorer.building import CountedText
-from deepspeech_pt.scorer.package import write_scorer, write_weights
+from deepspeech_pt.scorer.package import write_weights
 from deepspeech_pt.scorer.private import PrivateText
 from deepspeech_pt.scorer.reader import open_scorer
 from deepspeech_pt.scorer.scorer import Scorer, Weights
 from deepspeech_pt.scorer.vocabulary import scores_characters
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.error_rates import char_distance, char_length, word_distance
+from deepspeech_pt.text.normaliser import Normaliser
 
 if TYPE_CHECKING:
     import optuna
@@ -40,7 +46,7 @@ if TYPE_CHECKING:
 OVERTRUST = "tuning will trust the scorer too much"
 
 # The weight of WER in a trial's cost, where CER has the rest. The lesser one breaks ties.
-_WER_SHARE = {"wer": 1 - 1e-6, "cer": 1e-6, "both": 0.15}
+_WER_SHARE = {"wer": 1 - 1e-6, "cer": 1e-6, "both": WER_SHARE}
 _HIGHEST_PENALTY = 10.0
 _NEAR_THE_LIMIT = 0.95
 _MOST_STAGES = 8
@@ -210,15 +216,37 @@ class ScorerDraft:
 
 
 def draft_scorer(
-    files: Sequence[Path], train: CorpusIndex | None, description: ModelDescription, target: Path
+    files: Sequence[Path],
+    train: CorpusIndex | None,
+    scored: Sequence[CorpusIndex],
+    description: ModelDescription,
+    target: Path,
 ) -> ScorerDraft:
-    """A private one: see scorer/private.py. `train` tells the transcripts in plain text."""
+    """A private one (see scorer/private.py), without the sentences that only `scored` rows have."""
     source = str(files[0]) if len(files) == 1 else "--scorer_text"
     note(f"Reading {source} for the scorer.")
-    blocks = read_sentences(sorted(files, key=_is_plain_text))
-    known = (train.row(number).transcript or "" for number in range(len(train))) if train else ()
     alphabet, rules = description.alphabet, description.text_rules
-    return ScorerDraft(PrivateText(blocks, known, alphabet, rules, source, target.parent), target)
+    held_out = [row for index in scored for row in index.rows()]
+    if train:
+        known = [row.transcript or "" for row in train.rows()]
+    else:  # the text's manifests are then the training rows
+        clips, normalised = {_place(row) for row in held_out}, Normaliser(alphabet, rules)
+        rows = (row for file in files for row in rows_in(file) or ())
+        known = [
+            normalised(r.transcript)
+            for r in rows
+            if r.transcript and r.clip.file and _place(r) not in clips
+        ]
+    blocks = read_sentences(sorted(files, key=_is_plain_text))
+    left_out = [row.transcript or "" for row in held_out]
+    text = PrivateText(blocks, known, alphabet, rules, source, target.parent, left_out)
+    if text.lines_left_out:
+        note(f"Left {text.lines_left_out:,} dev and test sentences out of the scorer's text.")
+    return ScorerDraft(text, target)
+
+
+def _place(row: Row) -> Clip:
+    return row.clip._replace(file=os.path.realpath(row.clip.file))
 
 
 def _is_plain_text(file: Path) -> bool:
@@ -231,8 +259,9 @@ def make_scorer(
     samples: Sequence[Sample],
     beam_width: int | None = None,
     seconds: float | None = None,
+    earlier: Scorer | None = None,
 ) -> Scorer | None:
-    """Write the scorer that decodes `samples` best, if it does better than no scorer.
+    """The scorer that decodes `samples` best: a new one, the `earlier` one, or none.
 
     `seconds` cuts the search short, but never the last check, which is at `beam_width`.
     """
@@ -265,11 +294,25 @@ def make_scorer(
     trials = replace(trials, options={"beam_width": width})
     plain, tuned = replace(trials, scorer=None).measure(), trials.measure(best.weights)
     figures = f"dev {tuned.rates}, against {plain.rates} with no scorer"
-    if tuned.wer > plain.wer or tuned.cer > plain.cer or trials.cost(tuned) == trials.cost(plain):
+
+    def helps(trial: Trial) -> bool:
+        return (
+            trial.wer <= plain.wer
+            and trial.cer <= plain.cer
+            and trials.cost(trial) < trials.cost(plain)
+        )
+
+    if earlier and helps(before := replace(trials, scorer=earlier).measure()):
+        if not helps(tuned) or tuned.cer > before.cer or trials.cost(tuned) > trials.cost(before):
+            note(
+                f"The earlier scorer stays: dev {before.rates}, against a new one's {tuned.rates}."
+            )
+            return earlier
+        figures += f", and {before.rates} with the earlier one"
+    if not helps(tuned):
         warn(f"The scorer does not help, so none is used: {figures}.")
         return None
-    write_scorer(scorer)
-    note(f"Tuned a scorer of order {scorer.order}: {figures}. It is {scorer.path}.")
+    note(f"Tuned a scorer of order {scorer.order}: {figures}.")
     return scorer
 
 
@@ -308,7 +351,8 @@ def _search(settings: TuningSettings, scorer: Scorer) -> Tuning:
     model = open_acoustic_model(settings.model, settings.old_checkpoint.model_flags())
     alphabet = model.description.alphabet
     scorer = scorer.for_model(alphabet, model.description.text_rules)
-    index = load_set(settings.dev_files, model.description, settings.check, name="dev")
+    index = load_set(settings.dev_files, model.description, settings.check, name="dev", scored=True)
+    index, _ = Learnt.by(model.source).unheard(index)
     samples = _run_once(model, index)
     warn_of_leaks(index, scorer, OVERTRUST)
     options = asdict(settings.search) | {

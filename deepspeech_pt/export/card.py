@@ -113,6 +113,7 @@ def readme_text(
     figures = [
         f"- `{Path(test.name).name}`, {len(test.rows)} rows, by {test.decoder}: "
         + "WER {}, CER {}. In brackets are 95% intervals.".format(*test.estimates)
+        + f" {test.standing}"
         + " Replacements ran on both sides first." * test.has_replacements
         for test in tests
     ]

@@ -30,6 +30,8 @@ from deepspeech_pt.checkpoints.exported import (
     is_for_sherpa,
     tokens_file,
 )
+from deepspeech_pt.checkpoints.heard import heard_file, read_heard, write_heard
+from deepspeech_pt.checkpoints.stored import weights_checksum
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.decoding.decoder import Decoder
 from deepspeech_pt.decoding.greedy import GreedyDecoder
@@ -45,6 +47,7 @@ from deepspeech_pt.export.card import (
     readme_text,
     without_paths,
 )
+from deepspeech_pt.export.replaced import keeping_replaced
 from deepspeech_pt.export.scorer import ExportedScorer, clear_earlier_scorer, exported_scorer
 from deepspeech_pt.export.settings import ExportSettings, Format
 from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
@@ -122,6 +125,7 @@ def export_model(
         raise InputError("--export_dir is required: the folder to write the model to.")
     check_export(stored.description, settings, default_formats)
     _require_finite(stored)
+    _require_trained(stored)
     if stored.empty_share and stored.empty_share > 0.5:
         warn(
             f"{stored.empty_share:.0%} of this model's outputs were empty when it was last scored. "
@@ -145,7 +149,7 @@ def export_model(
         card=card_fields(settings.card, shared.description),
         scorer=packed.record if packed else ScorerRecord(),
     )
-    with all_or_none():
+    with keeping_replaced(settings.export_dir, _parts(settings)), all_or_none():
         files = [_write_model(shared, info, settings, name) for name in formats]
         if "sherpa" in formats:
             files.append(tokens_file(_model_path(settings, "sherpa")))
@@ -153,6 +157,12 @@ def export_model(
             files.append(packed.write())
         else:
             clear_earlier_scorer(_scorer_path(settings))
+        if heard := read_heard(stored.source):
+            files.append(
+                write_heard(_model_path(settings, "onnx"), heard, weights_checksum(stored))
+            )
+        elif (stale := heard_file(_model_path(settings, "onnx"))).is_file():
+            remove_atomically(stale)
         _handle_earlier_exports(settings, kept=[*files, stored.source])
 
         contents = {
@@ -163,25 +173,61 @@ def export_model(
             contents["sherpa_onnx"] = loading
         files.append(settings.export_dir / card_name(settings.card))
         _write_card(files[-1], card_text(info.card, shared.description, contents))
-    if not settings.export_zip:
-        return files
+        if settings.export_zip:
+            runs = next((name for name in _RUNNABLE if name in formats), None)
+            is_as_tested = shared.weights is stored.weights and not (
+                runs and _is_int8(settings, runs)
+            )
+            dev = _dev_record(stored.source) if is_as_tested else None
+            decoder = (
+                _recipients_decoder(info, packed)
+                if runs
+                else GreedyDecoder(info.description.alphabet)
+            )
+            decodes_alike = runs and bool(packed) == bool(scorer) and _keeps_all(info, decoding)
+            if tests and not (is_as_tested and decodes_alike):
+                model = (
+                    open_acoustic_model(staged_path(_model_path(settings, runs)))
+                    if runs
+                    else AcousticModel(shared)
+                )
+                tests = [tested_again(test, Recogniser(model, decoder)) for test in tests]
+            tests = [replace(test, decoder=in_words(decoder)) for test in tests]
+            target, header = _zip_path(settings.export_dir), {**info.card, **contents}
+            _write_zip(
+                target,
+                files,
+                readme_text(target.name, info.description, formats, header, tests, dev),
+            )
+            files.append(target)
+    return files
 
-    runs = next((name for name in _RUNNABLE if name in formats), None)
-    has_its_weights = shared.weights is stored.weights and not (runs and _is_int8(settings, runs))
-    decoder = (
-        _recipients_decoder(info, packed) if runs else GreedyDecoder(info.description.alphabet)
-    )
-    decodes_alike = runs and bool(packed) == bool(scorer) and _keeps_all(info, decoding)
-    if tests and not (has_its_weights and decodes_alike):
-        model = open_acoustic_model(_model_path(settings, runs)) if runs else AcousticModel(shared)
-        tests = [tested_again(test, Recogniser(model, decoder)) for test in tests]
-    tests = [replace(test, decoder=in_words(decoder)) for test in tests]
-    dev = _dev_record(stored.source) if has_its_weights else None
-    target, header = _zip_path(settings.export_dir), {**info.card, **contents}
-    _write_zip(
-        target, files, readme_text(target.name, info.description, formats, header, tests, dev)
-    )
-    return [*files, target]
+
+def runnable_export(settings: ExportSettings) -> Path | None:
+    """The model that is there now, and that an export with these settings would replace."""
+    paths = (_model_path(settings, name) for name in _RUNNABLE if settings.export_dir)
+    return next(filter(Path.is_file, paths), None)
+
+
+def _parts(settings: ExportSettings) -> list[Path]:
+    assert settings.export_dir
+    models = [_model_path(settings, name) for name in get_args(Format)]
+    beside = [part(model) for model in models for part in (data_file, tokens_file, heard_file)]
+    others = [
+        _scorer_path(settings),
+        settings.export_dir / card_name(settings.card),
+        _zip_path(settings.export_dir),
+    ]
+    return list(dict.fromkeys([*models, *beside, *others]))
+
+
+def _require_trained(stored: StoredModel) -> None:
+    state = read_state(stored.source) if holds_checkpoint(stored.source) else {}
+    if state.get("step") == 0 and (state.get("dropped_layers") or not state.get("fine_tuning")):
+        raise InputError(
+            f"{stored.source} is from before the run's first step, so it has learnt nothing. "
+            "Train first, or check the path."
+        )
 
 
 def _recipients_decoder(info: ExportInfo, packed: ExportedScorer | None) -> Decoder:

@@ -24,7 +24,7 @@ class AcousticModel:
     """Thread-safe. Samples are float32, mono, at the model's rate."""
 
     def __init__(self, stored: StoredModel, runtime: Runtime | None = None) -> None:
-        self.description = stored.description
+        self.description, self.source = stored.description, stored.source
         self.beam_width = stored.beam_width or DEFAULT_BEAM_WIDTH
         self.language = stored.language
         self.runtime = runtime or runtime_for(stored)

@@ -217,7 +217,11 @@ def build_network(description: ModelDescription) -> Network:
 
 def restore_network(stored: StoredModel) -> Network:
     """The stored model on the CPU, in eval mode."""
-    network = build_network(stored.description)
+    load_weights(network := build_network(stored.description), stored)
+    return network.eval()
+
+
+def load_weights(network: Network, stored: StoredModel) -> None:
     try:
         network.load_state_dict({key: torch.tensor(array) for key, array in stored.weights.items()})
     except RuntimeError as error:
@@ -225,7 +229,6 @@ def restore_network(stored: StoredModel) -> Network:
             f"{stored.source}: the weights do not fit the model that it describes. "
             f"Copy it again. ({' '.join(str(error).split())[:300]})"
         ) from error
-    return network.eval()
 
 
 class Dropout(nn.Dropout):

@@ -27,6 +27,7 @@ from deepspeech_pt.config.architectures import Architecture, Encoder
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.models.network import Network, build_network
+from deepspeech_pt.models.relabelling import relabelled
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 
@@ -117,11 +118,11 @@ class Pretrained:
         blank: int,
     ) -> None:
         shared = self.shared_rows(alphabet)
-        new_rows, old_rows = np.array([*shared.items(), (alphabet.blank, blank)]).T
+        sources = shared | {alphabet.blank: blank}
         for key in _OUTPUT_LAYER:
-            if len(output_layer.get(key, ())) <= old_rows.max():
+            if len(rows := output_layer.get(key, np.zeros(0, np.float32))) <= max(sources.values()):
                 raise InputError(f"{self.name}: lm_head does not fit vocab.json. Copy both again.")
-            weights[key][new_rows] = output_layer[key][old_rows]
+            weights[key][:] = relabelled(rows, sources, len(alphabet) + 1, rows.ndim == 1)
         if len(shared) < len(alphabet):
             note(f"{len(shared)} of the {len(alphabet)} labels keep their pretrained weights.")
 
@@ -185,14 +186,17 @@ class Pretrained:
 def description_to_train(
     flags: ModelFlags, derive: Callable[[TextRules], Alphabet]
 ) -> ModelDescription:
-    """Unless an alphabet is given, the model keeps its own if that can write the transcripts."""
+    """Unless an alphabet is given, the model keeps its own, with any letters that it lacks."""
     architecture, rules = architecture_from(flags), flags.text.rules()
     features, source = flags.features(architecture.default_features), Pretrained(architecture)
     if (alphabet := flags.text.alphabet()) is None:
         alphabet = derive(rules)
-        if source.alphabet and len(source.shared_rows(alphabet)) == len(alphabet):
-            alphabet = source.alphabet
-            note(f"{source.name} knows them all, so it keeps its own {len(alphabet)} labels.")
+        if (own := source.alphabet) and source.writes_script_of(alphabet):
+            known = source.shared_rows(alphabet)
+            new = tuple(label for row, label in enumerate(alphabet.labels) if row not in known)
+            alphabet = Alphabet(own.labels + new)
+            more = f", and gains {' '.join(new)}" if new else ""
+            note(f"{source.name} keeps its own {len(own)} labels{more}.")
     if (
         isinstance(architecture, Encoder)
         and architecture.head == "both"

@@ -47,11 +47,17 @@ class PrivateText(CountedText):
         rules: TextRules,
         source: str,
         scratch: Path | None = None,
+        left_out: Iterable[str] = (),
     ) -> None:
-        self._cleaner = _WithholdingCleaner(alphabet, rules, transcripts)
+        """The sentences of `left_out` leave the text, unless they are `transcripts` or one word."""
+        self._cleaner = _WithholdingCleaner(alphabet, rules, transcripts, left_out)
         super().__init__(blocks, alphabet, rules, source, scratch=scratch)
         if not scores_characters(alphabet):
             self._drop_unshared_phrases()
+
+    @property
+    def lines_left_out(self) -> int:
+        return self._cleaner.lines_left_out
 
     def estimate(self, order: int) -> ngram.Table:
         vocabulary = list(self.vocabulary.values())
@@ -93,18 +99,29 @@ class PrivateText(CountedText):
 class _WithholdingCleaner(Cleaner):
     """Keeps back the transcripts, one of each, for the end of the corpus."""
 
-    def __init__(self, alphabet: Alphabet, rules: TextRules, transcripts: Iterable[str]) -> None:
+    def __init__(
+        self,
+        alphabet: Alphabet,
+        rules: TextRules,
+        transcripts: Iterable[str],
+        left_out: Iterable[str],
+    ) -> None:
         super().__init__(alphabet, rules)
         self.withheld: dict[str, str] = {}
         # Replacements may change them again, as they would a copy of them in the text.
         text = "\n".join(transcripts)
         again = Cleaner(alphabet, rules)(Block(text, Path(), is_transcript=True))
         self._known = set(map(_key, f"{text}\n{again}".split("\n"))) - {""}
+        self._left_out = {_key(s) for s in left_out if " " in s or _PHRASE.search(s)} - self._known
+        self.lines_left_out = 0
 
     def __call__(self, block: Block) -> str:
         others = []
         for line in super().__call__(block).split("\n"):
             if not (key := _key(line)):
+                continue
+            if key in self._left_out:
+                self.lines_left_out += 1
                 continue
             if block.is_transcript:
                 self._known.add(key)

@@ -112,6 +112,12 @@ def _check_flags(settings: TrainSettings) -> None:
             "--auto_input_dataset makes the three sets itself. Remove it, or remove "
             "--train_files, --dev_files and --test_files."
         )
+    if data.train_weights and len(data.train_weights) != len(data.train_files):
+        raise InputError(
+            f"--train_weights has {len(data.train_weights)} numbers, and --train_files "
+            f"{len(data.train_files)} sets. Give a number for each set, and put a pattern for a "
+            "set's shards in quotes."
+        )
     if data.teacher and not data.unlabelled_files:
         raise InputError("--teacher needs --unlabelled_files, the audio for it to label.")
     if data.unlabelled_files and not trains:

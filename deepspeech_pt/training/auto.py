@@ -10,6 +10,7 @@ from deepspeech_pt.checkpoints.agreement import architecture_from
 from deepspeech_pt.config.architectures import Architecture, Conformer, Encoder
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.corpus.index import CorpusIndex
+from deepspeech_pt.dataloading.sampler import default_batch_seconds
 from deepspeech_pt.models.network import build_network
 from deepspeech_pt.training.plan import Start
 from deepspeech_pt.training.recipes import Flags, Past
@@ -56,7 +57,7 @@ class AutoChooser:
             self._choose_conformer(hours)
         elif isinstance(sizes, Encoder):
             self._choose_encoder_route(sizes)
-        if "epochs" not in self.flags:
+        if not self.flags.keys() & {"epochs", "max_steps"}:
             self._choose_epochs(hours)
         if isinstance(sizes, Conformer) and not self.start.fine_tuning:
             self._choose_batches(hours)
@@ -190,7 +191,13 @@ class AutoChooser:
         self._reasons.append(reason)
 
     def _choose_batches(self, hours: float) -> None:
-        choices, epochs = self._choices, max((self._choices | self.flags)["epochs"], 1)
+        choices, epochs = (
+            self._choices,
+            max((self._choices | self.flags).get("epochs", math.inf), 1),
+        )
+        if steps := self.flags.get("max_steps"):
+            seconds = self.flags.get("batch_seconds") or default_batch_seconds(3600 * hours)
+            epochs = min(epochs, steps * seconds / 3600 / hours)
         if (minutes := self.flags.get("max_minutes")) and self.device.type == "cpu":
             epochs = min(epochs, minutes * _CPU_HOURS_A_MINUTE / hours)
         fewest = _FEWEST_EPOCHS_TO_SPLICE * max(hours / _HOURS_SOON_MEMORISED, 1)
@@ -202,6 +209,7 @@ class AutoChooser:
             # A longer run can afford fewer steps for each hour, and so spends less on Muon.
             seconds = _BATCH_SECONDS_OF_ONE_HOUR * (hours * epochs) ** (1 / 3)
             seconds /= 2 if choices["splice"] else 1  # the second pass doubles a batch
+            seconds *= self.ranks if self.device.type == "cuda" else 1
             choices["batch_seconds"] = max(round(seconds), _FEWEST_BATCH_SECONDS)
             reason = "Small batches, for many steps"
         splices = ", with spliced clips against memorising" * bool(choices["splice"])

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
+from statistics import fmean
 
 import torch
 
@@ -17,7 +18,7 @@ from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.state import RunState
 
 _MOST_SKIPS_IN_A_ROW = 25  # mixed precision skips a dozen while it finds its loss scale
-_STEPS_BETWEEN_READINGS = 20
+_STEPS_BETWEEN_READINGS = _RECENT_STEPS = 20
 _FEWEST_STEPS_IN_A_STALL = 500  # the blank alone can take a few hundred to leave
 _STALLED_CER = 0.6  # a network that ignores the audio, and writes common letters, gets about 0.65
 _LEAST_GAIN = 0.03  # in CER, from twice the steps
@@ -53,21 +54,33 @@ class LossMeter:
                 self._state.loss_sum += loss
                 self._state.loss_rows += len(rows)
                 self._state.skipped_in_a_row = 0
+                self._state.recent = [*self._state.recent, [loss, len(rows), norm]][-_RECENT_STEPS:]
                 current_control().report(
                     "step", step=step, loss=loss / len(rows), gradient_norm=norm
                 )
             else:
                 self._count_skip(rows, is_overflow=self._scales_loss and math.isfinite(loss))
 
+    def recent(self) -> dict[str, float]:
+        self.settle()
+        if not self._state.recent:
+            return {}
+        losses, rows, norms = zip(*self._state.recent, strict=True)
+        return {"recent_loss": sum(losses) / sum(rows), "gradient_norm": fmean(norms)}
+
+    def mean(self) -> float:
+        """Over the epoch's clips so far."""
+        self.settle()
+        return self._state.loss_sum / max(self._state.loss_rows, 1)
+
     def end_epoch(self) -> float:
-        """The mean loss of the epoch's clips."""
         self.settle()
         if not (self._state.loss_rows or self._scales_loss):
             raise InputError(
                 f"Nothing in {self._index.name} could be learned from in a whole epoch: see the "
                 "warnings above. Mend that, and rerun to resume."
             )
-        return self._state.loss_sum / max(self._state.loss_rows, 1)
+        return self.mean()
 
     def _count_skip(self, rows: Sequence[int], is_overflow: bool) -> None:
         self._state.skipped_in_a_row += 1
@@ -95,17 +108,22 @@ class MetricsLogger:
         if self._board:
             self._board.close()
 
-    def plot(self, values: Mapping[str, float], step: int) -> None:
+    def plot_step(self, state: RunState, rate: float, *readings: Mapping[str, float]) -> None:
+        running = {"running_loss": state.loss_sum / max(state.loss_rows, 1), "step_rate": rate}
+        for values in running, *readings:
+            self._plot(values, state.step)
+
+    def _plot(self, values: Mapping[str, float], step: int) -> None:
         if self._board:
             for name, value in values.items():
                 self._board.add_scalar(name, value, step)
 
-    def record_epoch(self, state: RunState, title: str, seconds_left: float) -> None:
+    def record(self, state: RunState, title: str, seconds_left: float) -> None:
         record = state.history[-1]
         # Rewritten whole, so that an epoch which a kill made run twice is listed once.
         write_atomically(self._log, "".join(json.dumps(entry) + "\n" for entry in state.history))
-        self.plot({key: value for key, value in record.items() if key != "step"}, state.step)
-        current_control().report("epoch", title, **record)
+        self._plot({key: value for key, value in record.items() if key != "step"}, state.step)
+        current_control().report("score" if record["epoch"] % 1 else "epoch", title, **record)
         left = "" if state.is_trained else f" | {timedelta(seconds=round(seconds_left))} left"
         note(f"{title}: {_in_words(record)}{left}")
         if not self._warned_of_stall and (cer := _stalled_error(state)):
@@ -153,8 +171,8 @@ def _stalled_error(state: RunState) -> float | None:
 def _in_words(record: Mapping[str, float]) -> str:
     sets: dict[str, dict[str, float]] = {}
     for key, value in record.items():
-        if key not in ("epoch", "step", "seconds", "learning_rate"):
-            name, _, score = key.rpartition("_")
+        name, _, score = key.rpartition("_")
+        if name.startswith(("train", "dev", "metrics")):
             sets.setdefault(name, {})[score] = value
     parts = [f"{name} {scores_in_words(scores)}" for name, scores in sets.items()]
     return " | ".join([*parts, f"rate {record['learning_rate']:.2g}", f"{record['seconds']:.0f} s"])

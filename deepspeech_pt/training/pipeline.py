@@ -11,6 +11,7 @@ from deepspeech_pt.base.progress import note
 from deepspeech_pt.checkpoints.checkpoint import read_state
 from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.config.model import StoredModel
+from deepspeech_pt.evaluation.results import SetResult
 from deepspeech_pt.models.pretrained import pretrained_model
 from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.run import Run
@@ -32,7 +33,16 @@ class TestScores:
     cer: float
     loss: float
     rows: int
-    left_out: int
+    left_out: int  # as unusable
+    heard: int  # left out too, as the model has learnt from their audio
+    is_training_error: bool
+    voices: str  # "new", "in training" or "unknown"
+
+    @classmethod
+    def of(cls, result: SetResult) -> "TestScores":
+        figures, standing = (result.wer, result.cer, result.loss), result.standing
+        books = standing.heard, standing.is_training_error, standing.voices
+        return cls(result.name, *figures, len(result.rows), result.left_out, *books)
 
 
 @dataclass(frozen=True)
@@ -47,11 +57,13 @@ def run_stages(run: Run, world: World) -> TrainResult:
     if run.plan.output.write_augmented:
         world.on_main(partial(_write_augmented, run))
         return TrainResult()
-    prepared = world.on_main(partial(prepare, run)) or Prepared(None, None)
+    prepared = world.on_main(partial(prepare, run)) or Prepared()
     for this in run.plan.rounds:
         if this.kept and not world.from_main(partial(pseudo_label, run, this, prepared)):
             break
         in_round = world.each(partial(with_pseudo_labels, run, this)) if this.kept else run
+        if share := this.recipe.encoded_share:
+            in_round = in_round.with_encoded_share(share)
         encode(in_round, this, world)
         fit(in_round, this, world)
     return finish(run, prepared) if world.is_main else TrainResult()
@@ -63,15 +75,15 @@ def finish(run: Run, prepared: Prepared | None = None) -> TrainResult:
     stored, state = _trained_model(run), run.folder.state()
     history = state.history if state else []
     decoder = tune(run, stored, prepared.scorer_text)
-    results = test(run, stored, decoder, history)
-    exported = export(run, stored, decoder, results)
+    results = test(run, stored, decoder, state)
+    exported = export(run, stored, decoder, results, prepared.incumbent)
 
     if recording := run.plan.output.one_shot_infer:
         samples = load(Clip(recording), stored.description.features.sample_rate)
         print(decoder.decode(run.acoustic_model(stored).log_probs(samples))[0].text)
     if state and run.plan.rounds:
         run.folder.mark_finished(state)
-    tests = (TestScores(r.name, r.wer, r.cer, r.loss, len(r.rows), r.left_out) for r in results)
+    tests = map(TestScores.of, results.tests)
     return TrainResult(stored.source, tuple(history), tuple(tests), tuple(exported))
 
 
@@ -79,9 +91,11 @@ def _trained_model(run: Run) -> StoredModel:
     plan, start = run.plan, run.plan.start
     if plan.rounds:
         stored = load_model(plan.folder, prefer=plan.checkpoints.load_evaluate)
-        note(
-            f"The model is {stored.source}, saved after epoch {read_state(stored.source)['epoch']}."
-        )
+        saved, state = read_state(stored.source), run.folder.state()
+        if state and state.step and not saved["step"]:
+            note(f"The model is {stored.source}: training has not beaten what it started from.")
+        else:
+            note(f"The model is {stored.source}, saved after epoch {saved['epoch']}.")
         return stored
     if not start.source:
         return pretrained_model(plan.description)

@@ -23,6 +23,7 @@ from deepspeech_pt.training.settings import (
 )
 
 FORMAT_VERSION = 1
+SPLIT_FILE = "split.npz"
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Start:
     weights: Literal["latest", "best", "fresh", "pretrained", "loaded"]
     fine_tuning: bool = False  # the output layer has learnt too
     source: Path | None = None  # of those that are "loaded"
+    ancestor: Path | None = None  # the checkpoint or export that has them, if it is not published
     read_as: ModelFlags = field(default_factory=ModelFlags)  # what DeepSpeech's files do not record
     origin: str | None = None  # the source, unless that is the run's own folder
     dropped_layers: int = 0
@@ -51,7 +53,7 @@ class Round:
     leg: int  # a checkpoint in this leg is resumed
     recipe: Recipe
     kept: float = 0  # the share of the pseudo-labels that is trained on, the most confident first
-    part_of_time: float = 1  # of the minutes that are left when it begins
+    part_of_time: float = 1  # of the minutes and steps that are left when it begins
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,11 @@ class RunPlan:
     recipe: Recipe = field(default_factory=Recipe)
     recipe_flags: Mapping[str, Any] = field(default_factory=dict)  # of this and earlier commands
     is_auto: bool = False
+    has_given_alphabet: bool = False  # or else it grows with the transcripts
+    text_stamps: tuple[int, ...] = ()  # of the manifests, when their letters were last counted
+    # For a command with no dev rows of its own. Relative to the folder, if they lie in it.
+    earlier_dev_files: tuple[Path, ...] = ()
+    dev_files_to_keep: tuple[Path, ...] = ()  # what they are for the next command
     rounds: tuple[Round, ...] = ()  # that are left to train
     segment_seconds: float | None = None  # in pretraining, whose sets have no transcripts
     forgets_plateaus: bool = False
@@ -77,6 +84,11 @@ class RunPlan:
     report: ReportSettings = field(default_factory=ReportSettings)
     export: ExportSettings = field(default_factory=ExportSettings)
 
+    # For the record.
+    command: Mapping[str, Any] = field(default_factory=dict)
+    versions: Mapping[str, str] = field(default_factory=dict)
+    corpora: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+
     @property
     def description(self) -> ModelDescription:
         return self.start.description
@@ -84,6 +96,13 @@ class RunPlan:
     @property
     def tunes_scorer(self) -> bool:
         return bool(self.scorer_from_transcripts or self.data.scorer_text)
+
+    @property
+    def earlier_split(self) -> Path:
+        """Says which rows `auto` has held out. A fine-tuned model takes over its source's."""
+        folders = [self.folder, *([self.start.ancestor.parent] if self.start.ancestor else [])]
+        files = [folder / SPLIT_FILE for folder in folders]
+        return next(filter(Path.exists, files), files[0])
 
     def augmenter(self) -> Augmenter:
         return Augmenter(

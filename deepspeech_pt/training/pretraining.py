@@ -28,11 +28,11 @@ from deepspeech_pt.models.wav2vec2_pretraining import PretrainingNetwork
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.plan import RunPlan, Start
-from deepspeech_pt.training.planning import with_recipe, with_rounds
+from deepspeech_pt.training.planning import learnt_before, with_recipe, with_rounds
 from deepspeech_pt.training.recipes import Past, given_flags
 from deepspeech_pt.training.run import opened_run
 from deepspeech_pt.training.run_folder import RunFolder
-from deepspeech_pt.training.sets import Sets, load_sets
+from deepspeech_pt.training.sets import Sets, load_sets, with_unheard_rows
 from deepspeech_pt.training.settings import LoggingSettings, PretrainSettings
 from deepspeech_pt.training.stages.fit import fit
 from deepspeech_pt.training.stages.prepare import prepare
@@ -69,7 +69,7 @@ def _plan(
     settings: PretrainSettings, folder: RunFolder, _: World, scratch: Path
 ) -> tuple[RunPlan, Sets]:
     start = _find_start(folder, ModelFlags(preset=settings.preset, pretrained=settings.pretrained))
-    past = Past.of(folder, start)
+    past = Past.of(folder, start.is_new_run)
     plan = RunPlan(
         folder.path,
         start,
@@ -84,7 +84,9 @@ def _plan(
         segment_seconds=settings.segment_seconds,
     )
     plan = with_rounds(with_recipe(plan, past, {}), past)
-    return plan, load_sets(plan, scratch, folder.path)
+    sets = load_sets(plan, scratch, folder.path)
+    assert sets.train
+    return plan, with_unheard_rows(plan, sets, learnt_before(plan))
 
 
 def _find_start(folder: RunFolder, flags: ModelFlags) -> Start:
@@ -113,7 +115,7 @@ def _find_start(folder: RunFolder, flags: ModelFlags) -> Start:
             "out. For a new run, choose another --checkpoint_dir."
         )
     note(f"Resuming {folder.path}, after {state.epoch} epochs and {state.step} steps.")
-    return Start(stored, "latest", state.fine_tuning)
+    return Start(stored, "latest", state.fine_tuning, ancestor=folder.latest_path)
 
 
 class MaskedValidator:

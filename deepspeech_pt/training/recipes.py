@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
 from typing import Any
 
 from deepspeech_pt.base.errors import InputError
@@ -14,8 +15,8 @@ from deepspeech_pt.training.state import RunState
 
 Flags = dict[str, Any]  # fields of `Recipe`, and "recipe", which names the usual one
 
-UNTIL_TIME_IS_UP = 10**6  # epochs
-_LENGTH, _BATCH_SIZE = ("epochs", "max_minutes"), ("train_batch_size", "batch_seconds")
+WITHOUT_END = 10**6  # epochs
+_LENGTH, _BATCH_SIZE = ("epochs", "max_minutes", "max_steps"), ("train_batch_size", "batch_seconds")
 _ADAPTER_LEARNING_RATE = 1e-3
 _RATE_FOR_NEW_LAYERS = 4  # times that of fine-tuning
 
@@ -28,18 +29,18 @@ class Past:
     is_finished: bool
     flags: Flags
     recipe: Recipe | None = None
-    is_auto: bool = False
+    plan: Mapping[str, Any] = field(default_factory=dict)  # the last command's
 
     @classmethod
-    def of(cls, folder: RunFolder, start: Start) -> "Past":
-        if start.is_new_run or not (state := folder.state()):
+    def of(cls, folder: RunFolder, is_new_run: bool) -> "Past":
+        if is_new_run or not (state := folder.state()):
             return cls(RunState(), False, {})
         is_finished = folder.is_finished(state)
         try:
             plan = json.loads(folder.plan_file.read_bytes())
             if plan["format_version"] <= FORMAT_VERSION:
                 recipe, flags = Recipe(**_frozen(plan["recipe"])), _frozen(plan["recipe_flags"])
-                return cls(state, is_finished, flags, recipe, plan["is_auto"])
+                return cls(state, is_finished, flags, recipe, plan)
         except FileNotFoundError:  # the checkpoint's state has the rate, the speeds and the length
             known = {
                 "speeds": state.speeds,
@@ -53,6 +54,10 @@ class Past:
             return cls(state, is_finished, {})
         raise InputError(f"{folder.plan_file} is from a newer deepspeech_pt. Upgrade to resume.")
 
+    @property
+    def dev_files(self) -> tuple[Path, ...]:
+        return tuple(map(Path, self.plan.get("dev_files_to_keep", ())))
+
     def with_flags(self, given: Flags) -> Flags:
         """A flag stays until it, or its alternative, is given again. A length ends with its leg."""
         kept = {name: value for name, value in self.flags.items() if name not in given}
@@ -63,7 +68,7 @@ class Past:
             note(f"The run keeps {' '.join(_spelt(*flag) for flag in kept.items())}.")
         for name, value in given.items():
             before = getattr(self.recipe, name, None) if self.recipe else self.flags.get(name)
-            if before not in (None, value, UNTIL_TIME_IS_UP) and not (
+            if before not in (None, value, WITHOUT_END) and not (
                 self.is_finished and name in _LENGTH
             ):
                 note(f"{_spelt(name, value)} replaces the run's {_spelt(name, before)}.")
@@ -77,7 +82,7 @@ class Past:
 
 
 def given_flags(*groups: object) -> Flags:
-    names = ["recipe", *(field.name for field in fields(Recipe))]
+    names = ["recipe", *(each.name for each in fields(Recipe))]
     values = ((name, getattr(group, name, None)) for group in groups for name in names)
     return {name: value for name, value in values if value is not None}
 
@@ -92,7 +97,8 @@ def usual_recipe(start: Start, flags: Flags) -> Recipe:
         )
     elif start.fine_tuning:  # loaded weights have their own timing, and moving it would undo them
         recipe = replace(recipe, learning_rate=rate, lead_in=None, flat_start=0.0)
-    return replace(recipe, epochs=UNTIL_TIME_IS_UP) if "max_minutes" in flags else recipe
+    has_other_end = flags.keys() & {"max_minutes", "max_steps"}
+    return replace(recipe, epochs=WITHOUT_END) if has_other_end else recipe
 
 
 def with_flags(recipe: Recipe, start: Start, flags: Flags) -> Recipe:

@@ -5,8 +5,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial, wraps
-from itertools import islice
+from functools import wraps
+from itertools import islice, pairwise
 from pathlib import Path
 from time import monotonic
 from typing import Concatenate, ParamSpec, TypeVar
@@ -21,22 +21,26 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import values_of
 from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.config.recipe import Recipe
-from deepspeech_pt.corpus.index import subset
+from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.dataloading.cache import FeatureCache
 from deepspeech_pt.dataloading.encoder_cache import FOLDER_NAME, EncodedDataset, EncoderCache
+from deepspeech_pt.decoding.factory import AnyDecoder
+from deepspeech_pt.evaluation.outputs import InputCache, outputs_of, rows_within
+from deepspeech_pt.evaluation.results import SetResult, Standing, score_rows
 from deepspeech_pt.inference.acoustic import AcousticModel
 from deepspeech_pt.inference.runtime import TorchRuntime
 from deepspeech_pt.models.devices import is_quick_in_bfloat16
 from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.plan import RunPlan
 from deepspeech_pt.training.run_folder import RunFolder
-from deepspeech_pt.training.sets import Sets, load_sets
+from deepspeech_pt.training.sets import Sets, Split, load_sets, with_unheard_rows
 from deepspeech_pt.training.settings import PretrainSettings, TrainSettings
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Settings = TypeVar("Settings", TrainSettings, PretrainSettings)
 
+_SECONDS_TO_COMPARE, _SECONDS_TO_TELL_DEAFNESS = 1200, 120
 _OWN_TO_A_RANK = (
     "device",
     "threads",
@@ -70,6 +74,22 @@ class Run:
     def seconds_left(self) -> float:
         return 60 * (self.plan.recipe.max_minutes or float("inf")) - self.clock.seconds()
 
+    def judging_rows(self) -> CorpusIndex:
+        """Of the dev set, or else the training set: enough to judge a model by, and soon done."""
+        index = self.sets.dev or self.sets.train
+        assert index
+        seconds = _SECONDS_TO_COMPARE if self.sets.dev else _SECONDS_TO_TELL_DEAFNESS
+        return index.only(rows_within(index, seconds * self.plan.description.features.sample_rate))
+
+    def judged(
+        self, model: AcousticModel, decoder: AnyDecoder, cache: InputCache | None
+    ) -> SetResult:
+        index = self.judging_rows()
+        result = score_rows(index, outputs_of(model, index, None, cache), decoder)
+        return replace(
+            result, standing=self.sets.standings.get(index.name, Standing(is_training_error=True))
+        )
+
     def acoustic_model(self, stored: StoredModel) -> AcousticModel:
         runtime = None if stored.is_onnx else TorchRuntime.of(stored, str(self.device))
         return AcousticModel(stored, runtime)
@@ -79,21 +99,28 @@ class Run:
         may_round = self.plan.recipe.automatic_mixed_precision is not False
         return EncoderCache.of(stored, folder, may_round and is_quick_in_bfloat16(self.device))
 
+    def with_encoded_share(self, share: float) -> "Run":
+        """Drawn by the clips' names, so that a larger share holds a smaller one."""
+        train, mix = self.sets.train, self.sets.mix
+        assert train
+        transcribed = len(train) - self.sets.pseudo_labelled
+        lots = [
+            zlib.crc32(ascii(row.clip._replace(file=row.clip.path.name)).encode())
+            for row in islice(train.rows(), transcribed)
+        ]
+        parts = []
+        for first, end in mix.bounds if mix else pairwise([0, transcribed, len(train)]):
+            order = np.argsort(lots[first:end], kind="stable")[: math.ceil(share * (end - first))]
+            parts.append(first + np.sort(order) if first < transcribed else np.arange(first, end))
+        mix = mix and mix._replace(sizes=list(map(len, parts)))
+        sets = replace(self.sets, train=train.only(np.concatenate(parts)), mix=mix)
+        return replace(self, sets=sets)
+
     def encoded_training_set(self, cache: EncoderCache, recipe: Recipe) -> EncodedDataset:
         """Pseudo-labelled rows keep their own speed: there are hours of them."""
         train = self.sets.train
         assert train
         varied = len(train) - self.sets.pseudo_labelled
-        if recipe.encoded_share:  # by the clips' names, so that a larger share holds a smaller one
-            lots = [
-                zlib.crc32(ascii(row.clip._replace(file=row.clip.path.name)).encode())
-                for row in islice(train.rows(), varied)
-            ]
-            drawn = np.sort(
-                np.argsort(lots, kind="stable")[: math.ceil(recipe.encoded_share * varied)]
-            )
-            rows = [*drawn.tolist(), *range(varied, len(train))]
-            train, varied = subset([(train, rows)], train.name, self.scratch), len(drawn)
         return EncodedDataset(
             train, self.plan.description, cache, recipe.speeds or (1.0,), varied, recipe.random_seed
         )
@@ -119,10 +146,23 @@ def opened_run(
         world.on_main(lambda: stack.enter_context(folder.claimed()))
         scratch = stack.enter_context(scratch_beside(path / "scratch"))
         made = world.on_main(lambda: make_plan(settings, folder, world, scratch))
-        plan = world.gather(made[0] if made else None)[0]
-        assert plan
-        plan = replace(plan, folder=path, data=settings.data)
-        sets = world.each((lambda: made[1]) if made else partial(load_sets, plan, scratch))
+        split = made and made[1].split and made[1].split[1:]
+        shared = world.gather(made and (made[0], made[1].learnt, split))[0]
+        assert shared
+        plan, learnt, split = shared
+        plan = replace(
+            plan, folder=path, data=replace(settings.data, scorer_text=plan.data.scorer_text)
+        )
+
+        def own_sets() -> Sets:
+            if made:
+                return made[1]
+            sets = load_sets(plan, scratch)
+            if split and sets.train:
+                sets = replace(sets, split=Split(sets.train, *split))
+            return with_unheard_rows(plan, sets, learnt)
+
+        sets = world.each(own_sets)
         for rank, found in enumerate(rows := world.gather(sets.fingerprints)):
             if found != rows[0]:
                 raise InputError(

@@ -29,6 +29,7 @@ from deepspeech_pt.checkpoints.checkpoint import (
     write_checkpoint,
     write_frozen,
 )
+from deepspeech_pt.evaluation import progress_log
 from deepspeech_pt.models.network import Network
 from deepspeech_pt.scorer.settings import TUNED_SCORER
 from deepspeech_pt.training.optimizer import to_arrays
@@ -40,6 +41,7 @@ class RunFolder:
         """`keep` is how many latest checkpoints stay; 0 keeps all."""
         self.path, self._keep = path, keep
         self.plan_file, self.scorer_file = path / "plan.json", path / TUNED_SCORER
+        self.heard: Arrays = {}  # for each checkpoint that is saved from now on
         self._frozen: int | None = None  # the checksum of the weights that are stored once
 
     @contextmanager
@@ -68,6 +70,10 @@ class RunFolder:
         document = newest_state(self.path, "latest")
         return None if document is None else RunState.from_json(document)
 
+    @property
+    def latest_path(self) -> Path:
+        return list_checkpoints(self.path, "latest")[0]
+
     def latest(self) -> Checkpoint:
         return read_newest(self.path, ("latest",), with_trainer=True)
 
@@ -78,6 +84,9 @@ class RunFolder:
     def save_latest(self, network: Network, state: RunState, trainer: Arrays) -> None:
         self._save("latest", network, state, trainer, self._keep)
 
+    def save_best(self, network: Network, state: RunState) -> None:
+        self._save("best", network, state, {}, keep=2)
+
     def save_if_best(self, network: Network, state: RunState, score: str) -> None:
         """The best on disk has the last word: after a kill it can be newer than the state."""
         on_disk = RunState.from_json(newest_state(self.path, "best") or {})
@@ -87,7 +96,7 @@ class RunFolder:
         # Error rates tie, at none or all wrong, and then the later model has learnt more.
         wins_tie = score == "cer" and state.step > on_disk.step
         if not is_comparable or old is None or new < old or (new == old and wins_tie):
-            self._save("best", network, state, {}, keep=2)
+            self.save_best(network, state)
 
     def is_finished(self, state: RunState) -> bool:
         return state.is_trained and self._finished_mark(state).exists()
@@ -95,12 +104,27 @@ class RunFolder:
     def mark_finished(self, state: RunState) -> None:
         write_atomically(self._finished_mark(state), "")
 
+    def record_flags(self, text: str) -> None:
+        """Those of earlier commands that differ stay, as flags-1.txt and so on."""
+        file = self.path / "flags.txt"
+        content = text.encode(errors="surrogateescape")
+        if file.exists() and file.read_bytes() != content:
+            move(
+                file, next(p for n in count(1) if not (p := file.with_stem(f"flags-{n}")).exists())
+            )
+        if not file.exists():  # or it may be this command's --flagfile
+            write_atomically(file, content)
+
     def set_aside(self) -> None:
         """Make room for a new run without losing the earlier one."""
         earlier = [
             *self.path.glob(".finished-*"),
-            *filter(Path.exists, [self.scorer_file, self.plan_file]),
+            *filter(
+                Path.exists, [self.scorer_file, self.plan_file, self.path / progress_log.FILE_NAME]
+            ),
             *self.path.glob("model-labelled-*"),
+            *self.path.glob("flags.txt"),
+            *self.path.glob("flags-[0-9]*.txt"),
             *list_checkpoints(self.path, "best"),
             *reversed(list_checkpoints(self.path, "latest")),
             *list_frozen(self.path),
@@ -139,7 +163,7 @@ class RunFolder:
                 frozen = {key: value for key, value in network.state_dict().items() if key in keys}
                 self._frozen = write_frozen(self.path, to_arrays(frozen))
             parts = network.description, weights, state.to_json(), trainer
-            write_checkpoint(self.path, kind, *parts, keep, self._frozen)
+            write_checkpoint(self.path, kind, *parts, keep, self._frozen, self.heard)
         except OSError as error:
             raise InputError(
                 f"Could not save a checkpoint in {self.path}: {error.strerror}. The earlier "

@@ -88,9 +88,8 @@ def _seconds_to_finish(run: Run, network: Network) -> float:
     seconds = sum(parameter.numel() for parameter in network.parameters()) / _WEIGHTS_A_SECOND
     seconds += _SECONDS_TO_EXPORT * bool(plan.export.export_dir)
     # A frozen encoder's outputs are cached for all but the tests.
-    if not (
-        scored := sets.tests if plan.description.architecture.has_frozen_encoder else sets.scored
-    ):
+    is_cached = plan.description.architecture.has_frozen_encoder
+    if not (scored := sets.tests if is_cached else sets.scored or [run.judging_rows()]):
         return seconds + (tuning_seconds(plan) or 0)
     # Rows of about the mean length, which like a whole set's batches have little padding.
     lengths = scored[0].samples
@@ -100,8 +99,10 @@ def _seconds_to_finish(run: Run, network: Network) -> float:
     ran = now()
     decoder.decode_batch(outputs)
     running, decoding = ran - began, (now() - ran) * (_COST_OF_A_SCORER if plan.tunes_scorer else 1)
+    judged = [run.judging_rows()] * bool(plan.export.export_dir or not sets.tests)
+    scored = scored if is_cached else [*scored, *judged]
     to_run, to_decode = (
-        sum(int(index.samples.sum()) for index in each) for each in (scored, sets.tests)
+        sum(int(index.samples.sum()) for index in each) for each in (scored, [*sets.tests, *judged])
     )
     seconds += (running * to_run + decoding * to_decode) / int(lengths[typical].sum())
     return seconds + (tuning_seconds(plan) or 0)

@@ -1,16 +1,14 @@
 """A run's own scorer: its text is counted before training, and it is tuned for a trained model."""
 
 import logging
-import math
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from deepspeech_pt.base.atomic import write_atomically
 from deepspeech_pt.base.progress import verbosity
 from deepspeech_pt.corpus.manifests import expand_patterns
 from deepspeech_pt.decoding.factory import AnyDecoder, make_decoder
-from deepspeech_pt.evaluation.outputs import InputCache, evenly_spaced, outputs_of
+from deepspeech_pt.evaluation.outputs import InputCache, outputs_of, rows_within
 from deepspeech_pt.evaluation.tuning import (
     OVERTRUST,
     Sample,
@@ -20,6 +18,7 @@ from deepspeech_pt.evaluation.tuning import (
     warn_of_leaks,
 )
 from deepspeech_pt.inference.acoustic import AcousticModel
+from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.training.plan import RunPlan
 from deepspeech_pt.training.run import Run
 
@@ -51,7 +50,9 @@ class ScorerText:
 
     def _draft(self, files: Sequence[Path]) -> ScorerDraft:
         run = self._run
-        return draft_scorer(files, run.sets.train, run.plan.description, run.folder.scorer_file)
+        return draft_scorer(
+            files, run.sets.train, run.sets.scored, run.plan.description, run.folder.scorer_file
+        )
 
 
 def given_decoder(plan: RunPlan) -> AnyDecoder:
@@ -62,24 +63,28 @@ def given_decoder(plan: RunPlan) -> AnyDecoder:
     )
 
 
-def tuned_decoder(
-    run: Run, model: AcousticModel, cache: InputCache | None, draft: ScorerDraft
-) -> AnyDecoder:
-    """With the scorer that decodes the dev set best, or with none if none helps."""
-    plan, dev, began = run.plan, run.sets.dev, run.clock.seconds()
-    assert dev
-    seconds, audio = (
-        tuning_seconds(plan),
-        int(dev.samples.sum()) / plan.description.features.sample_rate,
+def tuned_scorer(
+    run: Run,
+    model: AcousticModel,
+    cache: InputCache | None,
+    draft: ScorerDraft,
+    earlier: Scorer | None = None,
+) -> Scorer | None:
+    """The one that decodes the dev set best, if any helps."""
+    plan, dev, began, seconds = (
+        run.plan,
+        run.sets.dev,
+        run.clock.seconds(),
+        tuning_seconds(run.plan),
     )
-    share = (seconds or _MOST_SECONDS_FOR_TUNING) * _AUDIO_FOR_A_SECOND_OF_TUNING / audio
-    outputs = outputs_of(model, dev, evenly_spaced(dev, math.ceil(share * len(dev))), cache)
+    assert dev
+    audio = (seconds or _MOST_SECONDS_FOR_TUNING) * _AUDIO_FOR_A_SECOND_OF_TUNING
+    outputs = outputs_of(
+        model, dev, rows_within(dev, audio * plan.description.features.sample_rate), cache
+    )
     samples = [Sample(frames.copy(), dev.row(n).transcript or "") for n, frames in outputs]
     left = seconds and seconds - (run.clock.seconds() - began)
-    if make_scorer(draft, samples, plan.decoder.beam_width, left):
-        return make_decoder(plan.description, replace(plan.decoder, scorer=run.folder.scorer_file))
-    run.folder.scorer_file.unlink(missing_ok=True)
-    return given_decoder(plan)
+    return make_scorer(draft, samples, plan.decoder.beam_width, left, earlier)
 
 
 def tuning_seconds(plan: RunPlan) -> float | None:

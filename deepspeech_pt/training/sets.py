@@ -1,22 +1,35 @@
 """The checked sets of a run."""
 
-import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from deepspeech_pt.base.arrays import Ints
+from deepspeech_pt.base.atomic import unguarded
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.progress import note
-from deepspeech_pt.corpus.index import CorpusIndex, subset
+from deepspeech_pt.base.progress import note, warn
+from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.unlabelled import in_segments, load_unlabelled
+from deepspeech_pt.dataloading.mixing import Mix
+from deepspeech_pt.evaluation.outputs import evenly_spaced
+from deepspeech_pt.evaluation.results import Standing
+from deepspeech_pt.evaluation.unheard import Learnt
 from deepspeech_pt.training.plan import RunPlan
 
-_DEV_SHARE, _FEWEST_DEV_ROWS, _MOST_DEV_ROWS = 0.05, 20, 500
-_FEWEST_ROWS = 10
+_FEWEST_DEV_ROWS, _TRAINING_ROWS_AS_DEV = 10, 100
+
+
+class Split(NamedTuple):
+    """How `auto` has divided --train_files. A row that overlaps both parts is in neither."""
+
+    whole: CorpusIndex
+    train: Ints
+    dev: Ints
 
 
 @dataclass(frozen=True)
@@ -28,6 +41,12 @@ class Sets:
     unlabelled: CorpusIndex | None = None  # whole recordings
     pseudo_labelled: int = 0  # how many of the last rows of `train` are
 
+    mix: Mix | None = None  # of `train`, with --train_weights
+    split: Split | None = None
+    learnt: Learnt = field(default_factory=Learnt)  # once the model has trained on `train`
+    standings: Mapping[str, Standing] = field(default_factory=dict)  # by the scored sets' names
+    is_dev_remembered: bool = False
+
     @property
     def scored(self) -> list[CorpusIndex]:
         return [index for index in (*self.tests, self.dev, *self.metrics) if index]
@@ -38,7 +57,7 @@ class Sets:
 
 
 def load_sets(plan: RunPlan, scratch: Path, lists: Path | None = None) -> Sets:
-    """Unusable rows are listed in the folder `lists`."""
+    """As the manifests have them. Unusable rows are listed in the folder `lists`."""
     data, check, description = plan.data, plan.check, plan.description
     if seconds := plan.segment_seconds:
         named = {"train": data.train_files, "dev": data.dev_files}
@@ -52,37 +71,84 @@ def load_sets(plan: RunPlan, scratch: Path, lists: Path | None = None) -> Sets:
         )
         return Sets(first, next(iter(others), None))
     load = partial(load_set, description=description, settings=check, list_folder=lists)
+    scored = partial(load, scored=True)
     train = dev = unlabelled = None
     metrics = []
     if files := data.train_files:
         train = load(files, name="train", limit=data.limit_train, reverse=data.reverse_train)
-        metrics = [load([f], name=name) for name, f in _numbered("metrics", data.metrics_files)]
-    if data.dev_files and (train or data.scorer_text):
-        dev = load(data.dev_files, name="dev", limit=data.limit_dev, reverse=data.reverse_dev)
+        metrics = [scored([f], name=name) for name, f in _numbered("metrics", data.metrics_files)]
+    if data.dev_files and (train or data.scorer_text or plan.export.export_dir):
+        dev = scored(data.dev_files, name="dev", limit=data.limit_dev, reverse=data.reverse_dev)
     tests = [
-        load([file], name=name, limit=data.limit_test, reverse=data.reverse_test)
+        scored([file], name=name, limit=data.limit_test, reverse=data.reverse_test)
         for name, file in _numbered("test", data.test_files)
     ]
     if data.unlabelled_files:
         unlabelled = load_unlabelled(data.unlabelled_files, description, check, "unlabelled")
-    if plan.is_auto and train and not dev:
-        train, dev = _with_dev_held_out(train, scratch)
     return Sets(train, dev, metrics, tests, unlabelled)
 
 
-def _with_dev_held_out(index: CorpusIndex, scratch: Path) -> tuple[CorpusIndex, CorpusIndex]:
-    """By each clip's name, so that the order of the rows and their folder make no difference."""
-    if len(index) < _FEWEST_ROWS:
+def with_unheard_rows(plan: RunPlan, sets: Sets, learnt: Learnt) -> Sets:
+    """The training rows join `learnt`, so a clip that is listed twice is trained on."""
+    train, dev = sets.train, sets.dev
+    if split := sets.split:
+        train, dev = split.whole.only(split.train), split.whole.only(split.dev, "dev") or None
+    learnt = learnt.with_rows(train) if train else learnt
+    is_remembered = False
+    if len(dev or ()) < _FEWEST_DEV_ROWS and not sets.dev:
+        earlier = _earlier_dev(plan, learnt)
+        if is_remembered := len(earlier or ()) > len(dev or ()):
+            dev = earlier
+            note("The run's earlier dev rows choose the model again.")
+    if train and not dev and plan.tunes_scorer:
+        dev = train.only(evenly_spaced(train, _TRAINING_ROWS_AS_DEV), "dev")
+    standings = {}
+
+    def unheard(index: CorpusIndex) -> CorpusIndex:
+        rows, standings[index.name] = learnt.unheard(index)
+        return rows
+
+    return replace(
+        sets,
+        train=train,
+        dev=dev and unheard(dev),
+        metrics=list(map(unheard, sets.metrics)),
+        tests=list(map(unheard, sets.tests)),
+        mix=_mix_of(plan, train) if train else None,
+        learnt=learnt,
+        standings=standings,
+        is_dev_remembered=is_remembered,
+    )
+
+
+def _mix_of(plan: RunPlan, train: CorpusIndex) -> Mix | None:
+    if not plan.data.train_weights:
+        return None
+    mix, files = Mix(train.sizes, plan.data.train_weights), plan.data.train_files
+    for file in (file for file, size in zip(files, mix.sizes, strict=True) if not size):
         raise InputError(
-            f"--model auto cannot hold a dev set out of {len(index)} rows. Add rows, or give "
-            "--dev_files."
+            f"No row of {file} is left to train on. Remove it, and its --train_weights."
         )
-    count = max(round(_DEV_SHARE * len(index)), min(_FEWEST_DEV_ROWS, len(index) // 5))
-    names = (ascii(row.clip._replace(file=row.clip.path.name)).encode() for row in index.rows())
-    order = np.argsort([hashlib.sha256(name).hexdigest() for name in names], kind="stable")
-    dev, train = map(np.sort, np.split(order, [min(count, _MOST_DEV_ROWS)]))
-    note(f"Holding out {len(dev):,} rows, as there are no --dev_files.")
-    return subset([(index, train)], index.name, scratch), subset([(index, dev)], "dev", scratch)
+    for file, weight, passes in zip(files, mix.weights, mix.passes(train.samples), strict=True):
+        share = weight / sum(mix.weights)
+        note(f"{file}: {share:.1%} of the audio, or {passes:.3g} passes in an epoch.")
+    return mix
+
+
+def _earlier_dev(plan: RunPlan, learnt: Learnt) -> CorpusIndex | None:
+    if not (files := [plan.folder / file for file in plan.earlier_dev_files]):
+        return None
+    try:
+        check = replace(plan.check, max_unusable=1.0)
+        with unguarded():  # the run may write its held-out rows anew
+            dev = load_set(
+                files, plan.description, check, name="dev", limit=plan.data.limit_dev, scored=True
+            )
+    except InputError as error:
+        warn(f"The run's earlier dev set cannot be used: {error}")
+        return None
+    rows = np.flatnonzero(~learnt.audio.holds(dev))
+    return dev.only(rows) if len(rows) else None
 
 
 def _numbered(name: str, files: Sequence[Path]) -> list[tuple[str, Path]]:

@@ -22,12 +22,15 @@ class DataSettings:
     """Data."""
 
     train_files: tuple[Path, ...] = setting((), "Manifests to train on.")
+    train_weights: tuple[float, ...] = setting(
+        (), "For each of --train_files, its share of the audio. Default: as it has.", above=0
+    )
     dev_files: tuple[Path, ...] = setting(
-        (), "Manifests that are scored after each epoch, to choose the best checkpoint."
+        (), "Manifests that are scored during training, to choose the best checkpoint."
     )
     test_files: tuple[Path, ...] = setting((), "Manifests to test on, each with its own report.")
     metrics_files: tuple[Path, ...] = setting(
-        (), "Manifests that are scored after each epoch, but decide nothing."
+        (), "Manifests that are scored during training, but decide nothing."
     )
     scorer_text: tuple[Path, ...] = setting(
         (),

@@ -48,7 +48,7 @@ def find_start(
         stored = load_model(source, flags, mode, any_alphabet=dropped > 0)
         description = _fine_tuned_description(stored, flags, derive if dropped else None)
         note(f"Fine-tuning {stored.source}.")
-        return Start(description, "loaded", True, source, flags, origin, dropped)
+        return Start(description, "loaded", True, source, stored.source, flags, origin, dropped)
     if flags.pretrained and not origin:
         description = description_to_train(flags, derive)
         fine_tuning = isinstance(new := description.architecture, Encoder) and new.has_linear_layer
@@ -81,7 +81,9 @@ def find_trained(
     stored = load_model(named or usual, flags, settings.load_evaluate)
     description = agreed_description(stored, flags, "Leave those flags out")
     note(f"Loaded {stored.source}.")
-    return Start(description, "loaded", True, named or usual, flags), stored.source.parent
+    return Start(
+        description, "loaded", True, named or usual, stored.source, flags
+    ), stored.source.parent
 
 
 def _going_on(
@@ -103,15 +105,24 @@ def _going_on(
         mode == "init" and not is_same_leg
     ):
         return None
-    description = _resumed_description(folder.path, flags)
+    description = _resumed_description(folder, flags)
     note(f"Resuming {folder.path}, after step {state.step:,}.")
     goes_back = mode == "best" and not (origin or is_same_leg)
-    start = Start(description, "best" if goes_back else "latest", state.fine_tuning)
+    start = Start(
+        description,
+        "best" if goes_back else "latest",
+        state.fine_tuning,
+        ancestor=folder.latest_path,
+    )
     return replace(start, origin=state.origin, dropped_layers=state.dropped_layers)
 
 
-def _resumed_description(folder: Path, flags: ModelFlags) -> ModelDescription:
-    stored = require_recogniser(StoredModel(read_description(folder), {}, folder))
+def _resumed_description(run: RunFolder, flags: ModelFlags) -> ModelDescription:
+    """An alphabet that is given may have gained labels."""
+    folder, description, given = run.path, read_description(run.latest_path), flags.text.alphabet()
+    stored = require_recogniser(StoredModel(description, {}, folder))
+    if given and not given.bytes_mode and set(given.labels) > set(description.alphabet.labels):
+        stored = replace(stored, description=replace(description, alphabet=given))
     if flags.pretrained and not isinstance(sizes := stored.description.architecture, Encoder):
         raise InputError(
             f"{folder} holds a {sizes.name} run, and --pretrained begins another model. Give that "

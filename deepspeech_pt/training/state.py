@@ -1,13 +1,13 @@
 """Everything about a run, besides its tensors and its plan, that resuming needs."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-from deepspeech_pt.base.progress import note
 from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.corpus.index import CorpusIndex
-from deepspeech_pt.dataloading.sampler import Budget, default_batch_seconds
+from deepspeech_pt.dataloading.sampler import Budget
 
 
 @dataclass
@@ -25,6 +25,8 @@ class RunState:
     labels_from: str | None = None  # the plan's, when this leg began
     first_epoch: int = 0
     end_epoch: int = 0
+    first_step: int = 0
+    end_step: int | None = None  # with --max_steps
     max_minutes: float | None = None
     time_share: float = 0.0  # of those minutes, that is used
     stopped_early: bool = False  # by the dev loss or by the clock
@@ -34,16 +36,19 @@ class RunState:
     # With the seed, these fix the batches and every random draw.
     seed: int = 0
     shuffled: bool = True
-    train_fingerprint: str | None = None
+    weights: list[float] = field(default_factory=list)
+    train_fingerprint: str | None = None  # of the rows that this epoch was planned on
     batch_flags: list[float | None] = field(default_factory=list)
     batch_rows: int | None = None
     batch_samples: int | None = None
     epoch: int = 0
     batch: int = 0  # batches done in this epoch
+    epoch_batches: int = 0
     step: int = 0
 
     loss_sum: float = 0.0  # over this epoch so far
     loss_rows: int = 0
+    recent: list[list[float]] = field(default_factory=list)  # steps' loss sums, rows and norms
     skipped_in_a_row: int = 0
     loss_scaler: dict[str, Any] = field(default_factory=dict)
     seconds: float = 0.0
@@ -64,7 +69,12 @@ class RunState:
 
     @property
     def is_trained(self) -> bool:
-        return self.stopped_early or self.epoch >= self.end_epoch
+        has_steps_left = not self.is_out_of_steps or self.batch > 0  # its epoch has yet to be ended
+        return self.stopped_early or self.epoch >= self.end_epoch or not has_steps_left
+
+    @property
+    def is_out_of_steps(self) -> bool:
+        return self.end_step is not None and self.step >= self.end_step
 
     @property
     def budget(self) -> Budget:
@@ -76,18 +86,23 @@ class RunState:
     def begin_epoch(self, epoch: int) -> None:
         self.epoch, self.batch, self.loss_sum, self.loss_rows = epoch, 0, 0.0, 0
 
-    def progress_at(self, epoch: int, share: float) -> float:
-        """The share of this leg that is done after that share of an epoch."""
+    def progress_at(self, epoch: int, share: float, steps: float) -> float:
+        """The share of this leg that is done after that share of an epoch, and so many steps."""
         done = (epoch - self.first_epoch + share) / (self.end_epoch - self.first_epoch)
-        return max(done, self.time_share)
+        if self.end_step:
+            done = max(done, (steps - self.first_step) / max(self.end_step - self.first_step, 1))
+        return min(max(done, self.time_share), 1)
 
-    def follow(self, leg: int, recipe: Recipe) -> None:
-        """Begins that leg, or goes on with it for as long as the recipe now says."""
+    def follow(self, leg: int, recipe: Recipe, part: float = 1) -> None:
+        """Begins that leg, or goes on with it for as long as the recipe now says.
+
+        It gets that `part` of the steps that are left.
+        """
         if leg != self.leg:
             if self.stopped_early:
                 self.epochs_without_improvement = 0
             self.begin_epoch(self.epoch)
-            self.leg, self.first_epoch = leg, self.epoch
+            self.leg, self.first_epoch, self.first_step = leg, self.epoch, self.step
             self.stopped_early, self.time_share = False, 0.0
         elif self.time_share and recipe.max_minutes != self.max_minutes:
             used = self.time_share * (self.max_minutes or recipe.max_minutes or 0)
@@ -95,31 +110,11 @@ class RunState:
             self.time_share = min(used / recipe.max_minutes, 1) if recipe.max_minutes else 0.0
             self.stopped_early &= not was_cut_short or self.time_share >= 1
         self.end_epoch, self.max_minutes = self.first_epoch + recipe.epochs, recipe.max_minutes
+        steps = recipe.max_steps
+        self.end_step = steps and self.first_step + math.ceil(part * (steps - self.first_step))
         if recipe.learning_rate != self.learning_rate:
             self.learning_rate, self.plateau_scale = recipe.learning_rate, 1.0
         self.speeds = list(recipe.speeds or ()) or None
-
-    def set_batches(self, recipe: Recipe, index: CorpusIndex, sample_rate: int, ranks: int) -> None:
-        """The saved budget holds while the recipe and rows do, however many ranks there are now."""
-        before = self.train_fingerprint, self.budget, self.seed, self.shuffled
-        rows, seconds, steps = (
-            recipe.train_batch_size,
-            recipe.batch_seconds,
-            recipe.accumulate_steps,
-        )
-        if ([rows, seconds, steps], index.fingerprint) != (
-            self.batch_flags,
-            self.train_fingerprint,
-        ):
-            self.batch_flags, self.train_fingerprint = [rows, seconds, steps], index.fingerprint
-            if not (rows or seconds):
-                seconds = default_batch_seconds(int(index.samples.sum()) / sample_rate)
-            self.batch_rows = rows * ranks * steps if rows else None
-            self.batch_samples = round(seconds * sample_rate) * steps if seconds else None
-        self.seed, self.shuffled = recipe.random_seed, recipe.shuffle_batches
-        if self.batch and before != (self.train_fingerprint, self.budget, self.seed, self.shuffled):
-            note(f"The rows or batches have changed, so epoch {self.epoch + 1} starts again.")
-            self.begin_epoch(self.epoch)
 
     def set_dev_set(self, dev: CorpusIndex | None) -> None:
         """Losses on different dev sets cannot be compared."""

@@ -1,5 +1,6 @@
 """Scores a network on a set, and what the dev loss decides: plateaus and stopping early."""
 
+import math
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -47,7 +48,7 @@ class GreedyValidator:
     rows_without_dev_set = 8
 
     def totals(self, network: Network, index: CorpusIndex, rows: Ints) -> np.ndarray:
-        totals, alphabet = np.zeros(7), network.description.alphabet
+        totals, alphabet = np.zeros(8), network.description.alphabet
         outputs = outputs_of(live_model(network), index, rows, self.cache, self.most_clips)
         with progress(f"Scoring {index.name}", len(rows)) as advance:
             for number, log_probs in takewhile(
@@ -56,14 +57,15 @@ class GreedyValidator:
                 row, text = index.row(number), greedy_text(log_probs, alphabet)
                 r = RowResult.compare(row, text, row_loss(row, log_probs, alphabet))
                 words, chars = (r.word_distance, r.word_length), (r.char_distance, r.char_length)
-                totals += [1, r.loss, not text.strip(), *words, *chars]
+                losses = (r.loss, 1) if math.isfinite(r.loss) else (0, 0)  # too fast for the model
+                totals += [1, *losses, not text.strip(), *words, *chars]
                 advance()
         return totals
 
     def scores(self, totals: np.ndarray) -> Scores:
-        rows, loss, empty, wrong_words, words, wrong_chars, chars = totals.tolist()
+        rows, loss, with_loss, empty, wrong_words, words, wrong_chars, chars = totals.tolist()
         return {
-            "loss": loss / max(rows, 1),
+            "loss": loss / max(with_loss, 1),
             "wer": wrong_words / max(words, 1),
             "cer": wrong_chars / max(chars, 1),
             "empty": empty / max(rows, 1),
@@ -91,11 +93,22 @@ def track_dev_loss(state: RunState, dev_loss: float, recipe: Recipe) -> None:
         note(f"A plateau: the learning rate is now {state.plateau_scale:g} of its schedule.")
 
 
+def track_within_epoch(state: RunState, dev_loss: float, recipe: Recipe) -> None:
+    best = float("inf") if state.best_loss is None else state.best_loss
+    if dev_loss < best - recipe.es_min_delta:
+        state.epochs_without_improvement = -1  # so 0, once this epoch has ended
+    state.best_loss = min(best, dev_loss)
+
+
 def _reason_to_stop(state: RunState, recipe: Recipe) -> str | None:
     if recipe.stops_by_old_rule:
         steps = recipe.es_steps or _OLD_STEPS
         this_leg = [record for record in state.history if record["epoch"] > state.first_epoch]
-        losses = [record["dev_loss"] for record in this_leg if "dev_loss" in record]
+        losses = [
+            record["dev_loss"]
+            for record in this_leg
+            if "dev_loss" in record and not record["epoch"] % 1
+        ]
         if len(losses) >= steps and _rose_or_flat(losses[-steps:], recipe):
             return f"the dev loss rose or was flat over {steps} epochs (--es_steps)"
     elif recipe.early_stop and state.epochs_without_improvement >= recipe.es_epochs:

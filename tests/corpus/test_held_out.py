@@ -25,7 +25,7 @@ def rows_of(tmp_path):
 def dev_names(index, book, heard=None, **options):
     train, dev = hold_out(index, book, heard or Heard(), **options)
     assert sorted([*train, *dev]) == list(range(len(index)))
-    record_held_out(index, train, book)
+    record_held_out(index, train, book, book)
     return {int(index.row(number).clip.path.stem) for number in dev}
 
 
@@ -63,7 +63,7 @@ def test_dev_rows_that_overlap_training_rows_are_in_neither_set(tmp_path):
     index = indexed(tmp_path / "m.csv", [["a.wav", n, 1.5] for n in range(200)])
     train, dev = hold_out(index, tmp_path / "book", Heard())
     assert len(dev) >= 10 and np.abs(dev[:, None] - train).min() > 1
-    record_held_out(index, train, tmp_path / "book")
+    record_held_out(index, train, tmp_path / "book", tmp_path / "book")
     resumed = hold_out(index, tmp_path / "book", Heard.of(index.identities[train]))
     assert [each.tolist() for each in resumed] == [train.tolist(), dev.tolist()]
 

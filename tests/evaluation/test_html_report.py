@@ -101,7 +101,7 @@ def test_changes_are_not_hidden_by_omissions(report):
     assert ("á", "a", "1") in confusions(report(results=one_set(*rows)))[1]
 
 
-def test_the_page_gives_intervals_and_speakers_and_ends_with_advice(report):
+def test_the_page_gives_intervals_and_speakers_and_begins_with_advice(report):
     rows = [
         RowResult.compare(Row("test.csv", 2, Clip("absent.wav"), "a", speaker), output, 1)
         for speaker, output in [("ana", "a"), ("<i>bo", "b")]
@@ -109,7 +109,7 @@ def test_the_page_gives_intervals_and_speakers_and_ends_with_advice(report):
     page = report(results=[SetResult("test.csv", rows, decoder="greedy decoding")])
     assert "50.0% 0.0% to 100.0%" in texts(page, ".//dd") and "By greedy decoding" in text(page)
     assert texts(page, ".//div[@class='card speakers']//bdi") == ["<i>bo", "ana"]
-    assert texts(page, ".//h2")[-1] == "What to do next"
+    assert texts(page, ".//h2")[0] == "What to do next"
 
 
 def test_the_worst_come_first_with_their_differences_marked(report):

@@ -221,9 +221,9 @@ def draft(folder, alphabet=LETTERS):
 @pytest.mark.parametrize("alphabet", [LETTERS, BYTES], ids=["words", "characters"])
 def test_a_scorer_is_made_where_it_helps(tmp_path, alphabet):
     heard = mumble("the cot sat", "the cat sat", alphabet)
-    samples, target = [Sample(heard, "the cat sat")], tmp_path / "new.scorer"
-    assert make_scorer(draft(tmp_path, alphabet), samples, beam_width=16)
-    assert Decoder(alphabet, target).decode(heard)[0].text == "the cat sat"
+    samples = [Sample(heard, "the cat sat")]
+    scorer = make_scorer(draft(tmp_path, alphabet), samples, beam_width=16)
+    assert Decoder(alphabet, scorer).decode(heard)[0].text == "the cat sat"
 
 
 @pytest.mark.parametrize("share", [0.5001, 0.9999], ids=["harms", "changes nothing"])

@@ -212,6 +212,7 @@ def test_the_zip_runs_as_it_is_with_its_scorer(export, folder, tmp_path):
             Model(broken)
 
 
+@pytest.mark.usefixtures("hearing")
 def test_the_zip_says_how_to_run_it_and_how_good_it_is(tmp_path):
     rows = corpus(tmp_path, 2)
     flags = {"export_dir": tmp_path / "my model", "export_format": "onnx", "export_zip": True}

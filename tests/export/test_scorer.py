@@ -37,6 +37,7 @@ def stated_rates(packed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["scorer", "arpa"])
+@pytest.mark.usefixtures("hearing")
 def test_an_export_keeps_the_scorer_weights_and_beam_that_were_tested(trained, tmp_path, kind):
     scorer = build(tmp_path, DEMO / "test.csv").with_suffix(f".{kind}")
     rows, folder = corpus(tmp_path, 8), tmp_path / "z"

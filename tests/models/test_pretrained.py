@@ -142,7 +142,9 @@ def test_a_language_of_an_mms_model_brings_its_adapter_and_labels(tmp_path):
 )
 def test_shared_labels_keep_their_output_rows_whatever_their_case(tmp_path, labels, tokens):
     theirs = saved_model(tmp_path).lm_head.weight.detach().numpy()
-    ours = for_labels(tmp_path, labels).weights["output.weight"]
+    (given := tmp_path / "alphabet.txt").write_text("\n".join(labels) + "\n", "utf-8")
+    with_alphabet = flags(pretrained=tmp_path, alphabet_config_path=given)
+    ours = pretrained_for_training(with_alphabet, None).weights["output.weight"]
     for row, token in zip(ours, [*tokens, "<pad>"], strict=True):
         copied_from = [TOKENS[n] for n in np.flatnonzero((theirs == row).all(1))]
         assert copied_from == ([token] if token else [])

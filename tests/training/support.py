@@ -13,6 +13,7 @@ import soundfile
 from deepspeech_pt import train
 from deepspeech_pt.checkpoints.checkpoint import read_newest
 from deepspeech_pt.config.recipe import Recipe
+from deepspeech_pt.evaluation import verdict
 from deepspeech_pt.training.optimizer import Optimizer
 from deepspeech_pt.training.stages import pseudo_label
 from deepspeech_pt.training.step import TrainingStep
@@ -129,6 +130,7 @@ def label_with(monkeypatch, label):
         return [pseudo_label.PseudoLabel(label(n)[0], n, label(n)[1]) for n in outputs]
 
     monkeypatch.setattr(pseudo_label, "_decoded", decoded)
+    monkeypatch.setattr(verdict, "is_deaf", lambda _: False)
 
 
 def interrupt_at(monkeypatch, tmp_path, at_step, **flags):

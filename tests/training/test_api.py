@@ -30,6 +30,7 @@ def test_calls_with_no_folder_are_separate_runs(tmp_path, monkeypatch):
     assert train(test_files=tmp_path / "train.csv", beam_width=1).model == second.model
 
 
+@pytest.mark.usefixtures("hearing")
 def test_every_stage_reports_to_the_callbacks(tmp_path):
     events = []
     flags = {"test_files": corpus(tmp_path, 2, "test", 6), "export_dir": tmp_path / "export"}

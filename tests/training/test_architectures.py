@@ -34,6 +34,7 @@ def clip(folder, number=0):
 
 
 @pytest.mark.parametrize("name", [*RECOGNISERS, STREAMING])
+@pytest.mark.usefixtures("hearing")
 def test_training_under_spawn_resume_export_and_batching(name, tmp_path, monkeypatch, capsys):
     flags = model_flags(name, tmp_path)
     manifest, whole, resumed = corpus(tmp_path), tmp_path / "whole", tmp_path / "run"
@@ -116,6 +117,7 @@ def test_a_pretrained_feature_encoder_is_frozen_by_default(tmp_path, frozen):
             assert np.array_equal(after, before[key]) == is_frozen, key
 
 
+@pytest.mark.usefixtures("hearing")
 def test_a_fine_tuned_model_exports_as_a_folder_that_transformers_loads(tmp_path):
     manifest = corpus(tmp_path, transcripts=["да нет", "a.b"])
     flags = model_flags("wav2vec2", tmp_path) | {"train_files": manifest, "epochs": 1}

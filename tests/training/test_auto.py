@@ -78,6 +78,7 @@ def test_it_goes_on_with_the_architecture_that_a_folder_holds(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("is_beaten", [False, True])
+@pytest.mark.usefixtures("hearing")
 def test_a_published_recogniser_stands_until_it_is_beaten(tmp_path, monkeypatch, is_beaten):
     saved_encoder(model := tmp_path / "model", "w2v-bert-ctc")
     published = AcousticModel(pretrained_as_it_is(model_flags(pretrained=model))).log_probs(SPEECH)

@@ -39,7 +39,7 @@ def test_test_and_export_need_no_flag_repeated_and_agree(trained, tmp_path):
     assert len(samples) == 40
     assert set(samples[0]) == {
         *("wav_filename", "src", "res", "loss", "wer", "cer"),
-        *("word_distance", "word_length", "char_distance", "char_length"),
+        *("word_distance", "word_length", "char_distance", "char_length", "voice_in_training"),
     }
     cer = sum(s["char_distance"] for s in samples) / sum(len(s["src"]) for s in samples)
     assert cer < 0.25
@@ -162,9 +162,10 @@ def test_tensorboard_and_the_metrics_log_hold_the_same_run(tmp_path):
 
 
 def test_limits_and_augmented_previews(tmp_path):
-    manifest = corpus(tmp_path)
     train_tiny(tmp_path, augment="volume[dbfs=-30]", write_augmented=tmp_path / "listen")
     peaks = [np.abs(soundfile.read(clip)[0]).max() for clip in tmp_path.glob("listen/*.wav")]
     assert min(peaks) == pytest.approx(10 ** (-33.01 / 20), rel=0.01)
-    outcome = train_tiny(tmp_path, limit_train=2, test_files=manifest, limit_test=3, epochs=1)
+    outcome = train_tiny(
+        tmp_path, limit_train=2, test_files=corpus(tmp_path, 4, "test", 6), limit_test=3, epochs=1
+    )
     assert (outcome.history[-1]["step"], outcome.tests[0].rows) == (1, 3)

@@ -18,7 +18,7 @@ from deepspeech_pt.training import scorer_text
 from tests.decoding.cases import BYTES, build_scorer
 from tests.scorer.support import chains, kenlm_of
 from tests.support import DEMO, ENGLISH, random_checkpoint
-from tests.training.support import train_tiny
+from tests.training.support import corpus, train_tiny
 
 TRAIN, DEV, TEST = (DEMO / f"{name}.csv" for name in ("train", "dev", "test"))
 CLIPS = sorted((DEMO / "clips").glob("test-00*"))
@@ -134,7 +134,7 @@ def test_a_folders_scorer_is_used_only_if_it_is_the_one_and_fits(tmp_path, capsy
     assert "built for bytes mode" in capsys.readouterr().err
 
 
-def test_a_run_warns_of_leaks_and_lost_words_before_it_trains(tmp_path, capsys):
+def test_a_run_tells_of_leaks_and_lost_words_before_it_trains(tmp_path, capsys):
     (extra := tmp_path / "extra.txt").write_text("the naïve cat\n", encoding="utf-8")
     result = train(
         **{"train_files": TRAIN, "dev_files": DEV, "test_files": TEST, "limit_train": 8},
@@ -143,7 +143,7 @@ def test_a_run_warns_of_leaks_and_lost_words_before_it_trains(tmp_path, capsys):
         scorer_text=[DEV, TEST, extra],
     )
     before, _, after = capsys.readouterr().err.partition("Epoch")
-    assert "4 of 4 dev sentences" in before and "4 of 4 test sentences" in before
+    assert "Left 8 dev and test sentences out" in before
     assert "'naïve'" in before and np.isfinite(result.tests[0].loss)
     assert (tmp_path / "run" / "tuned.scorer").exists() == ("Tuned a scorer" in after)
 
@@ -171,11 +171,30 @@ def test_a_mistake_is_found_before_training(tmp_path, monkeypatch, flags, compla
 
 
 @pytest.mark.parametrize("flags", [{"load_train": "init"}, {"model": "auto"}], ids=["new", "auto"])
+@pytest.mark.usefixtures("hearing")
 def test_an_earlier_scorer_is_left_out_of_a_new_run_or_tuning(tmp_path, monkeypatch, capsys, flags):
-    train_tiny(tmp_path, epochs=0)
+    train_tiny(tmp_path, epochs=1)
     build_scorer(tmp_path, ["call me"]).rename(tmp_path / "run" / "tuned.scorer")
     monkeypatch.setattr(scorer_text, "make_scorer", lambda *_: None)  # it does not help
     exporting = {"export_dir": tmp_path / "export", "export_format": "onnx"}
-    result = train_tiny(tmp_path, epochs=0, dev_files=DEV, limit_dev=2, **exporting, **flags)
-    assert [file.suffix for file in result.exported] == [".onnx", ".md"]
+    result = train_tiny(tmp_path, epochs=1, dev_files=DEV, limit_dev=2, **exporting, **flags)
+    assert [file.suffix for file in result.exported] == [".onnx", ".heard", ".md"]
     assert "Using the scorer" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("trains", [True, False])
+def test_dev_and_test_sentences_leave_the_text_unless_training_has_them(
+    tmp_path, monkeypatch, trains
+):
+    texts = {"train": "one two", "dev": "alpha bravo", "test": "charlie delta"}
+    files = {
+        f"{name}_files": corpus(tmp_path, 2, name, 2 * n, transcripts=[text, "said twice"])
+        for n, (name, text) in enumerate(texts.items())
+    }
+    (other := tmp_path / "other.txt").write_text("Alpha, bravo!\necho foxtrot\n")
+    train_tiny(tmp_path, epochs=1)
+    words = []
+    monkeypatch.setattr(scorer_text, "make_scorer", lambda it, *_: words.extend(it.text.vocabulary))
+    flags = files | {"scorer_text": [*files.values(), other]}
+    train_tiny(tmp_path, **flags | ({} if trains else {"train_files": ()}), epochs=1)
+    assert sorted(words) == ["echo", "foxtrot", "one", "said", "twice", "two"]

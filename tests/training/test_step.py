@@ -105,7 +105,7 @@ def test_empty_outputs_are_logged_explained_and_warned_of_at_export(tmp_path, ca
     lines = capsys.readouterr().err.splitlines()
     assert any("100% empty" in line for line in lines)
     assert sum("normal at first" in line for line in lines) == 1
-    assert any(line.startswith("Warning") and "empty" in line for line in lines)
+    assert any(line.startswith("Warning") and "hears nothing" in line for line in lines)
 
 
 def test_a_long_outlier_is_named_and_refused_if_it_cannot_fit(tmp_path, monkeypatch, capsys):

@@ -117,6 +117,7 @@ def test_a_damaged_latest_checkpoint_falls_back_with_a_warning(tmp_path, capsys)
     assert_same_weights(tmp_path / "whole", tmp_path / "run")
 
 
+@pytest.mark.usefixtures("hearing")
 def test_a_run_is_finished_only_with_its_export(tmp_path, monkeypatch):
     flags = {"export_dir": tmp_path / "export", "export_format": "onnx"}
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
@@ -166,9 +167,9 @@ def test_an_explicit_rate_wins_on_resuming_and_is_then_kept(tmp_path, monkeypatc
     assert rates == [0.003, 0.0005, 0.0005, 0.0005]
 
 
-def test_changed_rows_start_the_epoch_again(tmp_path, monkeypatch, capsys):
+def test_other_rows_start_the_epoch_again(tmp_path, monkeypatch, capsys):
     interrupt_at(monkeypatch, tmp_path, 1)
-    corpus(tmp_path, 2)
+    corpus(tmp_path, 2, first=10)
     assert train_tiny(tmp_path).history[-1]["step"] == 2 + 2
     assert "epoch 1 starts again" in capsys.readouterr().err
 

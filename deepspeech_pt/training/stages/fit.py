@@ -17,6 +17,7 @@ from deepspeech_pt.dataloading.sampler import Budget, plan_epoch, share_of, spli
 from deepspeech_pt.models.devices import half_type
 from deepspeech_pt.models.network import Network, restore_network
 from deepspeech_pt.training.distributed import World
+from deepspeech_pt.training.epochs import Epochs
 from deepspeech_pt.training.memory import fit_to_memory
 from deepspeech_pt.training.optimizer import Optimizer
 from deepspeech_pt.training.plan import Round
@@ -38,15 +39,16 @@ _LEAST_SHARE = 1e-4
 def fit(run: Run, this: Round, world: World, validator: Validator | None = None) -> None:
     plan, train, recipe = run.plan, run.sets.train, this.recipe
     assert train
+    run.folder.heard = run.sets.learnt.to_arrays()
     checkpoint = world.from_main(run.folder.latest)
     state = RunState.from_json(checkpoint.state)
     is_first = not state.leg
     if plan.forgets_plateaus and state.leg != this.leg:
         state.plateau_scale = 1.0
-    state.follow(this.leg, recipe)
+    state.follow(this.leg, recipe, this.part_of_time)
     state.round, state.labels_from = this.number, plan.labels_from
     state.load_mode = plan.checkpoints.load_train
-    state.set_batches(recipe, train, plan.description.features.sample_rate, world.size)
+    epochs = Epochs(run, world, state, recipe)
     state.set_dev_set(run.sets.dev)
     if state.is_trained and not is_first:
         note("No epochs are left to train.")
@@ -69,7 +71,7 @@ def fit(run: Run, this: Round, world: World, validator: Validator | None = None)
         cache or run.feature_cache(), plan.batches.dev_batch_size
     )
     deadline = Deadline(run, this.part_of_time, state.time_share) if recipe.max_minutes else None
-    trainer = Trainer(run, world, state, step, dataset, micro_batch, validator, deadline)
+    trainer = Trainer(run, world, state, step, epochs, dataset, micro_batch, validator, deadline)
     with run.control.deferring():
         if run.sets.dev and state.best_loss is None and (state.fine_tuning or state.epoch):
             _score_what_was_loaded(trainer)

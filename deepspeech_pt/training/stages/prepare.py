@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,23 +15,35 @@ from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.atomic import write_atomically
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
-from deepspeech_pt.checkpoints.checkpoint import Arrays, read_newest
+from deepspeech_pt.checkpoints.checkpoint import (
+    Arrays,
+    Checkpoint,
+    list_checkpoints,
+    read_description,
+    read_newest,
+)
 from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.config.model import ModelDescription, StoredModel
+from deepspeech_pt.corpus.held_out import record_held_out
 from deepspeech_pt.corpus.index import CorpusIndex, IndexEntry, index_of
 from deepspeech_pt.corpus.unlabelled import outside_of, stretch_of
+from deepspeech_pt.corpus.writing import manifest_writer
+from deepspeech_pt.evaluation.progress_log import ProgressLog
 from deepspeech_pt.inference.pauses import split_at_pauses
 from deepspeech_pt.inference.settings import PauseSettings
-from deepspeech_pt.models.network import Network, build_network, restore_network
+from deepspeech_pt.models.network import Network, build_network, load_weights
 from deepspeech_pt.models.pretrained import pretrained_model
+from deepspeech_pt.models.relabelling import keys_of_last_layers, shared_classes, with_alphabet
 from deepspeech_pt.models.whisper_context import (
     ADAPTATION_WINDOWS,
     holds_training_speech,
     with_synthetic_context,
 )
+from deepspeech_pt.training.incumbent import Incumbent
 from deepspeech_pt.training.memory import require_room_for_weights
-from deepspeech_pt.training.optimizer import adopted_moments
-from deepspeech_pt.training.plan import RunPlan
+from deepspeech_pt.training.optimizer import adopted_moments, to_arrays
+from deepspeech_pt.training.plan import SPLIT_FILE, RunPlan
+from deepspeech_pt.training.record import flag_file
 from deepspeech_pt.training.run import Run, stage
 from deepspeech_pt.training.scorer_text import ScorerText
 from deepspeech_pt.training.state import RunState
@@ -39,33 +52,81 @@ _CONTEXT_SECONDS_OF_A_ROW, _CONTEXT_PAUSE = 5, 0.25
 
 
 class Prepared(NamedTuple):
-    scorer_text: ScorerText | None
-    untranscribed: CorpusIndex | None
+    scorer_text: ScorerText | None = None
+    untranscribed: CorpusIndex | None = None
+    incumbent: Incumbent | None = None
 
 
 @stage
 def prepare(run: Run) -> Prepared:
-    plan, start, folder = run.plan, run.plan.start, run.folder
+    plan, start, folder, sets = run.plan, run.plan.start, run.folder, run.sets
     text = ScorerText(run) if plan.tunes_scorer else None
     clips = _untranscribed_speech(run, run.sets.unlabelled) if run.sets.unlabelled else None
+    prepared = Prepared(text, clips, Incumbent.scored(run))
     if not plan.rounds:
-        return Prepared(text, clips)
+        return prepared
     require_room_for_weights(plan.description, plan.recipe, run.device)
-    if start.weights != "latest":
-        state = RunState(start.origin, "auto", start.dropped_layers, start.fine_tuning)
-        moments: Arrays = {}
-        if start.weights == "best":
-            best, state = read_newest(folder.path, ("best",)).model, folder.state() or state
-            network = restore_network(replace(best, description=plan.description))
-        else:
-            assert run.sets.train
-            network, moments = _initial_network(plan, run.sets.train)
-        network.prepare_to_train(plan.recipe)
-        if start.is_new_run:
-            folder.set_aside()
-        folder.save_latest(network, replace(state, load_mode=plan.checkpoints.load_train), moments)
+    folder.heard = sets.learnt.to_arrays()
+    if start.is_new_run:
+        _begin(run)
+    else:
+        _go_on(run)
+    if sets.split:
+        record_held_out(
+            sets.split.whole, sets.split.train, plan.earlier_split, folder.path / SPLIT_FILE
+        )
+    if sets.dev and not (sets.is_dev_remembered or plan.data.dev_files):
+        with manifest_writer(folder.path / plan.dev_files_to_keep[0]) as add:
+            for row in sets.dev.rows():
+                add(row)
+    if plan.command:
+        folder.record_flags(flag_file(plan.command, plan.recipe_flags))
     write_atomically(folder.plan_file, plan.to_json())
-    return Prepared(text, clips)
+    return prepared
+
+
+def _begin(run: Run) -> None:
+    plan, start, folder = run.plan, run.plan.start, run.folder
+    assert run.sets.train
+    network, moments = _initial_network(plan, run.sets.train)
+    network.prepare_to_train(plan.recipe)
+    log = ProgressLog.read(start.ancestor.parent) if start.ancestor else ProgressLog()
+    folder.set_aside()
+    if log.milestones:
+        log.write(folder.path)
+    state = RunState(
+        start.origin, plan.checkpoints.load_train, start.dropped_layers, start.fine_tuning
+    )
+    folder.save_latest(network, state, moments)
+
+
+def _go_on(run: Run) -> None:
+    """Gives the checkpoints any new letters, and goes back to the best one if that is asked."""
+    plan, folder = run.plan, run.folder
+
+    def in_new_alphabet(checkpoint: Checkpoint) -> tuple[Network, RunState, Arrays]:
+        stored, network = checkpoint.model, build_network(plan.description)
+        old = stored.description.alphabet
+        load_weights(network, replace(stored, weights=with_alphabet(stored.weights, network, old)))
+        network.prepare_to_train(plan.recipe)
+        return (
+            network,
+            RunState.from_json(checkpoint.state),
+            with_alphabet(checkpoint.trainer_arrays, network, old),
+        )
+
+    def lacks_letters(checkpoints: list[Path]) -> bool:
+        return any(
+            read_description(each).alphabet != plan.description.alphabet for each in checkpoints[:1]
+        )
+
+    if lacks_letters(list_checkpoints(folder.path, "best")):
+        folder.save_best(*in_new_alphabet(read_newest(folder.path, ("best",)))[:2])
+    if plan.start.weights == "best" and (state := folder.state()):
+        network = in_new_alphabet(read_newest(folder.path, ("best",)))[0]
+        folder.save_latest(network, replace(state, load_mode="best"), {})
+    elif lacks_letters([folder.latest_path]):
+        folder.save_latest(*in_new_alphabet(folder.latest()))
 
 
 def _untranscribed_speech(run: Run, recordings: CorpusIndex) -> CorpusIndex:
@@ -136,28 +197,23 @@ def _speech_windows(description: ModelDescription, index: CorpusIndex) -> list[F
 
 def _carry_over(source: StoredModel, network: Network, dropped_layers: int) -> set[str]:
     """Returns the keys of the weights that are not the source's."""
-    weights, fresh = restore_network(source).state_dict(), network.state_dict()
-    old, new = source.description.alphabet, network.description.alphabet
-    layers = network.layers()
-    if dropped_layers >= len(layers):
+    old, new, layers = (
+        source.description.alphabet,
+        network.description.alphabet,
+        len(network.layers()),
+    )
+    if dropped_layers >= layers:
         raise InputError(
-            f"--drop_source_layers must be below {len(layers)}, the number of this model's layers."
+            f"--drop_source_layers must be below {layers}, the number of this model's layers."
         )
-    last = layers[len(layers) - max(dropped_layers, old != new) :]
-    changed = {
-        f"{name}.{key}"
-        for name, module in network.named_modules()
-        if module in last
-        for key in module.state_dict()
-    }
+    changed = keys_of_last_layers(network, max(dropped_layers, old != new))
     if dropped_layers:
-        note(f"Starting the last {dropped_layers} of {len(layers)} layers afresh.")
-    elif old != new:
-        old_row = {label: row for row, label in enumerate(old.label_bytes)}
-        shared = [(row, old_row[b]) for row, b in enumerate(new.label_bytes) if b in old_row]
-        new_rows, old_rows = np.array([*shared, (new.blank, old.blank)]).T
-        for key in changed:
-            fresh[key][new_rows] = weights[key][old_rows]
-        note(f"A new alphabet: {len(shared)} of its {len(new)} labels keep their output weights.")
-    network.load_state_dict(weights | {key: fresh[key] for key in changed})
+        note(f"Starting the last {dropped_layers} of {layers} layers afresh.")
+        weights = {**source.weights, **to_arrays({k: network.state_dict()[k] for k in changed})}
+    else:
+        weights = with_alphabet(source.weights, network, old)
+        if old != new:
+            kept = len(shared_classes(old, new)) - 1
+            note(f"A new alphabet: {kept} of its {len(new)} labels keep their output weights.")
+    load_weights(network, replace(source, weights=weights))
     return changed

@@ -20,14 +20,18 @@ from deepspeech_pt.corpus.index import CorpusIndex, subset
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.writing import manifest_writer
 from deepspeech_pt.dataloading.encoder_cache import EncodedDataset
+from deepspeech_pt.dataloading.mixing import Mix
 from deepspeech_pt.decoding.decoder import Decoder, choose_weights
 from deepspeech_pt.decoding.factory import AnyDecoder, make_decoder
 from deepspeech_pt.decoding.settings import DecoderSettings
+from deepspeech_pt.evaluation import verdict
 from deepspeech_pt.evaluation.outputs import outputs_of
 from deepspeech_pt.evaluation.tuning import ScorerDraft
+from deepspeech_pt.evaluation.unheard import Learnt
+from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.training.plan import Round
 from deepspeech_pt.training.run import Run, stage
-from deepspeech_pt.training.scorer_text import ScorerText, given_decoder, tuned_decoder
+from deepspeech_pt.training.scorer_text import ScorerText, given_decoder, tuned_scorer
 from deepspeech_pt.training.stages.encode import encoder_of, fill, missing_from, require_room
 from deepspeech_pt.training.stages.prepare import Prepared
 
@@ -36,6 +40,7 @@ _SECONDS_IN_A_SHARD = 600  # between looks at the clock
 _MOST_FOR_LABELLING = 0.6  # of the time left
 _FEWEST_SECONDS_FOR_A_ROUND = 20
 _LEAST_TRANSCRIBED = 0.2  # of an epoch's audio. Transcribed rows are repeated to reach it
+_TRAIN_LONGER = "Train for longer, with more --max_minutes or --epochs, or give a --teacher"
 
 
 class PseudoLabel(NamedTuple):
@@ -85,7 +90,13 @@ def with_pseudo_labels(run: Run, this: Round) -> Run:
     repeats = max(round(ratio * _LEAST_TRANSCRIBED / (1 - _LEAST_TRANSCRIBED)), 1)
     parts = [(index, range(len(index))) for index in [*repeats * [transcribed], labelled]]
     train = subset(parts, transcribed.name, run.scratch)
-    return replace(run, sets=replace(run.sets, train=train, pseudo_labelled=len(labelled)))
+    # Of every round's labels: the folder's checkpoint knows those of the earlier ones.
+    learnt = (run.sets.learnt | Learnt.by(run.folder.latest_path)).with_rows(labelled)
+    if mix := run.sets.mix:
+        weights = [*repeats * [*mix.weights], float(ratio) * sum(mix.weights)]
+        mix = Mix([*repeats * [*mix.sizes], len(labelled)], weights)
+    sets = replace(run.sets, train=train, pseudo_labelled=len(labelled), mix=mix, learnt=learnt)
+    return replace(run, sets=sets)
 
 
 class _Teacher:
@@ -96,16 +107,21 @@ class _Teacher:
         # Another run's cache is only read.
         self._cache = None if stored.is_onnx else run.encoder_cache(stored, stored.source.parent)
         self._text = None if teacher else text
+        description = stored.description
         if teacher:
-            self._decoder = make_decoder(
-                stored.description, DecoderSettings(beam_width=_BEAM_WIDTH), teacher
+            flags = DecoderSettings(beam_width=_BEAM_WIDTH)
+            self._decoder = make_decoder(description, flags, teacher)
+        else:
+            scorer = self._tuned(text.draft) if text else given_decoder(run.plan).scorer
+            self._decoder = Decoder(
+                description.alphabet, scorer, _BEAM_WIDTH, text_rules=description.text_rules
             )
-            return
-        scorer = (self._tuned(text.draft) if text else given_decoder(run.plan)).scorer
-        flags = replace(
-            run.plan.decoder, scorer=scorer.path if scorer else None, beam_width=_BEAM_WIDTH
-        )
-        self._decoder = make_decoder(stored.description, flags)
+        if verdict.is_deaf(result := run.judged(self._model, self._decoder, self._cache)):
+            remedy = "Give another --teacher" if teacher else _TRAIN_LONGER
+            raise InputError(
+                f"{teacher or 'The model'} hears too little to label --unlabelled_files: its CER "
+                f"on {result.name} is {result.cer:.0%}. {remedy}."
+            )
 
     def labels(self, clips: CorpusIndex, part_of_time: float) -> list[PseudoLabel]:
         run, left = self._run, len(clips)
@@ -160,9 +176,8 @@ class _Teacher:
             write_atomically(file, "".join(f"{label.text}\n" for part in parts for label in part))
             return text.draft_with(file)
 
-        del self._decoder  # Windows cannot replace a scorer that is mapped
         first = list(shards)
-        if not (tuned := self._tuned(draft_with(first)).scorer):
+        if not (tuned := self._tuned(draft_with(first))):
             return
         weights = choose_weights(tuned, None, None, None)
         for fold in range(min(_FOLDS, len(shards))):
@@ -173,8 +188,8 @@ class _Teacher:
                 with np.load(self._kept(number)) as kept:
                     shards[number] = _decoded({int(clip): kept[clip] for clip in kept}, decoder)
 
-    def _tuned(self, draft: ScorerDraft) -> AnyDecoder:
-        return tuned_decoder(self._run, self._model, self._cache, draft)
+    def _tuned(self, draft: ScorerDraft) -> Scorer | None:
+        return tuned_scorer(self._run, self._model, self._cache, draft)
 
     def _kept(self, shard: int) -> Path:
         return self._run.scratch / f"outputs-{shard}.npz"
@@ -192,10 +207,7 @@ def _write_most_confident(
     labels: list[PseudoLabel], share: float, clips: CorpusIndex, file: Path
 ) -> None:
     if not labels:
-        raise InputError(
-            "The model hears no words in --unlabelled_files. Train for longer on the transcribed "
-            "rows first, or give a --teacher that knows the language."
-        )
+        raise InputError(f"The model hears no words in --unlabelled_files. {_TRAIN_LONGER}.")
     kept = sorted(labels, reverse=True)[: max(round(share * len(labels)), 1)]
     with manifest_writer(file) as add:
         for label in sorted(kept, key=lambda label: label.clip):

@@ -1,40 +1,81 @@
 """Tests the trained model, and writes the report."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, read_description
 from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.decoding.factory import AnyDecoder
 from deepspeech_pt.evaluation.outputs import outputs_of
-from deepspeech_pt.evaluation.report import next_steps, print_next_steps, print_report, write_json
+from deepspeech_pt.evaluation.progress_log import ProgressLog
+from deepspeech_pt.evaluation.report import (
+    headline,
+    next_steps,
+    print_next_steps,
+    print_report,
+    write_json,
+)
 from deepspeech_pt.evaluation.results import SetResult, score_rows
+from deepspeech_pt.inference.acoustic import AcousticModel
 from deepspeech_pt.text.rules import TextRules
 from deepspeech_pt.training.run import Run, stage
 from deepspeech_pt.training.scorer_text import given_decoder
+from deepspeech_pt.training.state import RunState
+
+
+class Results(NamedTuple):
+    tests: list[SetResult]
+    judged: SetResult | None  # on `Run.judging_rows`, where the export or the report needs that
 
 
 @stage
-def test(
-    run: Run, stored: StoredModel, decoder: AnyDecoder, history: Sequence[Mapping[str, float]]
-) -> list[SetResult]:
-    plan = run.plan
-    results = _results(run, stored, decoder) if run.sets.tests else []
-    if results:
-        if plan.report.test_output_file:
-            write_json(results, plan.report.test_output_file)
-        print_next_steps(next_steps(stored.description, history, results))
-    if report := plan.output.html_report or (plan.rounds and plan.folder / "report.html"):
+def test(run: Run, stored: StoredModel, decoder: AnyDecoder, state: RunState | None) -> Results:
+    plan, sets, history = run.plan, run.sets, state.history if state else []
+    report = plan.output.html_report or (plan.folder / "report.html" if plan.rounds else None)
+    judges = (
+        (sets.dev or sets.train)
+        if plan.export.export_dir
+        else (report and sets.dev and not sets.tests)
+    )
+    model = run.acoustic_model(stored) if judges or sets.tests else None
+    tests = _results(run, stored, model, decoder) if model else []
+    judged = run.judged(model, decoder, run.encoder_cache(stored)) if model and judges else None
+    if tests and plan.report.test_output_file:
+        write_json(tests, plan.report.test_output_file)
+
+    steps, log, opening = (
+        next_steps(stored.description, history, tests),
+        ProgressLog.read(plan.folder),
+        "",
+    )
+    if result := tests[0] if tests else judged if sets.dev else None:
+        comparison = ""
+        if state and sets.train and not result.standing.is_training_error:
+            digests = (sets.tests[0] if tests else run.judging_rows()).digests.tolist()
+            minutes = float(sets.train.samples.sum()) / plan.description.features.sample_rate / 60
+            log = log.with_result(
+                f"{plan.folder.name} {state.leg} {state.step}", minutes, result, digests
+            )
+            comparison = log.against_last_time(result, digests)
+            log.write(plan.folder)
+        note(opening := headline(result, comparison, steps))
+    print_next_steps(steps if tests else [])
+    if report:
         from deepspeech_pt.evaluation.html_report import write_html_report
 
-        write_html_report(report, stored.description, history, results, plan.data.train_files)
+        files = plan.data.train_files
+        write_html_report(
+            report, stored.description, history, tests, files, opening, log.milestones
+        )
         note(f"Report: {report}")
-    return results
+    return Results(tests, judged)
 
 
-def _results(run: Run, stored: StoredModel, decoder: AnyDecoder) -> list[SetResult]:
-    plan, model, results = run.plan, run.acoustic_model(stored), []
+def _results(
+    run: Run, stored: StoredModel, model: AcousticModel, decoder: AnyDecoder
+) -> list[SetResult]:
+    plan, results = run.plan, []
     plain = given_decoder(plan) if plan.tunes_scorer and decoder.scorer else None
     # Flags may have replaced the text rules that the model was trained with.
     trained = (
@@ -46,6 +87,6 @@ def _results(run: Run, stored: StoredModel, decoder: AnyDecoder) -> list[SetResu
         outputs = outputs_of(model, index, None, run.feature_cache(), plan.batches.test_batch_size)
         result = score_rows(index, outputs, decoder, plain)
         result = result.rescored(plan.report.replacements(), plan.description.text_rules, trained)
-        results.append(replace(result, name=str(file)))
+        results.append(replace(result, name=str(file), standing=run.sets.standings[index.name]))
         print_report(results[-1], plan.report)
     return results

@@ -164,6 +164,8 @@ def test_a_command_of_0_6_runs_unchanged_on_arabic(tmp_path):
     for part in ("--log_dir", "--lm_trie_path", "open vocabulary"):
         assert part in result.stderr
     assert list((tmp_path / "summaries").rglob("events.*"))
+    assert "hears nothing yet" in result.stderr  # as every row has the same audio
+    run("ds-train", "--checkpoint_dir", "checkpoints", "--export_dir", "export", cwd=tmp_path)
     [(text, _)] = run_client(tmp_path / "export" / "output_graph.pb", [SPEECH[16000]])
     assert set(text) <= set("".join(sentences))
 

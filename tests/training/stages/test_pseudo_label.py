@@ -48,6 +48,7 @@ def test_a_teacher_labels_a_long_recording_between_its_pauses(trained, tmp_path)
     assert history(tmp_path / "run")[-1]["step"] == 8  # 6 + 9 rows, in twos
 
 
+@pytest.mark.usefixtures("hearing")
 def test_the_most_confident_labels_are_kept_and_transcribed_audio_is_left_out(
     tmp_path, monkeypatch
 ):
@@ -76,6 +77,7 @@ def test_any_round_resumes_exactly(trained, tmp_path, monkeypatch, step):
     assert_same_weights(tmp_path / "whole", tmp_path / "run")
 
 
+@pytest.mark.usefixtures("hearing")
 def test_labelling_that_uses_up_the_time_still_leaves_an_export(tmp_path, monkeypatch, capsys):
     def slow(clips, decoder):
         monkeypatch.setattr(Run, "seconds_left", 0)
@@ -93,6 +95,7 @@ def test_labelling_that_uses_up_the_time_still_leaves_an_export(tmp_path, monkey
     assert "no time for round 1" in capsys.readouterr().err
 
 
+@pytest.mark.usefixtures("hearing")
 def test_only_the_first_labelling_may_take_most_of_the_time(tmp_path, monkeypatch):
     allowed = []
 
@@ -107,6 +110,7 @@ def test_only_the_first_labelling_may_take_most_of_the_time(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize(("text", "joins"), [("one two\nthree\n", True), ("one two\n" * 9, False)])
+@pytest.mark.usefixtures("hearing")
 def test_the_last_labels_join_a_small_scorer_text(tmp_path, monkeypatch, text, joins):
     def label(clips, decoder):
         return [pseudo_label.PseudoLabel(1, number, "new words") for number in clips]
@@ -126,6 +130,7 @@ def test_the_last_labels_join_a_small_scorer_text(tmp_path, monkeypatch, text, j
 
 
 @pytest.mark.parametrize("is_small", [True, False])
+@pytest.mark.usefixtures("hearing")
 def test_a_second_decoding_knows_the_other_clips_words_and_not_its_own(
     tmp_path, monkeypatch, is_small
 ):

@@ -1,9 +1,10 @@
 """How a long job is watched and stopped from outside, also from another thread."""
 
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
@@ -15,7 +16,7 @@ EventKind = Literal["start", "end", "note", "warning", "progress", "step", "scor
 # Slurm's advance warning is one of the last two.
 STOP_SIGNALS = [
     getattr(signal, name)
-    for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
     if hasattr(signal, name)
 ]
 _HAS_MASKS = hasattr(signal, "pthread_sigmask")
@@ -44,12 +45,13 @@ class Control:
     def __init__(self, callbacks: Sequence[Callback] = (), stop: StopEvent | None = None) -> None:
         self.callbacks, self._stop = callbacks, stop
         self._stage, self._signal_number, self._defers = "", 0, False
+        self.signal_elsewhere = 0  # one that another process of the job has received
 
     @property
     def stop_signal(self) -> int:
         """The signal that asks for a stop, or 0. The event counts as Ctrl-C."""
         is_set = self._stop and self._stop.is_set()
-        return self._signal_number or (signal.SIGINT if is_set else 0)
+        return self._signal_number or self.signal_elsewhere or (signal.SIGINT if is_set else 0)
 
     def report(self, kind: EventKind, message: str = "", **values: float) -> None:
         for callback in self.callbacks:
@@ -82,12 +84,19 @@ class Control:
     @contextmanager
     def taking_signals(self) -> Iterator[None]:
         """Only the main thread can, and a program that trains in another keeps its own."""
-        is_main = threading.current_thread() is threading.main_thread()
-        earlier = {each: signal.signal(each, self._receive) for each in STOP_SIGNALS if is_main}
-        if is_main and _HAS_MASKS:
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-        try:
+        if threading.current_thread() is not threading.main_thread():
             yield
+            return
+        earlier = {
+            number: signal.signal(number, self._receive)
+            for number in STOP_SIGNALS
+            if (number.name, signal.getsignal(number)) != ("SIGHUP", signal.SIG_IGN)  # nohup
+        }
+        try:
+            if _HAS_MASKS:
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+            with _ending_with_torchrun():
+                yield
         finally:
             for number, handler in earlier.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
@@ -95,8 +104,39 @@ class Control:
     def _receive(self, number: int, _frame: object) -> None:
         if number == self._signal_number == signal.SIGINT:
             raise Interrupted("stopped at once. A rerun resumes from the last checkpoint.", number)
-        self._signal_number = number
-        self.stop_if_asked()
+        is_first, self._signal_number = not self._signal_number, number
+        if (
+            is_first
+        ):  # Slurm and torchrun each send one, and the second would cut the clean-up short
+            self.stop_if_asked()
+
+
+@contextmanager
+def _ending_with_torchrun() -> Iterator[None]:
+    """Its death counts as SIGTERM. Unless it is told to handle them, SIGUSR1 and SIGUSR2 kill it.
+
+    It starts a session for each rank, whose leader may be a wrapper script.
+    """
+    if "TORCHELASTIC_RUN_ID" not in os.environ or os.name != "posix":
+        yield
+        return
+    import psutil
+
+    leader, done = psutil.Process(os.getsid(0) or None), threading.Event()
+
+    def watch(torchrun: int) -> None:
+        with suppress(psutil.NoSuchProcess):
+            while leader.ppid() == torchrun:
+                if done.wait(0.5):
+                    return
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    (watcher := threading.Thread(target=watch, args=[leader.ppid()], daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
 
 
 @contextmanager

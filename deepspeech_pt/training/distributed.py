@@ -6,10 +6,10 @@ import re
 import socket
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -47,7 +47,9 @@ class World:
     device: torch.device
     rank: int = 0
     size: int = 1
+    size_here: int = 1  # the ranks that share this machine's cores and memory
     host_group: Any = None  # a gloo group, so that agreeing on something never waits for a GPU
+    control: Control = field(default_factory=Control)
 
     @property
     def is_main(self) -> bool:
@@ -77,26 +79,31 @@ class World:
         return self.each(work if self.is_main else lambda: None)
 
     def each(self, work: Callable[[], T]) -> T:
-        """Waits for every rank's `work`, however long it takes. A mistake in one is all ranks'."""
+        """Waits for every rank's `work`, however long. A mistake or signal in one is all ranks'."""
         if self.size == 1:
             return work()
 
         def keep_in_touch() -> None:
-            while self.maximum(not done.wait(1))[0]:
-                pass
+            is_busy = 1.0
+            while is_busy:
+                is_busy, signal_number = self.maximum(not done.wait(1), control.stop_signal)
+                control.signal_elsewhere = int(signal_number)
 
-        done, mistake = threading.Event(), None
-        with ThreadPoolExecutor(1) as thread:
-            contact = thread.submit(keep_in_touch)
+        control, done, mistake = self.control, threading.Event(), None
+        with ExitStack() as waiting:
+            contact = waiting.enter_context(ThreadPoolExecutor(1)).submit(keep_in_touch)
             try:
                 result = work()
             except _MISTAKES as error:
                 mistake = error
             finally:
                 done.set()
-        contact.result()
-        for found in filter(None, self.gather(mistake)):
+            waiting.enter_context(control.deferring())  # the others must not find this one gone
+            contact.result()
+            mistakes = self.gather(mistake)
+        for found in filter(None, mistakes):
             raise found
+        control.stop_if_asked()
         return result
 
 
@@ -107,12 +114,31 @@ def launch(work: Work[T], settings: DeviceSettings, control: Control, alone: boo
     """Run `work`, which must pickle, on every rank. Returns the main one's result, or our own."""
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         return _as_launched_rank(work, settings, control)
+    _refuse_bare_tasks(os.environ)
     devices = choose_devices(settings.device)[: 1 if alone else None]
     announce(devices, settings.threads)
     if len(devices) > 1:
         return _spawn(work, devices, settings.threads, control)
     with torch_prepared(devices[0], settings.threads, 1):
         return work(World(devices[0]), control)
+
+
+def _refuse_bare_tasks(variables: Mapping[str, str]) -> None:
+    """Slurm's variables are not enough to join by, and each task would train a model alone.
+
+    A batch script, and the shell of `srun --pty`, have the variables of task 0 but run once.
+    """
+    task = variables.get("SLURM_PROCID")
+    tasks = variables.get("SLURM_STEP_NUM_TASKS") or variables.get("SLURM_NTASKS", "1")
+    is_script = "SLURM_JOB_ID" in variables and "SLURM_STEP_ID" not in variables
+    runs_once = task == "0" and (is_script or "SLURM_PTY_PORT" in variables)
+    if task and tasks != "1" and not runs_once and "WORLD_SIZE" not in variables:
+        raise InputError(
+            f"Slurm has started this command as {tasks} tasks, which would not train together. "
+            "Run one task on each node with `srun torchrun`, as the sbatch script in "
+            'docs/scaling.md does under "Slurm". On one node, leave srun out: one command uses '
+            "every GPU. If each task is a run of its own, unset SLURM_PROCID."
+        )
 
 
 def _as_launched_rank(work: Work[T], settings: DeviceSettings, control: Control) -> T:
@@ -125,7 +151,8 @@ def _as_launched_rank(work: Work[T], settings: DeviceSettings, control: Control)
     timeout = _TIMEOUT if dist.is_torchelastic_launched() else _TIME_TO_START_BY_HAND
     with torch_prepared(device, settings.threads, here), _naming_lost_contact():
         store, rank, size = next(rendezvous("env://", timeout=timeout))
-        with _joined(World(device, rank, size), store, os.environ["MASTER_ADDR"]) as world:
+        world = World(device, rank, size, here, control=control)
+        with _joined(world, store, os.environ["MASTER_ADDR"]) as world:
             return work(world, control)
 
 
@@ -177,10 +204,8 @@ def _as_spawned_rank(
     messages: Any,
     stop: Any,
 ) -> None:
-    control, world = (
-        Control([] if rank else [messages.put], stop),
-        World(devices[rank], rank, len(devices)),
-    )
+    control = Control([] if rank else [messages.put], stop)
+    world = World(devices[rank], rank, len(devices), len(devices), control=control)
     with control.taking_signals(), ExitStack() as joined:
         try:  # a mistake is told before the others lose contact, so that it comes first
             with torch_prepared(world.device, threads, world.size), _naming_lost_contact():

@@ -66,7 +66,8 @@ def run_stages(run: Run, world: World) -> TrainResult:
             in_round = in_round.with_encoded_share(share)
         encode(in_round, this, world)
         fit(in_round, this, world)
-    return finish(run, prepared) if world.is_main else TrainResult()
+    # The others wait: torchrun gives up on a node five minutes after the first has ended.
+    return world.on_main(partial(finish, run, prepared)) or TrainResult()
 
 
 def finish(run: Run, prepared: Prepared | None = None) -> TrainResult:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
+from inspect import signature
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -39,11 +41,12 @@ class TrainingStep:
         self._loss, self._ranks = _NetworkWithLoss(self.network, optimizer.half), ranks
         self._parallel = None
         if ranks > 1:  # ranks differ in their number of passes, so none may send buffers
-            self._parallel = DistributedDataParallel(
-                self._loss,
-                broadcast_buffers=False,
-                find_unused_parameters=self.network.skips_weights,
-            )
+            renamed = "forward_sync_buffers" in signature(DistributedDataParallel).parameters
+            options: dict[str, Any] = {
+                "forward_sync_buffers" if renamed else "broadcast_buffers": False,
+                "find_unused_parameters": self.network.skips_weights,
+            }
+            self._parallel = DistributedDataParallel(self._loss, **options)
         self._norms = [part for part in self.network.modules() if isinstance(part, nn.BatchNorm1d)]
         self._guide = 0.0
         self._most_at_once = math.inf  # rows times their length, once memory has run out

@@ -3,6 +3,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -11,8 +12,10 @@ import pytest
 import torch
 
 from deepspeech_pt import InputError, train
+from deepspeech_pt.base.control import Control
 from deepspeech_pt.checkpoints.checkpoint import newest_state
 from deepspeech_pt.training import distributed
+from deepspeech_pt.training.settings import DeviceSettings
 from tests.support import ROOT, SCRIPTS, posix_only, run
 from tests.training.support import (
     assert_same_weights,
@@ -124,6 +127,72 @@ def test_spawned_ranks_report_to_the_callbacks_and_stop_on_the_event(tmp_path):
     with pytest.raises(KeyboardInterrupt, match="saved at step"):
         train(**tiny(tmp_path, device="cpu,cpu", epochs=10000), callbacks=[watch], stop=stop)
     assert epochs == [record["epoch"] for record in history(tmp_path / "run")]
+
+
+@posix_only
+@pytest.mark.slow
+def test_ranks_save_and_stop_when_slurms_warning_kills_their_torchrun(tmp_path):
+    flags = tiny(tmp_path, epochs=10000, checkpoint_secs=0)
+    nodes = start_nodes(flags)
+    wait_until((tmp_path / "run" / "metrics.jsonl").exists, nodes[0])
+    ranks = [psutil.Process(node.pid).children()[0] for node in nodes]
+    try:
+        nodes[0].send_signal(signal.SIGUSR1)  # it also holds the ranks' store
+        messages = [node.communicate(timeout=60)[1] for node in nodes]
+    finally:
+        for rank in filter(psutil.Process.is_running, ranks):
+            rank.kill()
+    assert nodes[0].returncode == -signal.SIGUSR1
+    for message in messages:
+        assert f"saved at step {saved(tmp_path / 'run').state['step']}." in message
+        assert "Warning: `" not in message  # as of a deprecated argument of torch's
+
+
+def work_until_stopped(world, control):
+    """Rank 1 gets the signal, twice, while it waits for rank 0."""
+
+    def work():
+        while not world.rank:
+            control.stop_if_asked()
+            time.sleep(0.01)
+        for delay in (0.1, 0.2):
+            threading.Timer(delay, os.kill, [os.getpid(), signal.SIGUSR2]).start()
+
+    world.each(work)
+
+
+@posix_only
+@pytest.mark.slow
+def test_a_signal_to_a_waiting_rank_stops_the_one_at_work():
+    with pytest.raises(KeyboardInterrupt, match="stopped") as stop:
+        distributed.launch(work_until_stopped, DeviceSettings(device=("cpu", "cpu")), Control())
+    assert stop.value.signal_number == signal.SIGUSR2
+
+
+# Those with a JOB_ID are as Slurm 22.05 sets them.
+@pytest.mark.parametrize(
+    ("variables", "is_refused"),
+    [
+        ("PROCID=0 NTASKS=2", True),
+        ("PROCID=1 NTASKS=2", True),
+        ("PROCID=0 NTASKS=4 JOB_ID=1 STEP_ID=0 STEP_NUM_TASKS=4", True),
+        ("PROCID=3 NTASKS=4 JOB_ID=1 STEP_ID=0 STEP_NUM_TASKS=4", True),
+        ("PROCID=0 NTASKS=1 JOB_ID=1 STEP_ID=1 STEP_NUM_TASKS=1", False),
+        ("PROCID=0 NTASKS=4 JOB_ID=1", False),  # a batch script
+        ("PROCID=0 NTASKS=4 JOB_ID=1 STEP_ID=0 STEP_NUM_TASKS=4 PTY_PORT=46837", False),
+        ("PROCID=0 NTASKS=4 JOB_ID=1 STEP_ID=4294967290 STEP_NUM_TASKS=1", False),  # salloc
+        ("NTASKS=4 JOB_ID=1 STEP_ID=0 STEP_NUM_TASKS=4", False),  # the message's last remedy
+    ],
+)
+def test_bare_tasks_of_srun_are_sent_to_the_script(tmp_path, monkeypatch, variables, is_refused):
+    for variable in variables.split():
+        monkeypatch.setenv(*f"SLURM_{variable}".split("="))
+    if is_refused:
+        with pytest.raises(InputError, match=r"srun torchrun.*docs/scaling\.md"):
+            train_tiny(tmp_path)
+        assert not (tmp_path / "run").exists()
+    else:
+        assert distributed.launch(lambda world, _: world.size, DeviceSettings(), Control()) == 1
 
 
 @posix_only

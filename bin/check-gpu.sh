@@ -15,10 +15,10 @@ SECONDS=0
 import sys
 
 from deepspeech_pt import InputError
-from deepspeech_pt.training.devices import announce, choose_devices
+from deepspeech_pt.models.devices import announce, choose_devices
 
 try:
-    announce(choose_devices((sys.argv[1],)))
+    announce(choose_devices((sys.argv[1],)), threads=0)
 except InputError as error:
     sys.exit(str(error))
 PYTHON

@@ -1,24 +1,37 @@
 #!/usr/bin/env python3
 """For each network on a device: throughput, memory, and a short run's loss beside the CPU's.
 
-The same short run is also interrupted and resumed. The exit status is 1 if a row has failed.
+The same short run is also interrupted and resumed. A second table undoes the choices that were made
+for a card's speed, one at a time. The exit status is 1 if a row has failed.
 """
 
 import argparse
 import signal
 import sys
 import tempfile
+import time
 import traceback
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import torch
 import transformers
 from throughput import ALPHABET, FRAMES_A_SECOND, BareNetworkStep, ours_and_bare, write_corpus
 
-from deepspeech_pt import train
+from deepspeech_pt import Alphabet, train
+from deepspeech_pt.audio.feature_settings import FeatureSettings
+from deepspeech_pt.config.architectures import DeepSpeech
+from deepspeech_pt.config.model import ModelDescription, StoredModel
+from deepspeech_pt.inference import runtime
+from deepspeech_pt.inference.acoustic import AcousticModel
+from deepspeech_pt.models.deepspeech import DeepSpeechNetwork
+from deepspeech_pt.models.devices import gpu_kernels
+from deepspeech_pt.models.network import build_network
 from deepspeech_pt.training.step import TrainingStep
 
 SECONDS_TIMED = 20  # for each network
@@ -92,6 +105,78 @@ def measured(flags: dict, device: str, timed: Path, short: Path) -> list[str]:
     ]
 
 
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    torch.backends.cuda.matmul.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = "none"
+
+
+def with_a_blocking_copy(self, log_probs, *others, loss=DeepSpeechNetwork.loss):
+    log_probs.new_empty(2)[-1] = 0
+    return loss(self, log_probs, *others)
+
+
+def with_state_on_the_host(self, features, state, step=runtime.TorchRuntime.step):
+    log_probs, new = step(self, features, [part.to(self._device) for part in state])
+    return log_probs, [part.cpu() for part in new]
+
+
+def training_choices(device: str, timed: Path) -> Iterator[tuple[str, float, float]]:
+    """Frames a second, ours and the bare step's, which has the same precision."""
+    units, rows, steps = (32, 2, 2) if device == "cpu" else (2048, 16, 100)
+    for name, change, flags in [
+        ("as it is", nullcontext(), {}),
+        ("without TF32", without_tf32(), {}),
+        ("in mixed precision", nullcontext(), {"automatic_mixed_precision": True}),
+        ("with a blocking copy", patch.object(DeepSpeechNetwork, "loss", with_a_blocking_copy), {}),
+    ]:
+        bare, flags = partial(BareNetworkStep, rows=rows), flags | {"train_batch_size": rows}
+        with change:
+            ours, theirs, _ = ours_and_bare(timed, device, bare, steps, 8, n_hidden=units, **flags)
+        yield f"Training {name}", ours, theirs
+
+
+def inference_choices(device: str) -> Iterator[tuple[str, float, float]]:
+    """Stepping through clips of 5 s, beside one call on a batch that is on the device already."""
+    units, rows = (32, 4) if device == "cpu" else (2048, 256)
+    sizes, alphabet = DeepSpeech(n_hidden=units), Alphabet.from_file(ALPHABET)
+    network = build_network(description := ModelDescription(sizes, alphabet, FeatureSettings()))
+    stored = StoredModel(description=description, weights={}, source=Path())
+    model = AcousticModel(stored, runtime.TorchRuntime(network.to(device)))
+    model.runtime.only_steps = True  # as an export does
+    batch = torch.randn(rows, frames := 5 * FRAMES_A_SECOND, description.features.width)
+    clips, batch = list(batch.numpy()), batch.to(device)
+
+    def ours() -> None:
+        for first in range(0, rows, size := model.runtime.call_size.clips):
+            model.run(clips[first : first + size])
+
+    def bare() -> None:
+        with torch.no_grad(), gpu_kernels(batch.device):
+            network(batch, torch.full((rows,), frames)).cpu()
+
+    def speed(work: Callable[[], None]) -> float:
+        work()
+        started = time.perf_counter()
+        for _ in range(5):
+            work()
+        return 5 * rows * frames / (time.perf_counter() - started)
+
+    for name, change in {
+        "as it is": nullcontext(),
+        "without TF32": without_tf32(),
+        "in a CPU's sizes": patch.object(model.runtime, "call_size", runtime._ON_A_CPU),
+        "with the state on the host": patch.object(
+            runtime.TorchRuntime, "step", with_state_on_the_host
+        ),
+    }.items():
+        with change:
+            yield f"Inference {name}", speed(ours), speed(bare)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda:0", help="cpu tries this script on tiny networks")
@@ -108,8 +193,11 @@ def main() -> int:
             except Exception:
                 traceback.print_exc()
                 table.append([name, *["-"] * (len(HEADINGS) - 2), "FAILED"])
-    for name, *cells in table:
-        print(f"{name:12}" + "".join(f"{cell:>13}" for cell in cells))
+        for name, *cells in table:
+            print(f"{name:12}" + "".join(f"{cell:>13}" for cell in cells), flush=True)
+        print(f"\n{'deepspeech':38}{'x real time':>13}{'Of bare':>13}")
+        for name, ours, bare in chain(training_choices(device, timed), inference_choices(device)):
+            print(f"{name:38}{ours / FRAMES_A_SECOND:13,.0f}{ours / bare:13.0%}", flush=True)
     return any(row[-1] == "FAILED" for row in table)
 
 

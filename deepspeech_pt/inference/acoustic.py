@@ -17,7 +17,7 @@ from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.inference.runtime import Runtime, State, runtime_for
 
-_FRAMES_PER_STEP = 256  # of output, summed over a batch; more gains no speed and costs memory
+_FRAMES_PER_STEP = 256  # of one clip's output; more gains no speed and costs memory
 
 
 class AcousticModel:
@@ -95,10 +95,11 @@ class AcousticModel:
         outputs = [[self.no_frames()] for _ in features]
         while start < end:
             running = [clip for clip in features if len(clip) > start]
-            most_chunks = max(_FRAMES_PER_STEP * stride // chunk // len(running), 1)
+            frames = min(self.runtime.call_size.frames // len(running), _FRAMES_PER_STEP)
+            most_chunks = max(frames * stride // chunk, 1)
             stop = start + chunk * min(most_chunks, -((start - end) // chunk))
             window = _window(running, start - history, stop + look_ahead)
-            log_probs, state = self.runtime.step(window, [part[: len(running)] for part in state])
+            log_probs, state = self.runtime.step(window, state)
             for parts, part in zip(outputs, log_probs, strict=False):
                 parts.append(part)
             start = stop
@@ -152,11 +153,10 @@ class FrameStream:
         while running := [stream for stream in streams if stream.ready]:
             count = min(stream.ready for stream in running) * running[0]._traits.stride
             outputs, state = FrameStream._run(running, count)
-            for row, (stream, output) in enumerate(zip(running, outputs, strict=True)):
+            states = running[0]._model.runtime.split(state, len(running))
+            for stream, output, own in zip(running, outputs, states, strict=True):
                 found[stream].append(output)
-                stream._features = stream._features[count:]
-                # A view would keep the whole batch's state alive while this stream is idle.
-                stream._state = [part[row : row + 1].copy() for part in state]
+                stream._features, stream._state = stream._features[count:], own
         return [np.concatenate(parts) for parts in found.values()]
 
     @staticmethod
@@ -175,8 +175,7 @@ class FrameStream:
     @staticmethod
     def _run(streams: list["FrameStream"], count: int) -> tuple[list[Floats], State]:
         model, start = streams[0]._model, streams[0]._chunking.history
-        states = zip(*(stream._state for stream in streams), strict=True)
-        state = [np.concatenate(parts) for parts in states]
+        state = model.runtime.joined([stream._state for stream in streams])
         features = [stream._features for stream in streams]
         return model.run_in_steps(features, start, start + count, state)
 

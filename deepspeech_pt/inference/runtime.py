@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from deepspeech_pt.models.network import Network
 
-State = Sequence[Floats]  # each with the batch first
+State = Sequence[Any]  # a runtime's own arrays, each with the batch first. They stay on its device
 
 _MOST_DEFAULT_THREADS = 8  # beyond this the products are bound by memory, not by cores
 _CUDA = "CUDAExecutionProvider"
@@ -33,9 +33,10 @@ class CallSize(NamedTuple):
     clips: int
     seconds: int  # of padded audio, where whole clips are run
     seconds_of_waveform: int  # networks that take a waveform are large
+    frames: int  # of output, summed over the batch, where clips are stepped through
 
 
-_ON_A_CPU, _ON_A_GPU = CallSize(16, 120, 20), CallSize(256, 1200, 120)
+_ON_A_CPU, _ON_A_GPU = CallSize(16, 120, 20, 256), CallSize(256, 1200, 120, 16384)
 
 
 class Runtime(Protocol):
@@ -53,7 +54,13 @@ class Runtime(Protocol):
 
     def initial_state(self, batch: int) -> State: ...
 
-    def step(self, features: Floats, state: State) -> tuple[Floats, State]: ...
+    def step(self, features: Floats, state: State) -> tuple[Floats, State]:
+        """Rows of `state` beyond those of `features` are dropped."""
+
+    def joined(self, states: Sequence[State]) -> State: ...
+
+    def split(self, state: State, rows: int) -> list[State]:
+        """Copies, since a view would keep a whole batch alive while its stream is idle."""
 
 
 def runtime_for(stored: StoredModel, threads: int | None = None, device: str = "cpu") -> Runtime:
@@ -102,6 +109,7 @@ class OnnxRuntime:
         self._state_outputs = [n.replace(PREVIOUS_STATE, NEW_STATE) for n in self._state_inputs]
         self._check_fit(stored)
         self.call_size = _ON_A_CPU if gpu is None else _ON_A_GPU
+        self._card = None if gpu is None else ("cuda", gpu)
         self.only_steps = stored.description.architecture.chunking is not None
         # Padding changes the last bits of a waveform's convolutions, which int8 would blow up. Such
         # a network has work enough in one clip.
@@ -126,9 +134,37 @@ class OnnxRuntime:
         return [np.zeros((batch, *shape), np.float32) for shape in shapes]
 
     def step(self, features: Floats, state: State) -> tuple[Floats, State]:
-        inputs = {"features": features, **dict(zip(self._state_inputs, state, strict=True))}
-        log_probs, *new_state = self._session.run(["log_probs", *self._state_outputs], inputs)
-        return log_probs, new_state
+        rows, named = len(features), zip(self._state_inputs, state, strict=True)
+        if not self._card:
+            inputs = {"features": features} | {name: part[:rows] for name, part in named}
+            log_probs, *new_state = self._session.run(["log_probs", *self._state_outputs], inputs)
+            return log_probs, new_state
+        binding = self._session.io_binding()
+        binding.bind_cpu_input("features", features)
+        for name, part in named:
+            if isinstance(part, np.ndarray):
+                binding.bind_cpu_input(name, part[:rows])
+            else:  # an OrtValue, whose first rows lie first
+                shape = rows, *part.shape()[1:]
+                binding.bind_input(name, *self._card, np.float32, shape, part.data_ptr())
+        binding.bind_output("log_probs")
+        for name in self._state_outputs:
+            binding.bind_output(name, *self._card)
+        self._session.run_with_iobinding(binding)
+        log_probs, *new_state = binding.get_outputs()
+        return log_probs.numpy(), new_state
+
+    def joined(self, states: Sequence[State]) -> State:
+        """ONNX Runtime cannot join or split on a card, so a batch of streams goes by the host."""
+        if len(states) == 1:
+            return states[0]
+        return [np.concatenate([*map(_on_host, parts)]) for parts in zip(*states, strict=True)]
+
+    def split(self, state: State, rows: int) -> list[State]:
+        if rows == 1:
+            return [state]
+        parts = [*map(_on_host, state)]
+        return [[part[row : row + 1].copy() for part in parts] for row in range(rows)]
 
     def _check_fit(self, stored: StoredModel) -> None:
         features, alphabet = stored.description.features, stored.description.alphabet
@@ -177,12 +213,19 @@ class TorchRuntime:
         return self._in_parts(self.network.from_encoder_outputs, encoder_outputs, lengths)
 
     def initial_state(self, batch: int) -> State:
-        return [*map(_array, self.network.initial_state(batch))]
+        return self.network.initial_state(batch)
 
     def step(self, features: Floats, state: State) -> tuple[Floats, State]:
         with self._working():
-            log_probs, new = self.network.step(self._tensor(features), [*map(self._tensor, state)])
-            return _array(log_probs), [*map(_array, new)]
+            kept = [part[: len(features)] for part in state]
+            log_probs, new = self.network.step(self._tensor(features), kept)
+            return _array(log_probs), new
+
+    def joined(self, states: Sequence[State]) -> State:
+        return [self._torch.cat(parts) for parts in zip(*states, strict=True)]
+
+    def split(self, state: State, rows: int) -> list[State]:
+        return [[part[row : row + 1].clone() for part in state] for row in range(rows)]
 
     def _in_parts(self, forward: Callable[..., "Tensor"], inputs: Floats, lengths: Ints) -> Floats:
         from deepspeech_pt.models.network import padded_for
@@ -202,12 +245,12 @@ class TorchRuntime:
     @contextmanager
     def _working(self) -> Iterator[None]:
         """torch's count of threads belongs to the caller, and is put back."""
-        from deepspeech_pt.models.network import any_shape_attention
+        from deepspeech_pt.models.devices import gpu_kernels
 
         before = self._torch.get_num_threads()
         self._torch.set_num_threads(self._threads or before)
         try:
-            with self._torch.no_grad(), any_shape_attention(self._device):
+            with self._torch.no_grad(), gpu_kernels(self._device):
                 yield
         except self._torch.OutOfMemoryError as error:
             raise _no_gpu(self._device.index or 0, "its memory is full. Free some") from error
@@ -217,6 +260,11 @@ class TorchRuntime:
 
 def _array(tensor: "Tensor") -> Floats:
     return tensor.cpu().numpy()
+
+
+def _on_host(part: Any) -> Floats:
+    array: Floats = part if isinstance(part, np.ndarray) else part.numpy()
+    return array
 
 
 def _cuda_provider(stored: StoredModel, gpu: int) -> Any:

@@ -9,11 +9,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import core_count
 from deepspeech_pt.base.progress import note, warn
-from deepspeech_pt.models.network import any_shape_attention
 from deepspeech_pt.models.out_of_memory import is_out_of_memory
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
@@ -127,7 +127,7 @@ def _threads(asked: int, processes_here: int) -> int:
 
 @contextmanager
 def torch_prepared(device: torch.device, threads: int, processes_here: int) -> Iterator[None]:
-    """Leaves a caller's thread count, random state and memory limit as they were."""
+    """Leaves a caller's thread count, random state, precision and memory limit as they were."""
     threads_before = torch.get_num_threads()
     with ExitStack() as undo:
         # Denormal gradients slow an LSTM severalfold. Only threads started later inherit this.
@@ -139,7 +139,7 @@ def torch_prepared(device: torch.device, threads: int, processes_here: int) -> I
             torch.cuda.set_device(device)
             if platform.system() == "Windows" or "microsoft" in platform.release().lower():
                 undo.enter_context(_kept_on_the_card(device))
-        undo.enter_context(any_shape_attention(device))
+        undo.enter_context(gpu_kernels(device))
         undo.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         try:
             yield
@@ -156,6 +156,24 @@ def torch_prepared(device: torch.device, threads: int, processes_here: int) -> I
                 "smaller batches, a smaller model or --freeze_encoder. "
                 f"({str(error).partition(chr(10))[0][:200]})"
             ) from error
+
+
+@contextmanager
+def gpu_kernels(device: torch.device) -> Iterator[None]:
+    """On CUDA, float32 products use the tensor cores (TF32), as cuDNN's do, unless a caller chose.
+
+    Attention is not cuDNN's, which plans for a second for each new shape and keeps every plan.
+    """
+    with ExitStack() as undo:
+        if device.type == "cuda":
+            fused = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
+            undo.enter_context(sdpa_kernel([*fused, SDPBackend.MATH]))
+            if (products := torch.backends.cuda.matmul).fp32_precision == "none":
+                # The older switch sets both. Reading it fails after only the newer one was set.
+                undo.callback(setattr, products, "fp32_precision", "none")
+                undo.callback(setattr, products, "allow_tf32", False)
+                products.allow_tf32 = True
+        yield
 
 
 @contextmanager

@@ -1,14 +1,12 @@
 """What the trainer, the exporter and inference need from an architecture."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from deepspeech_pt._native import alignment
 from deepspeech_pt.base.arrays import Floats
@@ -193,14 +191,6 @@ def padded_for(inputs: Tensor, device: torch.device) -> Tensor:
     frames = inputs.shape[1]
     unit = 1 if device.type == "cpu" else 1 << max(frames.bit_length() - 4, 0)
     return nn.functional.pad(inputs, (0, 0, 0, -frames % unit)) if frames % unit else inputs
-
-
-def any_shape_attention(device: torch.device) -> AbstractContextManager[None]:
-    """Without cuDNN's, which plans for a second for each new shape and keeps every plan."""
-    if device.type != "cuda":
-        return nullcontext()
-    backends = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-    return cast(AbstractContextManager[None], sdpa_kernel(backends))
 
 
 def within_lengths(lengths: Tensor, frames: int) -> Tensor:

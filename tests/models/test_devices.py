@@ -131,6 +131,27 @@ def test_the_precision(machine, has_bf16, asked, by_default, expected):
     assert devices.half_type(CUDA, asked, by_default) == expected
 
 
+def test_a_gpu_has_tensor_cores_and_no_cudnn_attention_until_the_work_ends(machine):
+    machine(set_device=lambda _: None, get_rng_state=lambda _: None, set_rng_state=lambda *_: None)
+    cuda = torch.backends.cuda
+    with pytest.raises(KeyboardInterrupt), devices.torch_prepared(CUDA, 0, 1):
+        assert cuda.matmul.allow_tf32 and cuda.matmul.fp32_precision == "tf32"
+        assert cuda.flash_sdp_enabled() and not cuda.cudnn_sdp_enabled()
+        assert torch.backends.mkldnn.matmul.fp32_precision == "none"  # the CPU's are untouched
+        raise KeyboardInterrupt
+    assert cuda.cudnn_sdp_enabled() and cuda.matmul.fp32_precision == "none"
+    assert torch.get_float32_matmul_precision() == "highest"
+
+
+@pytest.mark.parametrize("chosen", ["ieee", "tf32"])
+def test_a_callers_own_precision_is_kept(chosen):
+    (products := torch.backends.cuda.matmul).fp32_precision = chosen
+    with devices.gpu_kernels(CUDA):
+        within = products.fp32_precision
+    after, products.fp32_precision = products.fp32_precision, "none"
+    assert within == after == chosen
+
+
 def test_a_nan_step_is_skipped_by_a_kernel_that_ignores_found_inf(monkeypatch):
     """As Apple's does before torch 2.13."""
     fused = torch._fused_adamw_

@@ -1,6 +1,6 @@
 import torch
 
-from deepspeech_pt.models.network import any_shape_attention, padded_for
+from deepspeech_pt.models.network import padded_for
 
 GPU = torch.device("cuda")
 
@@ -11,10 +11,3 @@ def test_a_gpu_is_given_few_lengths_with_little_padding():
     assert all(n <= padded <= 1.125 * n for n, padded in lengths.items())
     assert padded_for(torch.ones(1, 101, 1), GPU).sum() == 101
     assert padded_for(torch.ones(1, 101, 1), torch.device("cpu")).shape[1] == 101
-
-
-def test_attention_on_a_gpu_does_without_cudnn():
-    with any_shape_attention(GPU):
-        assert not torch.backends.cuda.cudnn_sdp_enabled()
-        assert torch.backends.cuda.flash_sdp_enabled()
-    assert torch.backends.cuda.cudnn_sdp_enabled()

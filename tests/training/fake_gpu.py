@@ -59,6 +59,11 @@ class _Naming(TorchFunctionMode):
             return pinned
         if function is torch.tensor and kwargs.get("device") == OnGpu.device:
             return function(*args, **kwargs | {"device": CPU}).to(META)
+        if function is torch.Tensor.__setitem__ and isinstance(args[0], OnGpu):
+            # For CUDA, torch's C++ makes a number a CPU tensor, and copies it to a single element.
+            is_number = isinstance(args[2], int | float)
+            if is_number and not args[0][args[1]].ndim:
+                self.gpu.note("wait", "__setitem__")
         if function is torch.nn.functional.scaled_dot_product_attention:
             self.gpu.attended(*args, **kwargs)
         args, kwargs = _each(
@@ -76,12 +81,13 @@ class Gpu(TorchDispatchMode):
 
     def forget(self):
         self.faults, self.operations, self._uploads = set(), set(), set()
+        self.downloads = 0
 
     def attended(self, queries, keys, values, attn_mask=None, **_):
         """The fused kernel that takes a mask needs these, or torch falls back on plain products."""
         parts = [part for part in (queries, keys, values, attn_mask) if part is not None]
         if queries.ndim != 4 or queries.shape[3] % 8 or any(p.stride(-1) != 1 for p in parts):
-            self._note("unfused attention", "scaled_dot_product_attention")
+            self.note("unfused attention", "scaled_dot_product_attention")
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         kwargs, family = dict(kwargs or {}), operation.overloadpacket
@@ -99,12 +105,13 @@ class Gpu(TorchDispatchMode):
         elif family is aten.copy_ and here and isinstance(args[0], OnGpu):
             self._uploaded(args[1], args[2:] == (True,), operation)
         elif (family is aten._to_copy and not is_result_there) or (family is aten.copy_ and here):
-            self._note("wait", operation)
+            self.downloads += 1
+            self.note("wait", operation)
         elif target is None and family not in LENGTHS_ON_THE_HOST and any(t.ndim for t in here):
-            self._note("mixed devices", operation)
+            self.note("mixed devices", operation)
         is_masked = family in INDEXING and any(t.dtype == torch.bool for t in there[1:])
         if family in WAITS or is_masked:
-            self._note("wait", operation)
+            self.note("wait", operation)
 
         if target:
             kwargs["device"] = CPU
@@ -118,16 +125,16 @@ class Gpu(TorchDispatchMode):
     def _uploaded(self, source, non_blocking, operation):
         if OnGpu.device.type == "mps":
             if non_blocking:
-                self._note("may read freed memory", operation)
+                self.note("may read freed memory", operation)
         elif not (non_blocking and getattr(source, "was_pinned", False)):
-            self._note("wait", operation)
+            self.note("wait", operation)
         content = source.shape, source.detach().numpy().tobytes()
         is_lengths = source.ndim == 1 and source.dtype == torch.int64  # a few bytes
         if content in self._uploads and not is_lengths:
-            self._note("sent again", operation)
+            self.note("sent again", operation)
         self._uploads.add(content)
 
-    def _note(self, kind, operation):
+    def note(self, kind, operation):
         ours = [
             frame
             for frame in traceback.extract_stack()

@@ -49,6 +49,7 @@ def test_a_step_in_bfloat16_is_near_one_in_float32(untrained, on_cpu, monkeypatc
         ("cuda", "wait", lambda there: there[there > 0]),
         ("cuda", "wait", lambda there: torch.ones(2).to(there.device)),
         ("cuda", "wait", lambda there: torch.tensor([1], device=there.device)),
+        ("cuda", "wait", lambda there: there.__setitem__(-1, 0)),
         ("cuda", "sent again", lambda there: sent_to(torch.arange(3.0), there.device)),
         ("mps", "may read freed memory", lambda it: torch.ones(2).to(it.device, non_blocking=True)),
     ],

@@ -1,5 +1,6 @@
 """Writes that lose nothing: whole or not at all, never over an input, and with no leftovers."""
 
+import filecmp
 import os
 import re
 import secrets
@@ -189,6 +190,12 @@ def back_up(file: Path, content: str) -> None:
     with atomic_path(copy := next(name for name in names if not name.exists())) as partial:
         shutil.copyfile(file, partial)
     warn(f"{file} held {content}, which is kept as {copy.name}.")
+
+
+def back_up_if_changed(file: Path) -> None:
+    """Inside an `all_or_none` that has written `file`, which a person may have edited before."""
+    if file.is_file() and not filecmp.cmp(file, staged_path(file), shallow=False):
+        back_up(file, "other text")
 
 
 def require_writable_folder(folder: Path, flag: str) -> None:

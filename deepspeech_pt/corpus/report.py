@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from deepspeech_pt.base.atomic import all_or_none, write_atomically
+from deepspeech_pt.base.atomic import all_or_none, back_up_if_changed, write_atomically
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.checkpoints.agreement import architecture_from
@@ -302,17 +302,21 @@ def review(
         next(read_rows(manifest, labelled=True))
     report = Report(description)
     cleaned, alphabet = outputs.write_manifest, outputs.write_alphabet
-    with all_or_none(), manifest_writer(cleaned) if cleaned else nullcontext() as keep:
-        for checked in check_rows(manifests, description, limits):
-            report.add(checked)
-            if on_row:
-                on_row(checked)
-            if keep and not checked.row.problem:
-                keep(checked.row)
+    with all_or_none():
+        with manifest_writer(cleaned) if cleaned else nullcontext() as keep:
+            for checked in check_rows(manifests, description, limits):
+                report.add(checked)
+                if on_row:
+                    on_row(checked)
+                if keep and not checked.row.problem:
+                    keep(checked.row)
         if alphabet:
             write_atomically(alphabet, description.alphabet.to_text())
         if draft:
             write_atomically(draft, report.suggester.file_text())
+        for file in filter(None, [alphabet, cleaned]):
+            if file.suffix.lower() != ".tar":
+                back_up_if_changed(file)
     if cleaned:
         note(f"Wrote {count_of(report.total.usable, 'usable row')} to {cleaned}.")
     if alphabet:

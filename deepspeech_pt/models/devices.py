@@ -29,11 +29,19 @@ def choose_devices(names: Sequence[str]) -> list[torch.device]:
         usable = [f"cuda:{number}" for number in range(count) if _has_kernels(number)]
         if (usable or not names) and (trouble := _nvidia_trouble()):
             warn(trouble)
-        names = usable or names or ["mps" if torch.backends.mps.is_available() else "cpu"]
+        names = usable or names or ["mps" if _has_apple_gpu() else "cpu"]
     devices = [_usable_device(name) for name in names]
     if len(devices) > 1 and {device.type for device in devices} not in ({"cuda"}, {"cpu"}):
         raise InputError("--device can list several CUDA GPUs, but cannot mix kinds of device.")
     return devices
+
+
+def _has_apple_gpu() -> bool:
+    """A virtual Mac reports one, on which nothing can be allocated."""
+    try:
+        return torch.backends.mps.is_available() and torch.zeros(1, device="mps").is_mps
+    except RuntimeError:
+        return False
 
 
 def _usable_device(name: str) -> torch.device:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from deepspeech_pt.base.atomic import write_atomically
+from deepspeech_pt.base.atomic import back_up, write_atomically
 from deepspeech_pt.base.cache import stamp_of
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
@@ -198,7 +198,7 @@ def _with_new_letters(start: Start, files: tuple[Path, ...], folder: Path) -> St
     old = start.description.alphabet
     alphabet = old if old.bytes_mode else grown_alphabet(old, files, start.description.text_rules)
     if alphabet != old:
-        write_atomically(folder / _DERIVED, alphabet.to_text())
+        _write_derived(alphabet, folder, old)
     return replace(start, description=replace(start.description, alphabet=alphabet))
 
 
@@ -256,6 +256,16 @@ def _check_finishing(plan: RunPlan) -> None:
 
 def _derive_alphabet(files: tuple[Path, ...], folder: Path, rules: TextRules) -> Alphabet:
     alphabet = derive_alphabet(files, rules)
-    write_atomically(file := folder / _DERIVED, alphabet.to_text())
+    file = _write_derived(alphabet, folder, alphabet)
     note(f"Derived an alphabet of {len(alphabet)} labels from the training text: {file}")
     return alphabet
+
+
+def _write_derived(alphabet: Alphabet, folder: Path, expected: Alphabet) -> Path:
+    file = folder / _DERIVED
+    if file.is_file() and file.read_bytes() not in (
+        each.to_text().encode() for each in (alphabet, expected)
+    ):
+        back_up(file, "another alphabet")
+    write_atomically(file, alphabet.to_text())
+    return file

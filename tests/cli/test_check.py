@@ -87,3 +87,17 @@ def test_names_beyond_ascii_are_found_under_an_ascii_locale(tmp_path):
     write_clip(tmp_path / "é" / "ü.wav")
     manifest = write_text(tmp_path / "é" / "ñ.csv", HEADER + "ü.wav,1,one\n")
     run("ds-check", manifest, env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"})
+
+
+@pytest.mark.parametrize("flag", ["--write_manifest", "--write_alphabet"])
+def test_an_output_that_was_edited_is_kept(tmp_path, flag):
+    output = tmp_path / "output.csv"
+    words = [str(write_corpus(tmp_path, ["one", "two"], "train")), flag, str(output)]
+    for _ in range(2):
+        COMMAND.run(words)
+    assert not any(tmp_path.glob("*.bak"))
+    written = output.read_text()
+    output.write_text(written + "typed\n")
+    COMMAND.run(words)
+    assert output.read_text() == written
+    assert (tmp_path / "output.csv.1.bak").read_text() == written + "typed\n"

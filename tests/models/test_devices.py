@@ -162,3 +162,13 @@ def test_a_nan_step_is_skipped_by_a_kernel_that_ignores_found_inf(monkeypatch):
     (batch := placeholder_batch(description, 2, 4000)).inputs[0, 0, 0] = np.nan
     assert not bare_step(network).take([batch], 2, 0.01, 0)[1].isfinite()
     assert all(parameter.isfinite().all() for parameter in network.parameters())
+
+
+def test_an_apple_gpu_that_cannot_allocate_is_passed_over(machine, monkeypatch):
+    def out_of_memory(*_, **__):
+        raise RuntimeError("MPS backend out of memory")
+
+    machine()
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "zeros", out_of_memory)
+    assert devices.choose_devices(()) == [CPU]

@@ -63,3 +63,13 @@ def test_a_published_head_keeps_all_its_letters(tmp_path):
     own, more = (Model(tmp_path / f"{name}-run").log_probs(CLIPS[0]) for name in ("own", "more"))
     np.testing.assert_array_equal(np.delete(more, -2, 1).argmax(1), own.argmax(1))
     assert (more[:, -2] < more.max(1)).all()
+
+
+def test_a_derived_alphabet_that_was_edited_is_kept(tmp_path):
+    for text, typed in [("ab", ""), ("abc", "# a note\n"), ("abcd", "")]:
+        corpus(tmp_path, 2, transcripts=[text])
+        train_tiny(tmp_path, alphabet_config_path=None, epochs=1)
+        with (tmp_path / "run" / "derived-alphabet.txt").open("a") as file:
+            file.write(typed)
+    (kept,) = tmp_path.glob("run/derived-alphabet.txt.*.bak")
+    assert "# a note" in kept.read_text()

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from deepspeech_pt.base.arrays import Floats
-from deepspeech_pt.base.atomic import all_or_none, remove_atomically, write_atomically
+from deepspeech_pt.base.atomic import all_or_none, back_up, remove_atomically, write_atomically
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, progress, verbosity
 from deepspeech_pt.checkpoints.stored import RUNNABLE, load_model
@@ -70,6 +70,8 @@ def pseudo_label(run: Run, this: Round, prepared: Prepared) -> bool:
         labels = _Teacher(run, prepared.scorer_text).labels(clips, part)
         with all_or_none():
             if earlier := folder.pseudo_labels(this.number):
+                if key.exists() and earlier.stat().st_mtime > key.stat().st_mtime:
+                    back_up(earlier, "labels that have been edited")
                 remove_atomically(earlier)
             kind = "tar" if any(row.clip.member for row in clips.rows()) else "csv"
             _write_most_confident(labels, this.kept, clips, folder.path / f"{key.name[1:]}.{kind}")

@@ -189,3 +189,16 @@ def test_a_resumed_run_labels_again_if_its_teacher_or_audio_has_changed(
     assert labels == expected[change]
     assert len(result.history) == (2 if change == "nothing" else 1 + 2)
     assert ("has changed" in capsys.readouterr().err) == (change != "nothing")
+
+
+def test_labels_that_were_corrected_are_kept_when_they_are_made_again(tmp_path, monkeypatch):
+    label_with(monkeypatch, lambda _: (1, "a"))
+    flags = {"unlabelled_files": tmp_path / "raw", "epochs": 1}
+    corpus(tmp_path / "raw", 2, first=20)
+    for _ in range(2):
+        train_tiny(tmp_path, **flags)
+    assert not any(tmp_path.glob("run/*.bak"))
+    labels = tmp_path / "run" / "model-labelled-1.csv"
+    labels.write_text(corrected := labels.read_text().replace(",a", ",typed"))
+    train_tiny(tmp_path, **flags)
+    assert [file.read_text() for file in tmp_path.glob("run/*.bak")] == [corrected]

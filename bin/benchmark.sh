@@ -10,7 +10,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 all=(features scorer decoder phrases alignment corpus inference int8 transcription vad sherpa
-  serving legacy throughput accuracy architectures)
+  serving workbench legacy throughput accuracy architectures)
 for name in "$@"; do
   [[ " ${all[*]} " == *" $name "* ]] || { echo "usage: $0 [NAME...], of: ${all[*]}" >&2 && exit 2; }
 done

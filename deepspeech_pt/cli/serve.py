@@ -12,7 +12,7 @@ from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.inference.settings import OldCheckpointFlags
 from deepspeech_pt.serving.settings import ServerSettings
 
-_EXTRA = ("starlette", "uvicorn", "websockets", "python_multipart", "wyoming")
+EXTRA = ("starlette", "uvicorn", "websockets", "python_multipart", "wyoming")
 _MOST_DEFAULT_THREADS = 8
 
 
@@ -43,7 +43,7 @@ class ServeSettings:
 
 
 def _run(settings: ServeSettings) -> None:
-    if not all(map(find_spec, _EXTRA)):
+    if not all(map(find_spec, EXTRA)):
         raise InputError("The server needs its extra: pip install 'deepspeech_pt[serve]'")
     key = settings.server.access.api_key()
 

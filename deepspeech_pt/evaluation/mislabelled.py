@@ -33,12 +33,12 @@ def rank_rows(model: Path | AcousticModel, index: CorpusIndex) -> list[Suspect]:
     suspects = []
     with progress(f"Aligning {index.name}", len(index)) as advance:
         for number, log_probs in outputs_of(acoustic, index):
-            suspects.append(_examine(index.row(number), log_probs, acoustic.description))
+            suspects.append(examine(index.row(number), log_probs, acoustic.description))
             advance()
     return sorted(suspects, key=lambda suspect: -suspect.score)
 
 
-def _examine(row: Row, log_probs: Floats, description: ModelDescription) -> Suspect:
+def examine(row: Row, log_probs: Floats, description: ModelDescription) -> Suspect:
     """The score is what forcing the transcript costs, against the model's own best path."""
     alphabet = description.alphabet
     labels = alphabet.encode(row.transcript or "")

@@ -50,7 +50,8 @@ export class Player {
     if (end !== undefined) this.#stretch = { start, end };
     this.audio.play().catch(({ name }) => {
       // To a browser, Esc alone is no sign that the user wants sound.
-      if (name === "NotAllowedError") report("Click a line first, so that the browser allows sound.");
+      if (name === "NotAllowedError")
+        report("Click a line first, so that the browser allows sound.");
       if (name === "NotSupportedError")
         report("The sound cannot be fetched. Is the server running?");
     });

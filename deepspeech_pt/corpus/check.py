@@ -67,7 +67,7 @@ class _Verdict:
         self._max_seconds, self._labelled = max_seconds, labelled
 
     def __call__(self, row: Row, audio: Measurement, stamp: int) -> CheckedRow:
-        manifest, line, clip, typed, speaker, problem, detail, _ = row
+        manifest, line, clip, typed, speaker, problem, detail, _, name = row
         if not problem or (audio.rate and not self._labelled):
             text = self._normalise(typed or "") if self._labelled else None
             if (  # most rows are plainly good
@@ -80,7 +80,7 @@ class _Verdict:
                 problem, detail = None, ""
             else:
                 problem, detail = self._find_problem(row, text, audio) or (None, "")
-            row = new(Row, (manifest, line, clip, text, speaker, problem, detail, None))
+            row = new(Row, (manifest, line, clip, text, speaker, problem, detail, None, name))
         return new(CheckedRow, (row, typed, audio, stamp))
 
     def _labels_that_always_fit(self, samples: int, rate: int) -> int:

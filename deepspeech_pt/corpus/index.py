@@ -122,9 +122,9 @@ class CorpusIndex:
         stored = number if self._chosen is None else int(self._chosen[number])
         start, end = self._bounds[stored : stored + 2].tolist()
         record = marshal.loads(self._read(start, end - start))
-        manifest, line, transcript, speaker, stamp, file, member, *span = record
+        manifest, line, transcript, speaker, name, stamp, file, member, *span = record
         clip = Clip(file, member and Member(*member), *span)
-        row = Row(Path(manifest), line, clip, transcript, speaker)
+        row = Row(Path(manifest), line, clip, transcript, speaker, id=name)
         digest, recording, _ = self._identities[stored].tolist()
         return IndexEntry(row, int(self._samples[stored]), digest, stamp, recording)
 
@@ -164,12 +164,12 @@ class IndexWriter:
         self._manifest, self._manifest_name = Path(), "."
 
     def add(self, row: Row, samples: int, digest: int, stamp: int, recording: int) -> None:
-        manifest, line, (path, member, offset, duration, channel), text, speaker, _, _, _ = row
+        manifest, line, (path, member, offset, duration, channel), text, speaker = row[:5]
         if manifest is not self._manifest:
             self._manifest, self._manifest_name = manifest, str(manifest)
         file, parts = os.fspath(path), member and tuple(member)
         clip = file, parts, offset, duration, channel
-        record = self._manifest_name, line, text, speaker, stamp, *clip
+        record = self._manifest_name, line, text, speaker, row.id, stamp, *clip
         self._size += self._rows.write(marshal.dumps(record, 2))  # several times as fast as JSON
         self.bounds.append(self._size)
         self.samples.append(samples)

@@ -27,10 +27,23 @@ class Row(NamedTuple):
     problem: Problem | None = None  # a reader sets it on a row that it cannot make out
     detail: str = ""
     part: str | None = None  # of its corpus, such as test-clean
+    id: str | None = None  # as its corpus names the utterance
 
     @property
     def place(self) -> str:
         return f"{self.manifest}, line {self.line}"
+
+    @property
+    def utterance_id(self) -> str:
+        return self.id or clip_name(self.clip)
+
+
+def clip_name(clip: Clip) -> str:
+    """Such as talk-channel1-00012500, with the offset in milliseconds."""
+    stem = Path(clip.member.name if clip.member else clip.file).stem
+    offset = f"-{round(clip.offset * 1000):08}" if clip.is_segment else ""
+    channel = "" if clip.channel is None else f"-channel{clip.channel}"
+    return f"{stem}{channel}{offset}"
 
 
 class Measurement(NamedTuple):

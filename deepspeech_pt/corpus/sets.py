@@ -144,9 +144,9 @@ def _checked_set(
         (str(path), str(path.absolute()), audio_files(path) if path.is_dir() else stamp_of(path))
         for path in manifests
     ]
-    key = key_of(
-        sources, description.to_json(), limits.max_clip_seconds, labelled, scored, given_encoding()
-    )
+    # Lhotse's paths count from the working folder.
+    reading = given_encoding(), any(".json" in path.name for path in manifests) and Path.cwd()
+    key = key_of(sources, description.to_json(), limits.max_clip_seconds, labelled, scored, reading)
     root = cache_folder("sets")
     for folder in sorted(root.glob(f"{key}-*"), key=os.path.getmtime, reverse=True)[:2]:
         if findings := _findings_if_current(folder):

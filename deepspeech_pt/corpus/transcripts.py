@@ -88,6 +88,7 @@ def rows_in(path: Path) -> Iterator[Row] | None:
     keys = re.findall(r'"([^"]*)"\s*:', first_line)
     columns = find_columns(keys if is_json else first_line.split(separator))
     has_text, has_audio = columns.transcript is not None, columns.audio is not None
+    has_audio |= "supervisions" in keys  # a Lhotse cut
     is_table = is_named or is_json or "\t" in first_line
     is_one_line = not is_json or first_line.rstrip().endswith("}")
     if has_text and not has_audio and is_table and is_one_line and "\0" not in text:

@@ -18,7 +18,7 @@ from deepspeech_pt.base.atomic import atomic_path
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import warn
 from deepspeech_pt.corpus.identity import as_24_bits
-from deepspeech_pt.corpus.row import Row
+from deepspeech_pt.corpus.row import Row, clip_name
 
 _COLUMNS = (
     "wav_filename",
@@ -28,6 +28,7 @@ _COLUMNS = (
     "offset",
     "duration",
     "channel",
+    "utterance_id",
 )
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -63,7 +64,7 @@ def spreadsheet_text(value: object) -> str:
 
 @contextmanager
 def _table_writer(path: Path) -> Iterator[AddRow]:
-    """Rows wait in a temporary file until it is known which of the last four columns they use."""
+    """Rows wait in a temporary file until it is known which of the last five columns they use."""
     folder = os.path.join(path.absolute().parent, "")  # noqa: PTH118
     used = {0, 1, 2}
     formulas: list[str] = []
@@ -72,6 +73,7 @@ def _table_writer(path: Path) -> Iterator[AddRow]:
         cells = _cells(row, folder, path)
         used.update(((3,) if row.speaker else ()) + ((4, 5) if row.clip.is_segment else ()))
         used.update(() if row.clip.channel is None else (6,))
+        used.update((7,) if cells[7] else ())
         if not formulas:
             formulas.extend(c for c in map(str, cells) if c.startswith(_FORMULA_STARTS))
         spool.write(json.dumps(cells) + "\n")
@@ -111,6 +113,7 @@ def _cells(row: Row, folder: str, path: Path) -> list[object]:
         round(clip.offset, 6) if clip.is_segment else None,
         None if clip.duration is None else round(clip.duration, 6),
         clip.channel,
+        None if row.id and row.id == clip_name(clip) else row.id,
     ]
 
 
@@ -124,8 +127,8 @@ def shard_writer(path: Path) -> Iterator[Callable[[Row, PackedAudio], int]]:
         files = [audio]
         if row.transcript is not None:
             files.append((".txt", row.transcript.encode(errors="replace")))
-        if row.speaker:
-            files.append((".json", json.dumps({"speaker": row.speaker}).encode()))
+        record = {"id": row.utterance_id} | ({"speaker": row.speaker} if row.speaker else {})
+        files.append((".json", json.dumps(record).encode()))
         for suffix, content in files:
             entry = tarfile.TarInfo(f"{path.stem.replace('.', '_')}-{count:06}{suffix}")
             entry.size = len(content)

@@ -29,6 +29,7 @@ from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.evaluation.progress_log import Milestone
 from deepspeech_pt.evaluation.report import next_steps
 from deepspeech_pt.evaluation.results import RowResult, SetResult
+from deepspeech_pt.text.error_rates import Edits
 
 Epochs = Sequence[Mapping[str, float | None]]
 Points = list[tuple[float, float]]  # epoch, value
@@ -271,7 +272,7 @@ def _commonest(counts: Counter[Confusion]) -> list[tuple[Confusion, int]]:
 def _edit_totals(counts: Counter[Confusion]) -> str:
     missing = sum(count for (_, output), count in counts.items() if not output)
     extra = sum(count for (reference, _), count in counts.items() if not reference)
-    return f"{counts.total() - missing - extra:,} changed, {missing:,} missing, {extra:,} extra"
+    return str(Edits(counts.total() - missing - extra, missing, extra))
 
 
 def _worst(wrong: Sequence[RowResult], sets: int) -> list[RowResult]:

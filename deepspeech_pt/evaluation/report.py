@@ -1,12 +1,11 @@
 """Test results as text and as DeepSpeech's JSON, what to do about them, and comparing two."""
 
 import json
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from deepspeech_pt.base.atomic import write_atomically
 from deepspeech_pt.base.errors import InputError
@@ -120,24 +119,7 @@ def _training_steps(scored: Sequence[Mapping[str, Any]]) -> Iterator[str]:
 
 
 def write_json(results: Iterable["SetResult"], path: Path) -> None:
-    samples = [
-        {
-            "wav_filename": str(row.row.clip),
-            "src": row.reference,
-            "res": row.hypothesis,
-            "loss": row.loss if math.isfinite(row.loss) else None,
-            "wer": row.wer,
-            "cer": row.cer,
-            "word_distance": row.word_distance,
-            "word_length": row.word_length,
-            "char_distance": row.char_distance,
-            "char_length": row.char_length,
-            "voice_in_training": result.standing.is_training_error
-            or row.row.speaker in result.standing.known_speakers,
-        }
-        for result in results
-        for row in result.rows
-    ]
+    samples = [record for result in results for record in result.records()]
     write_atomically(path, json.dumps(samples, indent=1) + "\n")
 
 
@@ -145,19 +127,17 @@ def compare_files(first: Path, second: Path, replacements: Sequence[tuple[str, s
     from deepspeech_pt.evaluation.results import scoring_replacer
 
     replacer = scoring_replacer(replacements)
-    before, after = (_read_outputs(path, replacer) for path in (first, second))
-    if not (paired := sorted(before.keys() & after.keys())):
+    before, after = (_read_samples(path, replacer) for path in (first, second))
+    if not (paired := _paired(before, after)):
         raise InputError(
-            f"{first} and {second} share no row with the same recording and transcript. "
+            f"{first} and {second} share no row with the same utterance and transcript. "
             "Test both models on one manifest."
         )
-    if unpaired := len(before.keys() ^ after.keys()):
+    if unpaired := len(before) + len(after) - 2 * len(paired):
         warn(f"{unpaired} rows are in one file only, or differ in transcript, and are left out.")
     lines = [f"From {first} to {second}, on the {len(paired)} rows that they share:"]
     for name in ("WER", "CER"):
-        old, new, change, is_clear = paired_change(
-            [(k[1], before[k], after[k]) for k in paired], name
-        )
+        old, new, change, is_clear = paired_change(paired, name)
         verdict = "That may be chance."
         if len(paired) < _FEWEST_COMPARED:
             verdict = "There are too few rows to judge."
@@ -167,8 +147,8 @@ def compare_files(first: Path, second: Path, replacements: Sequence[tuple[str, s
             *(100 * x for x in change)
         )
         lines.append(f"{name} {old.value:.1%} to {new.value:.1%}: {points}. {verdict}")
-    for path in (first, second):
-        if known := sum(bool(row.get("voice_in_training")) for row in json.loads(read_text(path))):
+    for path, samples in ((first, before), (second, after)):
+        if known := sum(sample.is_voice_in_training for sample in samples):
             lines.append(f"In {path}, {known} rows have voices that are also in training.")
     return lines
 
@@ -189,21 +169,43 @@ def paired_change(
     return old, new, change, len(rows) >= _FEWEST_COMPARED and (change.high < 0 or change.low > 0)
 
 
-def _read_outputs(path: Path, replacer: Callable[[str], str]) -> dict[tuple[str, str, int], str]:
-    """By the recording's name (its folder may have moved), the transcript, and which repeat."""
-    outputs, seen = {}, Counter[tuple[str, str]]()
-    text = read_text(path)
+class _Sample(NamedTuple):
+    names: tuple[str, str]  # its id, and its recording's name without the folder, which may move
+    reference: str
+    output: str
+    is_voice_in_training: bool
+
+
+def _read_samples(path: Path, replacer: Callable[[str], str]) -> list[_Sample]:
+    samples, text = [], read_text(path)
     try:
-        for sample in json.loads(text):
-            name = PureWindowsPath(sample["wav_filename"]).name
-            reference, output = (replacer("" + sample[side]) for side in ("src", "res"))
-            seen[name, reference] += 1
-            outputs[name, reference, seen[name, reference]] = output
+        for record in json.loads(text):
+            file = PureWindowsPath(record["wav_filename"])
+            names = "" + record.get("utterance_id", file.stem), file.name
+            reference, output = (replacer("" + record[side]) for side in ("src", "res"))
+            samples.append(_Sample(names, reference, output, bool(record.get("voice_in_training"))))
     except (ValueError, LookupError, TypeError, RecursionError):
         raise InputError(
             f"{path} is not a list of test results. Write one with --test_output_file."
         ) from None
-    return outputs
+    return samples
+
+
+def _paired(before: list[_Sample], after: list[_Sample]) -> list[tuple[str, str, str]]:
+    """References with both outputs. Ids pair the rows, unless recordings' names pair more."""
+
+    def outputs(samples: list[_Sample], kind: int) -> dict[tuple[str, str, int], str]:
+        found, repeats = {}, Counter[tuple[str, str]]()
+        for sample in samples:
+            repeats[key := (sample.names[kind], sample.reference)] += 1
+            found[*key, repeats[key]] = sample.output
+        return found
+
+    def paired_by(kind: int) -> list[tuple[str, str, str]]:
+        old, new = outputs(before, kind), outputs(after, kind)
+        return [(key[1], old[key], new[key]) for key in sorted(old.keys() & new.keys())]
+
+    return max(paired_by(0), paired_by(1), key=len)
 
 
 def _summary(result: "SetResult") -> Iterator[str]:
@@ -214,6 +216,7 @@ def _summary(result: "SetResult") -> Iterator[str]:
     )
     yield f"{len(result.rows)} rows tested, {result.left_out} left out as unusable."
     yield _rates(result) + (f", by {result.decoder}." if result.decoder else ".")
+    yield f"Of {_words(result)}."
     yield str(result.standing)
     yield f"In brackets are 95% intervals, from resampling the {result.resampled}."
     if result.has_replacements:
@@ -236,7 +239,12 @@ def _summary(result: "SetResult") -> Iterator[str]:
             if every
             else f"The worst {len(shown)} of {len(result.speakers)} speakers:"
         )
-        yield from (f" - {part.name}: {_rates(part)}, {len(part.rows)} rows" for part in shown)
+        for part in shown:
+            yield f" - {part.name}: {_rates(part)}, {len(part.rows)} rows, {_words(part)}"
+
+
+def _words(result: "SetResult") -> str:
+    return f"{result.word_length:,} words: {result.word_edits}"
 
 
 def _rates(result: "SetResult") -> str:

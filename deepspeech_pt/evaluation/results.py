@@ -2,11 +2,11 @@
 
 import math
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,7 +22,7 @@ from deepspeech_pt.decoding.greedy import GreedyDecoder
 from deepspeech_pt.decoding.phrases import PhraseDecoder
 from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.text.alphabet import Alphabet
-from deepspeech_pt.text.error_rates import char_distance, char_length, word_distance
+from deepspeech_pt.text.error_rates import Edits, char_distance, char_length, word_edits
 from deepspeech_pt.text.rules import Replacer, TextRules
 
 _ROWS_DECODED_TOGETHER = 32
@@ -48,14 +48,18 @@ class RowResult:
     reference: str
     hypothesis: str
     loss: float
-    word_distance: int
+    word_edits: Edits
     char_distance: int
 
     @classmethod
     def compare(cls, row: Row, hypothesis: str, loss: float) -> "RowResult":
         reference = row.transcript or ""
-        words, chars = word_distance(reference, hypothesis), char_distance(reference, hypothesis)
+        words, chars = word_edits(reference, hypothesis), char_distance(reference, hypothesis)
         return cls(row, reference, hypothesis, loss, words, chars)
+
+    @property
+    def word_distance(self) -> int:
+        return sum(self.word_edits)
 
     @property
     def word_length(self) -> int:
@@ -139,6 +143,14 @@ class SetResult:
         return _ratio((row.char_distance, row.char_length) for row in self.rows)
 
     @property
+    def word_edits(self) -> Edits:
+        return Edits(*map(sum, zip(*(row.word_edits for row in self.rows), strict=True)))
+
+    @property
+    def word_length(self) -> int:
+        return sum(row.word_length for row in self.rows)
+
+    @property
     def cer_without_spaces(self) -> float:
         pairs = [(r.reference.replace(" ", ""), r.hypothesis.replace(" ", "")) for r in self.rows]
         return _ratio((char_distance(*pair), char_length(pair[0])) for pair in pairs)
@@ -179,6 +191,29 @@ class SetResult:
         ]
         errors, lengths = np.hsplit(np.array([np.sum(group, 0) for group in counts]), 2)
         return bootstrap(errors, lengths)
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        """One for each row. DeepSpeech's keys come first."""
+        for result in self.rows:
+            row = result.row
+            yield {
+                "wav_filename": str(row.clip),
+                "src": result.reference,
+                "res": result.hypothesis,
+                "loss": result.loss if math.isfinite(result.loss) else None,
+                "wer": result.wer,
+                "cer": result.cer,
+                "word_distance": result.word_distance,
+                "word_length": result.word_length,
+                "char_distance": result.char_distance,
+                "char_length": result.char_length,
+                **result.word_edits._asdict(),
+                "utterance_id": row.utterance_id,
+                "speaker": row.speaker,
+                "set": self.name,
+                "voice_in_training": self.standing.is_training_error
+                or row.speaker in self.standing.known_speakers,
+            }
 
     def worst_speakers(self) -> list["SetResult"]:
         parts = [SetResult(name, rows) for name, rows in self.speakers.items()]

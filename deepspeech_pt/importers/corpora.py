@@ -107,7 +107,8 @@ def _timit(source: Path) -> Iterator[Entry]:
     for listing in listings:
         audio = recordings.get(stem_key(listing), listing.with_suffix(".WAV"))
         text = re.sub(r"^\d+\s+\d+\s*", "", whole_text(listing))
-        yield set_of[listing.parent], make_row(listing, 1, audio, text, listing.parent.name)
+        row = make_row(listing, 1, audio, text, speaker := listing.parent.name)
+        yield set_of[listing.parent], row._replace(id=f"{speaker}_{listing.stem}")
 
 
 def _vctk(source: Path) -> Iterator[Entry]:

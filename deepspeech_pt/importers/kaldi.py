@@ -72,7 +72,7 @@ def read_kaldi(source: Path) -> Iterator[Entry]:
                     f"{first} and {listing.parent} both hold the utterance {utterance}. "
                     "Give one of these folders."
                 )
-            yield set_of[listing.parent], row
+            yield set_of[listing.parent], row._replace(id=utterance)
 
 
 def _read_folder(folder: Path) -> Iterator[tuple[str, Row]]:

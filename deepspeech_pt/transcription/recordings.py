@@ -11,7 +11,7 @@ from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import storable_name
 from deepspeech_pt.corpus.manifests import audio_files, expand_patterns, is_manifest, read_rows
-from deepspeech_pt.corpus.row import Row
+from deepspeech_pt.corpus.row import clip_name
 
 
 @dataclass(frozen=True)
@@ -74,16 +74,5 @@ def _in_manifest(manifest: Path) -> Iterator[Recording | InputError]:
         if row.problem == "malformed" or not clip.file:
             yield InputError(f"{row.place}: {row.detail}")
             continue
-        output = Path(storable_name(f"{_name_of(clip)}.wav"))
-        yield Recording(clip, output, utterance_id(row), row.place)
-
-
-def utterance_id(row: Row) -> str:
-    return _name_of(row.clip)
-
-
-def _name_of(clip: Clip) -> str:
-    stem = Path(clip.member.name if clip.member else clip.file).stem
-    offset = f"-{round(clip.offset * 1000):08}" if clip.is_segment else ""
-    channel = "" if clip.channel is None else f"-channel{clip.channel}"
-    return f"{stem}{channel}{offset}"
+        output = Path(storable_name(f"{clip_name(clip)}.wav"))
+        yield Recording(clip, output, row.utterance_id, row.place)

@@ -1,11 +1,17 @@
+import json
+import re
+import shutil
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from deepspeech_pt import train
 from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.cli import compare
+from deepspeech_pt.cli.import_corpus import COMMANDS as IMPORTS
 from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.evaluation.report import ReportSettings, next_steps, print_report, write_json
 from deepspeech_pt.evaluation.results import (
@@ -14,7 +20,8 @@ from deepspeech_pt.evaluation.results import (
     SetResult,
     bootstrap,
 )
-from tests.support import DEMO, ENGLISH, describe, run
+from tests.corpus.support import write_clip, write_corpus, write_text
+from tests.support import DEMO, ENGLISH, describe, random_checkpoint, run
 from tests.training.support import corpus, train_tiny
 
 
@@ -122,3 +129,64 @@ def test_other_files_are_not_compared(tmp_path, capsys, content):
     (file := tmp_path / "other.json").write_text(content)
     assert compare.COMMAND.run([str(file), str(file)]) == 2
     assert "other.json" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(not shutil.which("sctk"), reason="needs NIST's sctk")
+def test_sclite_gives_our_kinds_of_error_by_set_and_by_speaker(tmp_path, capsys):
+    random = np.random.default_rng(0)
+    pairs = [
+        [" ".join(random.choice(list("abc"), random.integers(least, 5))) for least in (1, 0)]
+        for _ in range(300)
+    ]
+    speakers = [("ana", "bo")[number % 2] for number in range(300)]
+    for side, name in enumerate(["ref", "hyp"]):
+        lines = (f"{pair[side]} ({speakers[n]}-{n})\n" for n, pair in enumerate(pairs))
+        (tmp_path / name).write_text("".join(lines))
+    command = "sctk sclite -r ref trn -h hyp trn -i rm -o rsum stdout"
+    table = subprocess.run(command.split(), cwd=tmp_path, capture_output=True, text=True).stdout
+    print_report(spoken_by(result_of(*pairs), speakers), ReportSettings())
+    text = capsys.readouterr().out
+    for theirs, ours in [("Sum", "Of "), ("ana", " - ana: .*"), ("bo", " - bo: .*")]:
+        _, words, _, *errors = re.findall(r"\d+", re.search(rf"\| {theirs} .*", table)[0])[:6]
+        counts = "{} words: {} substituted, {} deleted, {} inserted".format(words, *errors)
+        assert re.search(ours + counts, text)
+
+
+@pytest.mark.slow
+def test_an_id_survives_importing_packing_and_testing(tmp_path, capsys):
+    write_clip(tmp_path / "talk.wav", 3)
+    for name, lines in {
+        "wav.scp": "talk talk.wav",
+        "segments": "ana.1 talk 0 1\nbo.2 talk 1.5 3",
+        "text": "ana.1 yes\nbo.2 yes",
+        "utt2spk": "ana.1 ana\nbo.2 bo",
+    }.items():
+        write_text(tmp_path / "kaldi" / name, lines)
+    sets, model = tmp_path / "sets", random_checkpoint(tmp_path / "model")
+    whole = ["--dev_share=0", "--test_share=0", f"--output_dir={sets}"]
+    assert IMPORTS["kaldi"].run([str(tmp_path / "kaldi"), *whole]) == 0
+    plain = write_corpus(tmp_path, ["no"], "plain")
+    assert IMPORTS["pack"].run([str(sets / "train.csv"), str(plain), f"--output_dir={sets}"]) == 0
+    tests = {
+        tmp_path / "unpacked.json": [sets / "train.csv", plain],
+        tmp_path / "packed.json": [sets / "train-000000.tar", sets / "plain-000000.tar"],
+    }
+    for results, files in tests.items():
+        train(load_checkpoint_dir=model, test_files=files, test_output_file=results, beam_width=1)
+        records = json.loads(results.read_text())
+        assert [(each["utterance_id"], each["speaker"], each["set"]) for each in records] == [
+            ("ana.1", "ana", str(files[0])),
+            ("bo.2", "bo", str(files[0])),
+            ("plain0", None, str(files[1])),
+        ]
+    assert compare.COMMAND.run(list(map(str, tests))) == 0
+    assert "the 3 rows that they share" in capsys.readouterr().out
+
+
+def test_results_without_ids_pair_by_their_recordings(tmp_path, capsys):
+    files = [tmp_path / "deepspeech.json", tmp_path / "ours.json"]
+    sample = {"wav_filename": "a.wav", "src": "yes", "res": "no"}
+    for file, more in zip(files, [{}, {"utterance_id": "ana-1"}], strict=True):
+        file.write_text(json.dumps([sample | more]))
+    assert compare.COMMAND.run(list(map(str, files))) == 0
+    assert "the 1 rows that they share" in capsys.readouterr().out

@@ -63,12 +63,13 @@ class RowMaker:
         self._manifest, self._names, self.columns = manifest, names, columns
         self._folder = os.path.join(manifest.absolute().parent, "")  # noqa: PTH118
         self._audio, self._transcript, self._speaker = columns.audio or 0, *columns[1:3]
+        self._id = columns.id
         is_by_name = plain_name(names[self._audio]) in ("path", "audio", "audiofile")
         usual = ("clips", "audios", f"audio{os.sep}{manifest.stem}")  # Common Voice's and FLEURS's
         found = (self._folder + name for name in usual if Path(self._folder, name).is_dir())
         self._clips = next(found, None) if is_by_name else None
         self._shards = shards_of(manifest)
-        self._is_plain = not self._shards and all(column is None for column in columns[3:])
+        self._is_plain = not self._shards and all(column is None for column in columns[4:])
         self._unit = "" if columns.start is None else time_unit(names[columns.start])
         self._recording = Clip("")  # the last one that rows point into
 
@@ -78,8 +79,9 @@ class RowMaker:
             return bad_row(self._manifest, line, "the row names no audio file.")
         text = None if transcript is None else cells[transcript]
         who = None if speaker is None else cells[speaker].strip() or None
+        own_id = None if self._id is None else cells[self._id].strip() or None
         clip = new(Clip, (self._locate(name), None, 0.0, None, None))
-        row = new(Row, (self._manifest, line, clip, text, who, None, "", None))
+        row = new(Row, (self._manifest, line, clip, text, who, None, "", None, own_id))
         if not self._is_plain:
             try:
                 row = self._with_details(row, name, cells)
@@ -111,7 +113,7 @@ class RowMaker:
 
     def _with_details(self, row: Row, name: str, cells: Sequence[str]) -> Row:
         offset, duration, start, end, channel, part = (
-            "" if column is None else cells[column].strip() for column in self.columns[3:]
+            "" if column is None else cells[column].strip() for column in self.columns[4:]
         )
         clip, has_ends = row.clip, self.columns.end is not None
         if self._shards and not os.path.lexists(clip.file):

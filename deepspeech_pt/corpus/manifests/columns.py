@@ -15,6 +15,7 @@ _AUDIO = (
 )  # fmt: skip
 _TRANSCRIPT = ("transcript", "sentence", "transcription", "text", "normalized_text", "wrd")
 _SPEAKER = ("speaker", "speaker_id", "client_id", "spk_id", "spk", "speaker_name", "participant")
+_ID = ("utterance_id", "utt_id", "segment_id", "id")
 _UNITS = {
     "seconds": ("", "s", "sec", "secs", "second", "seconds", "ssmsec", "hhmmssms"),  # ELAN's last
     "milliseconds": ("ms", "msec", "millis", "milliseconds"),
@@ -40,6 +41,7 @@ class Columns(NamedTuple):
     audio: int | None
     transcript: int | None
     speaker: int | None
+    id: int | None
     offset: int | None
     duration: int | None
     start: int | None
@@ -71,6 +73,7 @@ def find_columns(names: Sequence[str]) -> Columns:
         audio=find(*_AUDIO),
         transcript=find(*_TRANSCRIPT),
         speaker=find(*_SPEAKER),
+        id=find(*_ID),
         offset=offset,
         duration=duration,
         start=start,

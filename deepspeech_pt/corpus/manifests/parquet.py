@@ -57,11 +57,11 @@ def _read(manifest: Path, table: Any, labelled: bool) -> Iterator[Row]:
         if member := next(members, None):
             name = cells[columns.audio or 0] or str(number)
             clip = Clip(str(manifest.absolute()), member._replace(name=name))
-            text, speaker = (
+            text, speaker, own_id = (
                 None if column is None else cells[column]
-                for column in (columns.transcript, columns.speaker)
+                for column in (columns.transcript, columns.speaker, columns.id)
             )
-            yield note_undecoded(Row(manifest, number, clip, text, speaker or None))
+            yield note_undecoded(Row(manifest, number, clip, text, speaker or None, id=own_id))
         else:
             yield make_row(number, cells)
 

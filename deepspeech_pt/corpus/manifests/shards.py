@@ -204,11 +204,11 @@ def _with_record(row: Row, text: str) -> Row:
     if not isinstance(record, dict):
         raise ValueError("its .json file holds no object")
     columns, values = find_columns(list(record)), list(record.values())
-    transcript, speaker = (
+    transcript, speaker, name = (
         values[column] if column is not None and isinstance(values[column], str) else None
-        for column in (columns.transcript, columns.speaker)
+        for column in (columns.transcript, columns.speaker, columns.id)
     )
-    return row._replace(transcript=row.transcript or transcript, speaker=speaker)
+    return row._replace(transcript=row.transcript or transcript, speaker=speaker, id=name)
 
 
 def _read_text(file: BinaryIO, member: Member, limit: int) -> str:

@@ -22,6 +22,7 @@ from deepspeech_pt.corpus.manifests.columns import (
     require_columns,
     wanted_columns,
 )
+from deepspeech_pt.corpus.manifests.lhotse import CutReader, half_of_a_cut, is_cut
 from deepspeech_pt.corpus.row import Row, bad_row
 
 _SEPARATORS = ",\t;|"
@@ -34,7 +35,7 @@ _BLANK = ' \t,;|"\ufeff\xa0\0\x1a'
 _AUDIO_NAME = re.compile(rf"(?i)\w\.({'|'.join(s[1:] for s in AUDIO_SUFFIXES)})\b")
 
 _FLEURS_ROW = re.compile(r"\ufeff?\d+\t\S+\.wav(?:\t[^\t]*){3}\t\d+\t[A-Z]+\s*")
-_FLEURS_NAMES = ["id", "path", "raw", "sentence", "characters", "samples", "gender"]
+_FLEURS_NAMES = ["sentence_number", "path", "raw", "sentence", "characters", "samples", "gender"]
 
 _NumberedLine = tuple[int, str]
 
@@ -71,12 +72,17 @@ def read_table(manifest: Path, content: Path, encoding: str, labelled: bool) -> 
 
 
 def read_json_lines(manifest: Path, content: Path, encoding: str, labelled: bool) -> Iterator[Row]:
-    """As NeMo and Hugging Face write them; also the same objects indented, or in a list."""
+    """As NeMo, Hugging Face and Lhotse write them; also indented, or in a list."""
+    cuts = CutReader(manifest)
     makers: dict[tuple[str, ...], RowMaker | str] = {}  # for each set of keys, or what it lacks
     lacking: list[Row] | None = []  # held back until some object has the wanted keys
     for number, record in _objects(read_lines(content, encoding, MAX_JSON_LINE)):
         if isinstance(record, str):
             row = bad_row(manifest, number, record)
+        elif is_cut(record):
+            yield from chain(lacking or (), cuts.rows(number, record))
+            lacking = None
+            continue
         else:
             if (keys := tuple(record)) not in makers:
                 makers[keys] = _row_maker(manifest, keys, labelled)
@@ -254,13 +260,15 @@ _MAX_LAYOUTS = 1000
 
 def _row_maker(manifest: Path, keys: tuple[str, ...], labelled: bool) -> RowMaker | str:
     columns = find_columns(keys)
+    if columns.audio is None and (complaint := half_of_a_cut(keys)):
+        return complaint
     return wanted_columns(keys, columns, labelled, "key") or RowMaker(manifest, keys, columns)
 
 
 def _to_row(manifest: Path, number: int, record: dict[str, object], maker: RowMaker) -> Row:
     values = list(record.values())
     cells = [""] * len(values)
-    needed = maker.columns[:2] + maker.columns[3:5]  # the other keys may mean something else
+    needed = maker.columns[:2] + maker.columns[4:6]  # the other keys may mean something else
     for column in maker.columns:
         if column is None:
             continue

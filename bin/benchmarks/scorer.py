@@ -3,12 +3,14 @@
 
 The text is Debian's dict-gcide. The pipeline needs `bin/install-peers.sh .peers --with-trainer`,
 KenLM's programs and DeepSpeech's data/lm/generate_lm.py; without them only ours is measured.
-With --words, build one from that much synthetic text instead, within --memory.
+With --words, build one from that much synthetic text instead, within --memory. With --arpa
+too, measure packaging that model from its ARPA file, and loading both.
 """
 
 import argparse
 import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -82,6 +84,24 @@ def large(work: Path, words: int, memory: str, prune: str) -> None:
     subprocess.run([SCRIPTS / "ds-scorer", "info", package], check=True)
 
 
+def from_arpa(work: Path, words: int, memory: str, prune: str) -> None:
+    text, arpa = synthetic_text(work / "large.txt", words), work / "large.arpa"
+    alphabet, package = ["--alphabet_config_path", ENGLISH], work / "large.scorer"
+    flags = ["--input_txt", text, "--arpa", arpa, "--arpa_prune", prune, "--max_arpa_memory", "2G"]
+    cost_of(SCRIPTS / "ds-scorer", "build", *flags, *alphabet)
+    flags = ["--lm", arpa, "--package", package, "--max_arpa_memory", memory, *alphabet]
+    load = "import sys, deepspeech_pt.scorer.reader as r; r.open_scorer(sys.argv[1])"
+    for title, file, command in [
+        ("packaging", package, [SCRIPTS / "ds-scorer", "package", *flags]),
+        ("loading the ARPA file", arpa, [sys.executable, "-c", load, arpa]),
+        ("loading the scorer", package, [sys.executable, "-c", load, package]),
+    ]:
+        before = os.times()
+        show(title, cost_of(*command), file)
+        print(f"{sum(os.times()[2:4]) - sum(before[2:4]):.1f} s of that on the CPU", flush=True)
+    subprocess.run([SCRIPTS / "ds-scorer", "info", package], check=True)
+
+
 def ours(text: Path, package: Path) -> Cost:
     files = ["--input_txt", text, "--package", package, "--alphabet_config_path", ENGLISH]
     return sorted(cost_of(SCRIPTS / "ds-scorer", "build", *files, *MODEL) for _ in range(3))[1]
@@ -111,6 +131,7 @@ def main() -> None:
     parser.add_argument("--generate_lm", type=Path, help="DeepSpeech's script")
     parser.add_argument("--kenlm_bins", type=Path, help="the folder of lmplz and build_binary")
     parser.add_argument("--words", type=int, help="such as 200_000_000")
+    parser.add_argument("--arpa", action="store_true")
     parser.add_argument("--memory", default="2G")
     parser.add_argument("--prune", default="0|0|1")
     flags = parser.parse_args()
@@ -119,7 +140,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         work, package = Path(scratch), Path(scratch, "lm.scorer")
         if flags.words:
-            large(work, flags.words, flags.memory, flags.prune)
+            (from_arpa if flags.arpa else large)(work, flags.words, flags.memory, flags.prune)
             return
         show("ours, a tenth of the lines", ours(tenth_of(gcide(), work), package), package)
         text = gcide()

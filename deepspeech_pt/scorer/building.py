@@ -1,18 +1,13 @@
 """From text to a scorer: normalise, count, estimate and write."""
 
-import errno
 import gzip
-import re
 import string
-import tempfile
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +21,9 @@ from deepspeech_pt.base.atomic import (
 )
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, progress, warn
+from deepspeech_pt.scorer.cleaning import MARKER, Cleaner
 from deepspeech_pt.scorer.content import pieces_of
+from deepspeech_pt.scorer.estimator import Estimator
 from deepspeech_pt.scorer.package import write_scorer
 from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.scorer.settings import (
@@ -44,21 +41,13 @@ from deepspeech_pt.scorer.vocabulary import (
     spellable,
     warn_of_unspellable,
 )
+from deepspeech_pt.scorer.workspace import scratch_for
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.census import Census
 from deepspeech_pt.text.files import Block
-from deepspeech_pt.text.normaliser import Normaliser
 from deepspeech_pt.text.rules import TextRules
 
 _FIRST_WORD = 3  # in a corpus, after <unk>, <s> and </s>
-_MOST_TOKENS = 2**31  # in memory, positions have 32 bits
-_BYTES_PER_WORD = 400  # a distinct word's text, count, rank and slot, natively and in Python
-_BYTES_PER_EXCESS_BYTE = 140  # of a long word, whose acceptor states no other word shares
-_OTHER_BYTES = 160 << 20  # Python, a block of text, the sentences' sample and the quantiser's
-_USUAL_BITS = 8
-_BYTES_PER_BIN = 32  # for each order: the centres, their copy in the file, and their sample
-_MARKER = re.compile("<(?:/?s|unk|space)>", re.IGNORECASE)
-_TWO_CHARACTERS = re.compile(r"\S\S")
 _SAMPLED_CHARACTERS = 500_000
 
 
@@ -68,9 +57,7 @@ def build_scorer(
     """Write the files that the settings ask for, and return their paths."""
     outputs, estimation = _checked_outputs(settings), settings.estimation
     source = str(settings.input_txt[0]) if len(settings.input_txt) == 1 else "--input_txt"
-    # Not the system's temporary folder, which is often small or in memory itself.
-    folders = (path.resolve().parent for path in outputs if path.is_file() or not path.exists())
-    text = CountedText(blocks, alphabet, rules, source, estimation, next(folders, None))
+    text = CountedText(blocks, alphabet, rules, source, estimation, scratch_for(outputs))
     table = text.estimate(estimation.arpa_order)
     _note_changed_order(table, estimation.arpa_order)
 
@@ -113,7 +100,7 @@ class CountedText:
         self._rules, self._any_alphabet = rules, alphabet is None
         if alphabet is None:
             alphabet, blocks = _provisional_alphabet(iter(blocks), rules)
-        self._estimator = _Estimator(_units(alphabet), settings, scratch)
+        self._estimator = Estimator(_units(alphabet), settings, scratch)
         self._corpus, self._sample = self._estimator.corpus, TextSample()
         self._count(blocks, Cleaner(alphabet, rules))
         if self._any_alphabet:
@@ -161,7 +148,7 @@ class CountedText:
     def _acceptor(self) -> Acceptor:
         return Acceptor.of_words(self.vocabulary, self.alphabet)
 
-    def _count(self, blocks: Iterable[Block], cleaner: "Cleaner") -> None:
+    def _count(self, blocks: Iterable[Block], cleaner: Cleaner) -> None:
         with progress("Reading the text", 100) as advance:
             shown = 0.0
             for block in blocks:
@@ -171,154 +158,6 @@ class CountedText:
                 advance(100 * max(block.done - shown, 0))
                 shown = max(block.done, shown)
         cleaner.report()
-
-
-class Cleaner:
-    """Normalises the text as transcripts are normalised, a block at a time."""
-
-    def __init__(self, alphabet: Alphabet, rules: TextRules) -> None:
-        self._normalise = Normaliser(alphabet, rules)
-        self._alphabet = alphabet
-        self._is_spaced_out: dict[Path, bool] = {}
-        self._lines = self._changed_lines = self._markers = 0
-
-    def __call__(self, block: Block) -> str:
-        """Runs of white space may remain."""
-        text, markers = _MARKER.subn(" ", block.text)
-        self._markers += markers
-        self._lines += text.count("\n")
-        if not self._normalise.surely_keeps(text):
-            text = "\n".join(map(self._clean_line, text.split("\n")))
-        if (
-            self._alphabet.bytes_mode
-            and not block.is_transcript
-            and self._spaces_characters(block, text)
-        ):
-            text = text.replace(" ", "")
-        if self._alphabet.long_labels and self._alphabet.space is None:
-            text = " ".join(self._alphabet.split(text.replace(" ", "")))
-        return text
-
-    def report(self) -> None:
-        if self._changed_lines:
-            note(f"Normalising changed {self._changed_lines:,} of {self._lines:,} lines.")
-        if self._markers:
-            note(f"Removed {self._markers:,} markers such as <s>, </s> and <unk> from the text.")
-
-    def _clean_line(self, line: str) -> str:
-        cleaned = self._normalise(line)
-        self._changed_lines += cleaned != line and cleaned.split() != line.split()
-        return cleaned
-
-    def _spaces_characters(self, block: Block, text: str) -> bool:
-        """DeepSpeech's bytes mode needed a space between characters. Those are not to be learnt."""
-        if block.source not in self._is_spaced_out:
-            is_spaced_out = " " in text.strip() and not _TWO_CHARACTERS.search(text)
-            self._is_spaced_out[block.source] = is_spaced_out
-            if is_spaced_out:
-                note(f"{block.source} has a space between all characters. Those are left out.")
-        return self._is_spaced_out[block.source]
-
-
-class _Estimator:
-    """Works in memory for as long as the text fits, and from then on in temporary files."""
-
-    def __init__(
-        self, units: ngram.Units, settings: EstimationSettings, scratch: Path | None
-    ) -> None:
-        self.corpus = ngram.Corpus(units)
-        self._settings, self._limit = settings, settings.memory_limit()
-        self._scratch = scratch or Path(tempfile.gettempdir())
-        self._is_on_disk = False
-
-    def add(self, text: str) -> None:
-        self.corpus.add(text)
-        tokens = self.corpus.token_count
-        if self._is_on_disk or tokens * ngram.BYTES_PER_TOKEN > self._room or tokens > _MOST_TOKENS:
-            self._spill()
-
-    def estimate(self, vocabulary: Sequence[int], order: int, private: int = 0) -> ngram.Table:
-        """`vocabulary` numbers the words to keep, and `private` counts the last sentences."""
-        counting = self.corpus, replace(self._settings, arpa_order=order).thresholds(), vocabulary
-        if not self._is_on_disk:
-            counted = ngram.KneserNey(*counting, private)
-            if counted.peak_bytes <= self._room:
-                _note_fallback(counted.fallback_orders)
-                return counted.estimate()
-            del counted
-            self._spill()
-        if private:  # on disk they cannot be told from the others
-            counting = self.corpus, [0] + [1] * (order - 1), vocabulary
-        if self._room < (least := self._limit // 8):
-            warn(
-                f"--max_arpa_memory {self._settings.max_arpa_memory} may be exceeded: the "
-                f"{self.corpus.word_count:,} distinct words and the program itself take up to "
-                f"{_size(self._vocabulary_bytes + _OTHER_BYTES)}."
-            )
-        with self._explaining_full_disk():
-            table, orders = ngram.estimate_on_disk(*counting, max(self._room, least), self._file)
-        _note_fallback(orders)
-        return table
-
-    def trie_of(self, table: ngram.Table) -> NDArray[np.uint8]:
-        bits = self._quantisation_bits(table), self._settings.binary_a_bits
-        if not self._is_on_disk:
-            return table.to_trie(*bits)
-        with self._explaining_full_disk(), self._file() as file:
-            table.write_trie(*bits, file.write)
-            file.flush()
-            return np.memmap(file, np.uint8, "r")
-
-    @property
-    def _room(self) -> int:
-        """The bytes that are left for tokens and n-grams."""
-        others = min(_OTHER_BYTES, self._limit // 2)
-        return self._limit - others - self._vocabulary_bytes
-
-    @property
-    def _vocabulary_bytes(self) -> int:
-        corpus = self.corpus
-        return corpus.word_count * _BYTES_PER_WORD + corpus.excess_bytes * _BYTES_PER_EXCESS_BYTE
-
-    def _quantisation_bits(self, table: ngram.Table) -> int:
-        """Each order stores all its bins. More of them than it has n-grams would stay empty."""
-        wanted = self._settings.binary_q_bits
-        bits = min(wanted, max((max(table.counts) + 2).bit_length(), _USUAL_BITS))
-        needed = _BYTES_PER_BIN * table.order << bits
-        if bits > _USUAL_BITS and needed > self._limit // 2:
-            raise InputError(
-                f"--binary_q_bits {wanted} needs {_size(needed)} for its bins, too much for "
-                f"--max_arpa_memory {self._settings.max_arpa_memory}. Give fewer bits, or 0."
-            )
-        return bits
-
-    def _spill(self) -> None:
-        if not self._is_on_disk:
-            note(
-                f"This text does not fit in {_size(self._limit)} of memory (--max_arpa_memory), "
-                f"so it is sorted on disk, in {self._scratch}."
-            )
-        self._is_on_disk = True
-        with self._explaining_full_disk():
-            self.corpus.spill(self._file)
-
-    def _file(self) -> IO[bytes]:
-        """The system removes it, even if the process is killed."""
-        self._scratch.mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryFile(dir=self._scratch)
-
-    @contextmanager
-    def _explaining_full_disk(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise
-            raise InputError(
-                f"{self._scratch} has no room for the scorer's temporary files ({error.strerror}). "
-                "Free some space, write the output to a larger disk, or use less text. In "
-                "ds-scorer build, --arpa_prune and a lower --arpa_order need less room."
-            ) from error
 
 
 def _checked_outputs(settings: BuildSettings) -> list[Path]:
@@ -403,14 +242,6 @@ def _chosen_spelling(text: CountedText, order: int | None) -> Spelling | None:
     return spelling
 
 
-def _note_fallback(orders: Sequence[int]) -> None:
-    if orders:
-        note(
-            f"The text is too small or too regular to give discounts for order "
-            f"{', '.join(map(str, orders))}: using the fallback of 0.5, 1 and 1.5."
-        )
-
-
 def _note_changed_order(table: ngram.Table, wanted: int) -> None:
     if table.order > wanted:
         note(f"KenLM's format has no order {wanted}, so the model's order is {table.order}.")
@@ -435,7 +266,7 @@ def _provisional_alphabet(
     census, sample = Census(rules), []
     for block in blocks:
         sample.append(block)
-        for line in _MARKER.sub(" ", block.text).split("\n"):
+        for line in MARKER.sub(" ", block.text).split("\n"):
             if line:
                 census.add(line)
         if sum(len(taken.text) for taken in sample) >= _SAMPLED_CHARACTERS:
@@ -451,8 +282,3 @@ def _final_alphabet(provisional: Alphabet, words: list[str]) -> Alphabet:
     labels = {" "} | letters | (characters & set(provisional.labels))
     english = f" {string.ascii_lowercase}'"
     return Alphabet(tuple(english if labels.issubset(english) else sorted(labels)))
-
-
-def _size(size: float) -> str:
-    unit, scale = ("GB", 2**30) if size >= 2**30 else ("MB", 2**20)
-    return f"{size / scale:,.{1 if size >= scale else 3}f} {unit}"

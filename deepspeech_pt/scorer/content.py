@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from deepspeech_pt.base.machine import memory_bytes
 from deepspeech_pt.text.files import PIECE_BYTES
 
-_LARGEST_SHARE_OF_MEMORY = 0.25
+_LARGEST_COPY, _LARGEST_SHARE_OF_MEMORY = 256 << 20, 0.25
 
 
 def read_content(file: BinaryIO) -> NDArray[np.uint8]:
-    """A copy, unless memory is short: `cp` over a mapped file kills the process that reads it."""
+    """A copy, unless it is large: `cp` over a mapped file kills the process that reads it."""
     size = os.fstat(file.fileno()).st_size
-    if size > _LARGEST_SHARE_OF_MEMORY * memory_bytes():
+    if size > min(_LARGEST_COPY, _LARGEST_SHARE_OF_MEMORY * memory_bytes()):
         return np.memmap(file, np.uint8, "r")
     file.seek(0)
     content = np.fromfile(file, np.uint8, size)

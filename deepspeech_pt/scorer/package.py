@@ -27,6 +27,7 @@ from deepspeech_pt.scorer.vocabulary import (
     acceptor_pieces,
     spellable,
 )
+from deepspeech_pt.scorer.workspace import Workspace, scratch_for
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.files import read_text
 from deepspeech_pt.text.rules import TextRules
@@ -60,12 +61,13 @@ def write_weights(path: Path, weights: Weights) -> None:
 def package_model(settings: PackageSettings) -> None:
     """What --lm records, if it is a scorer, is kept unless a flag changes it."""
     require_writable_file(settings.package, "--package")
-    scorer = open_verified(settings.lm)
+    alphabet = _given_alphabet(settings)  # a mistake in it should not wait for a large model
+    workspace = Workspace(settings.trie, scratch_for([settings.package]))
+    scorer = open_verified(settings.lm, workspace)
     inputs = [settings.vocab, settings.alphabet, None if scorer.stored_acceptor else settings.lm]
     if settings.package.resolve() in {path.resolve() for path in inputs if path}:
         raise InputError(f"--package would overwrite {settings.package}. Choose another name.")
 
-    alphabet = _given_alphabet(settings)
     words = _words(scorer, alphabet, settings)
     _check_known(words, scorer, settings)
     alphabet = alphabet or scorer.trailer.alphabet or _inferred_alphabet(words, settings)

@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepspeech_pt._native import ngram
-from deepspeech_pt.scorer.building import Cleaner, CountedText
+from deepspeech_pt.scorer.building import CountedText
+from deepspeech_pt.scorer.cleaning import Cleaner
 from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.scorer.settings import CHARACTER_LM_ORDER
 from deepspeech_pt.scorer.spelling import Spelling

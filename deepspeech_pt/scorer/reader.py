@@ -1,9 +1,11 @@
 """Opens a scorer package, a KenLM binary or an ARPA file, and trusts nothing in it."""
 
+import io
 import math
 import os
 import struct
-from itertools import chain
+from collections.abc import Generator
+from contextlib import closing
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,10 +15,12 @@ from numpy.typing import NDArray
 from deepspeech_pt._native import ngram
 from deepspeech_pt.base.checksums import crc32c
 from deepspeech_pt.base.errors import InputError, explain_os_error
+from deepspeech_pt.base.progress import note, progress
 from deepspeech_pt.scorer.content import pieces_of, read_content
 from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.scorer.trailer import CLOSING_SIZE, NewerVersionError, read_trailer
 from deepspeech_pt.scorer.vocabulary import MARKERS, read_acceptor
+from deepspeech_pt.scorer.workspace import Workspace
 from deepspeech_pt.text.files import read_pieces
 
 __all__ = ["Scorer", "open_scorer", "open_verified", "verify"]
@@ -25,6 +29,8 @@ PACKAGE_HEADER = struct.Struct("<iiBdd")  # magic, version, bytes mode, alpha, b
 PACKAGE_MAGIC, PACKAGE_VERSION = 0x54524945, 6
 MAX_WEIGHT = 1e6
 
+_SORTED_AT_ONCE = 32 << 20  # bytes
+_MOST_PARSED_QUICKLY = 2_000_000  # n-grams
 _KENLM_MAGIC = b"mmap lm "
 _LOOKALIKES = {
     b"EIRT": "It is a trie from DeepSpeech 0.6 or earlier: give the lm.binary that goes with it.",
@@ -32,15 +38,18 @@ _LOOKALIKES = {
 }
 
 
-def open_scorer(path: str | os.PathLike[str]) -> Scorer:
-    """Read a package or a binary. An ARPA file, compressed or not, becomes a trie in memory."""
+def open_scorer(path: str | os.PathLike[str], workspace: Workspace | None = None) -> Scorer:
+    """Read a package or a binary. An ARPA file, compressed or not, becomes a trie.
+
+    That is exact and in memory, or else quantised and in a file of the `workspace`.
+    """
     path = Path(path)
     try:
         if path.is_fifo():
-            return _open_arpa(path)
+            return _open_arpa(path, workspace)
         with path.open("rb") as file:
             is_binary = file.read(len(_KENLM_MAGIC)) == _KENLM_MAGIC
-            return _open_binary(path, file) if is_binary else _open_arpa(path)
+            return _open_binary(path, file) if is_binary else _open_arpa(path, workspace)
     except OSError as error:
         raise InputError(explain_os_error(error)) from error
     except ngram.FormatError as error:
@@ -51,10 +60,11 @@ def open_scorer(path: str | os.PathLike[str]) -> Scorer:
         ) from None
 
 
-def open_verified(path: Path) -> Scorer:
-    """`open_scorer`, and then a check of every n-gram."""
-    scorer = open_scorer(path)
-    verify(scorer)
+def open_verified(path: Path, workspace: Workspace | None = None) -> Scorer:
+    """`open_scorer`, and then a check of every n-gram of a trie that was not made here."""
+    scorer = open_scorer(path, workspace)
+    if not scorer.is_arpa:
+        verify(scorer)
     return scorer
 
 
@@ -69,9 +79,9 @@ def _damaged(path: Path, reason: ngram.FormatError) -> InputError:
     return InputError(f"{path} cannot be used: {reason}. Copy or build it again.")
 
 
-def _read_arpa(path: Path) -> ngram.Table:
-    pieces = (piece for piece, _ in read_pieces(path))
-    first = next(pieces, b"")
+def _arpa_pieces(path: Path) -> Generator[bytes, None, None]:
+    pieces = read_pieces(path)
+    first, before = next(pieces, (b"", 0))
     if b"\\data\\" not in first:
         hints = (hint for start, hint in _LOOKALIKES.items() if first.startswith(start))
         hint = next(hints, "To make a scorer from text, use `ds-scorer build`.")
@@ -79,16 +89,25 @@ def _read_arpa(path: Path) -> ngram.Table:
             hint = "It is a compressed copy of one: unpack it first."
         what = "is not a scorer, a KenLM binary or an ARPA file" if first else "is empty"
         raise InputError(f"{path} {what}. {hint}")
-    try:
-        return ngram.read_arpa(chain([first], pieces))
-    except ngram.FormatError as error:
-        raise _damaged(path, error) from None
+    yield first
+    with progress(f"Reading {path}", path.stat().st_size or None, before) as advance:
+        for piece, position in pieces:
+            yield piece
+            advance(position - before)
+            before = position
 
 
-def _open_arpa(path: Path) -> Scorer:
-    table = _read_arpa(path)
-    trie = table.to_trie(quantise_bits=0, pointer_bits=0)
-    trie.flags.writeable = False
+def _open_arpa(path: Path, workspace: Workspace | None) -> Scorer:
+    with closing(_arpa_pieces(path)) as pieces:
+        if workspace:
+            table = workspace.read_arpa(pieces)
+            trie = workspace.mapped_trie(table)
+        else:
+            table = ngram.read_arpa(pieces, _SORTED_AT_ONCE, io.BytesIO)
+            trie = table.to_trie(quantise_bits=0, pointer_bits=0)
+            trie.flags.writeable = False
+            if sum(table.counts) > _MOST_PARSED_QUICKLY:
+                note(f"{path} is parsed at every start. `ds-scorer package` does that once.")
     words = [word for word in table.words() if word not in MARKERS]
     return Scorer(path, trie, ngram.Model(trie), word_list=words, is_arpa=True)
 

@@ -60,7 +60,43 @@ class DecodingDefaults:
 
 
 @dataclass(frozen=True)
-class EstimationSettings:
+class TrieSettings:
+    """From an ARPA file."""
+
+    binary_q_bits: int = setting(
+        8, "Bits for each probability; 0 keeps them exact.", at_least=0, at_most=25
+    )
+    binary_a_bits: int = setting(
+        255, "The most bits to save on each pointer; 0 saves none.", at_least=0, at_most=255
+    )
+    max_arpa_memory: str = setting(
+        "80%",
+        "The memory to use: a share such as 50%, or a size such as 4G. What needs more is "
+        "sorted on disk, beside the output.",
+    )
+
+    def __post_init__(self) -> None:
+        if self.binary_q_bits == 1:
+            raise InputError("--binary_q_bits must be 0, or from 2 to 25.")
+        self._memory_and_unit()
+
+    def memory_limit(self) -> int:
+        """--max_arpa_memory in bytes."""
+        number, unit = self._memory_and_unit()
+        return int(number * (memory_bytes() / 100 if unit == "%" else 1024 ** "BKMGT".index(unit)))
+
+    def _memory_and_unit(self) -> tuple[float, str]:
+        """As for lmplz, a bare number counts kilobytes."""
+        if not (match := _SIZE.fullmatch(self.max_arpa_memory.strip())):
+            raise InputError(
+                "--max_arpa_memory must be a share such as 80% or a size such as 4G, not "
+                f"{self.max_arpa_memory!r}."
+            )
+        return float(match[1]), (match[2] or "K")[0].upper()
+
+
+@dataclass(frozen=True)
+class EstimationSettings(TrieSettings):
     """Language model."""
 
     arpa_order: int = setting(5, "The longest n-gram, from 2 to 6.", at_least=1, at_most=6)
@@ -79,17 +115,6 @@ class EstimationSettings:
         at_least=0,
         at_most=6,
     )
-    binary_q_bits: int = setting(
-        8, "Bits for each probability; 0 keeps them exact.", at_least=0, at_most=25
-    )
-    binary_a_bits: int = setting(
-        255, "The most bits to save on each pointer; 0 saves none.", at_least=0, at_most=255
-    )
-    max_arpa_memory: str = setting(
-        "80%",
-        "The memory to use: a share such as 50%, or a size such as 4G. A text that needs more is "
-        "sorted on disk, beside the output.",
-    )
     kenlm_bins: Path | None = setting(None, "Has no effect: KenLM is not needed.", hidden=True)
     binary_type: Literal["trie", "probing"] = setting(
         "trie", "Has no effect: the model is always a trie.", hidden=True
@@ -99,12 +124,10 @@ class EstimationSettings:
     )
 
     def __post_init__(self) -> None:
-        if self.binary_q_bits == 1:
-            raise InputError("--binary_q_bits must be 0, or from 2 to 25.")
+        super().__post_init__()
         if self.spelling_order == 1:
             raise InputError("--spelling_order must be 0, or from 2 to 6.")
         self.thresholds()
-        self._memory_and_unit()
 
     def thresholds(self) -> list[int]:
         """--arpa_prune, with one number for each order."""
@@ -117,20 +140,6 @@ class EstimationSettings:
             )
         order = max(self.arpa_order, 2)
         return (numbers + numbers[-1:] * order)[:order]
-
-    def memory_limit(self) -> int:
-        """--max_arpa_memory in bytes."""
-        number, unit = self._memory_and_unit()
-        return int(number * (memory_bytes() / 100 if unit == "%" else 1024 ** "BKMGT".index(unit)))
-
-    def _memory_and_unit(self) -> tuple[float, str]:
-        """As for lmplz, a bare number counts kilobytes."""
-        if not (match := _SIZE.fullmatch(self.max_arpa_memory.strip())):
-            raise InputError(
-                "--max_arpa_memory must be a share such as 80% or a size such as 4G, not "
-                f"{self.max_arpa_memory!r}."
-            )
-        return float(match[1]), (match[2] or "K")[0].upper()
 
 
 @dataclass(frozen=True)
@@ -182,6 +191,7 @@ class PackageSettings:
         "word is one character.",
         aliases=("bytes_output_mode", "force_utf8"),
     )
+    trie: TrieSettings = TrieSettings()
     decoding: DecodingDefaults = DecodingDefaults()
 
 

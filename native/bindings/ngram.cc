@@ -160,8 +160,8 @@ nb::tuple BuildAcceptorArrays(Input<int32_t, -1> indices, const std::vector<size
                         ToArray<int32_t>(std::move(arrays.arcs)));
 }
 
-Table ReadArpa(const nb::iterable& pieces) {
-  ArpaReader reader;
+Table ReadArpa(const nb::iterable& pieces, uint64_t memory, const nb::callable& make_file) {
+  ArpaReader reader(memory, ToScratch(make_file));
   for (const nb::handle piece : pieces) reader.Feed(View(nb::cast<nb::bytes>(piece)));
   nb::gil_scoped_release unlocked;
   return reader.Finish();
@@ -316,5 +316,5 @@ NB_MODULE(ngram, module) {
   module.attr("LONGEST_WORD") = kLongestWord;
   module.def("build_acceptor", &BuildAcceptorArrays, "indices"_a, "lengths"_a);
   module.def("hash_sentence", &HashSentence, "units"_a);
-  module.def("read_arpa", &ReadArpa, "pieces"_a);
+  module.def("read_arpa", &ReadArpa, "pieces"_a, "memory"_a, "make_file"_a);
 }

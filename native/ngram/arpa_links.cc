@@ -1,104 +1,145 @@
+// From the top order down, each n-gram mentions its two ends to the order below, where a sort
+// brings the mentions of one n-gram together. From the bottom up, those that no line has listed
+// then get their probabilities.
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <optional>
 
 #include "ngram/arpa.h"
 
 namespace ngram {
 namespace {
 
-using Key = Entry::Key;
-using Entries = std::vector<Entry>;
+constexpr float kUnlisted = std::numeric_limits<float>::quiet_NaN();
 
-constexpr float kNotGiven = std::numeric_limits<float>::quiet_NaN();
+// The first n words, moved `places` towards the front and round to the back.
+SortKey Rotated(const SortKey& key, int n, int places) {
+  SortKey rotated;
+  for (int i = 0; i < n; ++i) rotated.Set(i, key[(i + places) % n]);
+  return rotated;
+}
 
-constexpr auto kByKey = [](const Entry& a, const Entry& b) { return a.key < b.key; };
-
-Key WithoutFirstWord(Key key, size_t n) {
-  key[n - 1] = 0;
+SortKey Shortened(SortKey key, int n) {
+  key.Set(n - 1, 0);
   return key;
 }
 
-Key WithoutLastWord(const Key& key) {
-  Key context{};
-  std::copy(key.begin() + 1, key.end(), context.begin());
-  return context;
-}
-
-Entry* Find(Entries& sorted, const Key& key) {
-  const auto found = std::lower_bound(sorted.begin(), sorted.end(), Entry{key, 0, 0}, kByKey);
-  return found != sorted.end() && found->key == key ? &*found : nullptr;
-}
-
-void SortDistinct(Entries& entries, size_t n, const std::vector<std::string>& words) {
-  std::sort(entries.begin(), entries.end(), kByKey);
-  for (size_t i = 1; i < entries.size(); ++i) {
-    if (entries[i].key != entries[i - 1].key) continue;
-    std::string text = words[entries[i].key[0]];
-    for (size_t at = 1; at < n; ++at) text = words[entries[i].key[at]] + " " + text;
-    throw FormatError("'" + text + "' is listed twice");
-  }
-}
-
-// Makes `shorter` hold both ends of each n-gram in `longer`, and marks those that are contexts.
-void CompleteShorter(const Entries& longer, size_t n, Entries& shorter) {
-  std::vector<Key> missing;
-  for (const Entry& entry : longer) {
-    const Key suffix = WithoutFirstWord(entry.key, n);
-    if (!Find(shorter, suffix)) missing.push_back(suffix);
-    Entry* context = Find(shorter, WithoutLastWord(entry.key));
-    if (!context) {
-      missing.push_back(WithoutLastWord(entry.key));
-    } else if (!IsContext(context->backoff)) {
-      context->backoff = 0;
-    }
-  }
-  std::sort(missing.begin(), missing.end());
-  missing.erase(std::unique(missing.begin(), missing.end()), missing.end());
-  const size_t given = shorter.size();
-  for (const Key& key : missing) shorter.push_back({key, kNotGiven, 0});
-  std::inplace_merge(shorter.begin(), shorter.begin() + given, shorter.end(), kByKey);
-}
-
-void BackOffWhereNotGiven(Entries& longer, size_t n, Entries& shorter) {
-  for (Entry& entry : longer) {
-    if (!std::isnan(entry.prob)) continue;
-    const float backed_off = Find(shorter, WithoutFirstWord(entry.key, n))->prob +
-                             Find(shorter, WithoutLastWord(entry.key))->backoff;
-    entry.prob = std::min(backed_off, 0.0f);
-  }
-}
-
-// `longer` is null in the top order.
-Level ToLevel(const Entries& entries, size_t n, const Entries* longer) {
-  if (entries.size() >= UINT32_MAX) throw FormatError("it has too many n-grams");
-  Level level;
-  uint32_t child = 0;
-  for (const Entry& entry : entries) {
-    level.words.push_back(entry.key[n - 1]);
-    level.probs.push_back(entry.prob);
-    if (!longer) continue;
-    level.backoffs.push_back(entry.backoff);
-    level.first_child.push_back(child);
-    while (child < longer->size() && WithoutFirstWord((*longer)[child].key, n + 1) == entry.key) {
-      ++child;
-    }
-  }
-  if (longer) level.first_child.push_back(child);
-  return level;
+std::string Spelt(const SortKey& key, int n, const std::vector<std::string>& words) {
+  std::string text = words[key[0]];
+  for (int i = 1; i < n; ++i) text = words[key[i]] + " " + text;
+  return text;
 }
 
 }  // namespace
 
-Table LinkEntries(std::vector<std::string> words, std::vector<Entries> entries) {
-  const size_t order = entries.size();
-  for (size_t n = 1; n <= order; ++n) SortDistinct(entries[n - 1], n, words);
-  for (size_t n = order; n > 1; --n) CompleteShorter(entries[n - 1], n, entries[n - 2]);
-  Table table{std::move(words), {}};
-  for (size_t n = 1; n <= order; ++n) {
-    if (n < order) BackOffWhereNotGiven(entries[n], n + 1, entries[n - 1]);
-    table.levels.push_back(ToLevel(entries[n - 1], n, n < order ? &entries[n] : nullptr));
-    entries[n - 1] = Entries();
+void NgramLinker::Mention::operator+=(const Mention& other) {
+  if (other.flags & kListed) {
+    if (flags & kListed) flags |= kListedTwice;
+    prob = other.prob;
+    backoff = other.backoff;
+  }
+  flags |= other.flags;
+  children += other.children;
+}
+
+// Only one order is added to at a time. The rest of the memory is for merging another, and for
+// the two sorts of unlisted n-grams.
+void NgramLinker::BeginOrder() {
+  if (!mentions_.empty()) mentions_.back().Finish();
+  mentions_.emplace_back(order() + 1, memory_ / 8 * 5, make_);
+}
+
+void NgramLinker::Add(const SortKey& key, float prob, float backoff) {
+  mentions_.back().Add(key, {Mention::kListed, 0, prob, backoff});
+}
+
+// Calls visit(key, sum of its mentions) in order.
+template <typename Visit>
+void NgramLinker::ForEachNgram(int n, Visit visit) const {
+  std::optional<SortKey> current;
+  Mention sum;
+  mentions_[n - 1].ForEach([&](const SortKey& key, const Mention& mention) {
+    if (current && *current < key) visit(*current, std::exchange(sum, {}));
+    current = key;
+    sum += mention;
+  });
+  if (current) visit(*current, sum);
+}
+
+// `unlisted` has the keys of the unlisted n-grams of the order above, sorted with their context
+// first, and is replaced by those of this order. `context_backoffs` receives the back-off of each
+// one's context, in the order of the trie.
+Spool NgramLinker::CompleteOrder(int n, const std::vector<std::string>& words, Spool& unlisted,
+                                 Spool& context_backoffs) {
+  Spool ngrams(make_);
+  DiskSorter<uint8_t> own_unlisted(n, memory_ / 8, make_);
+  DiskSorter<float> backoffs(std::min(n + 1, kMaxOrder), memory_ / 8, make_);
+  Spool::Reader longer(unlisted);
+  const auto next_longer = [&] {
+    return longer.at_end() ? std::nullopt : std::optional(longer.Take<SortKey>());
+  };
+  std::optional<SortKey> waiting = next_longer();
+
+  mentions_[n - 1].Finish();
+  ForEachNgram(n, [&](const SortKey& key, const Mention& all) {
+    if (all.flags & Mention::kListedTwice) {
+      throw FormatError("'" + Spelt(key, n, words) + "' is listed twice");
+    }
+    const bool is_listed = all.flags & Mention::kListed;
+    const float backoff = all.flags & Mention::kContext && all.backoff == 0 ? 0.0f : all.backoff;
+    ngrams.Put(Ngram{key[n - 1], is_listed ? all.prob : kUnlisted, backoff, all.children});
+    for (; waiting && waiting->Shared(key, n) == n; waiting = next_longer()) {
+      backoffs.Add(Rotated(*waiting, n + 1, n), backoff);
+    }
+    if (n == 1) return;
+    const SortKey context_first = Rotated(key, n, 1);
+    mentions_[n - 2].Add(Shortened(key, n), {0, 1});
+    mentions_[n - 2].Add(Shortened(context_first, n), {Mention::kContext});
+    if (!is_listed) own_unlisted.Add(context_first, 0);
+  });
+  ngrams.Flush();
+
+  backoffs.Finish();
+  backoffs.ForEach([&](const SortKey&, float backoff) { context_backoffs.Put(backoff); });
+  context_backoffs.Flush();
+  unlisted = Spool(make_);
+  own_unlisted.Finish();
+  own_unlisted.ForEach([&](const SortKey& key, uint8_t) { unlisted.Put(key); });
+  unlisted.Flush();
+  return ngrams;
+}
+
+Spool NgramLinker::WithBackedOff(const Spool& ngrams, const Spool& shorter,
+                                 const Spool& backoffs) const {
+  Spool filled(make_);
+  Spool::Reader children(ngrams), context_backoffs(backoffs);
+  for (Spool::Reader suffixes(shorter); !suffixes.at_end();) {
+    const auto suffix = suffixes.Take<Ngram>();
+    for (uint32_t child = 0; child < suffix.children; ++child) {
+      auto ngram = children.Take<Ngram>();
+      if (std::isnan(ngram.prob)) {
+        ngram.prob = std::min(suffix.prob + context_backoffs.Take<float>(), 0.0f);
+      }
+      filled.Put(ngram);
+    }
+  }
+  filled.Flush();
+  return filled;
+}
+
+Table NgramLinker::Finish(std::vector<std::string> words) {
+  Table table(std::move(words));
+  std::vector<Spool> backoffs;  // [n - 1], which the n-grams have for their unlisted continuations
+  for (Spool unlisted(make_); order() > 0; mentions_.pop_back()) {
+    Spool& found = *backoffs.emplace(backoffs.begin(), make_);
+    table.spilled.insert(table.spilled.begin(),
+                         CompleteOrder(order(), table.words, unlisted, found));
+  }
+  for (int n = 2; n <= table.order(); ++n) {
+    if (backoffs[n - 2].size() == 0) continue;
+    table.spilled[n - 1] =
+        WithBackedOff(table.spilled[n - 1], table.spilled[n - 2], backoffs[n - 2]);
   }
   return table;
 }

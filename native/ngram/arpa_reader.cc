@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <optional>
@@ -93,9 +94,9 @@ Table ArpaReader::Finish() {
   if (part_ != Part::kEnded && Trimmed(unfinished_line_) == "\\end\\") Feed("\n");
   if (part_ == Part::kPreamble) throw FormatError("it has no \\data\\ line");
   if (part_ != Part::kEnded) Fail("it is cut off before \\end\\");
-  if (entries_.size() == 1) entries_.emplace_back();
+  if (linker_.order() == 1) linker_.BeginOrder();
   part_ = Part::kPreamble;
-  return LinkEntries(std::move(words_), std::move(entries_));
+  return linker_.Finish(std::move(words_));
 }
 
 void ArpaReader::ReadLine(std::string_view line) {
@@ -128,7 +129,7 @@ void ArpaReader::ReadCount(std::string_view line) {
 }
 
 void ArpaReader::ReadHeading(std::string_view line) {
-  const size_t done = entries_.size();
+  const size_t done = linker_.order();
   if (declared_counts_.empty()) Fail("expected 'ngram 1=COUNT'");
   if (done > 0 && lines_in_section_ != declared_counts_[done - 1]) {
     Fail("there are " + std::to_string(lines_in_section_) + " " + std::to_string(done) +
@@ -139,61 +140,62 @@ void ArpaReader::ReadHeading(std::string_view line) {
   const std::string expected = is_last ? "\\end\\" : "\\" + std::to_string(done + 1) + "-grams:";
   if (line != expected) Fail("expected " + expected);
   part_ = is_last ? Part::kEnded : Part::kNgrams;
-  if (!is_last) entries_.emplace_back();
+  if (!is_last) linker_.BeginOrder();
   lines_in_section_ = 0;
 }
 
 void ArpaReader::ReadNgram(std::string_view line) {
-  const size_t n = entries_.size();
+  const size_t n = linker_.order();
   ++lines_in_section_;
-  Entry entry{{}, ReadNumber(TakeField(line)), kNeverContext};
+  float prob = ReadNumber(TakeField(line)), backoff = kNeverContext;
   // Some toolkits round a certainty to just above zero.
-  if (entry.prob > 1e-3f) Fail("a log probability is positive");
-  entry.prob = std::min(entry.prob, 0.0f);
+  if (prob > 1e-3f) Fail("a log probability is positive");
+  prob = std::min(prob, 0.0f);
 
   std::array<std::string_view, kMaxOrder> words;
   for (size_t i = 0; i < n; ++i) words[i] = Canonical(TakeField(line));
   if (words[n - 1].empty()) Fail("expected " + std::to_string(n) + " words");
   if (!line.empty()) {
-    if (const float backoff = ReadNumber(Trimmed(line)); backoff != 0) entry.backoff = backoff;
+    if (const float given = ReadNumber(Trimmed(line)); given != 0) backoff = given;
   }
-  if (n == 1) return AddUnigram(words[0], entry);
+  if (n == 1) return AddUnigram(words[0], prob, backoff);
 
+  SortKey key;
   for (size_t i = 0; i < n; ++i) {
     const WordId number = index_.Find(HashWord(words[i]));
     if (number == WordIndex::kAbsent) Fail(Quoted(words[i]) + " is not among the 1-grams");
-    entry.key[n - 1 - i] = ids_[number];
+    key.Set(static_cast<int>(n - 1 - i), ids_[number]);
   }
-  entries_.back().push_back(entry);
+  linker_.Add(key, prob, backoff);
 }
 
-void ArpaReader::AddUnigram(std::string_view word, Entry entry) {
+void ArpaReader::AddUnigram(std::string_view word, float prob, float backoff) {
   const uint64_t hash = HashWord(word);
   if (index_.Find(hash) != WordIndex::kAbsent) {
     // A much-copied tutorial adds a second </s>. KenLM takes the first.
     if (word == kEndText) return;
     Fail(Quoted(word) + " is listed twice");
   }
-  entry.key[0] = index_.Add(hash);
+  index_.Add(hash);
   words_.emplace_back(word);
-  entries_[0].push_back(entry);
+  unigrams_.emplace_back(prob, backoff);
 }
 
-// Gives the unigrams, whose keys have been their numbers in `index_`, the ids of a Table.
+// Gives the words, which `index_` numbers as they came, the ids of a Table.
 void ArpaReader::NumberWords() {
   for (const std::string_view marker : {kBeginText, kEndText}) {
     if (index_.Find(HashWord(marker)) == WordIndex::kAbsent)
       Fail("the 1-grams lack " + Quoted(marker));
   }
   if (index_.Find(HashWord(kUnknownText)) == WordIndex::kAbsent) {
-    AddUnigram(kUnknownText, {{}, kImpossible, kNeverContext});
+    AddUnigram(kUnknownText, kImpossible, kNeverContext);
   }
   ids_.resize(words_.size());
   std::vector<std::string> sorted;
   for (const size_t place : OrderOfIds(words_)) {
-    WordId& key = entries_[0][place].key[0];
-    ids_[key] = static_cast<WordId>(sorted.size());
-    key = ids_[key];
+    SortKey key;
+    key.Set(0, ids_[place] = static_cast<WordId>(sorted.size()));
+    linker_.Add(key, unigrams_[place].first, unigrams_[place].second);
     sorted.push_back(std::move(words_[place]));
   }
   words_ = std::move(sorted);

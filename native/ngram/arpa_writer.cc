@@ -1,3 +1,4 @@
+#include <array>
 #include <charconv>
 
 #include "ngram/arpa.h"
@@ -65,7 +66,7 @@ class ArpaWriter {
   const Table& table_;
   const Sink& sink_;
   std::vector<Table::Cursor> cursors_;
-  Entry::Key key_{};
+  std::array<WordId, kMaxOrder> key_{};
   std::string text_;
 };
 

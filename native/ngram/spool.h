@@ -131,7 +131,7 @@ class DiskSorter {
     if (items_.size() == capacity_) WriteRun();
   }
 
-  // After the last Add. Frees the buffer.
+  // Before ForEach. Frees the buffer, until the next Add.
   void Finish() {
     if (!items_.empty()) WriteRun();
     items_ = std::vector<Item>();

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deepspeech_pt import Alphabet
-from deepspeech_pt.scorer.building import Cleaner
+from deepspeech_pt.scorer.cleaning import Cleaner
 from deepspeech_pt.scorer.reader import open_scorer
 from deepspeech_pt.text import files
 from deepspeech_pt.text.files import Block

@@ -131,7 +131,7 @@ def test_a_transcript_is_private_in_plain_text_too(tmp_path, told_by):
 
 
 def test_a_text_that_is_sorted_on_disk_is_pruned_too(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("deepspeech_pt.scorer.building._MOST_TOKENS", 10)
+    monkeypatch.setattr("deepspeech_pt.scorer.estimator._MOST_TOKENS", 10)
     scorer = scorer_of(tmp_path, block([SECRET] * 3), block(random_sentences(80), False))
     assert "sorted on disk" in capsys.readouterr().err
     assert not holds(kenlm_of(scorer.model_bytes, tmp_path), ("ana", "owes"))

@@ -30,6 +30,8 @@ from deepspeech_pt.workbench.training import request_training
 
 _PAGE = 100  # recordings
 _LINES_FOR_LETTERS, _MOST_LETTERS = 3000, 40
+# Bytes. A paused player holds its request open, and a browser has only six for all its tabs.
+_LONGEST_RANGE = 2 << 20
 _ATTACHMENT = {"Content-Disposition": "attachment"}
 
 _Given = dict[str, Any]  # a request's path, query and JSON, in one
@@ -177,7 +179,7 @@ def _sound(bench: Workbench, given: _Given) -> object:
     )
     asked = re.fullmatch(r"bytes=(\d+)-(\d*)", given["headers"].get("range", ""))
     start, stop = (int(asked[1]), int(asked[2] or wav.size) + 1) if asked else (0, wav.size)
-    if start >= (stop := min(stop, wav.size)):
+    if start >= (stop := min(stop, wav.size, start + _LONGEST_RANGE if asked else stop)):
         raise HTTPException(416, headers={"Content-Range": f"bytes */{wav.size}"})
     headers = {"Accept-Ranges": "bytes", "Content-Length": str(stop - start)}
     headers |= {"Content-Range": f"bytes {start}-{stop - 1}/{wav.size}"} if asked else {}

@@ -14,7 +14,7 @@ from deepspeech_pt.workbench.project import Project
 
 _QUEUE = 20
 _HELD_OUT_SHARE, _ENOUGH_HELD_OUT = 0.1, 500
-_SUSPECT_FACTOR, _LEAST_SUSPECT = 3, 0.5  # times the mean; and nats a letter
+_SUSPECT_FACTOR, _LEAST_SUSPECT = 2, 0.5  # times the mean, as chosen on Mboshi; and nats a letter
 _MOST_FOUND = 500
 
 

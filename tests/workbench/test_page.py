@@ -54,8 +54,8 @@ def said_in(line, talk):
 def fetched(page, link, folder):
     with page.expect_download() as started:
         page.get_by_role("link", name=link, exact=True).first.click()
-    zipfile.ZipFile(started.value.path()).extractall(folder)
-    return folder
+    started.value.save_as(file := folder / started.value.suggested_filename)
+    return file
 
 
 def test_from_recordings_to_a_model_and_better_drafts(browser, talk, trained, tmp_path):
@@ -131,7 +131,7 @@ def test_from_recordings_to_a_model_and_better_drafts(browser, talk, trained, tm
         expect(phone.locator(".model").first).to_contain_text("of letters wrong (")
         expect(phone.locator(".chart circle")).to_have_count(1)
         assert_accessible(phone)
-        model = Model(fetched(phone, "Download", tmp_path / "model"))
+        model = Model(fetched(phone, "Download", tmp_path))
         for number in (1, 3):
             if project.get("model") != number:
                 phone.locator(".model").nth(3 - number).get_by_role("button", name="Use").click()
@@ -143,8 +143,8 @@ def test_from_recordings_to_a_model_and_better_drafts(browser, talk, trained, tm
             until(lambda r=row, s=samples: (r["id"], model.stt(s)) in stored(project, "id", "text"))
         assert [row for row in stored(project, "text", "state") if row[1] == "checked"] == checked
 
-        tables = fetched(phone, "Download the corpus", tmp_path / "corpus").glob("*.csv")
-        rows = [row for table in tables for row in read_rows(table)]
+        zipfile.ZipFile(fetched(phone, "Download the corpus", tmp_path)).extractall(tmp_path)
+        rows = [row for table in tmp_path.glob("*.csv") for row in read_rows(table)]
         assert sorted(row.transcript for row in rows) == sorted(text for text, _ in checked)
         go(laptop, "Recordings")
         go(laptop, "talk.wav")

@@ -84,12 +84,14 @@ def test_any_range_of_the_sound_is_what_training_reads(bench, tmp_path):
         output.mux([*stream.encode(frame), *stream.encode(None)])
     path = f"recordings/{bench.upload('long.mp3', file.read_bytes())['id']}/sound"
     size = len(bench.request("GET", path).content)
-    cuts = pairwise([0, 21, 1001, size - 200_001, size])
+    cuts = pairwise([0, 21, 1001, size // 2, size - 200_001, size])
     pieces = [bench.request("GET", path, Range=f"bytes={a}-{b - 1}").content for a, b in cuts]
     samples, rate = soundfile.read(io.BytesIO(b"".join(pieces)))
     assert rate == RATE and len(samples) > 65 * RATE
     np.testing.assert_allclose(samples, load(Clip(file), RATE).clip(-1, 1), atol=1e-3)
     assert bench.request("GET", path, Range=f"bytes={size}-").status == 416
+    first = bench.request("GET", path, Range="bytes=0-")
+    assert first.getheader("Content-Range") == f"bytes 0-{len(first.content) - 1}/{size}"
 
 
 def test_a_model_that_does_not_open_is_named_and_not_used(bench):

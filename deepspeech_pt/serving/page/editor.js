@@ -70,7 +70,11 @@ export class Editor {
       ];
       if (keys) this.#press(keys, event);
     });
-    addEventListener("keydown", (event) => !event.isComposing && this.#press(keysOf(event), event));
+    addEventListener("keydown", (event) => {
+      // Safari marks the Enter that ends a composition only by 229. Autofill has no key.
+      if (event.key && !event.isComposing && event.keyCode !== 229)
+        this.#press(keysOf(event), event);
+    });
   }
 
   /** @param {Sheet} sheet @param {string} [first] the id of the line to begin at */

@@ -156,7 +156,7 @@ async function transcribe(file) {
       };
       await keep([], take, audio);
       working.add(take.id);
-      show(take, audio, []);
+      if (!isRecording) show(take, audio, []);
       byId("sending").textContent = "";
       return await follow(take, parts);
     }

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Installs the package on the newest Python for which its dependencies have wheels, with the newest
-# of those but no torch, and there reads and transcribes every audio format. The Pythons come from
-# conda-forge if there is a conda, else from PATH and pyenv.
+# Makes the light install on the newest Python for which its dependencies have wheels, checks its
+# size, and serves an MP3's transcript. Then it adds the newest PyAV, and reads every audio format.
+# The Pythons come from conda-forge if there is a conda, else from PATH and pyenv.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
@@ -11,14 +11,14 @@ cd "$work"
 has_dependencies() {
   rm -rf user
   "$1" -m venv user
-  user/bin/python - "$root/pyproject.toml" >requirements.txt <<'END'
+  user/bin/python - "$root/light/pyproject.toml" >requirements.txt <<'END'
 import sys, tomllib
 
 with open(sys.argv[1], "rb") as file:
-    dependencies = tomllib.load(file)["project"]["dependencies"]
-print(*(line for line in dependencies if not line.startswith("torch")), sep="\n")
+    print(*tomllib.load(file)["project"]["dependencies"], sep="\n")
 END
-  user/bin/pip install --quiet --no-compile --only-binary :all: -r requirements.txt hypothesis pytest
+  user/bin/pip install --quiet --only-binary :all: -r requirements.txt &&
+    user/bin/pip download --quiet --only-binary :all: --dest wheels av
 }
 
 from_conda() {
@@ -48,9 +48,15 @@ else
   from_this_machine
 fi
 PATH=$work/user/bin:$PATH
-pip install --quiet --no-deps -C build-dir="$work/build" "$root"
-python -c 'import av, platform; print("Python", platform.python_version(), "PyAV", av.__version__)'
+pip install --quiet -C build-dir="$work/build" "$root/light"
+megabytes=$(du -s --block-size MB user | grep -o '^[0-9]*')
+echo "The light install takes $megabytes MB."
+((megabytes < 250))
 
 # Away from the checkout, so that the tests import the installed package.
 cp -r "$root/tests" "$root/data" "$root/pyproject.toml" .
+pip install --quiet --no-compile hypothesis pytest
+LIGHT_INSTALL=1 pytest --quiet tests/test_light_install.py
+pip install --quiet --no-compile av
+python -c 'import av, platform; print("Python", platform.python_version(), "PyAV", av.__version__)'
 pytest --quiet -W error::DeprecationWarning tests/audio tests/test_without_torch.py

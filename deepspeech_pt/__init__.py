@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from deepspeech_pt.text.alphabet import Alphabet
     from deepspeech_pt.training.api import train
 
+__version__ = "0.3.0"
+
 # ONNX Runtime reports to Microsoft unless this is set before it loads.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -51,9 +53,7 @@ _MODULE_OF = {
 
 def version() -> str:
     """This package's version."""
-    from importlib import metadata
-
-    return metadata.version(__name__)
+    return __version__
 
 
 def __getattr__(name: str) -> object:

@@ -45,6 +45,7 @@ jobs:
         with:
           python-version: "3.13"
       - run: pipx run cibuildwheel --output-dir dist
+      - run: pipx run cibuildwheel light --output-dir dist
       - uses: actions/upload-artifact@v4
         with:
           name: wheels-${{ matrix.os }}
@@ -56,7 +57,7 @@ jobs:
           python -m venv "$RUNNER_TEMP/venv"
           scripts=$RUNNER_TEMP/venv/${{ runner.os == 'Windows' && 'Scripts' || 'bin' }}
           echo "$scripts" >>"$GITHUB_PATH"
-          wheel=$(echo dist/*-cp313-*.whl)
+          wheel=$(echo dist/deepspeech_pt-*-cp313-*.whl)
           "$scripts/python" -m pip install "${wheel}[dev]"
           "$scripts/python" -m pip install --no-deps pyctcdecode
       - if: matrix.os == 'ubuntu-latest'

@@ -28,6 +28,7 @@ from deepspeech_pt.audio.clip import (
     is_placeholder,
 )
 from deepspeech_pt.base.arrays import Floats
+from deepspeech_pt.base.installed import how_to_install, is_installed
 
 _PCM, _FLOAT, _MP2, _MP3, _EXTENSIBLE = 1, 3, 0x50, 0x55, 0xFFFE
 _MOST_CHANNELS = 1024  # as in libsndfile. Mixing compares every pair
@@ -79,16 +80,31 @@ def decode(clip: Clip, span: Span, cleanup: ExitStack) -> Decoding:
     return decoding._replace(blocks=chain(decoding.blocks, [fault])) if fault else decoding
 
 
+def is_bare_stream(head: bytes) -> bool:
+    """Whether bytes with no signature are MP3 or the like. Raw samples may only look so."""
+    if is_installed("av"):
+        from deepspeech_pt.audio.ffmpeg import decodes_as_frames
+    else:
+        from deepspeech_pt.audio.mp3 import decodes_as_frames
+    return decodes_as_frames(head)
+
+
 def _open_with_ffmpeg(
     span: Span, clip: Clip, cleanup: ExitStack, fault: AudioError | None = None
 ) -> Decoding:
-    from deepspeech_pt.audio.ffmpeg import open_with_ffmpeg
-    from deepspeech_pt.audio.packets import open_segment
-
     head = span.at(0, 64)
     for signature, content in _NOT_AUDIO.items():
         if re.match(signature, head):
             raise AudioError("unreadable", f"this is not audio but {content}.")
+    if not is_installed("av"):
+        from deepspeech_pt.audio.mp3 import is_mp3, open_mp3
+
+        if is_mp3(head):
+            return open_mp3(span, clip, cleanup)
+        raise fault or AudioError("unreadable", f"it is damaged, or {how_to_install('av')}")
+    from deepspeech_pt.audio.ffmpeg import open_with_ffmpeg
+    from deepspeech_pt.audio.packets import open_segment
+
     if decoding := open_segment(span, clip) or open_with_ffmpeg(
         span.after(0), clip.offset, cleanup
     ):
@@ -110,7 +126,8 @@ def _open_with_sndfile(span: Span, clip: Clip, cleanup: ExitStack) -> Decoding |
         file = cleanup.enter_context(soundfile.SoundFile(span.after(0)))
     except soundfile.SoundFileError:
         return None
-    is_unsure = file.format in ("CAF", "MP3", "NIST") or file.subtype == "OPUS"
+    has_better = file.format in ("CAF", "NIST") or file.subtype == "OPUS"
+    is_unsure = file.format == "MP3" or (has_better and is_installed("av"))
     is_far = clip.offset > FAR_OFFSET and clip.duration is not None
     is_slow = is_far and (file.format, file.subtype) == ("WAV", "GSM610")  # it cannot seek there
     if is_unsure or is_slow or not 0 < file.frames < _UNKNOWN_LENGTH:

@@ -126,8 +126,7 @@ def decoding_of(track: Track, frames: _Frames, offset: float, is_live: bool = Fa
     return Decoding(track.format, rate, track.channels, blocks, remarks, True, track.stated_seconds)
 
 
-def is_bare_stream(head: bytes) -> bool:
-    """Whether bytes with no signature are MP3 or the like. Raw samples may only look so."""
+def decodes_as_frames(head: bytes) -> bool:
     decoded = 0
     with suppress(*ERRORS), open_container(io.BytesIO(head)) as container:
         for packet in container.demux() if demuxer_of(container) in _BARE_STREAMS else ():

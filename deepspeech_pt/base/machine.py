@@ -6,10 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
-
-from deepspeech_pt.base.errors import InputError
 
 IS_WINDOWS = os.name == "nt"
 _NOT_ON_WINDOWS = re.compile(r'(?i)[<>:"|?*\\\0-\x1f]|^(?=(con|prn|aux|nul|(com|lpt)\d)(\.|$))')
@@ -65,11 +62,3 @@ def _cgroup_limits(controller: str, *files: str) -> Iterator[list[int]]:
 def storable_name(name: str) -> str:
     """For a file. On Windows a colon would name a drive or a hidden stream, and `aux` a device."""
     return _NOT_ON_WINDOWS.sub("_", name) if IS_WINDOWS else name
-
-
-def require_transformers() -> None:
-    if find_spec("transformers") is None:
-        raise InputError(
-            "Pretrained encoders and wav2vec 2.0 need transformers. Install the extra: "
-            "pip install 'deepspeech_pt[wav2vec2]'. An ONNX export runs without it."
-        )

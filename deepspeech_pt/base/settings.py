@@ -109,7 +109,7 @@ class Flag:
         if self.kind is Path:
             if not isinstance(given, str | os.PathLike) or "\0" in text:
                 raise self._refusal(given, "a path")
-            return Path(os.path.expanduser(given))  # noqa: PTH111 (Path's raises on "~name")
+            return typed_path(given)
         if self.choices and text not in self.choices:
             raise self._refusal(given, "one of " + ", ".join(self.choices))
         return text
@@ -134,6 +134,13 @@ class Flag:
 
     def _refusal(self, given: object, wanted: str) -> InputError:
         return InputError(f"--{self.name} must be {wanted}, not {given!r}.")
+
+
+def typed_path(given: str | os.PathLike[str]) -> Path:
+    """`./a/b` stays a path, where `a/b` could be a model's name on the hub."""
+    path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path's raises on "~name")
+    is_dotted = os.fspath(given).startswith(("./", ".\\")) and len(path.parts) == 2
+    return path.absolute() if is_dotted and not os.path.lexists(path.parts[0]) else path
 
 
 def flags_of(settings_type: type) -> list[Flag]:

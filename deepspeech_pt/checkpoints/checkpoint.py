@@ -67,26 +67,38 @@ def write_checkpoint(
     """
     earlier = list_checkpoints(folder, kind)
     target = folder / f"{kind}-{_number(earlier[0]) + 1 if earlier else 1:06}"
-    files = {_WEIGHTS: weights, _TRAINER: trainer_arrays or {}, _HEARD: heard or {}}
-    files = {name: arrays for name, arrays in files.items() if arrays or name == _WEIGHTS}
     with atomic_path(target) as partial:
-        partial.mkdir()
-        for name, arrays in files.items():
-            save_arrays(partial / name, arrays)
-        index: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
-            "description": description.to_json(),
-            "state": state or {},
-            "crc32c": {name: file_checksum(partial / name) for name in files},
-        }
-        if frozen is not None:
-            index["crc32c"][_FROZEN] = frozen
-        index["crc32c_of_index"] = _index_checksum(index)
-        (partial / _INDEX).write_text(json.dumps(index, indent=1), encoding="utf-8")
+        fill_checkpoint(partial, description, weights, state, trainer_arrays, frozen, heard)
     for old in earlier[keep - 1 :] if keep else []:
         with suppress(PermissionError):  # being read, on Windows; the next save tries again
             remove_atomically(old)
     return target
+
+
+def fill_checkpoint(
+    folder: Path,
+    description: ModelDescription,
+    weights: Arrays,
+    state: Mapping[str, Any] | None = None,
+    trainer_arrays: Arrays | None = None,
+    frozen: int | None = None,
+    heard: Arrays | None = None,
+) -> None:
+    files = {_WEIGHTS: weights, _TRAINER: trainer_arrays or {}, _HEARD: heard or {}}
+    files = {name: arrays for name, arrays in files.items() if arrays or name == _WEIGHTS}
+    folder.mkdir()
+    for name, arrays in files.items():
+        save_arrays(folder / name, arrays)
+    index: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "description": description.to_json(),
+        "state": state or {},
+        "crc32c": {name: file_checksum(folder / name) for name in files},
+    }
+    if frozen is not None:
+        index["crc32c"][_FROZEN] = frozen
+    index["crc32c_of_index"] = _index_checksum(index)
+    (folder / _INDEX).write_text(json.dumps(index, indent=1), encoding="utf-8")
 
 
 def write_frozen(folder: Path, weights: Arrays) -> int:

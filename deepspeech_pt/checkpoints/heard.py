@@ -33,9 +33,11 @@ def exported_weights(export: Path) -> int | None:
     return None if found is None else int(found[0])
 
 
+def for_others(arrays: Arrays) -> Arrays:
+    return {key: array for key, array in arrays.items() if key != SPEAKERS}
+
+
 def write_heard(export: Path, arrays: Arrays, weights_checksum: int) -> Path:
-    """For others, and so without the speakers."""
-    shared = {key: array for key, array in arrays.items() if key != SPEAKERS}
-    shared[WEIGHTS] = np.array([weights_checksum], np.uint32)
+    shared = {**for_others(arrays), WEIGHTS: np.array([weights_checksum], np.uint32)}
     write_atomically(heard_file(export), safetensors.numpy.save(shared))
     return heard_file(export)

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.machine import require_transformers
+from deepspeech_pt.base.installed import require
 from deepspeech_pt.base.progress import warn
-from deepspeech_pt.checkpoints.checkpoint import read_description
-from deepspeech_pt.checkpoints.stored import locate
+from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, read_description
+from deepspeech_pt.checkpoints.hub import not_fetched
 from deepspeech_pt.config.architectures import Encoder
 from deepspeech_pt.config.encoder import LINEAR_MODEL, Head
 from deepspeech_pt.config.encoder_families import (
@@ -30,14 +30,12 @@ from deepspeech_pt.text.files import read_text
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _SNAPSHOT = re.compile(r"(?:^|/)models--([^/]+)/snapshots/")  # in the hub's cache
-_REQUEST_ID = re.compile(r"\((Request ID|Amz CF ID)[^)]*\)")
-_LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 _SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]")
 _MIXED_SIXTHS = (2, 3, 4, 5, 6)  # the depths of the layers that a head mixes
 
 
 def is_own_checkpoint(name: str) -> bool:
-    return locate(Path(name), ()) == ("checkpoint", Path(name))
+    return holds_checkpoint(Path(name))
 
 
 def one_spelling(name: str) -> str:
@@ -49,7 +47,7 @@ def one_spelling(name: str) -> str:
 
 def new_encoder(flags: ModelFlags) -> Encoder:
     """The flags' own sizes are not in it yet."""
-    require_transformers()
+    require("transformers")
     if not flags.pretrained:
         return _from_preset(flags)
     if flags.preset:
@@ -166,16 +164,7 @@ def model_file(name: str, file_name: str) -> Path | None:
         # `hf download` leaves no record of the files that a model lacks.
         if isinstance(error, errors.EntryNotFoundError) and (not is_offline or _is_cached(name)):
             return None
-        remedy = "Check the name, the network and the room in HF_HOME"
-        if isinstance(error, errors.GatedRepoError):
-            remedy = f"It is gated: accept its terms on its page there, and {_LOG_IN}"
-        elif isinstance(error, errors.RepositoryNotFoundError):
-            remedy = f"Check the name. If the model is private, {_LOG_IN}"
-        reason = " ".join(_REQUEST_ID.sub("", str(error)).split())[:300]
-        raise InputError(
-            f"--pretrained {name} is no folder here, and could not be fetched from Hugging Face "
-            f"({file_name}). {remedy}, then run this again. ({reason})"
-        ) from error
+        raise not_fetched(f"--pretrained {name} is no folder", error) from error
 
 
 def _base_model(name: str) -> tuple[str | None, str | None]:

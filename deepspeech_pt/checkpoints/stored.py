@@ -1,5 +1,6 @@
 """The one place that decides which model a path holds, and opens it. Needs no torch."""
 
+import os
 import shutil
 import zipfile
 import zlib
@@ -20,6 +21,7 @@ from deepspeech_pt.checkpoints.checkpoint import (
     read_newest,
 )
 from deepspeech_pt.checkpoints.exported import SHERPA_FILE, is_for_sherpa, read_onnx
+from deepspeech_pt.checkpoints.hub import fetched, is_hub_name
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import StoredModel
 
@@ -34,6 +36,7 @@ _KINDS: dict[Preference, tuple[Kind, ...]] = {
     "best": ("best",),
     "last": ("latest",),
 }
+WEIGHTS_SUFFIX = ".checkpoint"  # of the folder in an export that can be trained on
 _TENSORFLOW_SUFFIXES = (".pb", ".pbmm", ".tflite")  # the one with exact weights first
 _PACKED_SUFFIXES = (".onnx", ".onnx.data", *_TENSORFLOW_SUFFIXES, ".scorer", ".heard")
 # Of a checkpoint folder, ours or TensorFlow's.
@@ -54,11 +57,13 @@ class Location(NamedTuple):
 
 def locate(path: Path, wanted: Collection[Storage] = RUNNABLE) -> Location | None:
     """The model at a path, whole or not. Of the exports in a folder, only the `wanted` count."""
-    path = unpacked(path)
+    path = unpacked(path, with_weights="onnx" not in wanted)
     if holds_checkpoint(path):  # ours outranks DeepSpeech's: it was fine-tuned from it, in place
         return Location("checkpoint", path)
     if "onnx" in wanted and (file := _only_model(path, (".onnx",))):
         return Location("onnx", file)
+    if folder := _only_model(path, (WEIGHTS_SUFFIX,)):
+        return Location("checkpoint", folder)
     if path.suffix.lower() == ".onnx" and path.is_file():
         return Location("onnx", path)
     # TensorFlow's readers bring protobuf, which would add a fifth to a short transcription.
@@ -90,6 +95,10 @@ def load_model(
     """
     protect(path, "the model")
     found = locate(path, wanted)
+    if is_published(path, wanted):
+        raise InputError(f"{path} is a model of transformers. Give it as --pretrained.")
+    if not found and is_hub_name(path):
+        raise InputError(f"{path} on Hugging Face holds no export of ours. Check the name.")
     if not (found or path.exists()):
         raise InputError(f"The model {path} does not exist. Check the path.")
     storage, path = found or Location("checkpoint", path)  # whose reader says what is missing
@@ -106,8 +115,21 @@ def load_model(
 
         return read_legacy_export(path)
     if storage not in wanted:
-        raise InputError(f"{path} is already an export. Give the checkpoint that it came from.")
+        raise InputError(
+            f"{path} is already an export. Give the checkpoint that it came from, "
+            "or an export made with --export_format hub."
+        )
     return read_onnx(path)
+
+
+def is_published(path: Path, wanted: Collection[Storage] = RUNNABLE) -> bool:
+    """Whether it is a model of transformers, whose folder may hold ONNX files of its own."""
+    folder = unpacked(path, with_weights="onnx" not in wanted)
+    is_ours = holds_checkpoint(folder) or any(folder.glob("output_graph.*"))
+    has_weights = (
+        is_hub_name(path) or any(folder.glob("*.safetensors")) or any(folder.glob("*.bin"))
+    )
+    return os.path.isfile(folder / "config.json") and has_weights and not is_ours  # noqa: PTH113
 
 
 def model_source(path: Path) -> Path:
@@ -130,25 +152,31 @@ def weights_checksum(stored: StoredModel) -> int:
     return zlib.crc32(b"".join(b"%d " % each for each in sums))
 
 
-def unpacked(path: Path) -> Path:
-    """For an export's zip, a folder of its models and scorers that lasts as long as the process."""
+def unpacked(path: Path, with_weights: bool = False) -> Path:
+    """A local folder for a name on the hub, or for a zip: that one lasts as long as the process."""
+    if is_hub_name(path):
+        return fetched(path.as_posix(), with_weights)
     if path.suffix.lower() != ".zip" or not path.is_file():
         return path
-    status = path.stat()
-    return next(Path(_unpack(path.absolute(), status.st_size, status.st_mtime_ns).name).iterdir())
+    version = (status := path.stat()).st_size, status.st_mtime_ns
+    return next(Path(_unpack(path.absolute(), with_weights, *version).name).iterdir())
 
 
 @cache
-def _unpack(file: Path, *_version: int) -> "TemporaryDirectory[str]":
+def _unpack(file: Path, with_weights: bool, *_version: int) -> "TemporaryDirectory[str]":
     scratch = TemporaryDirectory(prefix="deepspeech_pt-", ignore_cleanup_errors=True)
     (folder := Path(scratch.name, file.name)).mkdir()
     try:
         with errors_naming(folder, folder), zipfile.ZipFile(file) as archive:
             for member in archive.infolist():
-                name = PureWindowsPath(member.filename).name  # it may have been zipped in a folder
+                *_, parent, name = "", "", *PureWindowsPath(member.filename).parts
                 name += ".scorer" * name.endswith((".arpa", ".arpa.gz", ".binary"))
-                if name.startswith(".") or not name.endswith(_PACKED_SUFFIXES):
+                is_weights = with_weights and parent.endswith(WEIGHTS_SUFFIX)
+                if name.startswith(".") or not (is_weights or name.endswith(_PACKED_SUFFIXES)):
                     continue
+                if is_weights:  # all else is flat, though it may have been zipped in a folder
+                    (folder / parent).mkdir(exist_ok=True)
+                    name = f"{parent}/{name}"
                 if (folder / name).exists():
                     raise InputError(f"{file} holds {name} twice. Unpack it, and give one.")
                 with archive.open(member) as packed, (folder / name).open("wb") as copy:

@@ -17,6 +17,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from deepspeech_pt import __version__
 from deepspeech_pt.base.atomic import guarding_files, protect
 from deepspeech_pt.base.errors import (
     InputError,
@@ -24,6 +25,7 @@ from deepspeech_pt.base.errors import (
     explain_os_error,
     suggestion,
 )
+from deepspeech_pt.base.installed import naming_what_to_install
 from deepspeech_pt.base.progress import warn
 from deepspeech_pt.base.settings import (
     BOOLEAN_WORDS,
@@ -143,9 +145,7 @@ def _flag_help(flag: Flag) -> str:
 
 
 def _print_version() -> int:
-    from importlib.metadata import version
-
-    print(f"deepspeech_pt {version('deepspeech_pt')}")
+    print(f"deepspeech_pt {__version__}")
     return 0
 
 
@@ -167,7 +167,8 @@ def _report_mistakes(name: str, action: Callable[[], int | None]) -> int:
         if isinstance(stream, io.TextIOWrapper):  # a redirected stream may default to a code page
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        status = action() or 0
+        with naming_what_to_install():
+            status = action() or 0
         sys.stdout.flush()
         return status
     except BrokenPipeError:

@@ -1,12 +1,12 @@
 """ds-export"""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
-from deepspeech_pt.base.settings import REQUIRED, setting
+from deepspeech_pt.base.settings import setting
 from deepspeech_pt.cli.command import Command
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.export.settings import ExportSettings
@@ -17,9 +17,10 @@ from deepspeech_pt.scorer.settings import means_no_scorer
 class ExportCommandSettings:
     """Source."""
 
-    checkpoint_dir: Path = setting(
-        REQUIRED,
-        "A checkpoint folder, ours or DeepSpeech's; or a .pb, .pbmm or .tflite file.",
+    checkpoint_dir: Path | None = setting(
+        None,
+        "A checkpoint folder, ours or DeepSpeech's; a .pb, .pbmm or .tflite file; or a model's "
+        "name on Hugging Face.",
         aliases=("load_checkpoint_dir",),
     )
     load_evaluate: Literal["auto", "best", "last"] = setting(
@@ -35,22 +36,24 @@ class ExportCommandSettings:
     model: ModelFlags = ModelFlags()
 
     def __post_init__(self) -> None:
+        if not (self.checkpoint_dir or self.model.pretrained):
+            raise InputError("--checkpoint_dir is required: the model to export.")
         if not self.export.export_dir:
             raise InputError("--export_dir is required: the folder to write the model to.")
 
 
 def _run(settings: ExportCommandSettings) -> None:
-    from deepspeech_pt.checkpoints.agreement import agreed_description
-    from deepspeech_pt.checkpoints.stored import load_model
+    from deepspeech_pt.checkpoints.stored import WITH_WEIGHTS
     from deepspeech_pt.export.exporter import export_model
+    from deepspeech_pt.models.opening import open_model
     from deepspeech_pt.scorer.discovery import scorer_of_model
     from deepspeech_pt.scorer.reader import open_scorer
 
-    stored = load_model(settings.checkpoint_dir, settings.model, settings.load_evaluate)
-    stored = replace(stored, description=agreed_description(stored, settings.model))
+    source = settings.checkpoint_dir or Path(settings.model.pretrained or "")
+    stored = open_model(source, settings.model, settings.load_evaluate, WITH_WEIGHTS)
     alphabet, scorer = stored.description.alphabet, None
     if not settings.scorer:
-        scorer = scorer_of_model(settings.checkpoint_dir, alphabet, only_tuned=True)
+        scorer = scorer_of_model(source, alphabet, only_tuned=True)
     elif not means_no_scorer(settings.scorer):
         (scorer := open_scorer(settings.scorer)).check_fits(alphabet)
     note(f"Exporting {stored.source}.")

@@ -6,7 +6,7 @@ from functools import partial
 
 from deepspeech_pt.base.atomic import require_writable_folder
 from deepspeech_pt.base.control import Control
-from deepspeech_pt.base.machine import require_transformers
+from deepspeech_pt.base.installed import require
 from deepspeech_pt.cli.command import Command
 from deepspeech_pt.text.files import keeping_encoding
 from deepspeech_pt.training.settings import PretrainSettings
@@ -14,7 +14,7 @@ from deepspeech_pt.training.settings import PretrainSettings
 
 def _pretrain(settings: PretrainSettings) -> None:
     started = time.monotonic()
-    require_transformers()
+    require("transformers")
     for flag in ("export_dir", "summary_dir"):
         if folder := getattr(settings, flag):
             require_writable_folder(folder, f"--{flag}")

@@ -19,13 +19,9 @@ def _build(settings: BuildSettings) -> None:
     settings = replace(settings, input_txt=tuple(expand_patterns(settings.input_txt)))
     alphabet, rules = settings.text.alphabet(), settings.text.rules()
     if settings.checkpoint_dir:
-        from deepspeech_pt.checkpoints.agreement import agreed_description
-        from deepspeech_pt.checkpoints.stored import RUNNABLE, load_model
+        from deepspeech_pt.models.opening import open_model
 
-        flags = ModelFlags(text=settings.text)
-        model = agreed_description(
-            load_model(settings.checkpoint_dir, flags, wanted=RUNNABLE), flags
-        )
+        model = open_model(settings.checkpoint_dir, ModelFlags(text=settings.text)).description
         alphabet, rules = model.alphabet, model.text_rules
     sentences = read_sentences(settings.input_txt)
     for file in build_scorer(sentences, alphabet, rules, settings):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -339,3 +340,23 @@ def _coverage(rows: Sequence[RowResult], scorer: Scorer, alphabet: Alphabet) -> 
 def _ratio(parts: Iterable[tuple[float, int]]) -> float:
     pairs = list(parts)
     return sum(amount for amount, _ in pairs) / max(sum(size for _, size in pairs), 1)
+
+
+@dataclass(frozen=True)
+class Figures:
+    """What may be told to others of a result."""
+
+    name: str
+    rows: int
+    decoder: str
+    wer: Estimate
+    cer: Estimate
+    remarks: str
+    is_training_error: bool
+
+    @classmethod
+    def of(cls, result: SetResult) -> "Figures":
+        replaced = " Replacements ran on both sides first." * result.has_replacements
+        wer, cer = result.estimates
+        said = f"{result.standing}{replaced}", result.standing.is_training_error
+        return cls(Path(result.name).name, len(result.rows), result.decoder, wer, cer, *said)

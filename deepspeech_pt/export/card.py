@@ -10,7 +10,7 @@ from deepspeech_pt.checkpoints.exported import SHERPA_FILE
 from deepspeech_pt.checkpoints.hugging_face import base_model_of
 from deepspeech_pt.config.architectures import Encoder
 from deepspeech_pt.config.model import ModelDescription
-from deepspeech_pt.evaluation.results import SetResult
+from deepspeech_pt.evaluation.results import Figures
 from deepspeech_pt.export.settings import CardSettings, Format
 
 README_TITLE = "# A speech recogniser"
@@ -82,7 +82,7 @@ def readme_text(
     description: ModelDescription,
     formats: Sequence[Format],
     header: Mapping[str, object],
-    tests: Sequence[SetResult],
+    tests: Sequence[Figures],
     dev: Mapping[str, float] | None,
 ) -> str:
     """`header` is the card's. `dev` is the record of the epoch that was chosen."""
@@ -101,6 +101,11 @@ def readme_text(
             f'In Python: `deepspeech_pt.Model({zip_name!r}).stt("recording.wav")`.',
             "",
         ]
+    return "\n".join([*lines, *provenance(header), *error_rate_lines(tests, dev)])
+
+
+def provenance(header: Mapping[str, object]) -> list[str]:
+    lines = []
     for key, paragraph in {
         "sherpa_onnx": f"{SHERPA_FILE} is for sherpa-onnx. {{sherpa_onnx}}",
         "base_model": "It was trained from {base_model}, whose licence ({base_model_license}) "
@@ -109,12 +114,13 @@ def readme_text(
         "{scorer_text}",
     }.items():
         lines += [paragraph.format_map(header), ""] if key in header else []
+    return lines
 
+
+def error_rate_lines(tests: Sequence[Figures], dev: Mapping[str, float] | None) -> list[str]:
     figures = [
-        f"- `{Path(test.name).name}`, {len(test.rows)} rows, by {test.decoder}: "
-        + "WER {}, CER {}. In brackets are 95% intervals.".format(*test.estimates)
-        + f" {test.standing}"
-        + " Replacements ran on both sides first." * test.has_replacements
+        f"- `{test.name}`, {test.rows} rows, by {test.decoder}: WER {test.wer}, CER {test.cer}. "
+        f"In brackets are 95% intervals. {test.remarks}"
         for test in tests
     ]
     if dev:
@@ -125,7 +131,7 @@ def readme_text(
     if figures:
         figures += ["", "Expect more errors on speech unlike that."]
     figures = figures or ["None were recorded. Test it on recordings like yours."]
-    return "\n".join([*lines, "## Word and character error rates", "", *figures, ""])
+    return ["## Word and character error rates", "", *figures, ""]
 
 
 def _is_placeholder(value: str) -> bool:

@@ -1,16 +1,14 @@
 """Writes a trained model in the formats asked for, with its scorer, its card and its zip."""
 
-import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
 from deepspeech_pt.base.atomic import (
     all_or_none,
-    atomic_path,
     back_up,
     remove_atomically,
     require_writable_file,
@@ -31,15 +29,16 @@ from deepspeech_pt.checkpoints.exported import (
     tokens_file,
 )
 from deepspeech_pt.checkpoints.heard import heard_file, read_heard, write_heard
-from deepspeech_pt.checkpoints.stored import weights_checksum
+from deepspeech_pt.checkpoints.stored import WEIGHTS_SUFFIX, weights_checksum
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.decoding.decoder import Decoder
 from deepspeech_pt.decoding.greedy import GreedyDecoder
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.evaluation.exported import tested_again
-from deepspeech_pt.evaluation.results import SetResult, in_words
+from deepspeech_pt.evaluation.progress_log import ProgressLog, model_mark
+from deepspeech_pt.evaluation.results import Figures, SetResult, in_words
+from deepspeech_pt.export.archive import files_of, is_our_zip, write_zip, zip_path
 from deepspeech_pt.export.card import (
-    README_TITLE,
     adds_nothing,
     card_fields,
     card_name,
@@ -47,6 +46,7 @@ from deepspeech_pt.export.card import (
     readme_text,
     without_paths,
 )
+from deepspeech_pt.export.hub import CARD_NAME, write_hub_card, write_weights
 from deepspeech_pt.export.replaced import keeping_replaced
 from deepspeech_pt.export.scorer import ExportedScorer, clear_earlier_scorer, exported_scorer
 from deepspeech_pt.export.settings import ExportSettings, Format
@@ -100,12 +100,12 @@ def check_export(
             "float32. Remove it, or add one of those to --export_format."
         )
     require_writable_folder(settings.export_dir, "--export_dir")
-    for name in set(formats) - {"transformers"}:
+    for name in set(formats) - {"transformers", "hub"}:
         require_writable_file(_model_path(settings, name), "--export_dir")
     if "sherpa" in formats:
         require_writable_file(tokens_file(_model_path(settings, "sherpa")), "--export_dir")
     if settings.export_zip:
-        require_writable_file(_zip_path(settings.export_dir), "--export_zip")
+        require_writable_file(zip_path(settings.export_dir), "--export_zip")
 
 
 def export_model(
@@ -171,36 +171,55 @@ def export_model(
         }
         if loading := _sherpa_loading(shared.description, formats):
             contents["sherpa_onnx"] = loading
-        files.append(settings.export_dir / card_name(settings.card))
-        _write_card(files[-1], card_text(info.card, shared.description, contents))
+        header, is_hub = {**info.card, **contents}, "hub" in formats
+        figures, dev = list[Figures](), None
+        if is_hub or settings.export_zip:
+            figures, dev = _recipients_figures(
+                stored, shared, info, settings, formats, scorer, packed, decoding, tests
+            )
+        files.append(settings.export_dir / (CARD_NAME if is_hub else card_name(settings.card)))
+        if is_hub:
+            write_hub_card(files[-1], shared, header, _state_of(stored.source), figures, dev)
+        else:
+            _write_card(files[-1], card_text(info.card, shared.description, contents))
         if settings.export_zip:
-            runs = next((name for name in _RUNNABLE if name in formats), None)
-            is_as_tested = shared.weights is stored.weights and not (
-                runs and _is_int8(settings, runs)
-            )
-            dev = _dev_record(stored.source) if is_as_tested else None
-            decoder = (
-                _recipients_decoder(info, packed)
-                if runs
-                else GreedyDecoder(info.description.alphabet)
-            )
-            decodes_alike = runs and bool(packed) == bool(scorer) and _keeps_all(info, decoding)
-            if tests and not (is_as_tested and decodes_alike):
-                model = (
-                    open_acoustic_model(staged_path(_model_path(settings, runs)))
-                    if runs
-                    else AcousticModel(shared)
-                )
-                tests = [tested_again(test, Recogniser(model, decoder)) for test in tests]
-            tests = [replace(test, decoder=in_words(decoder)) for test in tests]
-            target, header = _zip_path(settings.export_dir), {**info.card, **contents}
-            _write_zip(
-                target,
-                files,
-                readme_text(target.name, info.description, formats, header, tests, dev),
-            )
+            target = zip_path(settings.export_dir)
+            readme = readme_text(target.name, info.description, formats, header, figures, dev)
+            write_zip(target, files, readme)
             files.append(target)
     return files
+
+
+def _recipients_figures(
+    stored: StoredModel,
+    shared: StoredModel,
+    info: ExportInfo,
+    settings: ExportSettings,
+    formats: Sequence[Format],
+    scorer: Scorer | None,
+    packed: ExportedScorer | None,
+    decoding: DecoderSettings,
+    tests: Sequence[SetResult],
+) -> tuple[list[Figures], Mapping[str, float] | None]:
+    """Of the tests, or else those that the run has recorded; and the greedy ones on dev."""
+    runs = next((name for name in _RUNNABLE if name in formats), None)
+    is_as_tested = shared.weights is stored.weights and not (runs and _is_int8(settings, runs))
+    dev = _dev_record(stored.source) if is_as_tested else None
+    decoder = (
+        _recipients_decoder(info, packed) if runs else GreedyDecoder(info.description.alphabet)
+    )
+    decodes_alike = runs and bool(packed) == bool(scorer) and _keeps_all(info, decoding)
+    if not tests and is_as_tested and decodes_alike:
+        log, mark = (
+            ProgressLog.read(stored.source.parent),
+            model_mark(stored.source, scorer, decoding),
+        )
+        return [log.figures] if log.figures and mark and log.model == mark else [], dev
+    if tests and not (is_as_tested and decodes_alike):
+        file = runs and staged_path(_model_path(settings, runs))
+        model = open_acoustic_model(file) if file else AcousticModel(shared)
+        tests = [tested_again(test, Recogniser(model, decoder)) for test in tests]
+    return [Figures.of(replace(test, decoder=in_words(decoder))) for test in tests], dev
 
 
 def runnable_export(settings: ExportSettings) -> Path | None:
@@ -216,13 +235,18 @@ def _parts(settings: ExportSettings) -> list[Path]:
     others = [
         _scorer_path(settings),
         settings.export_dir / card_name(settings.card),
-        _zip_path(settings.export_dir),
+        zip_path(settings.export_dir),
     ]
+    others += [settings.export_dir / CARD_NAME] * _model_path(settings, "hub").is_dir()
     return list(dict.fromkeys([*models, *beside, *others]))
 
 
+def _state_of(source: Path) -> Mapping[str, Any]:
+    return read_state(source) if holds_checkpoint(source) else {}
+
+
 def _require_trained(stored: StoredModel) -> None:
-    state = read_state(stored.source) if holds_checkpoint(stored.source) else {}
+    state = _state_of(stored.source)
     if state.get("step") == 0 and (state.get("dropped_layers") or not state.get("fine_tuning")):
         raise InputError(
             f"{stored.source} is from before the run's first step, so it has learnt nothing. "
@@ -250,7 +274,7 @@ def _keeps_all(info: ExportInfo, decoding: DecoderSettings) -> bool:
 
 
 def _dev_record(checkpoint: Path) -> Mapping[str, float] | None:
-    state = read_state(checkpoint) if holds_checkpoint(checkpoint) else {}
+    state = _state_of(checkpoint)
     last = state.get("history", [])[-1:]
     return last[0] if last and last[0]["step"] == state["step"] and "dev_cer" in last[0] else None
 
@@ -265,7 +289,7 @@ def _formats(
     )
     if settings.export_tflite or (settings.export_zip and zip_implies_tflite):
         formats.append("tflite")
-    return list(dict.fromkeys(formats))
+    return list(dict.fromkeys([*formats, "onnx"] if "hub" in formats else formats))
 
 
 def _is_int8(settings: ExportSettings, name: Format) -> bool:
@@ -287,6 +311,10 @@ def _write_model(
 
         _keep_other_files(target)
         write_sherpa(stored, target, quantize, info.card)
+    elif name == "hub":
+        write_weights(stored, read_heard(stored.source), target)
+        note(f"Wrote {target}, from which others can train on.")
+        return target
     elif name == "transformers":
         from deepspeech_pt.export.transformers_folder import write_transformers
 
@@ -305,7 +333,7 @@ def _write_model(
             language=info.card.get("language"),
             scorer=info.scorer,
         )
-    megabytes = sum(file.stat().st_size for file in _files_of(target).values()) / 1e6
+    megabytes = sum(file.stat().st_size for file in files_of(target).values()) / 1e6
     note(
         f"Exported and verified {target} ({'int8' if quantize else 'float32'}, {megabytes:.1f} MB)."
     )
@@ -343,9 +371,11 @@ def _handle_earlier_exports(settings: ExportSettings, kept: list[Path]) -> None:
     paths = [_model_path(settings, name) for name in get_args(Format) if name != "sherpa"]
     paths += filter(is_for_sherpa, [_model_path(settings, "sherpa")])
     if not settings.export_zip:
-        paths += filter(_is_our_zip, [_zip_path(settings.export_dir)])
+        paths += filter(is_our_zip, [zip_path(settings.export_dir)])
     for path in dict.fromkeys(paths):
-        is_export = path.is_dir() if path.suffix == ".transformers" else path.is_file()
+        is_export = (
+            path.is_dir() if path.suffix in (".transformers", WEIGHTS_SUFFIX) else path.is_file()
+        )
         if not is_export or path.resolve() in [file.resolve() for file in kept]:
             continue
         if settings.remove_export:
@@ -357,50 +387,15 @@ def _handle_earlier_exports(settings: ExportSettings, kept: list[Path]) -> None:
             warn(f"{path} is left from an earlier export. --remove_export removes it.")
 
 
-def _is_our_zip(file: Path) -> bool:
-    try:
-        with zipfile.ZipFile(file) as archive, archive.open("README.md") as readme:
-            return readme.read(len(README_TITLE)) == README_TITLE.encode()
-    except (OSError, KeyError, RuntimeError, zipfile.BadZipFile):
-        return False
-
-
-def _write_zip(target: Path, files: list[Path], readme: str) -> None:
-    if not any(file.suffix == ".scorer" for file in files):
-        note(f"{target} holds no scorer. Give --scorer to add one.")
-    with (
-        atomic_path(target) as partial,
-        zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive,
-    ):
-        archive.writestr("README.md", readme)
-        for file in files:
-            for name, part in _files_of(file).items():
-                archive.write(part, name)
-    note(f"Packed {target}.")
-
-
-def _files_of(export: Path) -> dict[str, Path]:
-    """By the names that they have, or will have."""
-    written = staged_path(export)
-    if written.is_dir():
-        return {f"{export.name}/{file.name}": file for file in sorted(written.iterdir())}
-    data = staged_path(data_file(export))
-    has_data = data.is_file() and (written == export or data != data_file(export))
-    return {export.name: written} | ({data_file(export).name: data} if has_data else {})
-
-
 def _model_path(settings: ExportSettings, name: Format) -> Path:
     assert settings.export_dir
-    file_name = SHERPA_FILE if name == "sherpa" else f"{settings.export_file_name}.{name}"
+    suffix = WEIGHTS_SUFFIX if name == "hub" else f".{name}"
+    file_name = SHERPA_FILE if name == "sherpa" else settings.export_file_name + suffix
     return settings.export_dir / file_name
 
 
 def _scorer_path(settings: ExportSettings) -> Path:
     return _model_path(settings, "onnx").with_suffix(".scorer")
-
-
-def _zip_path(export_dir: Path) -> Path:
-    return Path(f"{export_dir.resolve()}.zip")
 
 
 def _write_card(card: Path, text: str) -> None:

@@ -9,7 +9,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import setting
 from deepspeech_pt.checkpoints.exported import DEFAULT_BEAM_WIDTH
 
-Format = Literal["onnx", "pb", "pbmm", "tflite", "transformers", "sherpa"]
+Format = Literal["onnx", "pb", "pbmm", "tflite", "transformers", "sherpa", "hub"]
 
 _NOT_IN_FILE_NAMES = set("/\\\0")
 _LONGEST_NAME = 200  # file systems allow 255, and a file being written has a longer name
@@ -58,7 +58,8 @@ class ExportSettings:
     export_format: tuple[Format, ...] = setting(
         (),
         "The formats to write: onnx for this package, pb and pbmm for DeepSpeech's client, tflite "
-        "for Coqui's, transformers for a wav2vec2 model's folder, sherpa for sherpa-onnx. "
+        "for Coqui's, transformers for a wav2vec2 model's folder, sherpa for sherpa-onnx, "
+        "hub for a folder to publish, which also can be trained on. "
         "Default: onnx; ds-train adds pb where the architecture has it.",
     )
     export_quantize: bool | None = setting(

@@ -11,7 +11,7 @@ import torch
 
 from deepspeech_pt.base.atomic import atomic_path, remove_atomically
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.machine import require_transformers
+from deepspeech_pt.base.installed import require
 from deepspeech_pt.checkpoints.checkpoint import Arrays, save_arrays
 from deepspeech_pt.config.architectures import Encoder
 from deepspeech_pt.config.encoder_families import CLASS_NAMES
@@ -39,7 +39,7 @@ def check_transformers(description: ModelDescription) -> None:
                 "tokenizer reads | as a space and <pad> as the blank. Export it as onnx, or take "
                 "that label out of the alphabet."
             )
-    require_transformers()
+    require("transformers")
 
 
 def write_transformers(stored: StoredModel, target: Path) -> None:

@@ -1,7 +1,6 @@
 """Samples in, log-probabilities out: whole clips in batches, or audio that arrives in pieces."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +8,12 @@ import numpy as np
 from deepspeech_pt.audio.features import FeatureExtractor
 from deepspeech_pt.base.arrays import EncoderOutput, Floats, Ints
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.checkpoints.agreement import agreed_description
 from deepspeech_pt.checkpoints.exported import DEFAULT_BEAM_WIDTH
-from deepspeech_pt.checkpoints.stored import RUNNABLE, load_model
 from deepspeech_pt.config.architectures import Chunking
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.inference.runtime import Runtime, State, runtime_for
+from deepspeech_pt.models.opening import open_model
 
 _FRAMES_PER_STEP = 256  # of one clip's output; more gains no speed and costs memory
 
@@ -183,9 +181,7 @@ class FrameStream:
 def open_acoustic_model(
     path: Path, flags: ModelFlags | None = None, threads: int | None = None, device: str = "cpu"
 ) -> AcousticModel:
-    flags = flags or ModelFlags()
-    stored = load_model(path, flags, wanted=RUNNABLE)
-    stored = replace(stored, description=agreed_description(stored, flags))
+    stored = open_model(path, flags or ModelFlags())
     return AcousticModel(stored, runtime_for(stored, threads, device))
 
 

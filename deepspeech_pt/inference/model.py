@@ -11,7 +11,8 @@ from typing import Any
 
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import ModelError, as_model_errors, checked_count
-from deepspeech_pt.base.settings import settings_from
+from deepspeech_pt.base.installed import naming_what_to_install
+from deepspeech_pt.base.settings import settings_from, typed_path
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.decoding.decoder import Decoder, normalised_boosts
 from deepspeech_pt.inference.acoustic import open_acoustic_model
@@ -43,7 +44,7 @@ class _Decoding:
 
 
 class Model:
-    """A trained model: an export, a checkpoint folder, or one of DeepSpeech's files.
+    """A trained model: an export, a checkpoint folder, one of DeepSpeech's files, or a hub name.
 
     A scorer in that folder is used, until `disableExternalScorer` or another takes its place.
 
@@ -68,11 +69,11 @@ class Model:
         **model_flags: Any,
     ) -> None:
         threads = None if threads is None else checked_count("threads", threads)
-        with as_model_errors():
-            flags = settings_from(ModelFlags, model_flags)
-            self._acoustic = open_acoustic_model(Path(model_path), flags, threads, str(device))
+        with as_model_errors(), naming_what_to_install():
+            flags, path = settings_from(ModelFlags, model_flags), typed_path(model_path)
+            self._acoustic = open_acoustic_model(path, flags, threads, str(device))
         self._lock = threading.RLock()
-        scorer = scorer_of_model(Path(model_path), self.alphabet)
+        scorer = scorer_of_model(path, self.alphabet)
         self._decoding = _Decoding(self._acoustic.beam_width, scorer)
         self._built: Recogniser | None = None  # until it is next needed, after a hot word changed
         self._change()

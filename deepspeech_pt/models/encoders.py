@@ -17,7 +17,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.machine import require_transformers
+from deepspeech_pt.base.installed import require
 from deepspeech_pt.config.architectures import Encoder
 from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.models.network import sent_to, within_lengths
@@ -235,7 +235,7 @@ class MelPower(nn.Module):
     def __init__(self, steps: ArrayLike, points: int, bands: int, **scale: Any) -> None:
         """`steps` [400, 400] is what is done to a frame before its Fourier transform."""
         super().__init__()
-        require_transformers()
+        require("transformers")
         from transformers.audio_utils import mel_filter_bank
 
         waves = np.fft.rfft(np.asarray(steps), points, axis=0)
@@ -271,7 +271,7 @@ def masked_spans(frames: Tensor, width: int, share: float, longest: int = _LONGE
 
 
 def _transformers_model(sizes: Encoder) -> Any:
-    require_transformers()
+    require("transformers")
     import transformers
 
     settings = {**sizes.config, "attention_dropout": 0.0}

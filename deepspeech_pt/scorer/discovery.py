@@ -6,9 +6,9 @@ from deepspeech_pt.base.atomic import protect
 from deepspeech_pt.base.checksums import file_sha256
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
-from deepspeech_pt.checkpoints.checkpoint import run_folder
+from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, run_folder
 from deepspeech_pt.checkpoints.exported import ScorerRecord, read_scorer_record
-from deepspeech_pt.checkpoints.stored import locate, unpacked
+from deepspeech_pt.checkpoints.stored import WEIGHTS_SUFFIX, is_published, locate, unpacked
 from deepspeech_pt.scorer.reader import open_scorer
 from deepspeech_pt.scorer.scorer import Scorer, Weights
 from deepspeech_pt.scorer.settings import TUNED_SCORER
@@ -19,11 +19,15 @@ def scorer_of_model(model: Path, alphabet: Alphabet, *, only_tuned: bool = False
     """The one that an export names, or else the one that lies with the model.
 
     Nobody asked for it by name, so one that cannot be used costs a warning and not the model.
-    `only_tuned` takes only what ds-train left with a checkpoint, which it may tune again.
+    `only_tuned` takes only what ds-train left with a checkpoint, which it may tune again, or the
+    one of an export that holds a checkpoint.
     """
-    model = run_folder(unpacked(model))
+    if is_published(model):
+        return None
+    model = run_folder(unpacked(model, with_weights=only_tuned))
+    is_shared = any(model.glob(f"*{WEIGHTS_SUFFIX}")) and not holds_checkpoint(model)
     try:
-        if only_tuned:
+        if only_tuned and not is_shared:
             scorer = open_scorer(file) if (file := model / TUNED_SCORER).is_file() else None
         elif record := _record_in(model):
             scorer = _recorded(record, model if model.is_dir() else model.parent)

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 import numpy as np
 
-from deepspeech_pt.audio.ffmpeg import is_bare_stream
+from deepspeech_pt.audio.decoders import is_bare_stream
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.inference.samples import has_file_header
 from deepspeech_pt.serving.service import PcmFormat

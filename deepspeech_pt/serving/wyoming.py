@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import closing, suppress
-from importlib.metadata import version
 from typing import Any, cast
 
 from starlette.exceptions import HTTPException
@@ -12,6 +11,7 @@ from wyoming.event import Event, async_read_event, async_write_event
 from wyoming.info import AsrModel, AsrProgram, Attribution, Info
 from wyoming.ping import Pong
 
+from deepspeech_pt import __version__
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.inference.samples import checked_rate
 from deepspeech_pt.inference.transcript import Segment, Transcript
@@ -149,7 +149,7 @@ def _info(service: Service) -> Info:
     program = AsrProgram(
         "deepspeech_pt",
         description="Speech recognition",
-        version=version("deepspeech_pt"),
+        version=__version__,
         models=[model],
         **about,
     )

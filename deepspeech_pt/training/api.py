@@ -14,6 +14,7 @@ from platformdirs import user_data_path
 from deepspeech_pt.base.atomic import guarding_files, require_writable_folder
 from deepspeech_pt.base.control import Callback, Control, StopEvent
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.installed import require
 from deepspeech_pt.base.progress import note, verbosity, warn
 from deepspeech_pt.base.settings import check_paths, settings_from
 from deepspeech_pt.text.files import keeping_encoding, using_encoding
@@ -44,6 +45,7 @@ def train_with(settings: TrainSettings, control: Control, is_call: bool = False)
     """With no folder, the command has one usual run, and each call from Python has its own."""
     started, data, folders = time.monotonic(), settings.data, settings.checkpoints
     shown = _LOG_LEVELS[settings.output.log_level], settings.output.show_progressbar
+    require("torch")
     with guarding_files(), verbosity(*shown), control.taking_signals():
         check_paths(settings)
         _check_flags(settings)

@@ -87,7 +87,7 @@ class RunPlan:
     # For the record.
     command: Mapping[str, Any] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=dict)
-    corpora: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+    corpora: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     @property
     def description(self) -> ModelDescription:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from deepspeech_pt.base.settings import flags_of, values_of
+from deepspeech_pt.checkpoints.hub import is_hub_name
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.text.files import given_encoding
 from deepspeech_pt.training.sets import Sets
@@ -34,6 +35,12 @@ def command_of(settings: TrainSettings, earlier: Command) -> Command:
 
     command = {name: value for name, value in earlier.items() if name in _LASTING}
     command |= {f.name: plain(value) for f, value in values_of(settings) if value != f.default}
+    for name, model in {
+        "load_checkpoint_dir": settings.checkpoints.load_checkpoint_dir,
+        "teacher": settings.data.teacher,
+    }.items():
+        if model and is_hub_name(model):
+            command[name] = model.as_posix()
     if os.path.lexists(pretrained := command.get("pretrained", "")):
         command["pretrained"] = plain(Path(pretrained))
     if "auto_input_dataset" in command:  # which has made the three sets

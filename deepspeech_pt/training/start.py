@@ -13,7 +13,14 @@ from deepspeech_pt.checkpoints.agreement import (
     with_flags,
 )
 from deepspeech_pt.checkpoints.checkpoint import read_description
-from deepspeech_pt.checkpoints.stored import CHECKPOINTS, load_model, locate, require_recogniser
+from deepspeech_pt.checkpoints.hub import is_hub_name
+from deepspeech_pt.checkpoints.stored import (
+    CHECKPOINTS,
+    is_published,
+    load_model,
+    locate,
+    require_recogniser,
+)
 from deepspeech_pt.config.architectures import Encoder
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import ModelDescription, StoredModel
@@ -33,6 +40,8 @@ def find_start(
 ) -> Start:
     source = settings.load_checkpoint_dir or settings.checkpoint_dir or folder.path
     origin = None if source.resolve() == folder.path.resolve() else str(source.resolve())
+    if is_hub_name(source):
+        origin = source.as_posix()
     mode, dropped = settings.load_train, settings.drop_source_layers
 
     if state := folder.state():
@@ -44,7 +53,8 @@ def find_start(
                 raise
             folder.discard_first_checkpoint()  # it has learnt nothing, and gives way
 
-    if mode != "init" and locate(source, CHECKPOINTS):
+    _refuse_download(settings)
+    if mode != "init" and (locate(source, CHECKPOINTS) or is_published(source, CHECKPOINTS)):
         stored = load_model(source, flags, mode, any_alphabet=dropped > 0)
         description = _fine_tuned_description(stored, flags, derive if dropped else None)
         note(f"Fine-tuning {stored.source}.")
@@ -70,6 +80,7 @@ def find_trained(
     settings: CheckpointSettings, flags: ModelFlags, usual: Path
 ) -> tuple[Start, Path]:
     """For a command that tests or exports without training. Also gives the model's folder."""
+    _refuse_download(settings)
     named = settings.load_checkpoint_dir or settings.checkpoint_dir
     if flags.pretrained and not named:
         return Start(description_as_published(flags), "pretrained"), Path(flags.pretrained).parent
@@ -84,6 +95,14 @@ def find_trained(
     return Start(
         description, "loaded", True, named or usual, stored.source, flags
     ), stored.source.parent
+
+
+def _refuse_download(settings: CheckpointSettings) -> None:
+    if not settings.load_checkpoint_dir and (own := settings.checkpoint_dir) and is_hub_name(own):
+        raise InputError(
+            f"The model {own} does not exist. Check the path. One on Hugging Face is given as "
+            "--load_checkpoint_dir."
+        )
 
 
 def _going_on(

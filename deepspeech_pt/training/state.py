@@ -19,6 +19,9 @@ class RunState:
     fine_tuning: bool = False
     speeds: list[float] | None = None  # at which a frozen encoder's outputs were cached
 
+    transcribed_minutes: float = 0.0  # of the speech that it last trained on
+    model_labelled_minutes: float = 0.0
+
     # A leg is one schedule, from first_epoch to end_epoch: a command's, or one of its rounds'.
     leg: int = 0
     round: int = 0

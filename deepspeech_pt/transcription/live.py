@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from deepspeech_pt.audio.clip import OVERSTATED_SECONDS, Clip, is_placeholder
-from deepspeech_pt.audio.ffmpeg import is_bare_stream
+from deepspeech_pt.audio.decoders import is_bare_stream
 from deepspeech_pt.audio.reading import Resampler, open_pipe, to_mono
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError

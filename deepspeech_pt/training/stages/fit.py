@@ -49,6 +49,12 @@ def fit(run: Run, this: Round, world: World, validator: Validator | None = None)
     state.round, state.labels_from = this.number, plan.labels_from
     state.load_mode = plan.checkpoints.load_train
     epochs = Epochs(run, world, state, recipe)
+    own, a_minute = (
+        len(train) - run.sets.pseudo_labelled,
+        60 * plan.description.features.sample_rate,
+    )
+    state.model_labelled_minutes = int(train.samples[own:].sum()) / a_minute
+    state.transcribed_minutes = 60 * plan.corpora.get("train", {}).get("hours", 0)
     state.set_dev_set(run.sets.dev)
     if state.is_trained and not is_first:
         note("No epochs are left to train.")

@@ -93,7 +93,7 @@ def _begin(run: Run) -> None:
     log = ProgressLog.read(start.ancestor.parent) if start.ancestor else ProgressLog()
     folder.set_aside()
     if log.milestones:
-        log.write(folder.path)
+        replace(log, model=None).write(folder.path)
     state = RunState(
         start.origin, plan.checkpoints.load_train, start.dropped_layers, start.fine_tuning
     )

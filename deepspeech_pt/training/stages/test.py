@@ -8,7 +8,7 @@ from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, read_descript
 from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.decoding.factory import AnyDecoder
 from deepspeech_pt.evaluation.outputs import outputs_of
-from deepspeech_pt.evaluation.progress_log import ProgressLog
+from deepspeech_pt.evaluation.progress_log import ProgressLog, model_mark
 from deepspeech_pt.evaluation.report import (
     headline,
     next_steps,
@@ -55,7 +55,11 @@ def test(run: Run, stored: StoredModel, decoder: AnyDecoder, state: RunState | N
             digests = (sets.tests[0] if tests else run.judging_rows()).digests.tolist()
             minutes = float(sets.train.samples.sum()) / plan.description.features.sample_rate / 60
             log = log.with_result(
-                f"{plan.folder.name} {state.leg} {state.step}", minutes, result, digests
+                f"{plan.folder.name} {state.leg} {state.step}",
+                minutes,
+                result,
+                digests,
+                model_mark(stored.source, decoder.scorer, plan.decoder),
             )
             comparison = log.against_last_time(result, digests)
             log.write(plan.folder)

@@ -64,6 +64,11 @@ class Clip(NamedTuple):
         return f"{name}[{self.offset:.3f}-{end}]"
 
 
+def channel_name(channel: int | None) -> str | None:
+    """Of the speaker who has that channel to themselves."""
+    return None if channel is None else f"channel{channel}"
+
+
 class AudioError(InputError):
     def __init__(self, problem: AudioProblem, detail: str, clip: Clip | None = None) -> None:
         super().__init__(problem, detail, clip)

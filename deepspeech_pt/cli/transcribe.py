@@ -63,6 +63,8 @@ class TranscribeSettings:
             raise InputError("Give either --audio, to transcribe, or --test_files, to test.")
         if is_live and (len(self.audio) > 1 or self.output.output_dir):
             raise InputError("--audio - takes no other audio and no --output_dir. Remove them.")
+        if is_live and self.output.speakers not in (None, "none"):
+            raise InputError("--speakers needs a file, not --audio -. Save the recording first.")
         if self.phrases:
             self.decoding.refuse_beside_phrases()
         if self.input_sample_rate and not is_live:

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from itertools import pairwise
 from pathlib import Path
 
-from deepspeech_pt.audio.clip import Clip
+from deepspeech_pt.audio.clip import Clip, channel_name
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.corpus.manifests.cells import parse_channel, probe
@@ -37,6 +37,7 @@ from deepspeech_pt.importers.trs import read_trs
 _SUFFIXES = (".eaf", ".textgrid", ".srt", ".vtt", ".trs", ".stm")
 _SILENCE_DETECTED = {"silent", "sounding"}
 _NOT_SPEECH = re.compile(r"(?i).*(transla|tradu|gloss|comment|notes)|f[tev]\b")  # tiers' names
+_OWN_CHANNELS = {channel_name(channel): channel for channel in range(64)}
 _PERHAPS_PAUSE = re.compile(r"(?i)silence|silent|sounding|pau|pause|noise")
 
 
@@ -80,8 +81,9 @@ def read_segments(
             )
             continue
         media = finder.of(listing, stems[listing], file.media, chosen)
+        chosen = [e._replace(channel=_OWN_CHANNELS.get(e.speaker, e.channel)) for e in chosen]
         if any(each.channel is not None for each in chosen):
-            _, count = probe(Clip(media[""].name)) or (0, 1)
+            _, count = probe(Clip(media[chosen[0].tier].name)) or (0, 1)
             chosen = [each._replace(channel=None) for each in chosen] if count == 1 else chosen
         if {each.text.strip() for each in chosen} <= _SILENCE_DETECTED:
             chosen = [each._replace(doubt="it is a label of Praat's detector.") for each in chosen]

@@ -67,12 +67,9 @@ async def _draft_lines(upload: Upload) -> AsyncIterator[str]:
     if after < 0:
         async for piece in upload.service.in_turns(_playable(upload)):
             yield json.dumps(piece) + "\n"
-    rate = upload.recogniser.sample_rate
-    async for heard, _, segments in upload.parts(after):
+    async for until, _, segments in upload.parts(after):
         lines = [EditorLine.of(each)._asdict() for each in segments]
-        yield (
-            json.dumps({"lines": lines, "until": (heard.start + len(heard.samples)) / rate}) + "\n"
-        )
+        yield json.dumps({"lines": lines, "until": until}) + "\n"
     yield json.dumps({"done": True}) + "\n"
 
 

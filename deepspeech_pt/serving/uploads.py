@@ -1,12 +1,14 @@
 """Uploaded recordings, and OpenAI's routes for them."""
 
+import heapq
 import json
 import math
 import re
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -15,11 +17,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
-from deepspeech_pt.audio.clip import AudioError, Clip, Span
+from deepspeech_pt.audio.clip import AudioError, Clip, Span, channel_name
 from deepspeech_pt.audio.decoders import decode
 from deepspeech_pt.audio.reading import Sound
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.decoding.hot_words import parse_hot_word
+from deepspeech_pt.inference.channels import channels_to_hear
 from deepspeech_pt.inference.pauses import SpeechSegment, split_at_pauses
 from deepspeech_pt.inference.recogniser import Recogniser, segment_of
 from deepspeech_pt.inference.transcript import Segment, Transcript, WordMetadata
@@ -38,7 +41,7 @@ _PAST_FORM_LIMITS = re.compile("exceeded maximum size|Too many fields")  # Starl
 class Part(NamedTuple):
     """A stretch of a recording, transcribed."""
 
-    heard: SpeechSegment
+    until: float  # the `after` for the parts that follow it
     segment: Segment
     lines: list[Segment]  # the same, from pause to pause
 
@@ -59,12 +62,28 @@ class Upload:
 
     def _parts(self, after: float) -> Iterator[Part]:
         rate, pauses = self.recogniser.sample_rate, self.service.settings.pauses
-        with opened(self.file) as sound:
+        sides = map(self._heard, channels_to_hear(partial(opened, self.file)))
+        for heard, speaker in heapq.merge(*sides, key=lambda pair: _middle(pair[0])):
+            if _middle(heard) < after * rate:
+                continue
+            (result,) = self.recogniser.recognise([heard])
+            lines = [
+                replace(line, speaker=speaker) for line in lines_of(result, heard, rate, pauses)
+            ]
+            until = _middle(heard) + 0.25 if speaker else heard.start + len(heard.samples)
+            yield Part(until / rate, segment_of(result), lines)
+
+    def _heard(self, channel: int | None) -> Iterator[tuple[SpeechSegment, str | None]]:
+        rate, pauses = self.recogniser.sample_rate, self.service.settings.pauses
+        if channel is not None:  # or a short clip would give all of one side before the other
+            pauses = replace(pauses, split_above=0)
+        with opened(self.file, channel) as sound:
             for heard in split_at_pauses(sound.resampled(rate), rate, pauses):
-                if heard.start + len(heard.samples) / 2 < after * rate:
-                    continue
-                (result,) = self.recogniser.recognise([heard])
-                yield Part(heard, segment_of(result), list(lines_of(result, heard, rate, pauses)))
+                yield heard, channel_name(channel)
+
+
+def _middle(heard: SpeechSegment) -> float:
+    return heard.start + len(heard.samples) / 2
 
 
 class Answer(NamedTuple):
@@ -121,9 +140,9 @@ async def _form_of(request: Request) -> FormData:
 
 
 @contextmanager
-def opened(file: UploadFile) -> Iterator[Sound]:
+def opened(file: UploadFile, channel: int | None = None) -> Iterator[Sound]:
     """Neither its name nor its stated type reaches a decoder."""
-    clip = Clip("upload")
+    clip = Clip("upload", channel=channel)
     try:
         with ExitStack() as cleanup:
             yield Sound(decode(clip, Span(file.file, 0, file.size or 0), cleanup), clip)

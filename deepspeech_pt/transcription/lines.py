@@ -32,9 +32,12 @@ def lines_of(
     groups: list[list[WordMetadata]] = [[] for _ in spans]
     for word in words:
         groups[bisect(borders, (word.start_time + word.end_time) / 2)].append(word)
+    score = best.confidence  # the first line has it, so that the lines add up to it
     for (start, end), group in zip(spans, groups, strict=True):
         if group or end - start >= _SHORTEST_WORDLESS:
-            yield Segment(start, end, [_within(word, start, end) for word in group], is_draft=True)
+            within = [_within(word, start, end) for word in group]
+            yield Segment(start, end, within, is_draft=True, score=score)
+            score = 0.0
 
 
 def _fitted_words(best: CandidateTranscript) -> Iterator[WordMetadata]:

@@ -12,6 +12,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import storable_name
 from deepspeech_pt.corpus.manifests import audio_files, expand_patterns, is_manifest, read_rows
 from deepspeech_pt.corpus.row import clip_name
+from deepspeech_pt.inference.channels import channels_to_hear
 
 
 @dataclass(frozen=True)
@@ -22,17 +23,37 @@ class Recording:
     place: str = ""  # the manifest's line that names it
     faults: list[AudioError] = field(default_factory=list)  # those that `blocks` has met
 
-    def blocks(self, rate: int) -> Iterator[Floats]:
+    def channels(self, speakers: str | None = None) -> list[int | None]:
+        """Those to be heard one by one, as --speakers asks. [None] is the clip as it is."""
+        if self.clip.channel is not None or speakers == "none":
+            return [None]
+        if self._is_pipe and speakers == "channels":
+            raise InputError(f"{self.clip}: --speakers channels cannot read a pipe. Save it first.")
+        if self._is_pipe:
+            return [None]
+        if speakers != "channels":
+            return channels_to_hear(
+                lambda n: open_clip(self.clip._replace(channel=n), salvage=True)
+            )
+        with open_clip(self.clip, salvage=True) as sound:
+            return [*range(sound.channels)]
+
+    def blocks(self, rate: int, channel: int | None = None) -> Iterator[Floats]:
         """Of a cut-off or damaged file these are what survives, and a warning follows them."""
         with ExitStack() as stack:
-            if not self.place and self.clip.path.is_fifo():
+            if self._is_pipe:
                 pipe = stack.enter_context(self.clip.path.open("rb", buffering=0))
                 sound = stack.enter_context(open_pipe(pipe, self.clip))
             else:
-                sound = stack.enter_context(open_clip(self.clip, salvage=True))
+                clip = self.clip if channel is None else self.clip._replace(channel=channel)
+                sound = stack.enter_context(open_clip(clip, salvage=True))
             yield from sound.resampled(rate)
         sound.warn()
         self.faults.extend(sound.faults)
+
+    @property
+    def _is_pipe(self) -> bool:
+        return not self.place and self.clip.path.is_fifo()
 
 
 def find_recordings(paths: Sequence[Path]) -> Iterator[Recording | InputError]:

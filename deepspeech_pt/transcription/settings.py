@@ -1,5 +1,6 @@
 """The flags that say how transcripts are written."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -28,6 +29,11 @@ class OutputSettings:
     candidate_transcripts: int = setting(
         3, "The most transcripts in the JSON of a recording that is not split.", at_least=1
     )
+    speakers: str | None = setting(
+        None,
+        "Who spoke: channels, to transcribe each channel alone; a diarizer's RTTM file, or a "
+        "folder of them; or none. Default: channels if two hold different voices, else none.",
+    )
     output_dir: Path | None = setting(
         None, "Write one file for each recording into this folder, not to standard output."
     )
@@ -38,6 +44,15 @@ class OutputSettings:
     def __post_init__(self) -> None:
         if self.json and self.output_format not in (None, "json"):
             raise InputError(f"--json contradicts --output_format {self.output_format}. Give one.")
+        if self.rttm and not self.rttm.exists():
+            raise InputError(
+                f"--speakers takes channels, none or an RTTM file: there is no file {self.rttm}."
+            )
+
+    @property
+    def rttm(self) -> Path | None:
+        is_word = self.speakers in (None, "channels", "none")
+        return None if is_word else Path(os.path.expanduser(self.speakers or ""))  # noqa: PTH111
 
     @property
     def format(self) -> OutputFormat:

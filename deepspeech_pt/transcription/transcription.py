@@ -2,10 +2,13 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
+from deepspeech_pt.audio.clip import channel_name
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.atomic import require_writable_folder
 from deepspeech_pt.base.errors import InputError
@@ -14,11 +17,12 @@ from deepspeech_pt.corpus.manifests import expand_patterns
 from deepspeech_pt.inference.pauses import SpeechSegment, split_at_pauses
 from deepspeech_pt.inference.recogniser import Recogniser, segment_of
 from deepspeech_pt.inference.settings import PauseSettings
-from deepspeech_pt.inference.transcript import Transcript
+from deepspeech_pt.inference.transcript import Segment, Transcript
 from deepspeech_pt.transcription.formats import WriteOptions, format_named
 from deepspeech_pt.transcription.lines import lines_of
 from deepspeech_pt.transcription.output_names import output_paths
 from deepspeech_pt.transcription.recordings import Recording, find_recordings, names_one_recording
+from deepspeech_pt.transcription.rttm import Diarization, SpeakerTurn, attributed
 from deepspeech_pt.transcription.settings import OutputSettings
 from deepspeech_pt.transcription.writing import write_transcript
 
@@ -29,11 +33,30 @@ _MOST_SECONDS_PER_BATCH = 120
 class _Job:
     recording: Recording
     target: Path | None  # None is standard output
-    transcript: Transcript
+    turns: list[SpeakerTurn] | None
+    segments: dict[int | None, list[Segment]]  # by channel
+    duration: float = 0.0
+
+    @property
+    def has_speakers(self) -> bool:
+        return bool(self.turns) or None not in self.segments
+
+    def transcript(self) -> Transcript:
+        segments: list[Segment] = []
+        for channel, own in self.segments.items():
+            named = (replace(each, speaker=channel_name(channel)) for each in own)
+            segments += attributed(own, self.turns) if self.turns else named
+        segments.sort(key=lambda segment: segment.start_time)
+        return Transcript(segments, self.duration, self.recording.clip)
+
+
+class _Step(NamedTuple):
+    job: _Job
+    channel: int | None = None
+    heard: SpeechSegment | None = None  # None: the recording has ended
 
 
 _Task = tuple[Recording, Path | None] | InputError
-_Step = tuple[_Job, SpeechSegment | None] | InputError  # no segment: the recording has ended
 
 
 def check_output(paths: Sequence[Path], output: OutputSettings) -> None:
@@ -55,10 +78,12 @@ def transcribe_files(
     """Returns how many recordings failed or were damaged. If all fail, that is an error."""
     is_single = names_one_recording(paths)
     folder = output.output_dir
+    diarization = Diarization(output.rttm) if output.rttm else None
     tasks, kept = _tasks(paths, output)
     done = failed = damaged = 0
     with progress("Transcribing", None) as advance:
-        steps = _steps(tasks, recogniser.sample_rate, pauses)
+        start = partial(_job, output=output, diarization=diarization, is_single=is_single)
+        steps = _steps(tasks, start, recogniser.sample_rate, pauses)
         for job in _finished(recogniser, steps, output, pauses, batch_size, advance):
             if isinstance(job, InputError):
                 if is_single:
@@ -117,30 +142,53 @@ def _is_kept(target: Path, output: OutputSettings) -> bool:
     return not output.overwrite and os.path.lexists(target)
 
 
-def _steps(tasks: Iterable[_Task], rate: int, pauses: PauseSettings) -> Iterator[_Step]:
+def _job(
+    recording: Recording,
+    target: Path | None,
+    output: OutputSettings,
+    diarization: Diarization | None,
+    is_single: bool,
+) -> _Job:
+    turns = diarization.turns_of(recording, is_single) if diarization else None
+    channels = recording.channels(output.speakers)
+    if channels != [None] and output.speakers != "channels":
+        note(
+            f"{recording.clip}: its channels hold different voices, so each is transcribed alone. "
+            "--speakers none mixes them."
+        )
+    return _Job(recording, target, turns, {channel: [] for channel in channels})
+
+
+def _steps(
+    tasks: Iterable[_Task],
+    start: Callable[[Recording, Path | None], _Job],
+    rate: int,
+    pauses: PauseSettings,
+) -> Iterator[_Step | InputError]:
     for task in tasks:
         if isinstance(task, InputError):
             yield task
             continue
-        recording, target = task
-        job = _Job(recording, target, Transcript(audio=recording.clip))
         try:
-            for segment in split_at_pauses(_timed_blocks(job, rate), rate, pauses):
-                yield job, segment
-            yield job, None
+            job = start(*task)
+            for channel in job.segments:
+                for segment in split_at_pauses(_timed_blocks(job, channel, rate), rate, pauses):
+                    yield _Step(job, channel, segment)
+            yield _Step(job)
         except InputError as error:
-            yield InputError(f"{recording.place}: {error}") if recording.place else error
+            yield InputError(f"{task[0].place}: {error}") if task[0].place else error
 
 
-def _timed_blocks(job: _Job, rate: int) -> Iterator[Floats]:
-    for block in job.recording.blocks(rate):
-        job.transcript.duration += len(block) / rate
+def _timed_blocks(job: _Job, channel: int | None, rate: int) -> Iterator[Floats]:
+    job.duration = 0.0
+    for block in job.recording.blocks(rate, channel):
+        job.duration += len(block) / rate
         yield block
 
 
 def _finished(
     recogniser: Recogniser,
-    steps: Iterable[_Step],
+    steps: Iterable[_Step | InputError],
     output: OutputSettings,
     pauses: PauseSettings,
     batch_size: int,
@@ -153,31 +201,31 @@ def _finished(
         for step in batch:
             if isinstance(step, InputError):
                 yield step
-            elif step[1] is None:
+            elif step.heard is None:
                 advance()
-                yield step[0]
+                yield step.job
             else:
-                (job, heard), result = step, next(results)
-                job.transcript.segments += (
+                (job, channel, heard), result = step, next(results)
+                job.segments[channel] += (  # speakers may take turns within a short clip
                     lines_of(result, heard, rate, pauses)
-                    if format.has_lines
+                    if format.has_lines or job.has_speakers
                     else [segment_of(result)]
                 )
-                advance(0, f"{job.recording.clip}, minute {step[1].start / rate / 60:.0f}")
+                advance(0, f"{job.recording.clip}, minute {step.heard.start / rate / 60:.0f}")
 
 
 def _batches(
-    steps: Iterable[_Step], most_segments: int, most_samples: int
-) -> Iterator[tuple[list[_Step], list[SpeechSegment]]]:
-    batch: list[_Step] = []
+    steps: Iterable[_Step | InputError], most_segments: int, most_samples: int
+) -> Iterator[tuple[list[_Step | InputError], list[SpeechSegment]]]:
+    batch: list[_Step | InputError] = []
     segments: list[SpeechSegment] = []
     for step in steps:
-        if not isinstance(step, InputError) and step[1] is not None:
+        if not isinstance(step, InputError) and step.heard is not None:
             held = sum(len(segment.samples) for segment in segments)
             if len(segments) == most_segments or held >= most_samples:
                 yield batch, segments
                 batch, segments = [], []
-            segments.append(step[1])
+            segments.append(step.heard)
         batch.append(step)
     yield batch, segments
 
@@ -185,4 +233,4 @@ def _batches(
 def _write(job: _Job, output: OutputSettings, is_single: bool) -> None:
     name = None if is_single or job.target else str(job.recording.clip)
     options = WriteOptions(name, extended=output.extended, utterance_id=job.recording.utterance_id)
-    write_transcript(job.transcript, format_named(output.format), job.target, options)
+    write_transcript(job.transcript(), format_named(output.format), job.target, options)

@@ -59,6 +59,14 @@ def read_aloud(path, count):
     return [row[2] for row in rows], spans
 
 
+def call(path):
+    """Two sides that overlap, each on its channel: a whole sentence, and the start of it twice."""
+    left, _ = joined([SPEECH], [0.3], RATE)
+    right, _ = joined([SPEECH[:20_000]] * 2, [0.8, 0.9], RATE)
+    soundfile.write(path, np.stack([np.pad(left, (0, len(right) - len(left))), right], 1), RATE)
+    return path
+
+
 def cut(samples, sizes):
     """Pieces of these sizes, then the rest."""
     return np.split(samples, np.cumsum(sizes, dtype=int))

@@ -20,7 +20,7 @@ from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.serving.service import LiveAudio, PcmFormat, Service
 from deepspeech_pt.serving.settings import ServerSettings
 from tests.audio.support import muxed
-from tests.inference.support import MODEL, RATE, SPEECH, TEXT, joined, syllables
+from tests.inference.support import MODEL, RATE, SPEECH, TEXT, call, joined, syllables
 from tests.serving.support import EOF_MESSAGE, converse, running, spoken, texts, wav
 from tests.support import FIXTURES, describe, random_checkpoint
 
@@ -217,3 +217,10 @@ def test_a_conformers_streams_are_one_batch_and_go_on_beside_an_upload(tmp_path,
     monkeypatch.setattr(recogniser.acoustic.runtime, "step", step)
     assert asyncio.run(both()) == (expected, True) and all(partial for partial, _ in expected)
     assert batches[:2] == [(4, False)] * 2
+
+
+def test_an_uploads_two_voices_are_heard_apart(server, ds_transcribe, tmp_path):
+    content = call(tmp_path / "call.wav").read_bytes()
+    expected = ds_transcribe(content, "--output_format", "vtt", "--split_above", "0")
+    assert "<v channel0>" in expected and "<v channel1>" in expected
+    assert server.transcribe(content, response_format="vtt") == expected

@@ -12,22 +12,10 @@ import soundfile
 import srt
 import webvtt
 
-from deepspeech_pt.cli.transcribe import COMMAND
 from deepspeech_pt.inference.recogniser import Recogniser
 from tests.audio.support import muxed
 from tests.inference.support import RATE, RECORDING, SPEECH, TEXT, joined, write_manifest
 from tests.support import run
-
-
-@pytest.fixture
-def transcribe(exported, capsys):
-    def call(*arguments, status=0):
-        found = COMMAND.run(["--model", str(exported), *map(str, arguments)])
-        output = capsys.readouterr()
-        assert found == status, output.err
-        return output
-
-    return call
 
 
 @pytest.fixture(scope="module")

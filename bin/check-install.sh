@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs into a new environment outside the checkout, as a user would, and there trains, builds a
-# scorer, exports and transcribes. PYTHON picks the interpreter.
+# Installs into a new environment outside the checkout, as a user would, and there imports MP3 clips,
+# trains, builds a scorer, exports, and transcribes an M4A file. PYTHON picks the interpreter.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 
@@ -37,12 +37,36 @@ python -c 'import platform, numpy, torch
 print("Python", platform.python_version(), "NumPy", numpy.__version__, "torch", torch.__version__)'
 
 demo=$root/data/demo
-ds-train --train_files "$demo/train.csv" --n_hidden 128 --epochs 8 --train_batch_size 4 \
+python - "$demo" <<'END'
+import csv, pathlib, sys
+
+import av, soundfile
+
+
+def encode(source, target, codec):
+    samples, rate = soundfile.read(source, dtype="float32")
+    with av.open(target, "w") as output:
+        stream = output.add_stream(codec, rate, layout="mono")
+        frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
+        frame.sample_rate, frame.pts = rate, 0
+        output.mux([*stream.encode(frame), *stream.encode(None)])
+
+
+demo, clips = pathlib.Path(sys.argv[1]), pathlib.Path("clips")
+clips.mkdir()
+for number, row in enumerate(csv.DictReader((demo / "train.csv").read_text().splitlines())):
+    encode(demo / row["wav_filename"], clips / f"{number}.mp3", "libmp3lame")
+    (clips / f"{number}.txt").write_text(row["transcript"])
+encode(demo / row["wav_filename"], "last.m4a", "aac")
+pathlib.Path("said.txt").write_text(row["transcript"])
+END
+ds-import folder clips --output_dir corpus
+ds-train --train_files corpus/train.csv --n_hidden 128 --epochs 10 --train_batch_size 4 \
   --checkpoint_dir checkpoints --log_level 1
-ds-scorer build --input_txt "$demo/train.csv" --checkpoint_dir checkpoints --package lm.scorer
+ds-scorer build --input_txt corpus/train.csv --checkpoint_dir checkpoints --package lm.scorer
 ds-export --checkpoint_dir checkpoints --export_dir export --export_format onnx,pbmm,tflite
-IFS=, read -r clip _ said < <(sed -n 2p "$demo/train.csv")
-heard=$(ds-transcribe --model export/output_graph.onnx --scorer lm.scorer --audio "$demo/$clip")
+said=$(<said.txt)
+heard=$(ds-transcribe --model export/output_graph.onnx --scorer lm.scorer --audio last.m4a)
 printf 'Said:  %s\nHeard: %s\n' "$said" "$heard"
 python -c 'import sys; from rapidfuzz.distance import Levenshtein
 sys.exit(Levenshtein.normalized_distance(*sys.argv[1:]) > 0.5)' "$said" "$heard"

@@ -112,7 +112,13 @@ def test_the_notebook_fine_tunes(folder):
     nbclient.NotebookClient(notebook, resources={"metadata": {"path": folder}}).execute()
     printed = "".join(out.get("text", "") for c in notebook.cells for out in c.get("outputs", []))
     assert "2 of 2 rows usable" in printed and "CER went from" in printed
-    assert notebook.cells[-1].outputs[0].text.strip()
+    shown = "".join(
+        out.get("data", {}).get("text/html", "")
+        for c in notebook.cells
+        for out in c.get("outputs", [])
+    )
+    assert "dev loss" in shown.partition("<iframe")[0] and "<iframe" in shown
+    assert notebook.cells[-1].outputs[-1].text.strip()
 
 
 @pages_with("console")

@@ -7,6 +7,7 @@ import stat
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import BinaryIO
 
 import numpy as np
 import soxr
@@ -136,6 +137,15 @@ def open_clip(clip: Clip, salvage: bool = False) -> Iterator[Sound]:
     """Its blocks can be read until the `with` block ends."""
     with _naming_faults(clip), ExitStack() as cleanup:
         yield Sound(decode(clip, _open_span(clip, cleanup), cleanup), clip, salvage)
+
+
+@contextmanager
+def open_file(file: BinaryIO) -> Iterator[Sound]:
+    """All of a file object that can seek."""
+    clip = Clip(str(getattr(file, "name", "The audio")))
+    with _naming_faults(clip), ExitStack() as cleanup:
+        file.seek(0, os.SEEK_END)
+        yield Sound(decode(clip, Span(file, 0, file.tell()), cleanup), clip)
 
 
 @contextmanager

@@ -45,6 +45,7 @@ class Control:
     def __init__(self, callbacks: Sequence[Callback] = (), stop: StopEvent | None = None) -> None:
         self.callbacks, self._stop = callbacks, stop
         self._stage, self._signal_number, self._defers = "", 0, False
+        self.shows_progress = False  # one of the callbacks does
         self.signal_elsewhere = 0  # one that another process of the job has received
 
     @property

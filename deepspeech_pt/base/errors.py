@@ -22,6 +22,10 @@ class Interrupted(KeyboardInterrupt):
     def __reduce__(self) -> tuple[type["Interrupted"], tuple[str, int]]:
         return Interrupted, (str(self), self.signal_number)
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows."""
+        return [f"Interrupted: {self}"]
+
 
 class NoRoomError(InputError):
     """A single item is too much for the device's memory, however the work is split."""

@@ -99,6 +99,7 @@ def progress(title: str, total: float | None, done: float = 0) -> Iterator[Advan
 @contextmanager
 def _display(title: str, total: float | None, done: float) -> Iterator[Advance]:
     is_shown = _shown.get().progress and _is_shown(logging.INFO)
+    is_shown = is_shown and not current_control().shows_progress
     if not (is_shown and sys.stderr.isatty()):
         yield _PlainLines(partial(_say, logging.INFO) if is_shown else str, title, total, done)
         return

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from deepspeech_pt.audio.clip import AudioProblem, Clip
 
 SET_NAMES = ("train", "dev", "test")
+COPY_SUFFIX = ".rows"  # of the manifest of data that was in memory, which is named as in Python
 
 Problem = (
     AudioProblem
@@ -20,7 +21,7 @@ new = tuple.__new__
 
 class Row(NamedTuple):
     manifest: Path
-    line: int  # from 1; in an archive, the example's number
+    line: int  # from 1; in an archive, the example's number; in memory, its index
     clip: Clip
     transcript: str | None
     speaker: str | None = None
@@ -31,11 +32,18 @@ class Row(NamedTuple):
 
     @property
     def place(self) -> str:
+        if Path(self.manifest).suffix == COPY_SUFFIX:
+            return f"{self.manifest.stem}[{self.line}]"
         return f"{self.manifest}, line {self.line}"
 
     @property
     def utterance_id(self) -> str:
         return self.id or clip_name(self.clip)
+
+
+def manifest_name(manifest: Path) -> str:
+    is_copy = manifest.suffix == COPY_SUFFIX
+    return manifest.stem.removesuffix(".iloc") if is_copy else str(manifest)
 
 
 def clip_name(clip: Clip) -> str:

@@ -58,7 +58,9 @@ def take_census(manifests: Sequence[Path], rules: TextRules) -> Census:
     return census
 
 
-_MANIFEST_NAME = re.compile(r"(?i)\.(csv|tsv|jsonl?|tar|tgz|parquet|sdb)(\.(gz|bz2|xz))?$")
+_MANIFEST_NAME = re.compile(
+    r"(?i)\.(csv|tsv|jsonl?|tar|tgz|parquet|arrow|rows|sdb)(\.(gz|bz2|xz))?$"
+)
 _JSON_OBJECT = re.compile(r'[\s\ufeff\[]*\{\s*"')
 _HEAD_BYTES = 4096
 _ROWS_IN_A_BLOCK = 10_000

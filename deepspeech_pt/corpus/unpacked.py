@@ -1,4 +1,6 @@
-"""Cached copies of sources that cannot be read in random order: compressed files and Parquet."""
+"""Cached copies of sources that cannot be read in random order: compressed files, Parquet and
+Arrow, and data in memory.
+"""
 
 import os
 import shutil
@@ -14,6 +16,7 @@ from deepspeech_pt.base.cache import (
     writing_cached,
 )
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.corpus.row import COPY_SUFFIX
 from deepspeech_pt.text.files import read_pieces
 
 _SECTION, _CONTENT = "unpacked", "content"
@@ -40,14 +43,24 @@ def unpacked_copy(source: Path, layout: str, pieces: Iterable[bytes], least_size
     return copy
 
 
+def copies_folder() -> Path:
+    return cache_folder(_SECTION)
+
+
+def place_for(digest: str, name: str = _CONTENT) -> Path:
+    """Of a copy that is known by its content. It may be there already."""
+    mark_used(entry := copies_folder() / digest[:32])
+    return entry / name
+
+
 def decompress(source: Path) -> Path:
     return unpacked_copy(source, "decompressed", (piece for piece, _ in read_pieces(source)))
 
 
 def mark_copies_used(files: Sequence[bytes]) -> None:
     """Those of the files that are copies, for a set that is opened without reading its source."""
-    ending = os.fsencode(os.sep + _CONTENT)
-    for copy in (Path(os.fsdecode(file)) for file in files if file.endswith(ending)):
+    endings = os.fsencode(os.sep + _CONTENT), os.fsencode(COPY_SUFFIX)
+    for copy in (Path(os.fsdecode(file)) for file in files if file.endswith(endings)):
         if copy.parent.parent.name == _SECTION:
             mark_used(copy.parent)
 

@@ -15,7 +15,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.corpus.keys import key_of
 from deepspeech_pt.corpus.manifests import read_rows
-from deepspeech_pt.corpus.row import SET_NAMES
+from deepspeech_pt.corpus.row import COPY_SUFFIX, SET_NAMES, manifest_name
 from deepspeech_pt.corpus.settings import SplitSettings
 from deepspeech_pt.importers.earlier import GONE, RECEIPT, EarlierRow, read_earlier
 from deepspeech_pt.importers.importing import gather, replacing_sets, report_left_out
@@ -23,18 +23,21 @@ from deepspeech_pt.importers.merging import merge
 from deepspeech_pt.text.files import given_encoding
 
 
-def split_for_training(source: Path) -> list[tuple[Path, ...]]:
-    """The files of the three sets of `--auto_input_dataset`, from a manifest or a folder."""
+def split_for_training(source: Path, run: Path) -> list[tuple[Path, ...]]:
+    """The files of the three sets of `--auto_input_dataset`, from a manifest or a folder.
+
+    Those of data in memory lie in the `run`'s folder, since its copy moves whenever it changes.
+    """
     if not source.exists():
         raise InputError(f"--auto_input_dataset: {source} does not exist. Check the path.")
     if source.is_dir() and (own := _three_sets_in(source)):
         note(f"Using the train.csv, dev.csv and test.csv that lie in {source}, not a new split.")
         return [(path,) for path in own]
     manifest = _only_table(source) if source.is_dir() else source
-    folder = _folder_for(manifest)
+    folder = _folder_for(run / "data" if manifest.suffix == COPY_SUFFIX else manifest)
     with FileLock(folder / ".lock"):  # every rank of a run comes here
         paths = _current_sets(manifest, folder)
-    note(f"{manifest} is split 80/10/10 in {folder}.")
+    note(f"{manifest_name(manifest)} is split 80/10/10 in {folder}.")
     return [tuple(path for path in paths if path.stem == name) for name in SET_NAMES]
 
 

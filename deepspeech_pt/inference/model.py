@@ -5,10 +5,12 @@ import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from io import IOBase
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from deepspeech_pt.audio.arrays import checked_rate
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import ModelError, as_model_errors, checked_count
 from deepspeech_pt.base.installed import naming_what_to_install
@@ -19,7 +21,7 @@ from deepspeech_pt.inference.acoustic import open_acoustic_model
 from deepspeech_pt.inference.alignment import AlignedLine, align_lines
 from deepspeech_pt.inference.pauses import SpeechSegment, split_at_pauses
 from deepspeech_pt.inference.recogniser import CandidateTranscript, Metadata, Recogniser
-from deepspeech_pt.inference.samples import Audio, blocks_of, checked_rate, clip_of
+from deepspeech_pt.inference.samples import Audio, blocks_of, clip_of
 from deepspeech_pt.inference.settings import PauseSettings
 from deepspeech_pt.inference.stream import OnlineStream, Stream
 from deepspeech_pt.scorer.discovery import scorer_of_model
@@ -179,7 +181,7 @@ class Model:
         phrases: _Phrases = None,
         hot_words: _HotWords = None,
     ) -> list[Metadata]:
-        if isinstance(clips, str | bytes | os.PathLike):
+        if isinstance(clips, str | bytes | os.PathLike | Mapping | IOBase):
             raise ModelError("A batch is a list of clips. Put this one in a list, or use stt().")
         recogniser, n_best = (
             self._recogniser_for(phrases, hot_words),

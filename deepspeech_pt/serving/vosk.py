@@ -9,9 +9,9 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
+from deepspeech_pt.audio.arrays import checked_rate
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.decoding.hot_words import parse_hot_word
-from deepspeech_pt.inference.samples import checked_rate
 from deepspeech_pt.inference.settings import PauseSettings
 from deepspeech_pt.inference.transcript import Segment, Transcript, WordMetadata, joined
 from deepspeech_pt.serving.grammar import UNKNOWN, WordGrammar

@@ -12,8 +12,8 @@ from wyoming.info import AsrModel, AsrProgram, Attribution, Info
 from wyoming.ping import Pong
 
 from deepspeech_pt import __version__
+from deepspeech_pt.audio.arrays import checked_rate
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.inference.samples import checked_rate
 from deepspeech_pt.inference.transcript import Segment, Transcript
 from deepspeech_pt.serving.guard import as_refusal, code_of
 from deepspeech_pt.serving.service import LARGEST_MESSAGE, LiveAudio, PcmFormat, Service, texts_in

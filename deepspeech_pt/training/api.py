@@ -1,6 +1,7 @@
 """Where a run begins: checks the flags before any work is done, then starts every rank."""
 
 import logging
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,7 +23,8 @@ from deepspeech_pt.training.settings import TrainSettings
 
 if TYPE_CHECKING:
     from deepspeech_pt.training.distributed import World
-    from deepspeech_pt.training.pipeline import TrainResult
+    from deepspeech_pt.training.given_data import GivenData
+    from deepspeech_pt.training.result import TrainResult
 
 _LOG_LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)
 
@@ -32,53 +34,82 @@ def train(
 ) -> "TrainResult":
     """Train, test and export as `ds-train` does. The other arguments are its flags.
 
+    A set may also be a DataFrame, a `datasets.Dataset` or a torch Dataset.
     Each callback is given every event of the stages. Setting `stop`, a `threading.Event`, saves
     the run and raises `KeyboardInterrupt`. A mistake in the flags or the data raises `InputError`.
     """
+    from deepspeech_pt.training.given_data import GivenData
+    from deepspeech_pt.training.notebook import LiveView, is_in_notebook
+
+    if not (isinstance(callbacks, Sequence) and all(map(callable, callbacks))):
+        raise InputError("callbacks must be a list of functions, each of which takes an event.")
     with using_encoding(flags.pop("encoding", None)):
-        return train_with(
-            settings_from(TrainSettings, flags), Control(callbacks, stop), is_call=True
-        )
+        settings = settings_from(TrainSettings, (given := GivenData()).take_from(flags))
+        is_live = settings.output.show_progressbar and is_in_notebook()
+        control = Control([*callbacks, LiveView()] if is_live else callbacks, stop)
+        control.shows_progress = is_live
+        return train_with(settings, control, given)
 
 
-def train_with(settings: TrainSettings, control: Control, is_call: bool = False) -> "TrainResult":
-    """With no folder, the command has one usual run, and each call from Python has its own."""
+def train_with(
+    settings: TrainSettings, control: Control, given: "GivenData | None" = None
+) -> "TrainResult":
+    """A call from Python has `given`, and with no folder is a run of its own. The command has one
+    usual run.
+    """
     started, data, folders = time.monotonic(), settings.data, settings.checkpoints
     shown = _LOG_LEVELS[settings.output.log_level], settings.output.show_progressbar
     require("torch")
     with guarding_files(), verbosity(*shown), control.taking_signals():
         check_paths(settings)
         _check_flags(settings)
-        if data.auto_input_dataset:
-            from deepspeech_pt.importers.auto_input import split_for_training
-
-            train, dev, test = split_for_training(data.auto_input_dataset)
-            data = replace(data, train_files=train, dev_files=dev, test_files=test)
+        trains = bool(data.train_files or data.auto_input_dataset)
         folder = folders.save_checkpoint_dir or folders.checkpoint_dir
-        folder = folder or _usual_folder(is_call, bool(data.train_files))
+        folder = folder or _usual_folder(given is not None, trains)
+        # torchrun's ranks meet first, since they would not wait for one whose data comes slowly.
+        later = given if given and int(os.environ.get("WORLD_SIZE", "1")) > 1 else None
+        if not later:
+            settings = _with_manifests(settings, given, folder, control)
 
         # This loads torch, which takes seconds that a mistake above should not cost.
         from deepspeech_pt.training.distributed import launch
 
-        work = keeping_encoding(
-            partial(_on_rank, replace(settings, data=data), folder, started, shown)
-        )
-        return launch(work, settings.hardware, control, alone=not data.train_files)
+        work = keeping_encoding(partial(_on_rank, settings, later, folder, started, shown))
+        return launch(work, settings.hardware, control, alone=not trains)
+
+
+def _with_manifests(
+    settings: TrainSettings, given: "GivenData | None", folder: Path, control: Control
+) -> TrainSettings:
+    data = settings.data
+    if given:
+        with control.stage("copy"):
+            data = given.copied(data)
+    if data.auto_input_dataset:
+        from deepspeech_pt.importers.auto_input import split_for_training
+
+        train, dev, test = split_for_training(data.auto_input_dataset, folder)
+        data = replace(data, train_files=train, dev_files=dev, test_files=test)
+    return replace(settings, data=data)
 
 
 def _on_rank(
     settings: TrainSettings,
+    given: "GivenData | None",
     folder: Path,
     started: float,
     shown: tuple[int, bool],
     world: "World",
     control: Control,
 ) -> "TrainResult":
-    from deepspeech_pt.training.pipeline import TrainResult, finish, run_stages
+    from deepspeech_pt.training.pipeline import finish, run_stages
     from deepspeech_pt.training.planning import plan_testing, plan_training
+    from deepspeech_pt.training.result import TrainResult
     from deepspeech_pt.training.run import Run, opened_run
 
     with guarding_files(), verbosity(*shown):
+        if given:
+            settings = world.each(partial(_with_manifests, settings, given, folder, control))
         check_paths(settings)  # a spawned rank has yet to protect the inputs
         if settings.data.train_files:
             with opened_run(plan_training, settings, folder, world, control, started) as run:

@@ -1,9 +1,7 @@
 """The stages in their order. Only encoding and fitting run on every rank."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.audio.reading import load
@@ -11,9 +9,10 @@ from deepspeech_pt.base.progress import note
 from deepspeech_pt.checkpoints.checkpoint import read_state
 from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.config.model import StoredModel
-from deepspeech_pt.evaluation.results import SetResult
 from deepspeech_pt.models.pretrained import pretrained_model
 from deepspeech_pt.training.distributed import World
+from deepspeech_pt.training.plan import RunPlan
+from deepspeech_pt.training.result import TestScores, TrainResult
 from deepspeech_pt.training.run import Run
 from deepspeech_pt.training.stages.encode import encode
 from deepspeech_pt.training.stages.export import export
@@ -24,33 +23,6 @@ from deepspeech_pt.training.stages.test import test
 from deepspeech_pt.training.stages.tune import tune
 
 _CLIPS_TO_HEAR = 20
-
-
-@dataclass(frozen=True)
-class TestScores:
-    manifest: str
-    wer: float
-    cer: float
-    loss: float
-    rows: int
-    left_out: int  # as unusable
-    heard: int  # left out too, as the model has learnt from their audio
-    is_training_error: bool
-    voices: str  # "new", "in training" or "unknown"
-
-    @classmethod
-    def of(cls, result: SetResult) -> "TestScores":
-        figures, standing = (result.wer, result.cer, result.loss), result.standing
-        books = standing.heard, standing.is_training_error, standing.voices
-        return cls(result.name, *figures, len(result.rows), result.left_out, *books)
-
-
-@dataclass(frozen=True)
-class TrainResult:
-    model: Path | None = None  # the checkpoint that was tested and exported
-    history: tuple[Mapping[str, float], ...] = field(default=(), repr=False)  # one for each epoch
-    tests: tuple[TestScores, ...] = ()
-    exported: tuple[Path, ...] = ()
 
 
 def run_stages(run: Run, world: World) -> TrainResult:
@@ -84,12 +56,13 @@ def finish(run: Run, prepared: Prepared | None = None) -> TrainResult:
         print(decoder.decode(run.acoustic_model(stored).log_probs(samples))[0].text)
     if state and run.plan.rounds:
         run.folder.mark_finished(state)
-    tests = map(TestScores.of, results.tests)
-    return TrainResult(stored.source, tuple(history), tuple(tests), tuple(exported))
+    tests = tuple(map(TestScores.of, results.tests))
+    again = partial(load_model, stored.source) if run.plan.rounds else partial(_given, run.plan)
+    return TrainResult(stored.source, tuple(history), tests, tuple(exported), results.report, again)
 
 
 def _trained_model(run: Run) -> StoredModel:
-    plan, start = run.plan, run.plan.start
+    plan = run.plan
     if plan.rounds:
         stored = load_model(plan.folder, prefer=plan.checkpoints.load_evaluate)
         saved, state = read_state(stored.source), run.folder.state()
@@ -98,7 +71,12 @@ def _trained_model(run: Run) -> StoredModel:
         else:
             note(f"The model is {stored.source}, saved after epoch {saved['epoch']}.")
         return stored
-    if not start.source:
+    return _given(plan)
+
+
+def _given(plan: RunPlan) -> StoredModel:
+    """The model of a command that does not train."""
+    if not (start := plan.start).source:
         return pretrained_model(plan.description)
     stored = load_model(start.source, start.read_as, plan.checkpoints.load_evaluate)
     return replace(stored, description=plan.description)

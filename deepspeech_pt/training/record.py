@@ -14,12 +14,14 @@ import numpy as np
 from deepspeech_pt.base.settings import flags_of, values_of
 from deepspeech_pt.checkpoints.hub import is_hub_name
 from deepspeech_pt.config.flags import ModelFlags
+from deepspeech_pt.corpus.row import COPY_SUFFIX
 from deepspeech_pt.text.files import given_encoding
 from deepspeech_pt.training.sets import Sets
 from deepspeech_pt.training.settings import TrainSettings
 
 Command = dict[str, Any]  # the flags that were given, as JSON holds them
 
+_COPIES = f"# A {COPY_SUFFIX} file is a copy of data in memory, and goes after 30 days without use."
 _PACKAGES = "deepspeech_pt", "torch", "numpy", "soundfile", "soxr", "av", "transformers"
 _LASTING = {"load_checkpoint_dir", *(flag.name for flag in flags_of(ModelFlags))}
 _OUTPUT_FOLDERS = {"checkpoint_dir", "save_checkpoint_dir", "summary_dir", "export_dir"}
@@ -69,6 +71,7 @@ def flag_file(command: Mapping[str, Any], recipe_flags: Mapping[str, Any]) -> st
         [
             "# To repeat this run: ds-train --flagfile flags.txt --checkpoint_dir NEW_FOLDER",
             *(line for name in flags if name not in outputs for line in lines(name)),
+            *([_COPIES] if COPY_SUFFIX in str(command) else []),
             "# It wrote to these:",
             *(f"# {line}" for name in flags if name in outputs for line in lines(name)),
             "",

@@ -6,7 +6,7 @@ from tests.corpus.support import HEADER, write_corpus, write_text
 
 
 def sets_of(source):
-    files = [file for each in split_for_training(source) for file in each]
+    files = [file for each in split_for_training(source, source / "run") for file in each]
     return {row.clip.path.name: file.stem for file in files for row in read_rows(file)}
 
 

@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -38,6 +39,11 @@ def test_the_text_is_that_of_tensorflows_output(model):
         FLOATS.astype(np.float32)[None],
         np.stack([FLOATS * 1.5, FLOATS * 0.5], axis=1),
         np.stack([SPEECH, SPEECH]),
+        RECORDING.read_bytes(),
+        io.BytesIO(RECORDING.read_bytes()),
+        {"array": FLOATS, "sampling_rate": RATE, "path": "gone.wav"},
+        {"bytes": RECORDING.read_bytes(), "path": "gone.wav"},
+        {"bytes": None, "path": str(RECORDING)},
     ],
     ids=lambda audio: type(audio).__name__,
 )
@@ -54,7 +60,10 @@ def test_every_form_of_audio_gives_the_same_output(model, audio):
         (np.array([0, np.nan]), "NaN"),
         (np.zeros((100, 100), np.int16), "shape"),
         (b"\0\0\0", "whole number of 16-bit samples"),
-        (RECORDING.read_bytes(), "an audio file, not raw samples"),
+        (RECORDING.read_bytes()[:20000], "cut off"),
+        (io.BytesIO(b"words" * 100), "The audio: "),
+        ({"array": FLOATS}, "no 'sampling_rate'"),
+        ({"text": "yes"}, "no 'array', 'bytes' or 'path'"),
         ("missing.wav", "missing.wav: there is no such file"),
         (None, "Give samples as int16"),
     ],
@@ -63,6 +72,16 @@ def test_every_form_of_audio_gives_the_same_output(model, audio):
 def test_audio_that_would_be_misread_is_refused(model, audio, message):
     with pytest.raises(InputError, match=message):
         model.stt(audio)
+
+
+def test_an_mp3_without_a_tag_is_told_from_samples_that_start_like_one(model, tmp_path):
+    soundfile.write(file := tmp_path / "a.mp3", SPEECH, RATE)
+    np.testing.assert_array_equal(model.log_probs(file.read_bytes()), model.log_probs(file))
+    with file.open("rb") as opened:
+        np.testing.assert_array_equal(model.log_probs(opened), model.log_probs(file))
+    alike = file.read_bytes()[:4] + SPEECH.tobytes()
+    expected = model.log_probs(np.frombuffer(alike, "<i2"))
+    np.testing.assert_array_equal(model.log_probs(alike), expected)
 
 
 def test_another_rate_is_resampled_as_in_training(model):

@@ -9,7 +9,8 @@ from pathlib import Path
 from deepspeech_pt.audio.clip import AUDIO_SUFFIXES, Clip
 from deepspeech_pt.base.atomic import protect
 from deepspeech_pt.base.errors import InputError, explain_os_error
-from deepspeech_pt.corpus.manifests.parquet import read_parquet
+from deepspeech_pt.corpus.manifests.arrow import ARROW_SIGNATURES, read_arrow, saved_data_set
+from deepspeech_pt.corpus.manifests.copied import COPY_SIGNATURE, read_copy
 from deepspeech_pt.corpus.manifests.shards import manifest_of, read_sample_database, read_shard
 from deepspeech_pt.corpus.manifests.tables import read_json_lines, read_table
 from deepspeech_pt.corpus.row import Row
@@ -17,7 +18,7 @@ from deepspeech_pt.corpus.unpacked import decompress
 from deepspeech_pt.text.files import encoding_of, unicode_encoding
 
 _HEAD_BYTES = 4096
-_SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".tar", ".tgz", ".parquet", ".sdb"}
+_SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".tar", ".tgz", ".parquet", ".arrow", ".sdb"}
 _COMPRESSED = re.compile(rb"\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ\0")
 _JSON_OBJECT = re.compile(r'^[\s\ufeff\[]*\{\s*["\']', re.MULTILINE)
 _SYSTEM_FOLDERS = {"$recycle.bin", "lost+found", "system volume information"}  # at a disk's top
@@ -55,12 +56,14 @@ def is_manifest(path: Path) -> bool:
 
 
 def expand_patterns(manifests: Iterable[Path]) -> list[Path]:
-    """Spell out `shard-{000..019}.tar` and `shard-*.tar`, which not every shell does."""
+    """Spell out `shard-{000..019}.tar` and `shard-*.tar`, which not every shell does, and the
+    folders of `save_to_disk`.
+    """
     found: list[Path] = []
     for manifest in map(Path, manifests):
         name = str(manifest)
         if os.path.lexists(name):
-            found.append(manifest)
+            found += saved_data_set(manifest) or [manifest]
         elif match := _NUMBER_RANGE.search(name):
             numbers = range(int(match[1]), int(match[2]) + 1)
             names = [name.replace(match[0], f"{n:0{len(match[1])}}") for n in numbers]
@@ -135,8 +138,10 @@ def _read(manifest: Path, labelled: bool) -> Iterator[Row]:
         return read_shard(manifest, content, labelled)
     if head.startswith(b"SAMPLEDB"):
         return read_sample_database(manifest, content, labelled)
-    if head.startswith(b"PAR1"):
-        return read_parquet(manifest, content, labelled)
+    if head.startswith(ARROW_SIGNATURES):
+        return read_arrow(manifest, content, head, labelled)
+    if head.startswith(COPY_SIGNATURE):
+        return read_copy(manifest)
     if head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise InputError(
             f"{manifest} is a spreadsheet or a zip archive. Save it as CSV (UTF-8), or unpack it."
@@ -146,8 +151,8 @@ def _read(manifest: Path, labelled: bool) -> Iterator[Row]:
         return iter(())
     if "\0" in text[:32]:
         raise InputError(
-            f"{manifest} is not a manifest. Give a CSV, TSV, JSON Lines, tar, Parquet or .sdb file "
-            "that lists audio with its transcripts."
+            f"{manifest} is not a manifest. Give a CSV, TSV, JSON Lines, tar, Parquet, Arrow or "
+            ".sdb file that lists audio with its transcripts."
         )
     reader = read_json_lines if _JSON_OBJECT.search(text) else read_table
     return reader(manifest, content, encoding_of(content), labelled)

@@ -23,7 +23,7 @@ def export(
     incumbent: Incumbent | None,
 ) -> list[Path]:
     """Unless the model is deaf, or worse than the export that it would replace."""
-    plan, (tests, judged) = run.plan, results
+    plan, (tests, judged, _) = run.plan, results
     if not plan.export.export_dir:
         return []
     evidence = judged or next(iter(tests), None)

@@ -1,11 +1,13 @@
 """Tests the trained model, and writes the report."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, read_description
 from deepspeech_pt.config.model import StoredModel
+from deepspeech_pt.corpus.row import manifest_name
 from deepspeech_pt.decoding.factory import AnyDecoder
 from deepspeech_pt.evaluation.outputs import outputs_of
 from deepspeech_pt.evaluation.progress_log import ProgressLog, model_mark
@@ -27,6 +29,7 @@ from deepspeech_pt.training.state import RunState
 class Results(NamedTuple):
     tests: list[SetResult]
     judged: SetResult | None  # on `Run.judging_rows`, where the export or the report needs that
+    report: Path | None
 
 
 @stage
@@ -73,7 +76,7 @@ def test(run: Run, stored: StoredModel, decoder: AnyDecoder, state: RunState | N
             report, stored.description, history, tests, files, opening, log.milestones
         )
         note(f"Report: {report}")
-    return Results(tests, judged)
+    return Results(tests, judged, report)
 
 
 def _results(
@@ -91,6 +94,8 @@ def _results(
         outputs = outputs_of(model, index, None, run.feature_cache(), plan.batches.test_batch_size)
         result = score_rows(index, outputs, decoder, plain)
         result = result.rescored(plan.report.replacements(), plan.description.text_rules, trained)
-        results.append(replace(result, name=str(file), standing=run.sets.standings[index.name]))
+        results.append(
+            replace(result, name=manifest_name(file), standing=run.sets.standings[index.name])
+        )
         print_report(results[-1], plan.report)
     return results

@@ -119,6 +119,7 @@ def test_the_notebook_fine_tunes(folder):
     )
     assert "dev loss" in shown.partition("<iframe")[0] and "<iframe" in shown
     assert notebook.cells[-1].outputs[-1].text.strip()
+    assert "model-index" in (folder / "notebook-hub" / "README.md").read_text()
 
 
 @pages_with("console")

@@ -26,6 +26,7 @@ from deepspeech_pt.audio.reading import blocks
 from deepspeech_pt.base.atomic import write_atomically
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.config.model import ModelDescription
+from deepspeech_pt.corpus.row import manifest_name
 from deepspeech_pt.evaluation.progress_log import Milestone
 from deepspeech_pt.evaluation.report import next_steps
 from deepspeech_pt.evaluation.results import RowResult, SetResult
@@ -88,7 +89,7 @@ def write_html_report(
         plots=_plots(epochs),
         columns=_columns(epochs),
         results=results,
-        trained_on=trained_on,
+        trained_on=list(map(manifest_name, trained_on)),
         next_steps=next_steps(description, epochs, results),
         confusions=_confusions,
         worst=_worst,

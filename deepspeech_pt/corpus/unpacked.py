@@ -24,7 +24,7 @@ _MAX_EXPANSION = 1000  # audio and text shrink far less
 _SPARE_BYTES = 64 << 20  # left free on the disk, and allowed to a source of any size
 
 
-def unpacked_copy(source: Path, layout: str, pieces: Iterable[bytes], least_size: int = 0) -> Path:
+def unpacked_copy(source: Path, layout: str, pieces: Iterable[bytes]) -> Path:
     """A file of the `pieces`, which are taken only if `source` is new or has changed.
 
     An upgrade keeps the copy, so `layout` must be renamed if its content is to differ.
@@ -35,7 +35,6 @@ def unpacked_copy(source: Path, layout: str, pieces: Iterable[bytes], least_size
     if not (copy := entry / _CONTENT).is_file():
         remove_unused(section, outdated=origin)
         room = Room(source, section, "set DEEPSPEECH_PT_CACHE to a folder on another disk")
-        room.require(least_size)
         with writing_cached(copy) as file:
             for piece in pieces:
                 room.require(file.tell() + len(piece))

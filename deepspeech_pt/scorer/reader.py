@@ -1,12 +1,13 @@
 """Opens a scorer package, a KenLM binary or an ARPA file, and trusts nothing in it."""
 
-import io
 import math
 import os
 import struct
 from collections.abc import Generator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import BinaryIO
 
 import numpy as np
@@ -29,7 +30,7 @@ PACKAGE_HEADER = struct.Struct("<iiBdd")  # magic, version, bytes mode, alpha, b
 PACKAGE_MAGIC, PACKAGE_VERSION = 0x54524945, 6
 MAX_WEIGHT = 1e6
 
-_SORTED_AT_ONCE = 32 << 20  # bytes
+_SORTED_AT_ONCE, _LARGEST_IN_MEMORY = 32 << 20, 32 << 20  # bytes; the second of a temporary file
 _MOST_PARSED_QUICKLY = 2_000_000  # n-grams
 _KENLM_MAGIC = b"mmap lm "
 _LOOKALIKES = {
@@ -103,7 +104,8 @@ def _open_arpa(path: Path, workspace: Workspace | None) -> Scorer:
             table = workspace.read_arpa(pieces)
             trie = workspace.mapped_trie(table)
         else:
-            table = ngram.read_arpa(pieces, _SORTED_AT_ONCE, io.BytesIO)
+            make_file = partial(SpooledTemporaryFile, _LARGEST_IN_MEMORY)
+            table = ngram.read_arpa(pieces, _SORTED_AT_ONCE, make_file)
             trie = table.to_trie(quantise_bits=0, pointer_bits=0)
             trie.flags.writeable = False
             if sum(table.counts) > _MOST_PARSED_QUICKLY:

@@ -63,12 +63,6 @@ class _Parquet:
         self._file = ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
         self.schema, self.close = self._file.schema_arrow, self._file.close
 
-    def least_size(self, column: str) -> int:
-        groups = map(self._file.metadata.row_group, range(self._file.metadata.num_row_groups))
-        chunks = (group.column(n) for group in groups for n in range(group.num_columns))
-        leaves = column, f"{column}.bytes"
-        return sum(each.total_uncompressed_size for each in chunks if each.path_in_schema in leaves)
-
     def records(self, columns: list[str], at_once: int) -> Iterator[Record]:
         """A column may be a field, such as audio.path."""
         if not columns:
@@ -89,9 +83,6 @@ class _Arrow:
 
     def close(self) -> None:
         pass
-
-    def least_size(self, column: str) -> int:
-        return 0
 
     def records(self, columns: list[str], at_once: int) -> Iterator[Record]:
         import pyarrow
@@ -162,8 +153,7 @@ def _copied_clips(
             yield (sign * len(content)).to_bytes(8, signed=True)
             yield content
 
-    size = table.least_size(column)
-    copy = unpacked_copy(manifest, "clips after their lengths", pieces(), size)
+    copy = unpacked_copy(manifest, "clips after their lengths", pieces())
     with copy.open("rb") as file:
         while length := file.read(8):
             if (size := int.from_bytes(length, signed=True)) < 0:

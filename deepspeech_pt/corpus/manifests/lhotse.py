@@ -53,7 +53,7 @@ class CutReader:
             return list(self._rows(line, cut))
         except _UnreadableCutError as error:
             return [bad_row(self._manifest, line, f"{name} {error}", "unreadable")]
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
             reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:80]
             detail = f"{name} is not as Lhotse writes one: {reason}. Write it again."
             return [bad_row(self._manifest, line, detail)]
@@ -102,14 +102,17 @@ def _require_plain(cut: _Record) -> None:
 
 
 def _channels(record: _Record) -> set[int]:
-    channels = record.get("channel", [])
-    return set(map(int, channels if isinstance(channels, list) else [channels]))
+    return set(_numbers(record.get("channel", [])))
+
+
+def _numbers(values: Any) -> list[int]:
+    return [int(float(each)) for each in (values if isinstance(values, list) else [values])]
 
 
 def _source(recording: _Record, channels: set[int]) -> tuple[str, int | None]:
     """The file, and its channel unless all are meant. A recording numbers them across files."""
     for source in recording["sources"]:
-        held = list(map(int, source["channels"]))
+        held = _numbers(source["channels"])
         if channels == set(held) or (len(channels) == 1 and channels < set(held)):
             if source["type"] != "file":
                 raise _UnreadableCutError(

@@ -21,7 +21,7 @@ LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.
 export LD_PRELOAD OMP_NUM_THREADS=1 UBSAN_OPTIONS=print_stacktrace=1
 export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_allocation_size_mb=2048
 
-for module in features ngram decoder alignment; do
+for module in features ngram decoder alignment keywords; do
   file=$($python -c "from deepspeech_pt._native import $module; print($module.__file__)")
   grep -q __asan_report "$file" || { echo "$file was built without the sanitizers." >&2 && exit 1; }
 done

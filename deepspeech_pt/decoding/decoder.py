@@ -196,11 +196,15 @@ def normalised_boosts(
     return boosts
 
 
+def is_unspaced(character: str) -> bool:
+    """Whether its script runs words together."""
+    return unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)
+
+
 def _spell_phrase(phrase: str, alphabet: Alphabet) -> list[int]:
     """Its labels, with a space at each end that must meet a word boundary."""
 
     def boundary(character: str) -> list[int]:
-        is_unspaced = unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)
-        return [] if alphabet.space is None or is_unspaced else [alphabet.space]
+        return [] if alphabet.space is None or is_unspaced(character) else [alphabet.space]
 
     return [*boundary(phrase[0]), *alphabet.encode(phrase), *boundary(phrase[-1])]

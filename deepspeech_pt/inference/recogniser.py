@@ -168,5 +168,16 @@ def recogniser_for(
     return Recogniser(acoustic, make_decoder(acoustic.description, decoding, path))
 
 
+def heard_log_probs(acoustic: AcousticModel, segments: Sequence[SpeechSegment]) -> list[Floats]:
+    """The network's output, corrected by the VAD."""
+    outputs = acoustic.log_probs_batch([_unless_silent(segment.samples) for segment in segments])
+    return [
+        filtered(log_probs, segment.samples, acoustic.description)
+        if segment.has_long_pauses
+        else log_probs
+        for log_probs, segment in zip(outputs, segments, strict=True)
+    ]
+
+
 def _unless_silent(samples: Floats) -> Floats:
     return samples[:0] if is_silent(samples) else samples

@@ -51,6 +51,9 @@ class Recording:
         sound.warn()
         self.faults.extend(sound.faults)
 
+    def placed(self, error: InputError) -> InputError:
+        return InputError(f"{self.place}: {error}") if self.place else error
+
     @property
     def _is_pipe(self) -> bool:
         return not self.place and self.clip.path.is_fifo()

@@ -176,7 +176,7 @@ def _steps(
                     yield _Step(job, channel, segment)
             yield _Step(job)
         except InputError as error:
-            yield InputError(f"{task[0].place}: {error}") if task[0].place else error
+            yield task[0].placed(error)
 
 
 def _timed_blocks(job: _Job, channel: int | None, rate: int) -> Iterator[Floats]:

@@ -1,6 +1,7 @@
 """ELAN's format, which links the recording, also by its path from the file's own folder."""
 
 import os
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
@@ -12,7 +13,7 @@ from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.importers.fingerprints import HEADING, listed
 from deepspeech_pt.inference.transcript import Transcript
 from deepspeech_pt.transcription.formats import CONTROLS, Format, WriteOptions
-from deepspeech_pt.transcription.formats.tiers import tiers_of
+from deepspeech_pt.transcription.formats.tiers import Tier, tiers_of
 
 # The types that ELAN tells apart. It takes anything but audio/x-wav and audio/* for video.
 _ELAN_TYPES = {
@@ -29,24 +30,27 @@ _ELAN_TYPES = {
 
 
 def _write(transcript: Transcript, options: WriteOptions) -> str:
+    return document(list(tiers_of(transcript)), transcript.audio, options.folder)
+
+
+def document(tiers: Sequence[Tier], audio: Clip | None, folder: Path | None) -> str:
     """The tiers share no time slots, so that either can be corrected or deleted alone."""
     schema = {
         "xmlns:xsi": "http://www.w3.org/2001/XMLSchema-instance",
         "xsi:noNamespaceSchemaLocation": "http://www.mpi.nl/tools/elan/EAFv2.8.xsd",
     }
     now = datetime.now(UTC).isoformat(timespec="seconds")
-    document = ElementTree.Element(
+    root = ElementTree.Element(
         "ANNOTATION_DOCUMENT", schema, AUTHOR="", DATE=now, FORMAT="2.8", VERSION="2.8"
     )
-    header = SubElement(document, "HEADER", MEDIA_FILE="", TIME_UNITS="milliseconds")
-    if transcript.audio:
-        SubElement(header, "MEDIA_DESCRIPTOR", _media(transcript.audio, options.folder))
-    order, numbers = SubElement(document, "TIME_ORDER"), count(1)
+    header = SubElement(root, "HEADER", MEDIA_FILE="", TIME_UNITS="milliseconds")
+    if audio:
+        SubElement(header, "MEDIA_DESCRIPTOR", _media(audio, folder))
+    order, numbers = SubElement(root, "TIME_ORDER"), count(1)
     slots: list[tuple[int, str]] = []
-    tiers = list(tiers_of(transcript))
     for name, speaker, intervals, _ in tiers:
         owner = {"PARTICIPANT": speaker} if speaker else {}
-        tier = SubElement(document, "TIER", owner, LINGUISTIC_TYPE_REF="speech", TIER_ID=name)
+        tier = SubElement(root, "TIER", owner, LINGUISTIC_TYPE_REF="speech", TIER_ID=name)
         for (start, end, text), number in zip(intervals, numbers, strict=False):
             first, last = f"ts{2 * number - 1}", f"ts{2 * number}"
             slots += [(start, first), (end, last)]
@@ -60,9 +64,9 @@ def _write(transcript: Transcript, options: WriteOptions) -> str:
         SubElement(header, "PROPERTY", NAME=HEADING).text = draft
     SubElement(header, "PROPERTY", NAME="lastUsedAnnotationId").text = str(len(slots) // 2)
     kind = {"GRAPHIC_REFERENCES": "false", "TIME_ALIGNABLE": "true"}
-    SubElement(document, "LINGUISTIC_TYPE", kind, LINGUISTIC_TYPE_ID="speech")
-    ElementTree.indent(document)
-    body = ElementTree.tostring(document, "unicode")
+    SubElement(root, "LINGUISTIC_TYPE", kind, LINGUISTIC_TYPE_ID="speech")
+    ElementTree.indent(root)
+    body = ElementTree.tostring(root, "unicode")
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{body}\n'
 
 

@@ -1,5 +1,7 @@
 """Praat's TextGrid in its long form, in which a tier's intervals cover the whole recording."""
 
+import re
+from collections.abc import Sequence
 from itertools import pairwise
 
 from deepspeech_pt.importers.fingerprints import digest_of
@@ -11,10 +13,13 @@ _ESCAPES = str.maketrans({'"': '""', "\\": r"\bs"})  # a bare backslash starts a
 
 
 def _write(transcript: Transcript, _: WriteOptions) -> str:
-    tiers = list(tiers_of(transcript))
-    tiers += [_fingerprints(tier) for tier in tiers if tier.drafts]
+    return document(list(tiers_of(transcript)), transcript.duration)
+
+
+def document(tiers: Sequence[Tier], duration: float) -> str:
+    tiers = [*tiers, *(_fingerprints(tier) for tier in tiers if tier.drafts)]
     ends = (tier.intervals[-1][1] for tier in tiers if tier.intervals)
-    total = max(round(transcript.duration * 1000), 1, *ends)
+    total = max(round(duration * 1000), 1, *ends)
     lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", "xmin = 0"]
     lines += [f"xmax = {total / 1000}", "tiers? <exists>", f"size = {len(tiers)}", "item []:"]
     for number, (name, tier) in enumerate(((t.name, t.intervals) for t in tiers), 1):
@@ -32,7 +37,7 @@ def _write(transcript: Transcript, _: WriteOptions) -> str:
 def _fingerprints(lines: Tier) -> Tier:
     """Praat saves nothing but tiers."""
     intervals = [(start, end, digest_of(text)) for start, end, text in lines.drafts]
-    return Tier(lines.name.replace("lines", "draft", 1), lines.speaker, intervals)
+    return Tier(re.sub("^[^@]*", "draft", lines.name), lines.speaker, intervals)
 
 
 FORMAT = Format(".TextGrid", _write, has_lines=True)

@@ -17,14 +17,14 @@ class Tier(NamedTuple):
 def tiers_of(transcript: Transcript) -> Iterator[Tier]:
     for speaker, own in transcript.by_speaker().items():
         name = speaker and printable(speaker)
-        ending, lines = f"@{name}" if name else "", list(_intervals(own.segments))
+        ending, lines = f"@{name}" if name else "", list(intervals_of(own.segments))
         pairs = zip(lines, own.segments, strict=True)
         drafts = [line for line, segment in pairs if segment.is_draft and segment.words]
         yield Tier(f"lines{ending}", name, lines, drafts)
-        yield Tier(f"words{ending}", name, list(_intervals(own.words)))
+        yield Tier(f"words{ending}", name, list(intervals_of(own.words)))
 
 
-def _intervals(items: Iterable[Segment | WordMetadata]) -> Iterator[tuple[int, int, str]]:
+def intervals_of(items: Iterable[Segment | WordMetadata]) -> Iterator[tuple[int, int, str]]:
     """Neither program takes one that has no length, or that overlaps the last."""
     end = 0
     for item in items:

@@ -1,0 +1,1 @@
+"""Finds words in recordings, from an index of what the network heard in them."""

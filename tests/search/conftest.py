@@ -1,0 +1,1 @@
+from tests.inference.conftest import exported  # noqa: F401

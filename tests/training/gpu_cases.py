@@ -49,7 +49,7 @@ def untrained(request, tmp_path_factory):
 
 def batch_for(description, step):
     """Each step has other lengths and labels, so nothing needs to be sent twice."""
-    sizes, random, examples = description.architecture, np.random.default_rng(step), {}
+    sizes, random, examples = description.architecture, np.random.default_rng(step), []
     lengths = [description.features.frames_in(n + 1600 * step) for n in (6400, 4100)]
     if sizes.chunking:
         lengths[0] += sizes.chunking.chunk * step
@@ -59,7 +59,7 @@ def batch_for(description, step):
         if sizes.has_frozen_encoder:
             shape = sizes.output_frames(length), sizes.encoding_width
             inputs = EncoderOutput(random.standard_normal(shape, "f"), length)
-        examples[row] = inputs, [0, 1, 2, 0][: 1 + row + step]
+        examples.append((row, inputs, [0, 1, 2, 0][: 1 + row + step]))
     return padded_batch(examples)
 
 

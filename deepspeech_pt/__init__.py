@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from deepspeech_pt.audio.features import mfcc
     from deepspeech_pt.base.errors import InputError
     from deepspeech_pt.decoding.decoder import Decoder
+    from deepspeech_pt.inference.keyword_stream import KeywordHit
     from deepspeech_pt.inference.model import Model
     from deepspeech_pt.inference.recogniser import CandidateTranscript, Metadata, TokenMetadata
     from deepspeech_pt.inference.stream import Stream
@@ -25,6 +26,7 @@ __all__ = [
     "CandidateTranscript",
     "Decoder",
     "InputError",
+    "KeywordHit",
     "Metadata",
     "Model",
     "Stream",
@@ -41,6 +43,7 @@ _MODULE_OF = {
     "CandidateTranscript": "inference.recogniser",
     "Decoder": "decoding.decoder",
     "InputError": "base.errors",
+    "KeywordHit": "inference.keyword_stream",
     "Metadata": "inference.recogniser",
     "Model": "inference.model",
     "Stream": "inference.stream",

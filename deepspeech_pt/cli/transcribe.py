@@ -11,7 +11,7 @@ from deepspeech_pt.config.flags import TextFlags
 from deepspeech_pt.corpus.settings import CheckSettings
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.evaluation.report import ReportSettings
-from deepspeech_pt.inference.settings import OldCheckpointFlags, PauseSettings
+from deepspeech_pt.inference.settings import OldCheckpointFlags, PauseSettings, WakeSettings
 from deepspeech_pt.transcription.settings import OutputSettings
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ class TranscribeSettings:
     )
     output: OutputSettings = OutputSettings()
     pauses: PauseSettings = PauseSettings()
+    wake: WakeSettings = WakeSettings()
     decoding: DecoderSettings = DecoderSettings()
     report: ReportSettings = ReportSettings()
     check: CheckSettings = CheckSettings()
@@ -65,6 +66,8 @@ class TranscribeSettings:
             raise InputError("--audio - takes no other audio and no --output_dir. Remove them.")
         if is_live and self.output.speakers not in (None, "none"):
             raise InputError("--speakers needs a file, not --audio -. Save the recording first.")
+        if self.wake != WakeSettings():
+            self._check_wake_words(is_live)
         if self.phrases:
             self.decoding.refuse_beside_phrases()
         if self.input_sample_rate and not is_live:
@@ -76,6 +79,17 @@ class TranscribeSettings:
         if self.report.test_output_file and not self.test_files:
             raise InputError("--test_output_file needs --test_files. For --audio, give --json.")
 
+    def _check_wake_words(self, is_live: bool) -> None:
+        if not self.wake.keywords:
+            raise InputError("--keyword_threshold needs --keywords, the phrases to listen for.")
+        if not is_live:
+            raise InputError("--keywords is for --audio -. To find words in files, use ds-search.")
+        if self.output.format not in ("text", "json", "jsonl") or self.phrases:
+            raise InputError(
+                "--keywords prints each keyword, as text or JSON, in place of a transcript. Remove "
+                f"{'--phrases' if self.phrases else '--output_format'}."
+            )
+
 
 def _run(settings: TranscribeSettings) -> int:
     if settings.test_files:
@@ -83,6 +97,12 @@ def _run(settings: TranscribeSettings) -> int:
 
         text = TextFlags(text_replacements=settings.text_replacements)
         report_on(_open(settings), settings.test_files, settings.check, settings.report, text)
+        return 0
+    if settings.wake.keywords:
+        from deepspeech_pt.transcription.live import listen_live
+
+        as_json = settings.output.format != "text"
+        listen_live(_open(settings).acoustic, settings.input_sample_rate, settings.wake, as_json)
         return 0
     if _STANDARD_INPUT in settings.audio:
         from deepspeech_pt.transcription.live import transcribe_live

@@ -17,8 +17,10 @@ from deepspeech_pt.base.installed import naming_what_to_install
 from deepspeech_pt.base.settings import settings_from, typed_path
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.decoding.decoder import Decoder, normalised_boosts
+from deepspeech_pt.decoding.keywords import typed_keywords
 from deepspeech_pt.inference.acoustic import open_acoustic_model
 from deepspeech_pt.inference.alignment import AlignedLine, align_lines
+from deepspeech_pt.inference.keyword_stream import KeywordStream
 from deepspeech_pt.inference.pauses import SpeechSegment, split_at_pauses
 from deepspeech_pt.inference.recogniser import CandidateTranscript, Metadata, Recogniser
 from deepspeech_pt.inference.samples import Audio, blocks_of, clip_of
@@ -239,13 +241,22 @@ class Model:
         min_pause: float | None = None,
         phrases: _Phrases = None,
         hot_words: _HotWords = None,
+        keywords: Iterable[str] | None = None,
+        keyword_threshold: float | None = None,
     ) -> Stream:
-        """With `min_pause`, a pause of so many seconds ends an utterance, and any model will do."""
+        """With `min_pause`, a pause of so many seconds ends an utterance, and any model will do.
+
+        `takeKeywords` gives the `keywords` that were said, also in the middle of other speech.
+        """
         recogniser = self._recogniser_for(phrases, hot_words)
         with as_model_errors():
             pauses = None if min_pause is None else _at_every_pause(min_pause)
             rate = checked_rate(sample_rate, self.sampleRate())
-            return Stream(OnlineStream(recogniser, rate, pauses))
+            online = OnlineStream(recogniser, rate, pauses)
+            if keywords is None:
+                return Stream(online)
+            spelt = typed_keywords(keywords, self._acoustic.description)
+            return Stream(online, KeywordStream(self._acoustic, spelt, rate, keyword_threshold))
 
     def _recogniser_for(self, phrases: _Phrases, hot_words: _HotWords) -> Recogniser:
         with as_model_errors():

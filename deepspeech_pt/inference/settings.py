@@ -1,4 +1,4 @@
-"""The flags that say how recordings are split, and what an old checkpoint does not."""
+"""The flags that say how recordings are split, what to listen for, and what old models lack."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -7,6 +7,7 @@ from deepspeech_pt.base.settings import setting, settings_from
 from deepspeech_pt.config.flags import ModelFlags
 
 _LONGEST_WHOLE = 20.0  # seconds
+KEYWORD_THRESHOLD = 0.15
 
 
 @dataclass(frozen=True)
@@ -45,3 +46,19 @@ class PauseSettings:
     @property
     def longest_whole(self) -> float:
         return _LONGEST_WHOLE if self.split_above is None else self.split_above
+
+
+@dataclass(frozen=True)
+class WakeSettings:
+    """Wake words."""
+
+    keywords: tuple[str, ...] = setting(
+        (), "Words, or phrases in quotes, to listen for in live audio.", split_commas=False
+    )
+    keyword_threshold: float | None = setting(
+        None,
+        "The lowest confidence of a keyword that counts. Higher gives fewer false alarms. "
+        f"Default: {KEYWORD_THRESHOLD}.",
+        above=0,
+        at_most=1,
+    )

@@ -13,6 +13,7 @@ import numpy as np
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import ModelError, checked_count
 from deepspeech_pt.inference.acoustic import FrameStream
+from deepspeech_pt.inference.keyword_stream import KeywordHit, KeywordStream
 from deepspeech_pt.inference.pauses import Endpointer, Piece, SpeechSegment, split_at_pauses
 from deepspeech_pt.inference.recogniser import CandidateTranscript, Metadata, Recogniser
 from deepspeech_pt.inference.samples import Samples, channels_in, is_silent, mono_floats
@@ -28,17 +29,19 @@ _NO_SAMPLES: Floats = np.zeros(0, np.float32)
 class Stream:
     """Made by `Model.createStream`. One thread may feed it while another asks for results."""
 
-    def __init__(self, online: "OnlineStream") -> None:
+    def __init__(self, online: "OnlineStream", keywords: KeywordStream | None = None) -> None:
         self._lock = threading.Lock()
         self._channels: int | None = None
         self._online: OnlineStream | None = online
         self._utterances: list[CandidateTranscript] = []
+        self._keywords, self._hits = keywords, list[KeywordHit]()
 
     def feedAudioContent(self, audio_buffer: Samples) -> None:
         """Add int16 or float samples, or 16-bit PCM bytes."""
         with self._open() as online:
             self._channels = channels_in(audio_buffer) or self._channels
-            online.feed(mono_floats(audio_buffer, self._channels))
+            online.feed(samples := mono_floats(audio_buffer, self._channels))
+            self._hits += self._keywords.feed(samples) if self._keywords else []
             ended = (utterance.transcripts[0] for utterance in online.take_ended())
             self._utterances += [best for best in ended if best.text]
             advance([online], fewest_frames=_FEWEST_FRAMES_PER_CALL)
@@ -50,6 +53,12 @@ class Stream:
         """
         with self._lock:
             taken, self._utterances = self._utterances, []
+            return taken
+
+    def takeKeywords(self) -> list[KeywordHit]:
+        """With `keywords`: those that were heard since the last call. It outlasts the stream."""
+        with self._lock:
+            taken, self._hits = self._hits, []
             return taken
 
     def intermediateDecode(self) -> str:
@@ -76,6 +85,7 @@ class Stream:
         with self._open() as online:
             n_best = checked_count("num_results", num_results)
             self._online = None
+            self._hits += self._keywords.finish() if self._keywords else []
             *_, last = online.nothing(), *online.finish(n_best)
             return last
 

@@ -24,6 +24,7 @@ from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.decoding.decoder import Decoder, normalised_boosts
 from deepspeech_pt.decoding.hot_words import DEFAULT_BOOST
+from deepspeech_pt.decoding.keywords import typed_keywords
 from deepspeech_pt.inference.recogniser import Recogniser, segment_of
 from deepspeech_pt.inference.settings import PauseSettings
 from deepspeech_pt.inference.stream import OnlineStream, advance
@@ -50,6 +51,8 @@ class Service:
         """`workers` is the number of threads for uploads."""
         self.recogniser, self.name, self.settings = recogniser, name, settings
         self.languages = list(settings.language or filter(None, [recogniser.acoustic.language]))
+        typed, model = settings.wake.keywords, recogniser.acoustic.description
+        self.keywords = typed_keywords(typed, model) if typed else []
         self.connections = 0
         self.batcher = _Batcher(recogniser, workers)
         self._uploads, self._checks = anyio.CapacityLimiter(workers), anyio.CapacityLimiter(workers)

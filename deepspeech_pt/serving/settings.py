@@ -9,7 +9,7 @@ from pathlib import Path
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import setting
-from deepspeech_pt.inference.settings import PauseSettings
+from deepspeech_pt.inference.settings import PauseSettings, WakeSettings
 from deepspeech_pt.text.files import read_text
 
 KEY_VARIABLE = "DEEPSPEECH_PT_API_KEY"
@@ -140,3 +140,8 @@ class ServerSettings:
     access: Access = Access()
     limits: Limits = Limits()
     pauses: PauseSettings = PauseSettings()
+    wake: WakeSettings = WakeSettings()
+
+    def __post_init__(self) -> None:
+        if self.wake != WakeSettings() and self.access.wyoming_port is None:
+            raise InputError("Wake words are served over Wyoming. Add --wyoming_port 10300.")

@@ -1,6 +1,7 @@
 """Transcribes audio from a pipe as it arrives, with partial results on standard error."""
 
 import io
+import json
 import re
 import shutil
 import signal
@@ -9,7 +10,7 @@ import threading
 import wave
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,10 +22,13 @@ from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.decoding.phrases import PhraseDecoder
+from deepspeech_pt.decoding.keywords import typed_keywords
+from deepspeech_pt.inference.acoustic import AcousticModel
+from deepspeech_pt.inference.keyword_stream import KeywordHit, KeywordStream
 from deepspeech_pt.inference.pauses import split_at_pauses
 from deepspeech_pt.inference.recogniser import Metadata, Recogniser, segment_of
 from deepspeech_pt.inference.samples import has_file_header
-from deepspeech_pt.inference.settings import PauseSettings
+from deepspeech_pt.inference.settings import PauseSettings, WakeSettings
 from deepspeech_pt.inference.stream import OnlineStream
 from deepspeech_pt.inference.transcript import Segment, Transcript
 from deepspeech_pt.transcription.formats import WriteOptions, format_named
@@ -42,10 +46,7 @@ def transcribe_live(
     recogniser: Recogniser, rate: int | None, output: OutputSettings, pauses: PauseSettings
 ) -> None:
     """Text and JSON lines are printed as each utterance ends; other formats when the input does."""
-    if sys.stdin is None or sys.stdin.isatty():
-        raise InputError("--audio - reads from a pipe. Pipe a recorder or a file into it.")
-    assert isinstance(sys.stdin.buffer, io.BufferedReader)
-    source = _Pipe(sys.stdin.buffer, rate or recogniser.sample_rate)
+    source = _standard_input(rate or recogniser.sample_rate)
     blocks = source.blocks(recogniser.sample_rate)
     if pauses.split_above is None and _answers_at_each_pause(recogniser, output, source):
         pauses = replace(pauses, split_above=0)
@@ -66,6 +67,30 @@ def transcribe_live(
                 write_transcript(Transcript([segment_of(result)]), format, None, options)
     if not format.is_incremental:
         write_transcript(Transcript(segments, source.seconds), format, None, options)
+
+
+def listen_live(acoustic: AcousticModel, rate: int | None, wake: WakeSettings, as_json: bool) -> None:
+    """Prints a line for each keyword, as soon as it has been said."""
+    own_rate = acoustic.description.features.sample_rate
+    keywords = typed_keywords(wake.keywords, acoustic.description)
+    stream = KeywordStream(acoustic, keywords, own_rate, wake.keyword_threshold)
+
+    def show(hits: list[KeywordHit]) -> None:
+        for hit in hits:
+            fields = asdict(hit) | {"confidence": round(hit.confidence, 4)}
+            print(json.dumps(fields) if as_json else " ".join(hit.text.split()), flush=True)
+
+    with _ending_on_interrupt(source := _standard_input(rate or own_rate)):
+        for block in source.blocks(own_rate):
+            show(stream.feed(block))
+    show(stream.finish())
+
+
+def _standard_input(raw_rate: int) -> "_Pipe":
+    if sys.stdin is None or sys.stdin.isatty():
+        raise InputError("--audio - reads from a pipe. Pipe a recorder or a file into it.")
+    assert isinstance(sys.stdin.buffer, io.BufferedReader)
+    return _Pipe(sys.stdin.buffer, raw_rate)
 
 
 def _answers_at_each_pause(recogniser: Recogniser, output: OutputSettings, source: "_Pipe") -> bool:

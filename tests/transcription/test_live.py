@@ -183,3 +183,25 @@ def test_json_lines_of_files_name_their_recording(exported, tmp_path, capsys):
     lines = list(map(json.loads, capsys.readouterr().out.splitlines()))
     assert [line["audio"] for line in lines] == [str(tmp_path / "a.wav")] * 2
     assert lines[0]["start_time"] + lines[0]["duration"] < lines[1]["start_time"]
+
+
+def test_a_keyword_is_printed_before_the_input_ends(exported):
+    command = [SCRIPTS / "ds-transcribe", "--model", exported, "-", "--keywords", "Please call"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdin.write(SPEECH.tobytes() + bytes(RATE))
+        process.stdin.flush()
+        assert process.stdout.readline().strip() == b"Please call"
+        assert process.communicate(timeout=60)[0] == b""
+    assert process.returncode == 0
+
+
+def test_keywords_as_json_are_those_of_a_stream(pipe, model, transcribe):
+    lines = pipe(SPEECH.tobytes(), "--keywords", "call", "office", "zebra", "--json").out
+    stream = model.createStream(keywords=["call", "office"])
+    stream.feedAudioContent(SPEECH)
+    stream.finishStream()
+    expected = [(hit.text, hit.end_time) for hit in stream.takeKeywords()]
+    found = [(hit["text"], hit["end_time"]) for hit in map(json.loads, lines.splitlines())]
+    assert found == expected and len(found) == 2
+    assert "ds-search" in transcribe("a.wav", "--keywords", "call", status=2).err
+    assert "Remove" in pipe(b"", "--keywords", "call", "--output_format", "srt", status=2).err

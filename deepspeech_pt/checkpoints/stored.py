@@ -5,6 +5,7 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cache
 from pathlib import Path, PureWindowsPath
 from tempfile import TemporaryDirectory
@@ -19,6 +20,7 @@ from deepspeech_pt.checkpoints.checkpoint import (
     holds_checkpoint,
     list_checkpoints,
     read_newest,
+    run_folder,
 )
 from deepspeech_pt.checkpoints.exported import SHERPA_FILE, is_for_sherpa, read_onnx
 from deepspeech_pt.checkpoints.hub import fetched, is_hub_name
@@ -38,7 +40,9 @@ _KINDS: dict[Preference, tuple[Kind, ...]] = {
 }
 WEIGHTS_SUFFIX = ".checkpoint"  # of the folder in an export that can be trained on
 _TENSORFLOW_SUFFIXES = (".pb", ".pbmm", ".tflite")  # the one with exact weights first
-_PACKED_SUFFIXES = (".onnx", ".onnx.data", *_TENSORFLOW_SUFFIXES, ".scorer", ".heard")
+WRITTEN_SUFFIX, RUN_WRITTEN_FORM = ".written", "transcripts.written"
+_COMPANIONS = (".scorer", ".heard", WRITTEN_SUFFIX)
+_PACKED_SUFFIXES = (".onnx", ".onnx.data", *_TENSORFLOW_SUFFIXES, *_COMPANIONS)
 # Of a checkpoint folder, ours or TensorFlow's.
 _PARTS = (
     "checkpoint.json",
@@ -104,6 +108,24 @@ def load_model(
     storage, path = found or Location("checkpoint", path)  # whose reader says what is missing
     for file in [path, *(file for part in _PARTS for file in path.glob(part))]:
         protect(file, "the model")
+    stored = _read(storage, path, flags, prefer, wanted, any_alphabet)
+    is_run = storage == "checkpoint" and path.suffix != WEIGHTS_SUFFIX
+    file = (
+        run_folder(path) / RUN_WRITTEN_FORM
+        if is_run
+        else path.parent / (path.stem + WRITTEN_SUFFIX)
+    )
+    return replace(stored, written_form=file) if file.is_file() else stored
+
+
+def _read(
+    storage: Storage,
+    path: Path,
+    flags: ModelFlags | None,
+    prefer: Preference,
+    wanted: Collection[Storage],
+    any_alphabet: bool,
+) -> StoredModel:
     if storage == "checkpoint":
         return require_recogniser(read_newest(path, _KINDS[prefer]).model)
     if storage == "tensorflow_checkpoint":
@@ -183,7 +205,7 @@ def _unpack(file: Path, with_weights: bool, *_version: int) -> "TemporaryDirecto
                     shutil.copyfileobj(packed, copy)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise InputError(f"{file} cannot be unpacked ({error}). Copy it again.") from error
-    if all(part.suffix in (".scorer", ".heard") for part in folder.iterdir()):
+    if all(part.suffix in _COMPANIONS for part in folder.iterdir()):
         raise InputError(f"{file} holds no exported model. Unpack it, and give the folder inside.")
     return scratch
 

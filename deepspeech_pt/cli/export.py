@@ -1,6 +1,6 @@
 """ds-export"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -56,6 +56,8 @@ def _run(settings: ExportCommandSettings) -> None:
         scorer = scorer_of_model(source, alphabet, only_tuned=True)
     elif not means_no_scorer(settings.scorer):
         (scorer := open_scorer(settings.scorer)).check_fits(alphabet)
+    else:
+        stored = replace(stored, written_form=None)  # it too lists names
     note(f"Exporting {stored.source}.")
     for file in export_model(stored, settings.export, scorer=scorer):
         print(file)

@@ -87,3 +87,4 @@ class StoredModel:
     language: str | None = None  # from an export's card
     is_onnx: bool = False  # then `source` is its graph, which keeps the weights to itself
     is_int8: bool = False  # of such a graph
+    written_form: Path | None = None  # the file, if it has one

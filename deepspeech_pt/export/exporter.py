@@ -29,7 +29,7 @@ from deepspeech_pt.checkpoints.exported import (
     tokens_file,
 )
 from deepspeech_pt.checkpoints.heard import heard_file, read_heard, write_heard
-from deepspeech_pt.checkpoints.stored import WEIGHTS_SUFFIX, weights_checksum
+from deepspeech_pt.checkpoints.stored import WEIGHTS_SUFFIX, WRITTEN_SUFFIX, weights_checksum
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.decoding.decoder import Decoder
 from deepspeech_pt.decoding.greedy import GreedyDecoder
@@ -54,6 +54,7 @@ from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
 from deepspeech_pt.inference.recogniser import Recogniser
 from deepspeech_pt.models.whisper_context import holds_training_speech, with_synthetic_context
 from deepspeech_pt.scorer.scorer import Scorer
+from deepspeech_pt.scorer.settings import means_no_scorer
 
 _RUNNABLE: tuple[Format, ...] = (
     "onnx",
@@ -163,6 +164,11 @@ def export_model(
             )
         elif (stale := heard_file(_model_path(settings, "onnx"))).is_file():
             remove_atomically(stale)
+        if stored.written_form and not means_no_scorer(decoding.scorer):  # it too lists names
+            files.append(_written_form_path(settings))
+            write_atomically(files[-1], stored.written_form.read_bytes())
+        elif (stale := _written_form_path(settings)).is_file():
+            remove_atomically(stale)
         _handle_earlier_exports(settings, kept=[*files, stored.source])
 
         contents = {
@@ -234,6 +240,7 @@ def _parts(settings: ExportSettings) -> list[Path]:
     beside = [part(model) for model in models for part in (data_file, tokens_file, heard_file)]
     others = [
         _scorer_path(settings),
+        _written_form_path(settings),
         settings.export_dir / card_name(settings.card),
         zip_path(settings.export_dir),
     ]
@@ -396,6 +403,10 @@ def _model_path(settings: ExportSettings, name: Format) -> Path:
 
 def _scorer_path(settings: ExportSettings) -> Path:
     return _model_path(settings, "onnx").with_suffix(".scorer")
+
+
+def _written_form_path(settings: ExportSettings) -> Path:
+    return _scorer_path(settings).with_suffix(WRITTEN_SUFFIX)
 
 
 def _write_card(card: Path, text: str) -> None:

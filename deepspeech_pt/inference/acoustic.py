@@ -1,6 +1,7 @@
 """Samples in, log-probabilities out: whole clips in batches, or audio that arrives in pieces."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -8,12 +9,14 @@ import numpy as np
 from deepspeech_pt.audio.features import FeatureExtractor
 from deepspeech_pt.base.arrays import EncoderOutput, Floats, Ints
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.base.progress import warn
 from deepspeech_pt.checkpoints.exported import DEFAULT_BEAM_WIDTH
 from deepspeech_pt.config.architectures import Chunking
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.inference.runtime import Runtime, State, runtime_for
 from deepspeech_pt.models.opening import open_model
+from deepspeech_pt.text.written_form import WrittenForm
 
 _FRAMES_PER_STEP = 256  # of one clip's output; more gains no speed and costs memory
 
@@ -24,7 +27,7 @@ class AcousticModel:
     def __init__(self, stored: StoredModel, runtime: Runtime | None = None) -> None:
         self.description, self.source = stored.description, stored.source
         self.beam_width = stored.beam_width or DEFAULT_BEAM_WIDTH
-        self.language = stored.language
+        self.language, self._written_form = stored.language, stored.written_form
         self.runtime = runtime or runtime_for(stored)
         self.features = FeatureExtractor(self.description.features)
         self._chunking = self.description.architecture.chunking
@@ -32,6 +35,15 @@ class AcousticModel:
     @property
     def streams(self) -> bool:
         return self._chunking is not None
+
+    @cached_property
+    def written_form(self) -> WrittenForm | None:
+        """Nobody asked for it by name, so a damaged one costs a warning and not the model."""
+        try:
+            return WrittenForm.read(self._written_form) if self._written_form else None
+        except (InputError, OSError) as error:
+            warn(f"The model's written form is not used. {error}")
+            return None
 
     def log_probs(self, samples: Floats) -> Floats:
         """[output frames, labels + 1], blank last."""

@@ -5,7 +5,6 @@ So a transcript counts once, and an n-gram of words or letters that only one has
 probability goes to the back-off, which tells how often its context occurred, but not with what.
 """
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -25,14 +24,9 @@ from deepspeech_pt.scorer.vocabulary import scores_characters
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.files import Block
 from deepspeech_pt.text.rules import TextRules
+from deepspeech_pt.text.written_counts import PHRASE
 
 _MOST_PRESUMED = 1_000_000  # lines of plain text that count as transcripts, where none are known
-# Too long for a word, so probably a phrase that was written without spaces.
-_PHRASE = re.compile(
-    "[\u3040-\u9fff\U00020000-\U0003ffff]{5}"  # Chinese and Japanese
-    "|[\u0e00-\u109f\u1780-\u17ff]{12}"  # Thai, Lao, Tibetan, Burmese and Khmer
-    "|.{30}"
-)
 
 
 class PrivateText(CountedText):
@@ -91,7 +85,7 @@ class PrivateText(CountedText):
         for words in map(Counter, map(str.split, lines)):
             for word, count in words.items():
                 is_unshared = found[word] == 1 and counts[self.vocabulary.get(word, 0)] == count
-                if is_unshared and _PHRASE.search(word):
+                if is_unshared and PHRASE.search(word):
                     del self.vocabulary[word]
         if not self.vocabulary:  # the file needs a word, which the model may take for <unk>
             self.vocabulary[max(self.alphabet.labels)] = 0
@@ -113,7 +107,7 @@ class _WithholdingCleaner(Cleaner):
         text = "\n".join(transcripts)
         again = Cleaner(alphabet, rules)(Block(text, Path(), is_transcript=True))
         self._known = set(map(_key, f"{text}\n{again}".split("\n"))) - {""}
-        self._left_out = {_key(s) for s in left_out if " " in s or _PHRASE.search(s)} - self._known
+        self._left_out = {_key(s) for s in left_out if " " in s or PHRASE.search(s)} - self._known
         self.lines_left_out = 0
 
     def __call__(self, block: Block) -> str:

@@ -19,10 +19,11 @@ from starlette.routing import Route
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.importers.fingerprints import untouched
 from deepspeech_pt.importers.segments import read_annotations
+from deepspeech_pt.inference.transcript import Segment
 from deepspeech_pt.serving.keepalive import JSON_LINES
 from deepspeech_pt.serving.lines import EditorLine, PeakMeter, document, parsing, text_in
 from deepspeech_pt.serving.service import Service
-from deepspeech_pt.serving.uploads import Answer, Upload, UploadRoute, opened
+from deepspeech_pt.serving.uploads import Answer, Part, Upload, UploadRoute, opened
 
 PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -67,10 +68,31 @@ async def _draft_lines(upload: Upload) -> AsyncIterator[str]:
     if after < 0:
         async for piece in upload.service.in_turns(_playable(upload)):
             yield json.dumps(piece) + "\n"
-    async for until, _, segments in upload.parts(after):
+    async for until, segments in _written(upload, after):
         lines = [EditorLine.of(each)._asdict() for each in segments]
         yield json.dumps({"lines": lines, "until": until}) + "\n"
     yield json.dumps({"done": True}) + "\n"
+
+
+async def _written(upload: Upload, after: float) -> AsyncIterator[tuple[float, list[Segment]]]:
+    """In the written form, a part waits for the next, which shows whether its sentence ends."""
+    rewrite, held, before = upload.rewrite, None, dict[str | None, str]()
+
+    def written(part: Part, following: list[Segment]) -> tuple[float, list[Segment]]:
+        earlier = before.get(part.lines[0].speaker, "") if part.lines else ""
+        lines = rewrite([*part.lines, *following], earlier)[: len(part.lines)]
+        before.update((line.speaker, line.text) for line in lines if line.words)
+        return part.until, lines
+
+    async for part in upload.parts(after):
+        if not rewrite.form:
+            yield part.until, part.lines
+            continue
+        if held:
+            yield written(held, part.lines)
+        held = part
+    if held:
+        yield written(held, [])
 
 
 def _playable(upload: Upload) -> Iterator[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Uploaded recordings, and OpenAI's routes for them."""
 
+import asyncio
 import heapq
 import json
 import math
@@ -25,6 +26,7 @@ from deepspeech_pt.decoding.hot_words import parse_hot_word
 from deepspeech_pt.inference.channels import channels_to_hear
 from deepspeech_pt.inference.pauses import SpeechSegment, split_at_pauses
 from deepspeech_pt.inference.recogniser import Recogniser, segment_of
+from deepspeech_pt.inference.rewriting import Rewriter
 from deepspeech_pt.inference.transcript import Segment, Transcript, WordMetadata
 from deepspeech_pt.serving.keepalive import EVENTS, JSON, TEXT, respond
 from deepspeech_pt.serving.service import LONGEST_LISTS, Service, texts_in
@@ -55,6 +57,10 @@ class Upload:
     file: UploadFile
     recogniser: Recogniser
     duration: float
+
+    @property
+    def rewrite(self) -> Rewriter:
+        return Rewriter(self.recogniser.acoustic.written_form)
 
     def parts(self, after: float = -1) -> AsyncIterator[Part]:
         """As `ds-transcribe` would find them; but not those that lie mostly before `after`."""
@@ -200,6 +206,7 @@ async def _document(upload: Upload) -> AsyncIterator[str]:
             }
             yield json.dumps(verbose, ensure_ascii=False)
         case _:
+            lines.segments = await asyncio.to_thread(upload.rewrite, lines.segments)
             yield format_named(format).write(lines, WriteOptions())
 
 

@@ -3,7 +3,7 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -95,17 +95,23 @@ class Replacer:
 
     def __call__(self, text: str) -> str:
         pieces, copied = [], 0
+        for start, end, new in self.matches(text):
+            pieces += [text[copied:start], new]
+            copied = end
+        return "".join(pieces) + text[copied:]
+
+    def matches(self, text: str) -> Iterator[tuple[int, int, str]]:
+        """Where each starts and ends, and what replaces it."""
+        done = 0
         for initial in self._initial.finditer(text):
             start = initial.start()
-            if start < copied:
+            if start < done:
                 continue
             for literal, old, new in self._rules_by_initial[initial[0]]:
                 end = start + len(literal)
                 if text.startswith(literal, start) and _stands_apart(old, new, text, start, end):
-                    pieces += [text[copied:start], new]
-                    copied = end
+                    yield start, (done := end), new
                     break
-        return "".join(pieces) + text[copied:]
 
 
 def _stands_apart(old: str, new: str, text: str, start: int, end: int) -> bool:

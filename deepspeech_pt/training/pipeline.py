@@ -21,6 +21,7 @@ from deepspeech_pt.training.stages.prepare import Prepared, prepare
 from deepspeech_pt.training.stages.pseudo_label import pseudo_label, with_pseudo_labels
 from deepspeech_pt.training.stages.test import test
 from deepspeech_pt.training.stages.tune import tune
+from deepspeech_pt.training.written_form import with_written_form
 
 _CLIPS_TO_HEAR = 20
 
@@ -48,6 +49,8 @@ def finish(run: Run, prepared: Prepared | None = None) -> TrainResult:
     stored, state = _trained_model(run), run.folder.state()
     history = state.history if state else []
     decoder = tune(run, stored, prepared.scorer_text)
+    if run.plan.rounds or prepared.scorer_text:
+        stored = with_written_form(run, stored)
     results = test(run, stored, decoder, state)
     exported = export(run, stored, decoder, results, prepared.incumbent)
 

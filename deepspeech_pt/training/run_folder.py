@@ -29,6 +29,7 @@ from deepspeech_pt.checkpoints.checkpoint import (
     write_checkpoint,
     write_frozen,
 )
+from deepspeech_pt.checkpoints.stored import RUN_WRITTEN_FORM
 from deepspeech_pt.evaluation import progress_log
 from deepspeech_pt.models.network import Network
 from deepspeech_pt.scorer.settings import TUNED_SCORER
@@ -41,6 +42,7 @@ class RunFolder:
         """`keep` is how many latest checkpoints stay; 0 keeps all."""
         self.path, self._keep = path, keep
         self.plan_file, self.scorer_file = path / "plan.json", path / TUNED_SCORER
+        self.written_form_file = path / RUN_WRITTEN_FORM
         self.heard: Arrays = {}  # for each checkpoint that is saved from now on
         self._frozen: int | None = None  # the checksum of the weights that are stored once
 
@@ -123,6 +125,7 @@ class RunFolder:
                 Path.exists, [self.scorer_file, self.plan_file, self.path / progress_log.FILE_NAME]
             ),
             *self.path.glob("model-labelled-*"),
+            *self.path.glob(RUN_WRITTEN_FORM),
             *self.path.glob("flags.txt"),
             *self.path.glob("flags-[0-9]*.txt"),
             *list_checkpoints(self.path, "best"),

@@ -21,8 +21,8 @@ from deepspeech_pt.audio.reading import Resampler, open_pipe, to_mono
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
-from deepspeech_pt.decoding.phrases import PhraseDecoder
 from deepspeech_pt.decoding.keywords import typed_keywords
+from deepspeech_pt.decoding.phrases import PhraseDecoder
 from deepspeech_pt.inference.acoustic import AcousticModel
 from deepspeech_pt.inference.keyword_stream import KeywordHit, KeywordStream
 from deepspeech_pt.inference.pauses import split_at_pauses
@@ -34,7 +34,7 @@ from deepspeech_pt.inference.transcript import Segment, Transcript
 from deepspeech_pt.transcription.formats import WriteOptions, format_named
 from deepspeech_pt.transcription.lines import lines_of
 from deepspeech_pt.transcription.settings import OutputSettings
-from deepspeech_pt.transcription.writing import write_transcript
+from deepspeech_pt.transcription.writing import rewriter_for, write_transcript
 
 _BLOCK_SECONDS = 0.16
 _PARTIAL_CHARACTERS = 200  # the end of the text, in a log
@@ -46,6 +46,7 @@ def transcribe_live(
     recogniser: Recogniser, rate: int | None, output: OutputSettings, pauses: PauseSettings
 ) -> None:
     """Text and JSON lines are printed as each utterance ends; other formats when the input does."""
+    rewrite = rewriter_for(recogniser.acoustic, output)
     source = _standard_input(rate or recogniser.sample_rate)
     blocks = source.blocks(recogniser.sample_rate)
     if pauses.split_above is None and _answers_at_each_pause(recogniser, output, source):
@@ -64,12 +65,15 @@ def transcribe_live(
             elif not format.is_incremental:
                 segments.append(segment_of(result))
             elif result.transcripts[0].text:
-                write_transcript(Transcript([segment_of(result)]), format, None, options)
+                # Each printed line is closed, since nothing can be added to it.
+                write_transcript(Transcript(rewrite([segment_of(result)])), format, None, options)
     if not format.is_incremental:
-        write_transcript(Transcript(segments, source.seconds), format, None, options)
+        write_transcript(Transcript(rewrite(segments), source.seconds), format, None, options)
 
 
-def listen_live(acoustic: AcousticModel, rate: int | None, wake: WakeSettings, as_json: bool) -> None:
+def listen_live(
+    acoustic: AcousticModel, rate: int | None, wake: WakeSettings, as_json: bool
+) -> None:
     """Prints a line for each keyword, as soon as it has been said."""
     own_rate = acoustic.description.features.sample_rate
     keywords = typed_keywords(wake.keywords, acoustic.description)

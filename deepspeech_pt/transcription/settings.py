@@ -34,6 +34,14 @@ class OutputSettings:
         "Who spoke: channels, to transcribe each channel alone; a diarizer's RTTM file, or a "
         "folder of them; or none. Default: channels if two hold different voices, else none.",
     )
+    written_form: bool | None = setting(
+        None,
+        "Write capitals and sentence ends as the model's text had them. Default: in subtitles and "
+        "tiers, if the model has learnt them.",
+    )
+    output_replacements: Path | None = setting(
+        None, "A file of `old -> new` lines, to apply to the words that the model writes."
+    )
     output_dir: Path | None = setting(
         None, "Write one file for each recording into this folder, not to standard output."
     )

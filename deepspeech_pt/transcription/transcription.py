@@ -16,6 +16,7 @@ from deepspeech_pt.base.progress import Advance, note, progress, warn
 from deepspeech_pt.corpus.manifests import expand_patterns
 from deepspeech_pt.inference.pauses import SpeechSegment, split_at_pauses
 from deepspeech_pt.inference.recogniser import Recogniser, segment_of
+from deepspeech_pt.inference.rewriting import Rewriter
 from deepspeech_pt.inference.settings import PauseSettings
 from deepspeech_pt.inference.transcript import Segment, Transcript
 from deepspeech_pt.transcription.formats import WriteOptions, format_named
@@ -24,7 +25,7 @@ from deepspeech_pt.transcription.output_names import output_paths
 from deepspeech_pt.transcription.recordings import Recording, find_recordings, names_one_recording
 from deepspeech_pt.transcription.rttm import Diarization, SpeakerTurn, attributed
 from deepspeech_pt.transcription.settings import OutputSettings
-from deepspeech_pt.transcription.writing import write_transcript
+from deepspeech_pt.transcription.writing import rewriter_for, write_transcript
 
 _MOST_SECONDS_PER_BATCH = 120
 
@@ -41,13 +42,13 @@ class _Job:
     def has_speakers(self) -> bool:
         return bool(self.turns) or None not in self.segments
 
-    def transcript(self) -> Transcript:
+    def transcript(self, rewrite: Rewriter) -> Transcript:
         segments: list[Segment] = []
         for channel, own in self.segments.items():
             named = (replace(each, speaker=channel_name(channel)) for each in own)
             segments += attributed(own, self.turns) if self.turns else named
         segments.sort(key=lambda segment: segment.start_time)
-        return Transcript(segments, self.duration, self.recording.clip)
+        return Transcript(rewrite(segments), self.duration, self.recording.clip)
 
 
 class _Step(NamedTuple):
@@ -77,7 +78,7 @@ def transcribe_files(
 ) -> int:
     """Returns how many recordings failed or were damaged. If all fail, that is an error."""
     is_single = names_one_recording(paths)
-    folder = output.output_dir
+    folder, rewrite = output.output_dir, rewriter_for(recogniser.acoustic, output)
     diarization = Diarization(output.rttm) if output.rttm else None
     tasks, kept = _tasks(paths, output)
     done = failed = damaged = 0
@@ -93,7 +94,7 @@ def transcribe_files(
             elif job.target and _is_kept(job.target, output):  # made while the job was running
                 kept.append(job.target)
             else:
-                _write(job, output, is_single)
+                _write(job, rewrite, output, is_single)
                 done += 1
                 damaged += bool(job.recording.faults)
     if not done and not kept:
@@ -230,7 +231,7 @@ def _batches(
     yield batch, segments
 
 
-def _write(job: _Job, output: OutputSettings, is_single: bool) -> None:
+def _write(job: _Job, rewrite: Rewriter, output: OutputSettings, is_single: bool) -> None:
     name = None if is_single or job.target else str(job.recording.clip)
     options = WriteOptions(name, extended=output.extended, utterance_id=job.recording.utterance_id)
-    write_transcript(job.transcript(), format_named(output.format), job.target, options)
+    write_transcript(job.transcript(rewrite), format_named(output.format), job.target, options)

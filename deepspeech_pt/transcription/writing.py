@@ -3,9 +3,29 @@
 from pathlib import Path
 
 from deepspeech_pt.base.atomic import atomic_path
+from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.importers.draft_log import log_file
+from deepspeech_pt.inference.acoustic import AcousticModel
+from deepspeech_pt.inference.rewriting import Rewriter, output_rules
 from deepspeech_pt.inference.transcript import Transcript
-from deepspeech_pt.transcription.formats import Format, WriteOptions
+from deepspeech_pt.transcription.formats import Format, WriteOptions, format_named
+from deepspeech_pt.transcription.settings import OutputSettings
+
+
+def rewriter_for(acoustic: AcousticModel, output: OutputSettings) -> Rewriter:
+    wanted = output.written_form
+    form = (
+        acoustic.written_form
+        if wanted or (wanted is None and format_named(output.format).has_lines)
+        else None
+    )
+    if wanted and not form:
+        raise InputError(
+            "--written_form: the model has none. It is learnt from transcripts, or --scorer_text, "
+            "with capitals or punctuation. Train with those, or remove the flag."
+        )
+    file = output.output_replacements
+    return Rewriter(form, output_rules(file, acoustic.description) if file else None)
 
 
 def write_transcript(

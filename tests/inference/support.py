@@ -1,5 +1,7 @@
 """A tiny trained model, the recording that it knows, and ways to join and export."""
 
+import shutil
+
 import numpy as np
 import soundfile
 
@@ -8,6 +10,7 @@ from deepspeech_pt.audio.reading import load
 from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.export.exporter import export_model
 from deepspeech_pt.export.settings import ExportSettings
+from deepspeech_pt.text.written_form import WrittenForm
 from tests.support import DEMO, FIXTURES
 
 MODEL = FIXTURES / "coqui" / "output_graph.pb"
@@ -18,6 +21,13 @@ TEXT = "please call office"  # TensorFlow's output for it, decoded
 
 def export(source, folder, **settings):
     return export_model(load_model(source), ExportSettings(export_dir=folder, **settings))[0]
+
+
+def with_written_form(folder):
+    """A copy of the model that writes "Please call OFFICE."."""
+    form = WrittenForm(words={"office": "OFFICE"}, marks={"": ["", "."]}, capitals={})
+    (folder / "model.written").write_text(form.to_json())
+    return shutil.copyfile(MODEL, folder / "model.pb")
 
 
 def write_arpa(path):

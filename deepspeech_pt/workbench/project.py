@@ -1,4 +1,4 @@
-"""A project's folder and its database, which the server and its two workers share."""
+"""A project's folder and its database, which the server and its workers share."""
 
 import json
 import sqlite3

@@ -23,7 +23,7 @@ from deepspeech_pt.importers.entries import loose_name
 from deepspeech_pt.inference.transcript import Transcript
 from deepspeech_pt.serving.lines import document, parsing, text_in
 from deepspeech_pt.transcription.formats import format_named
-from deepspeech_pt.workbench import editing, outputs, uploading, worklist
+from deepspeech_pt.workbench import editing, outputs, searching, uploading, worklist
 from deepspeech_pt.workbench.project import Project
 from deepspeech_pt.workbench.supervisor import Supervisor
 from deepspeech_pt.workbench.training import request_training
@@ -44,6 +44,7 @@ class Workbench:
     project: Project
     chores: Supervisor
     training: Supervisor
+    searches: Supervisor
 
     def routes(self) -> Iterator[Route]:
         async def upload(request: Request) -> Response:
@@ -231,6 +232,17 @@ def _suspects(bench: Workbench, _: _Given) -> object:
 def _find(bench: Workbench, given: _Given) -> object:
     texts = text_in(given["query"]), text_in(given["replacement"])
     return worklist.find(bench.project, *texts, bool(given["isWord"]), bool(given["hasCase"]))
+
+
+@_on("POST", "/searches")
+def _search(bench: Workbench, given: _Given) -> object:
+    return searching.request_search(bench.project, text_in(given["query"]))
+
+
+@_on("GET", "/searches/{id:int}")
+def _search_result(bench: Workbench, given: _Given) -> object:
+    answer = searching.take_search(bench.project, given["id"])
+    return {"answer": answer, "share": bench.searches.status.get("share")}
 
 
 @_on("POST", "/room")

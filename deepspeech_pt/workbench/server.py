@@ -36,6 +36,7 @@ from deepspeech_pt.serving.settings import Access
 from deepspeech_pt.serving.sites import SiteCheck
 from deepspeech_pt.workbench.project import DATABASE, Project
 from deepspeech_pt.workbench.routes import Workbench
+from deepspeech_pt.workbench.searching import waiting_search
 from deepspeech_pt.workbench.supervisor import Supervisor
 from deepspeech_pt.workbench.uploading import adopt_uploads
 
@@ -69,10 +70,11 @@ def serve(folder: Path, host: str, port: int | None, opens_browser: bool) -> Non
         to_train = "SELECT 1 FROM models WHERE state = 'training'"
         chores = Supervisor(project, "chores", lambda: True)
         training = Supervisor(project, "training", lambda: project.one(to_train))
-        stack.callback(chores.close)
-        stack.callback(training.close)
+        searches = Supervisor(project, "searches", lambda: waiting_search(project))
+        for supervisor in (chores, training, searches):
+            stack.callback(supervisor.close)
         config = uvicorn.Config(
-            _application(Workbench(project, chores, training), access, token),
+            _application(Workbench(project, chores, training, searches), access, token),
             http="h11",
             ws="none",
             lifespan="off",

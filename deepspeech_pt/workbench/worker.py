@@ -1,6 +1,6 @@
-"""The two processes that do the slow work: one imports and drafts, and the other trains.
+"""The processes that do the slow work: one imports and drafts, one trains, and one searches.
 
-The database says what is left to do, so either can be killed at any moment. Each prints its
+The database says what is left to do, so each can be killed at any moment. Each prints its
 progress as lines of JSON, and ends when its standard input does, and so with the server.
 """
 
@@ -21,11 +21,13 @@ from deepspeech_pt.base.control import Control, StageEvent
 from deepspeech_pt.base.errors import InputError, explain_os_error
 from deepspeech_pt.base.progress import verbosity
 from deepspeech_pt.workbench.project import Project
+from deepspeech_pt.workbench.searching import answer_search, settle_search, waiting_search
 
 if TYPE_CHECKING:
     from deepspeech_pt.workbench.drafting import Drafter
 
 _IDLE, _AFTER_A_FAILED_WRITE, _TO_SAVE = 0.2, 3, 30  # seconds
+_FOR_ANOTHER_SEARCH = 120
 
 _Report = Callable[..., None]
 
@@ -109,10 +111,28 @@ def _training(project: Project, report: _Report, stop: threading.Event) -> None:
         give_up(project, "models", model["id"], reason)
 
 
+def _searches(project: Project, report: _Report, _: threading.Event) -> None:
+    def relay(event: StageEvent) -> None:
+        if event.kind == "progress" and search:
+            report(["searches", search["id"]], "", event.values["done"] / event.values["total"])
+
+    answered = time.monotonic()
+    with Control([relay]).stage("searches"), verbosity(40):
+        while time.monotonic() < answered + _FOR_ANOTHER_SEARCH:
+            if search := waiting_search(project):
+                report(["searches", search["id"]])
+                answer_search(project, search["id"], search["query"])
+                answered = time.monotonic()
+            report()
+            time.sleep(_IDLE)
+
+
 def give_up(project: Project, table: str, number: int, reason: str) -> None:
     with project.transaction():
         if table == "recordings":
             project.update(table, number, tried=project.get("generation"), note=reason)
+        elif table == "searches":
+            settle_search(project, number, reason)
         elif table == "imports":
             project.update(table, number, state="noted", message=reason)
         else:
@@ -144,7 +164,7 @@ def main(role: str, folder: str) -> None:
     threading.Thread(target=watch, daemon=True).start()
     psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 5))  # typing comes first
     with FileLock(Path(folder, f".{role}.lock")):  # a killed server's worker may still be saving
-        work = _training if role == "training" else _chores
+        work = {"chores": _chores, "training": _training, "searches": _searches}[role]
         work(Project(Path(folder)), report, stop)
 
 

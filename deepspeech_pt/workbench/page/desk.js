@@ -11,7 +11,13 @@ import { Outbox } from "./outbox.js";
 /** @typedef {Line & {name?: string, heard?: string}} ListedLine */
 
 /** What the screen on show adds. */
-export const desk = { since: 0, onChange() {}, onEnd() {} };
+export const desk = {
+  since: 0,
+  onChange() {},
+  onEnd() {},
+  /** @type {(line: Line) => Child[]} */
+  notesOf: () => [],
+};
 
 export const editor = new Editor({
   async soundOf(recording) {
@@ -73,6 +79,7 @@ function notesOf(line) {
     editor.sheet.change([{ ...(editor.sheet.get(line.id) ?? line), reveals: true }]);
   const isHidden = line.isTest && line.state === "draft" && line.id === editor.current?.line.id;
   return [
+    ...desk.notesOf(line),
     line.heard && el("span", {}, "The model hears: ", el("bdi", {}, line.heard)),
     line.name &&
       el(

@@ -5,6 +5,7 @@ import { attempt, box, button, counted, el, field, fill } from "../../serving/pa
 import { withText } from "../../serving/page/lines.js";
 import { api } from "./api.js";
 import { desk, edit, editor, outbox } from "./desk.js";
+import { hitNote, searchSound, wordsAt } from "./hits.js";
 import { hint } from "./recordings.js";
 
 /** @import { View } from "./api.js" */
@@ -70,8 +71,11 @@ export async function find() {
   );
   const [results, outcome] = [box(""), el("p", { role: "status" }, "In all the project's lines.")];
 
+  let newest = 0; // of the searches
+
   /** @returns {Promise<{lines: (Line & {replaced: string})[], total: number}>} */
   async function search() {
+    newest++;
     await outbox.settled();
     const asked = {
       query: query.value,
@@ -87,8 +91,33 @@ export async function find() {
     outcome.textContent = `Found in ${counted(found.total, "line")}${part}.`;
     if (!results.isConnected) return { lines: [], total: 0 };
     fill(results, found.lines.length > 0 && editor.element);
+    desk.notesOf = () => [];
     edit(found.lines);
     return found;
+  }
+
+  async function listen() {
+    const [text, own] = [query.value.trim().replace(/\s+/g, " ").normalize(), ++newest];
+    if (!text) return query.focus();
+    await outbox.settled();
+    const answer = await searchSound(text, (share) => {
+      if (own !== newest || !results.isConnected) return false;
+      const done = share === undefined ? "" : ` new recordings, once: ${Math.floor(100 * share)}%`;
+      outcome.textContent = done ? `Listening to${done}` : "Searching…";
+      return true;
+    });
+    if (!answer) return;
+    const { typed, heard, message } = answer;
+    const guesses = `may be said in ${counted(heard.length, "unchecked line")}, the likeliest first`;
+    outcome.textContent = `Typed in ${counted(typed.length, "line")}, and ${guesses}. ${message}`;
+    const hits = new Map(heard.map((line) => [line.id, line.hits]));
+    for (const line of heard)
+      line.found = line.hits.flatMap((hit) =>
+        wordsAt(line, hit).map(({ from, to }) => /** @type {[number, number]} */ ([from, to])),
+      );
+    desk.notesOf = (line) => hits.get(line.id)?.map((hit) => hitNote(line, hit, text)) ?? [];
+    fill(results, typed.length + heard.length > 0 && editor.element);
+    edit([...typed, ...heard]);
   }
 
   async function replace() {
@@ -105,6 +134,7 @@ export async function find() {
   const buttons = box(
     "actions",
     el("button", { className: "primary" }, "Find"),
+    button("Search the sound too", listen),
     button("Replace all", replace),
     choice(isWord, "Whole words"),
     choice(hasCase, "Same capitals"),

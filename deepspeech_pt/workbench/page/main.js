@@ -29,7 +29,7 @@ async function navigate() {
   if (hash !== location.hash) return;
   view?.leave?.();
   view = made;
-  Object.assign(desk, { onChange() {}, onEnd() {} });
+  Object.assign(desk, { onChange() {}, onEnd() {}, notesOf: () => [] });
   editor.player.audio.pause();
   fill(byId("view"), ...made.content);
   const tab = VIEWS.has(name) && name !== "recording" ? name : "recordings";

@@ -1,10 +1,11 @@
 """From manifests to the index of a set that is fit to train or test on.
 
 A checked set is cached with the files on which it depends. Opening it again costs a `stat` for each
-of those, and no parsing or decoding.
+of those, or for a sample of a very large training set's, and no parsing or decoding.
 """
 
 import json
+import math
 import os
 import re
 import secrets
@@ -40,6 +41,7 @@ _UNUSABLE_ROWS = "unusable.csv"
 _FINDINGS, _WATCHED, _STAMPS = "findings.json", "watched", "stamps.int64"
 _BLOCK = 1 << 20
 _FILES_REMEMBERED = 1 << 14
+_MOST_FILES_WATCHED, _FILES_SAMPLED = 100_000, 1000  # a cluster's disk takes 1 ms for a `stat`
 _BEYOND_THE_MODEL = ("alphabet", "too_short")
 
 
@@ -158,7 +160,7 @@ def _checked_set(
         partial.mkdir()
         counts: list[int] = []
         rows = check_rows(manifests, description, limits, labelled, title, counts.append)
-        findings = _write_set(partial, rows, counts, description, scored)
+        findings = _write_set(partial, rows, counts, description, scored, labelled and not scored)
         document = {"findings": asdict(findings), "checksum": _checksum(partial)}
         (partial / _FINDINGS).write_text(json.dumps(document))
     return folder, findings
@@ -170,6 +172,7 @@ def _write_set(
     counts: Sequence[int],
     description: ModelDescription,
     scored: bool,
+    is_trained_on: bool,
 ) -> _Findings:
     """`counts` has each manifest's rows, once they have been read."""
     summary, rate = SetSummary(description), description.features.sample_rate
@@ -180,7 +183,7 @@ def _write_set(
         (folder / _WATCHED).open("wb") as watched,
         problem_list(folder / _UNUSABLE_ROWS) as list_unusable,
     ):
-        watch = _WatchList(watched)
+        watch = _WatchList(watched, _MOST_FILES_WATCHED if is_trained_on else math.inf)
         summarise, watch_files, add_to_index = summary.add, watch.add, index.add
         for number, checked in enumerate(rows):
             row, _, audio, stamp = checked
@@ -197,7 +200,7 @@ def _write_set(
             else:
                 samples = resampled_length(audio.samples, audio.rate, rate)
                 add_to_index(row, samples, audio.digest, stamp, audio.recording)
-    (folder / _STAMPS).write_bytes(watch.stamps)
+        (folder / _STAMPS).write_bytes(watch.finish())
     examples = [describe_problem(row) for rows in summary.examples.values() for row in rows]
     if summary.examples.get("alphabet"):
         examples.append("To train on a letter, add it to the file of --alphabet_config_path.")
@@ -220,10 +223,17 @@ def _write_set(
 
 
 class _WatchList:
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self.stamps = array("q")
-        self._recent: dict[object, int] = {}  # files that are listed, and their stamps
+    """Past `most` files of usable rows it lists a sample: training skips a row that has changed.
+
+    The files of unusable rows, which people mend, are all listed.
+    """
+
+    def __init__(self, file: BinaryIO, most: float) -> None:
+        self._file, self._most = file, most
+        self._stamps = array("q")
+        self._usable: list[tuple[str | os.PathLike[str], int]] = []  # every `_stride`th
+        self._stride, self._count = 1, 0
+        self._recent: dict[object, tuple[int, bool]] = {}  # files that have been taken
         self._manifest: Path | None = None
 
     def add(self, checked: CheckedRow) -> None:
@@ -233,20 +243,35 @@ class _WatchList:
             self._manifest = manifest
             if manifest.is_file():
                 self._add(manifest.absolute(), stamp_of(manifest))
-        if self._recent.get(clip.file) == checked.stamp and not checked.audio.may_pass:
+        seen = checked.stamp, bool(row.problem)
+        if self._recent.get(clip.file) == seen and not checked.audio.may_pass:
             return
         if not clip.file:
             return
         if len(self._recent) > _FILES_REMEMBERED:
             self._recent.clear()
-        self._recent[clip.file] = checked.stamp
-        self._add(clip.file, checked.stamp)
+        self._recent[clip.file] = seen
+        (self._add if row.problem else self._add_usable)(clip.file, checked.stamp)
         if clip.member and clip.member.unpacked:
             self._add(clip.member.unpacked, stamp_of(clip.member.unpacked))
         if not checked.stamp:  # it may turn up under another spelling of its name
             self._add(clip.path.parent, stamp_of(clip.path.parent))
         if checked.audio.may_pass:
             self._add(clip.file, ~checked.stamp)  # never matches, so the next start tries again
+
+    def finish(self) -> bytes:
+        """The stamps."""
+        step = 1 if self._stride == 1 else max(len(self._usable) // _FILES_SAMPLED, 1)
+        for path, stamp in self._usable[::step]:
+            self._add(path, stamp)
+        return self._stamps.tobytes()
+
+    def _add_usable(self, path: str | os.PathLike[str], stamp: int) -> None:
+        if self._count % self._stride == 0:
+            self._usable.append((path, stamp))
+        self._count += 1
+        if len(self._usable) > self._most:
+            self._usable, self._stride = self._usable[::2], 2 * self._stride
 
     def _add(self, path: str | os.PathLike[str], stamp: int) -> None:
         try:
@@ -255,7 +280,7 @@ class _WatchList:
             return
         if b"\0" not in name:
             self._file.write(name + b"\0")
-            self.stamps.append(stamp)
+            self._stamps.append(stamp)
 
 
 def _findings_if_current(folder: Path) -> _Findings | None:

@@ -9,7 +9,8 @@ import pytest
 import soundfile
 
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.corpus import check, measuring
+from deepspeech_pt.corpus import check, measuring, sets
+from deepspeech_pt.corpus.index import LostRowError
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.settings import CheckSettings
 from deepspeech_pt.text.alphabet import Alphabet
@@ -85,6 +86,29 @@ def test_a_missing_file_counts_once_it_is_there(tmp_path):
     write_clip(tmp_path / "all0.wav")
     assert len(load(manifest, list_folder=tmp_path)) == 2
     assert not (tmp_path / "unusable-train.csv").exists()
+
+
+def test_a_very_large_training_set_is_opened_by_a_sample_of_its_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(sets, "_MOST_FILES_WATCHED", 10)
+    monkeypatch.setattr(sets, "_FILES_SAMPLED", 4)
+    manifest, asked = write_corpus(tmp_path, ["a"] * 40), []
+    (tmp_path / "all7.wav").write_text("ruined")
+    assert len(load(manifest)) == len(load(manifest, scored=True)) == 39
+    stamp_of = sets.stamp_of
+    monkeypatch.setattr(sets, "stamp_of", lambda path: asked.append(path) or stamp_of(path))
+    load(manifest)
+    assert 4 < len(asked) < 12
+
+    (tmp_path / "all1.wav").unlink()  # outside the sample, so it is the loader that finds out
+    with pytest.raises(LostRowError, match=r"all1\.wav"):
+        load(manifest).unchanged_row(1)
+    assert len(load(manifest, scored=True)) == 38
+
+    write_clip(tmp_path / "all7.wav", 2)  # a mended row is always noticed
+    assert 32000 in load(manifest).samples
+    for number in range(25, 40):
+        (tmp_path / f"all{number}.wav").unlink()
+    assert len(load(manifest)) == 24
 
 
 def test_a_damaged_cache_is_never_believed(tmp_path, cache):

@@ -44,26 +44,38 @@ def plan_mixed_epoch(
     A batch joins the same quantile of each set's lengths, so it has the shares with little padding.
     The epoch is sorted in parts that hold no row twice, or a repeated row would fill a batch.
     """
-    passes, drawn = mix.passes(samples), []
-    for number, ((first, end), times) in enumerate(zip(mix.bounds, passes, strict=True)):
-        count = max(round(times * (end - first)), 1)
-        cycle = first + np.random.default_rng([seed, number, 1]).permutation(end - first)
-        drawn.append(cycle.take(epoch * count % len(cycle) + np.arange(count), mode="wrap"))
-    rows, counts = np.concatenate(drawn), list(map(len, drawn))
+    passes = mix.passes(samples)
+    counts = [max(round(times * size), 1) for times, size in zip(passes, mix.sizes, strict=True)]
+    rows = np.concatenate([_drawn(mix, n, count, seed, epoch) for n, count in enumerate(counts)])
     lengths, random = samples[rows], np.random.default_rng([seed, epoch])
-    keys = jittered(lengths, random, speed_spread) if shuffle else lengths
-    parts, places = math.ceil(max(passes)), np.empty(len(rows))
+    places = jittered(lengths, random, speed_spread) if shuffle else lengths.astype(np.float64)
     for first, end in pairwise(accumulate(counts, initial=0)):
-        part = np.arange(end - first) * parts // (end - first)
-        # Every other part runs from long to short, so that lengths do not jump between parts.
-        order = first + np.lexsort((np.where(part % 2, -1, 1) * keys[first:end], part))
-        ends = np.cumsum(lengths[order])
-        places[order] = (ends - lengths[order] / 2) / ends[-1]
-    batches = fill(np.argsort(places, kind="stable"), lengths, budget)
+        _make_quantiles(places[first:end], lengths[first:end], math.ceil(max(passes)))
+    order = np.argsort(places, kind="stable")
+    del places
+    batches = fill(order, lengths, budget)
     if shuffle:
         sets = np.repeat(np.arange(len(counts)), counts)
         batches = _in_steady_order(batches, sets, lengths, mix.weights, random)
     return Epoch(batches, lengths, rows)
+
+
+def _drawn(mix: Mix, number: int, count: int, seed: int, epoch: int) -> Ints:
+    first, end = mix.bounds[number]
+    cycle = first + np.random.default_rng([seed, number, 1]).permutation(end - first)
+    return np.resize(np.roll(cycle, -epoch * count), count)
+
+
+def _make_quantiles(keys: np.ndarray, lengths: Ints, parts: int) -> None:
+    """Replaces each key with the share of the set's audio that comes before its clip's middle."""
+    done, total = 0, int(lengths.sum())
+    starts = (-(-part * len(keys) // parts) for part in range(parts + 1))
+    for part, (first, end) in enumerate(pairwise(starts)):
+        # Every other part runs from long to short, so that lengths do not jump between parts.
+        order = np.argsort(-keys[first:end] if part % 2 else keys[first:end], kind="stable")
+        ordered = lengths[first:end][order]
+        keys[first:end][order] = (done + np.cumsum(ordered) - ordered / 2) / total
+        done += int(ordered.sum())
 
 
 def _in_steady_order(
@@ -74,7 +86,8 @@ def _in_steady_order(
     random: np.random.Generator,
 ) -> list[Ints]:
     """A batch of few clips cannot have the shares, so those that err alike are spread evenly."""
-    audio = np.stack([np.bincount(sets[b], lengths[b], len(weights)) for b in batches])
+    sums = (np.bincount(sets[batch], lengths[batch], len(weights)) for batch in batches)
+    audio = np.fromiter(sums, np.dtype((np.float64, (len(weights),))), len(batches))
     excess = audio - audio.sum(1, keepdims=True) * np.divide(weights, sum(weights))
     alike = np.lexsort((random.random(len(batches)), excess.max(1), excess.argmax(1)))
     places = (random.random() + _GOLDEN_RATIO * np.arange(len(batches))) % 1

@@ -57,7 +57,8 @@ def plan_epoch(
 
 def jittered(samples: Ints, random: np.random.Generator, speed_spread: float) -> np.ndarray:
     jitter = min(max(speed_spread, _LEAST_JITTER), _MOST_JITTER)
-    return samples / (1 + jitter * random.uniform(-1, 1, len(samples)))
+    factors = 1 + jitter * random.uniform(-1, 1, len(samples))
+    return np.divide(samples, factors, out=factors)
 
 
 def shortening(seed: int, epoch: int, draw: int) -> float:
@@ -87,13 +88,15 @@ def split_to_fit(longest_first: Ints, samples: Ints, budget: Budget) -> list[Int
 
 
 def fill(order: Ints, samples: Ints, budget: Budget) -> list[Ints]:
-    batches = []
-    while len(order):
-        batch = order[: budget.rows]
-        if budget.samples is not None:
-            batch = batch[: budget.samples // max(samples[batch[0]], 1) + 1]
-            padded = np.maximum.accumulate(samples[batch]) * np.arange(1, len(batch) + 1)
-            batch = batch[: max(np.sum(padded <= budget.samples), 1)]
-        batches.append(batch)
-        order = order[len(batch) :]
-    return batches
+    """A plain loop: NumPy's calls for each batch would take several times as long."""
+    most_rows = budget.rows or len(order)
+    most_samples = math.inf if budget.samples is None else budget.samples
+    batches, first, rows, longest = [], 0, 0, 0
+    for length in samples[order].data:
+        rows += 1
+        if length > longest:
+            longest = length
+        if rows > 1 and (rows > most_rows or rows * longest > most_samples):
+            batches.append(order[first : first + rows - 1])
+            first, rows, longest = first + rows - 1, 1, length
+    return [*batches, order[first:]] if rows else []

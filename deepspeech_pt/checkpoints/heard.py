@@ -10,6 +10,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.checkpoints.checkpoint import Arrays, holds_checkpoint, read_heard_arrays
 
 SPEAKERS = "speakers"  # digests of their names, which a guess would confirm
+SETS = "sets"  # digests of whole training sets, whose rows need not be added again
 WEIGHTS = "weights"  # in an export's: the checksum of the checkpoint's weights
 
 
@@ -34,7 +35,7 @@ def exported_weights(export: Path) -> int | None:
 
 
 def for_others(arrays: Arrays) -> Arrays:
-    return {key: array for key, array in arrays.items() if key != SPEAKERS}
+    return {key: array for key, array in arrays.items() if key not in (SPEAKERS, SETS)}
 
 
 def write_heard(export: Path, arrays: Arrays, weights_checksum: int) -> Path:

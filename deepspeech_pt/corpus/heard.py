@@ -39,7 +39,7 @@ class Heard:
         tracks = (recordings & _HASH_MASK) << 8 | channels
         digests = np.where(is_part & (digests == 0), recordings + spans, digests)  # to be counted
         stretches = _joined(tracks[is_part], starts[is_part], ends[is_part])
-        return cls(np.unique(digests[digests != 0] & _HASH_MASK), *stretches)
+        return cls(_distinct(digests[digests != 0] & _HASH_MASK), *stretches)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "Heard":
@@ -49,17 +49,18 @@ class Heard:
             stored = arrays.get(name)
             if stored is None or stored.dtype != np.uint8 or stored.shape[1:] != (width,):
                 raise ValueError(f"its array {name!r} is missing or has another shape")
-            padded = np.pad(stored, ((0, 0), (0, 8 - width)))
-            columns.append(padded.view("<i8").ravel().astype(np.int64))
+            size = 8 if width > 3 else 4
+            columns.append(np.pad(stored, ((0, 0), (0, size - width))).view(f"<i{size}").ravel())
         if len(set(map(len, columns[1:]))) > 1:
             raise ValueError("its arrays of stretches differ in length")
         return cls(*columns)
 
     def to_arrays(self) -> dict[str, NDArray[np.uint8]]:
         """[count, bytes], the lowest byte first."""
+        columns = ((name, np.ascontiguousarray(getattr(self, name), "<i8")) for name in _BYTES)
         return {
-            name: getattr(self, name).astype("<i8").view(np.uint8).reshape(-1, 8)[:, :width].copy()
-            for name, width in _BYTES.items()
+            name: column.view(np.uint8).reshape(-1, 8)[:, : _BYTES[name]].copy()
+            for name, column in columns
         }
 
     def __len__(self) -> int:
@@ -74,10 +75,12 @@ class Heard:
         return self.union(Heard.of(index.identities))
 
     def union(self, other: "Heard") -> "Heard":
+        if not (self and other):
+            return self or other
         digests, *stretches = (
             np.concatenate([getattr(self, name), getattr(other, name)]) for name in _BYTES
         )
-        return Heard(np.unique(digests), *_joined(*stretches))
+        return Heard(_distinct(digests), *_joined(*stretches))
 
     def holds(self, rows: CorpusIndex | Ints) -> NDArray[np.bool_]:
         """For each row or identity: is it a copy of a clip here, or does it overlap one?
@@ -87,15 +90,24 @@ class Heard:
         digests, recordings, spans = (rows.identities if isinstance(rows, CorpusIndex) else rows).T
         is_held = self._has(digests) | self._has(recordings)  # the second: it was heard whole
         channels, starts, ends = parts_of(spans)
-        for channel in np.unique(self.tracks & 0xFF):
+        own = self._stretches_of(recordings)
+        for channel in np.unique(own.tracks & 0xFF):
             asked = (recordings != 0) & ((channels == channel) | (channels == 0) | (channel == 0))
             tracks = (recordings[asked] & _HASH_MASK) << 8 | channel
-            is_held[asked] |= self._overlaps(tracks, starts[asked], ends[asked])
+            is_held[asked] |= own._overlaps(tracks, starts[asked], ends[asked])
         return is_held
 
     def _has(self, digests: Ints) -> NDArray[np.bool_]:
-        is_known: NDArray[np.bool_] = np.isin(digests & _HASH_MASK, self.digests) & (digests != 0)
+        first, end = _ranges(self.digests, digests & _HASH_MASK, 1)
+        is_known: NDArray[np.bool_] = (end > first) & (digests != 0)
         return is_known
+
+    def _stretches_of(self, recordings: Ints) -> "Heard":
+        """So that asking about a few rows costs little, however many have been heard."""
+        first, end = _ranges(self.tracks, _distinct(recordings & _HASH_MASK) << 8, 1 << 8)
+        counts = end - first
+        chosen = np.repeat(end - np.cumsum(counts), counts) + np.arange(counts.sum())
+        return Heard(_nothing(), self.tracks[chosen], self.starts[chosen], self.ends[chosen])
 
     def _overlaps(self, tracks: Ints, starts: Ints, ends: Ints) -> NDArray[np.bool_]:
         known, origins = _laid_end_to_end(self.tracks)
@@ -110,10 +122,21 @@ class Heard:
         return found
 
 
+def _distinct(numbers: Ints) -> Ints:
+    """In order. On millions, `np.unique`'s hash table takes many times as long as sorting."""
+    ordered = np.sort(numbers)
+    return ordered[np.r_[True, ordered[1:] != ordered[:-1]]] if len(ordered) else ordered
+
+
+def _ranges(ordered: Ints, lowest: Ints, count: int) -> tuple[Ints, Ints]:
+    """Where the `count` numbers from each of `lowest` begin and end."""
+    return np.searchsorted(ordered, lowest), np.searchsorted(ordered, lowest + count)
+
+
 def _laid_end_to_end(tracks: Ints) -> tuple[Ints, Ints]:
     """The different tracks, and where each stretch's track starts on one line of time."""
-    known, places = np.unique(tracks, return_inverse=True)
-    return known, places << TIME_BITS
+    known = _distinct(tracks)
+    return known, np.searchsorted(known, tracks) << TIME_BITS
 
 
 def _joined(tracks: Ints, starts: Ints, ends: Ints) -> tuple[Ints, Ints, Ints]:

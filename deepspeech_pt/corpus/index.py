@@ -17,7 +17,8 @@ import numpy as np
 
 from deepspeech_pt.audio.clip import Clip, Member
 from deepspeech_pt.base.arrays import Ints
-from deepspeech_pt.base.cache import mark_used, stamp_of
+from deepspeech_pt.base.cache import mark_used, name_for, stamp_of
+from deepspeech_pt.base.checksums import file_sha256
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.corpus.identity import WHOLE, span_of
 from deepspeech_pt.corpus.measuring import measure
@@ -64,7 +65,7 @@ class CorpusIndex:
         self._bounds: Ints = _map(folder / _BOUNDS)
         self._samples: Ints = _map(folder / _SAMPLES)
         self._speakers: Ints = _map(folder / _SPEAKERS)
-        self._identities: Ints = _map(folder / _IDENTITIES).reshape(-1, 3)
+        self._identities: Ints = _map(folder / _IDENTITIES).reshape(3, -1).T  # read by the column
         self._rows_path = folder / _ROWS
         self._descriptor = os.open(self._rows_path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
@@ -111,6 +112,11 @@ class CorpusIndex:
     def speaker_digests(self) -> Ints:
         return self._of_chosen(self._speakers)
 
+    def set_digest(self) -> int:
+        """Of these rows' audio and speakers, besides what `fingerprint` covers."""
+        files = [file_sha256(self._folder / name) for name in (_IDENTITIES, _SPEAKERS)]
+        return int(name_for(self.fingerprint, files)[:16], 16)
+
     def row(self, number: int) -> Row:
         return self.entry(number).row
 
@@ -125,7 +131,7 @@ class CorpusIndex:
         manifest, line, transcript, speaker, name, stamp, file, member, *span = record
         clip = Clip(file, member and Member(*member), *span)
         row = Row(Path(manifest), line, clip, transcript, speaker, id=name)
-        digest, recording, _ = self._identities[stored].tolist()
+        digest, recording = self._identities[stored, :2].tolist()
         return IndexEntry(row, int(self._samples[stored]), digest, stamp, recording)
 
     def unchanged_row(self, number: int) -> Row:
@@ -193,7 +199,8 @@ def write_index(folder: Path) -> Iterator[IndexWriter]:
         yield (writer := IndexWriter(rows))
     (folder / _BOUNDS).write_bytes(writer.bounds)
     (folder / _SAMPLES).write_bytes(writer.samples)
-    (folder / _IDENTITIES).write_bytes(writer.identities)
+    with (folder / _IDENTITIES).open("wb") as columns:
+        columns.writelines(writer.identities[column::3] for column in range(3))
     (folder / _SPEAKERS).write_bytes(writer.speakers)
 
 

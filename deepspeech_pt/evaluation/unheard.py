@@ -7,7 +7,7 @@ import numpy as np
 
 from deepspeech_pt.base.progress import warn
 from deepspeech_pt.checkpoints.checkpoint import Arrays
-from deepspeech_pt.checkpoints.heard import SPEAKERS, WEIGHTS, read_heard
+from deepspeech_pt.checkpoints.heard import SETS, SPEAKERS, WEIGHTS, read_heard
 from deepspeech_pt.corpus.heard import Heard
 from deepspeech_pt.corpus.index import CorpusIndex, speaker_digest
 from deepspeech_pt.evaluation.results import Standing
@@ -19,23 +19,31 @@ class Learnt:
 
     audio: Heard = field(default_factory=Heard)
     speakers: frozenset[int] = frozenset()
+    sets: frozenset[int] = frozenset()
 
     @classmethod
     def by(cls, model: Path) -> "Learnt":
         """`model` is a `StoredModel`'s source. Nothing is known of DeepSpeech's or of 0.2.0's."""
         arrays = {key: array for key, array in read_heard(model).items() if key != WEIGHTS}
-        speakers = frozenset(arrays.pop(SPEAKERS).tolist() if SPEAKERS in arrays else ())
-        return cls(Heard.from_arrays(arrays), speakers) if arrays else cls()
+        speakers, sets = (frozenset(map(int, arrays.pop(key, ()))) for key in (SPEAKERS, SETS))
+        return cls(Heard.from_arrays(arrays), speakers, sets) if arrays else cls()
 
     def to_arrays(self) -> Arrays:
-        return {**self.audio.to_arrays(), SPEAKERS: np.array(sorted(self.speakers), np.uint32)}
+        return {
+            **self.audio.to_arrays(),
+            SPEAKERS: np.array(sorted(self.speakers), np.uint32),
+            SETS: np.array(sorted(self.sets), np.uint64),
+        }
 
     def __or__(self, other: "Learnt") -> "Learnt":
-        return Learnt(self.audio.union(other.audio), self.speakers | other.speakers)
+        audio = self.audio.union(other.audio)
+        return Learnt(audio, self.speakers | other.speakers, self.sets | other.sets)
 
     def with_rows(self, index: CorpusIndex) -> "Learnt":
-        speakers = set(np.unique(index.speaker_digests).tolist()) - {0}
-        return Learnt(self.audio.with_rows(index), self.speakers | speakers)
+        if (digest := index.set_digest()) in self.sets:
+            return self
+        speakers = frozenset(np.unique(index.speaker_digests).tolist()) - {0}
+        return self | Learnt(Heard.of(index.identities), speakers, frozenset([digest]))
 
     def unheard(self, index: CorpusIndex) -> tuple[CorpusIndex, Standing]:
         """The rows that count. If none does they all stay, and give the training error."""

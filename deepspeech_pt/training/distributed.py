@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import pickle
 import re
 import socket
 import tempfile
@@ -14,6 +15,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import numpy as np
 import psutil
 import torch
 import torch.distributed as dist
@@ -47,6 +49,7 @@ class World:
     device: torch.device
     rank: int = 0
     size: int = 1
+    rank_here: int = 0
     size_here: int = 1  # the ranks that share this machine's cores and memory
     host_group: Any = None  # a gloo group, so that agreeing on something never waits for a GPU
     control: Control = field(default_factory=Control)
@@ -69,14 +72,27 @@ class World:
         return agreed.tolist()
 
     def from_main(self, work: Callable[[], T]) -> T:
-        """`on_main`, with a copy of the result for every rank."""
-        result = [self.on_main(work)]
-        if self.size > 1:
-            dist.broadcast_object_list(result, 0, self.host_group)
-        return cast(T, result[0])
+        """`on_main`, with a copy for every rank. Arrays go apart, as a pickle would copy them."""
+        result = cast(T, self.on_main(work))
+        if self.size == 1:
+            return result
+        buffers: list[pickle.PickleBuffer] = []
+        pickled = pickle.dumps(result, 5, buffer_callback=buffers.append)
+        arrays = [np.require(buffer.raw(), requirements="W") for buffer in buffers]
+        message: list[Any] = [pickled, list(map(len, arrays))]
+        dist.broadcast_object_list(message, 0, self.host_group)
+        arrays = arrays if self.is_main else [np.empty(size, np.uint8) for size in message[1]]
+        for array in filter(len, arrays):
+            dist.broadcast(torch.from_numpy(array), 0, self.host_group)
+        return result if self.is_main else cast(T, pickle.loads(message[0], buffers=arrays))
 
     def on_main(self, work: Callable[[], T]) -> T | None:
         return self.each(work if self.is_main else lambda: None)
+
+    def one_here_first(self, work: Callable[[], T]) -> T:
+        """`each`, for work that fills a machine's cores and whose results are then cached."""
+        done = self.each(lambda: [] if self.rank_here else [work()])
+        return self.each(lambda: done[0] if done else work())
 
     def each(self, work: Callable[[], T]) -> T:
         """Waits for every rank's `work`, however long. A mistake or signal in one is all ranks'."""
@@ -151,7 +167,7 @@ def _as_launched_rank(work: Work[T], settings: DeviceSettings, control: Control)
     timeout = _TIMEOUT if dist.is_torchelastic_launched() else _TIME_TO_START_BY_HAND
     with torch_prepared(device, settings.threads, here), _naming_lost_contact():
         store, rank, size = next(rendezvous("env://", timeout=timeout))
-        world = World(device, rank, size, here, control=control)
+        world = World(device, rank, size, local_rank, here, control=control)
         with _joined(world, store, os.environ["MASTER_ADDR"]) as world:
             return work(world, control)
 
@@ -205,7 +221,7 @@ def _as_spawned_rank(
     stop: Any,
 ) -> None:
     control = Control([] if rank else [messages.put], stop)
-    world = World(devices[rank], rank, len(devices), len(devices), control=control)
+    world = World(devices[rank], rank, len(devices), rank, len(devices), control=control)
     with control.taking_signals(), ExitStack() as joined:
         try:  # a mistake is told before the others lose contact, so that it comes first
             with torch_prepared(world.device, threads, world.size), _naming_lost_contact():

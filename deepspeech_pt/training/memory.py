@@ -42,7 +42,9 @@ def require_room_for_weights(
         )
 
 
-def fit_to_memory(step: TrainingStep, index: CorpusIndex, largest: Ints) -> int | None:
+def fit_to_memory(
+    step: TrainingStep, index: CorpusIndex, largest: Ints, ranks_here: int
+) -> int | None:
     """The most padded samples for one pass; None if the `largest` micro-batch fits whole."""
     rate, device = step.network.description.features.sample_rate, step.device
     longest = int(index.samples.max())
@@ -51,7 +53,7 @@ def fit_to_memory(step: TrainingStep, index: CorpusIndex, largest: Ints) -> int 
     if longest > max(_OUTLIER_RATIO * np.median(index.samples), _OUTLIER_SECONDS * rate):
         warn(f"{outlier}, far longer than most clips. It sets the memory that training needs.")
 
-    fits = _trial(step) if device.type == "cuda" else _estimate(step)
+    fits = _trial(step) if device.type == "cuda" else _estimate(step, memory_bytes() / ranks_here)
     if not fits(1, longest):
         raise InputError(
             f"{outlier}, too long to train on in the memory of this {device.type} device. "
@@ -79,13 +81,13 @@ def _trial(step: TrainingStep) -> Fits:
     return lambda rows, samples: bool(unless_out_of_memory(lambda: dry_run(rows, samples)))
 
 
-def _estimate(step: TrainingStep) -> Fits:
+def _estimate(step: TrainingStep, memory: float) -> Fits:
     """Running out of main memory kills the process, so this measures two small passes instead."""
     rate = step.network.description.features.sample_rate
     one, two = (_bytes_saved_for_backward(step, rows, rate // 2) for rows in (1, 2))
     bytes_per_sample = max(two - one, 1) / (rate // 2) * _PEAK_PER_SAVED_BYTE * _HEADROOM
     weights = step.network.parameters()
-    room = 0.8 * memory_bytes() - sum(p.nbytes * (6 if p.requires_grad else 2) for p in weights)
+    room = 0.8 * memory - sum(p.nbytes * (6 if p.requires_grad else 2) for p in weights)
     return lambda rows, samples: rows * samples * bytes_per_sample <= room
 
 

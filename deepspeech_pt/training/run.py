@@ -14,6 +14,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 import numpy as np
 import torch
 
+from deepspeech_pt import __version__
 from deepspeech_pt.base.atomic import scratch_beside
 from deepspeech_pt.base.clock import Clock
 from deepspeech_pt.base.control import Control
@@ -141,13 +142,14 @@ def opened_run(
 ) -> Iterator[Run]:
     """The main rank claims the folder and makes the plan. The others check their own rows."""
     folder, clock = RunFolder(path, settings.checkpoints.max_to_keep), Clock(started)
+    _require_same_version(world)
     _require_same_flags(settings, world)
     with ExitStack() as stack:
         world.on_main(lambda: stack.enter_context(folder.claimed()))
         scratch = stack.enter_context(scratch_beside(path / "scratch"))
         made = world.on_main(lambda: make_plan(settings, folder, world, scratch))
         split = made and made[1].split and made[1].split[1:]
-        shared = world.gather(made and (made[0], made[1].learnt, split))[0]
+        shared = world.from_main(lambda: made and (made[0], made[1].learnt, split))
         assert shared
         plan, learnt, split = shared
         plan = replace(
@@ -162,7 +164,7 @@ def opened_run(
                 sets = replace(sets, split=Split(sets.train, *split))
             return with_unheard_rows(plan, sets, learnt)
 
-        sets = world.each(own_sets)
+        sets = world.one_here_first(own_sets)
         for rank, found in enumerate(rows := world.gather(sets.fingerprints)):
             if found != rows[0]:
                 raise InputError(
@@ -170,6 +172,15 @@ def opened_run(
                     "the same manifests and audio; ds-check on each shows the difference."
                 )
         yield Run(plan, folder, sets, world.device, scratch, clock, control)
+
+
+def _require_same_version(world: World) -> None:
+    for rank, version in enumerate(versions := world.gather(__version__)):
+        if version != versions[0]:
+            raise InputError(
+                f"Rank {rank} has deepspeech_pt {version}, and rank 0 has {versions[0]}. "
+                "Install the same version on every machine."
+            )
 
 
 def _require_same_flags(settings: object, world: World) -> None:

@@ -31,6 +31,7 @@ from deepspeech_pt.checkpoints.checkpoint import (
 )
 from deepspeech_pt.checkpoints.stored import RUN_WRITTEN_FORM
 from deepspeech_pt.evaluation import progress_log
+from deepspeech_pt.evaluation.unheard import Learnt
 from deepspeech_pt.models.network import Network
 from deepspeech_pt.scorer.settings import TUNED_SCORER
 from deepspeech_pt.training.optimizer import to_arrays
@@ -43,7 +44,7 @@ class RunFolder:
         self.path, self._keep = path, keep
         self.plan_file, self.scorer_file = path / "plan.json", path / TUNED_SCORER
         self.written_form_file = path / RUN_WRITTEN_FORM
-        self.heard: Arrays = {}  # for each checkpoint that is saved from now on
+        self.learnt: Learnt | None = None  # for each checkpoint that is saved from now on
         self._frozen: int | None = None  # the checksum of the weights that are stored once
 
     @contextmanager
@@ -166,7 +167,8 @@ class RunFolder:
                 frozen = {key: value for key, value in network.state_dict().items() if key in keys}
                 self._frozen = write_frozen(self.path, to_arrays(frozen))
             parts = network.description, weights, state.to_json(), trainer
-            write_checkpoint(self.path, kind, *parts, keep, self._frozen, self.heard)
+            heard = self.learnt.to_arrays() if self.learnt else None
+            write_checkpoint(self.path, kind, *parts, keep, self._frozen, heard)
         except OSError as error:
             raise InputError(
                 f"Could not save a checkpoint in {self.path}: {error.strerror}. The earlier "

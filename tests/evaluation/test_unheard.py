@@ -9,6 +9,8 @@ import soundfile
 
 from deepspeech_pt import train
 from deepspeech_pt.cli import compare, export, transcribe
+from deepspeech_pt.corpus.heard import Heard
+from deepspeech_pt.evaluation.unheard import Learnt
 from tests.support import DEMO
 from tests.training.support import corpus, label_with, train_tiny
 
@@ -99,3 +101,14 @@ def test_a_row_with_an_unknown_letter_or_too_few_frames_is_scored(trained, tmp_p
     assert odd["char_distance"] == plain["char_distance"] + 1 and odd["loss"] == plain["loss"]
     assert fast["loss"] is None and fast["cer"] > 0.85 and blip["char_distance"] == 5
     assert scores.loss == pytest.approx(plain["loss"])
+
+
+def test_a_resumed_run_adds_its_rows_again_only_if_their_audio_has_changed(tmp_path, monkeypatch):
+    train_tiny(tmp_path, epochs=1)
+    added, of = [], Heard.of
+    monkeypatch.setattr(Heard, "of", lambda rows: added.append(len(rows)) or of(rows))
+    before = Learnt.by(train_tiny(tmp_path, epochs=1).model)
+    assert (added, len(before.audio)) == ([], 6)
+    samples, rate = soundfile.read(clip := tmp_path / "train0.wav")
+    soundfile.write(clip, samples[::-1], rate)  # with the same name, length and text
+    assert len(Learnt.by(train_tiny(tmp_path, epochs=1).model).audio) == 7

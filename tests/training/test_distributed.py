@@ -7,6 +7,7 @@ import time
 from datetime import timedelta
 from types import SimpleNamespace
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -167,6 +168,34 @@ def test_a_signal_to_a_waiting_rank_stops_the_one_at_work():
     with pytest.raises(KeyboardInterrupt, match="stopped") as stop:
         distributed.launch(work_until_stopped, DeviceSettings(device=("cpu", "cpu")), Control())
     assert stop.value.signal_number == signal.SIGUSR2
+
+
+def arrays():
+    table = np.arange(12).reshape(3, 4)
+    return [table, table.T, table[:, 1], np.empty(0), np.frombuffer(b"read-only", np.uint8)]
+
+
+def share_and_take_turns(world, _control):
+    def work():
+        began = time.time()
+        time.sleep(0.1)
+        return began, time.time()
+
+    return world.gather((world.from_main(arrays), world.one_here_first(work)))
+
+
+@pytest.mark.slow
+def test_ranks_get_the_main_ones_arrays_and_wait_for_the_first_of_their_machine():
+    devices = DeviceSettings(device=("cpu", "cpu"))
+    (_, first), (received, second) = distributed.launch(share_and_take_turns, devices, Control())
+    np.testing.assert_equal(received, arrays())
+    assert first[1] <= second[0]
+
+
+def test_another_version_on_a_rank_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(distributed.World, "gather", lambda _, own: [own, "0.1.0"])
+    with pytest.raises(InputError, match=r"Rank 1 has deepspeech_pt 0\.1\.0"):
+        train_tiny(tmp_path)
 
 
 # Those with a JOB_ID are as Slurm 22.05 sets them.

@@ -15,6 +15,7 @@ from deepspeech_pt.training import memory
 from deepspeech_pt.training.metrics import MetricsLogger
 from deepspeech_pt.training.schedule import lr_factor
 from deepspeech_pt.training.state import RunState
+from tests.corpus.support import indexed
 from tests.support import describe
 from tests.training.support import (
     STEADY,
@@ -135,6 +136,13 @@ def test_a_batch_too_large_for_memory_goes_in_parts_to_the_same_result(
     assert_same_weights(tmp_path / "run", tmp_path / "small", atol=1e-5)
 
 
+def test_ranks_on_one_machine_share_its_memory(tmp_path, monkeypatch):
+    index, step = indexed(corpus(tmp_path)), bare_step(build_network(describe(n_hidden=16)))
+    monkeypatch.setattr(memory, "memory_bytes", lambda: 20e6)
+    assert memory.fit_to_memory(step, index, np.arange(6), ranks_here=1) is None
+    assert memory.fit_to_memory(step, index, np.arange(6), ranks_here=4) < index.samples.sum()
+
+
 def test_accumulating_equals_one_large_batch(tmp_path):
     train_tiny(tmp_path, train_batch_size=4, **STEADY)
     train_tiny(tmp_path, accumulate_steps=2, checkpoint_dir=tmp_path / "parts", **STEADY)
@@ -245,6 +253,6 @@ def test_a_run_that_is_not_learning_says_so_once(tmp_path, capfd, errors, warns)
         state.step += 200
         record = {"epoch": 1, "step": state.step, "seconds": 1, "learning_rate": 1, "dev_cer": cer}
         state.history.append(record)
-        logger.record_epoch(state, "Epoch 1", 90)
+        logger.record(state, "Epoch 1", 90)
     printed = capfd.readouterr().err
     assert printed.count("is not learning") == warns and "| 0:01:30 left" in printed

@@ -14,6 +14,7 @@ from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.dataloading.batches import BatchDataset, Indices
 from deepspeech_pt.dataloading.cache import FeatureCache
 from deepspeech_pt.dataloading.sampler import Budget, plan_epoch, share_of, split_to_fit
+from deepspeech_pt.evaluation.outputs import evenly_spaced
 from deepspeech_pt.models.devices import half_type
 from deepspeech_pt.models.network import Network, restore_network
 from deepspeech_pt.training.distributed import World
@@ -31,6 +32,7 @@ from deepspeech_pt.training.validation import GreedyValidator, Validator
 _MOST_DEFAULT_PROCESSES = 8
 _LARGEST_DEFAULT_CACHE = 10**9  # bytes
 _CLIPS_MEASURED = 500
+_ROWS_PLANNED = 50_000  # the longest, and as many from all over, to find the largest batch
 _LEAST_DEVIATION = 1e-2  # keeps a constant feature from being blown up
 _LEAST_SHARE = 1e-4
 
@@ -39,7 +41,7 @@ _LEAST_SHARE = 1e-4
 def fit(run: Run, this: Round, world: World, validator: Validator | None = None) -> None:
     plan, train, recipe = run.plan, run.sets.train, this.recipe
     assert train
-    run.folder.heard = run.sets.learnt.to_arrays()
+    run.folder.learnt = run.sets.learnt
     checkpoint = world.from_main(run.folder.latest)
     state = RunState.from_json(checkpoint.state)
     is_first = not state.leg
@@ -64,7 +66,7 @@ def fit(run: Run, this: Round, world: World, validator: Validator | None = None)
 
     processes = plan.data.loader_processes
     if processes is None:
-        spare_cores = max(core_count() // world.size - 1, 0)
+        spare_cores = max(core_count() // world.size_here - 1, 0)
         processes = 0 if run.device.type == "cpu" else min(spare_cores, _MOST_DEFAULT_PROCESSES)
     cache = run.encoder_cache(checkpoint.model)
     dataset = run.encoded_training_set(cache, recipe) if cache else _dataset(run, processes)
@@ -72,7 +74,7 @@ def fit(run: Run, this: Round, world: World, validator: Validator | None = None)
     del checkpoint
     step = TrainingStep(optimizer, world.size)
     _announce(state, optimizer, world)
-    micro_batch = world.each(lambda: _micro_batch_budget(run, state, step, world.size))
+    micro_batch = world.each(lambda: _micro_batch_budget(run, state, step, world))
     validator = validator or GreedyValidator(
         cache or run.feature_cache(), plan.batches.dev_batch_size
     )
@@ -154,8 +156,8 @@ def _start_from_label_shares(network: Network, dataset: BatchDataset) -> None:
     network.layers()[-1].get_parameter("bias").data.copy_(torch.tensor(np.log(shares)))
 
 
-def _micro_batch_budget(run: Run, state: RunState, step: TrainingStep, ranks: int) -> Budget:
-    recipe, index = step.optimizer.recipe, run.sets.train
+def _micro_batch_budget(run: Run, state: RunState, step: TrainingStep, world: World) -> Budget:
+    recipe, index, ranks = step.optimizer.recipe, run.sets.train, world.size
     assert index
     samples, budget = index.samples, Budget(recipe.train_batch_size)
     if state.batch_samples and recipe.accumulate_steps > 1:
@@ -164,10 +166,13 @@ def _micro_batch_budget(run: Run, state: RunState, step: TrainingStep, ranks: in
         )
     if run.plan.batches.skip_batch_test:
         return budget
-    batches = plan_epoch(samples, state.budget, 0, 0, shuffle=False)
+    count = min(len(index), _ROWS_PLANNED)
+    some = np.union1d(evenly_spaced(index, count), np.argpartition(samples, -count)[-count:])
+    batches = (some[rows] for rows in plan_epoch(samples[some], state.budget, 0, 0, shuffle=False))
     batch = max(batches, key=lambda rows: len(rows) * int(samples[rows[-1]]))
     largest = split_to_fit(share_of(batch, samples, 0, ranks), samples, budget)[0]
-    return replace(budget, samples=fit_to_memory(step, index, largest) or budget.samples)
+    fitting = fit_to_memory(step, index, largest, world.size_here)
+    return replace(budget, samples=fitting or budget.samples)
 
 
 def _score_what_was_loaded(trainer: Trainer) -> None:

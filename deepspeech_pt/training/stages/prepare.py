@@ -66,7 +66,7 @@ def prepare(run: Run) -> Prepared:
     if not plan.rounds:
         return prepared
     require_room_for_weights(plan.description, plan.recipe, run.device)
-    folder.heard = sets.learnt.to_arrays()
+    folder.learnt = sets.learnt
     if start.is_new_run:
         _begin(run)
     else:

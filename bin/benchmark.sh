@@ -9,8 +9,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-all=(features scorer decoder phrases alignment corpus inference int8 transcription vad search sherpa
-  serving workbench legacy throughput accuracy architectures)
+all=(features scorer decoder phrases alignment corpus starting loading inference int8
+  transcription vad search sherpa serving workbench legacy throughput accuracy architectures)
 for name in "$@"; do
   [[ " ${all[*]} " == *" $name "* ]] || { echo "usage: $0 [NAME...], of: ${all[*]}" >&2 && exit 2; }
 done

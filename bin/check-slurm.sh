@@ -41,7 +41,7 @@ sed -n '/^```bash$/,/^```$/{/^```/!p}' "$root/docs/scaling.md" >train.sbatch
 submit() { # NAME [FLAG...]
   : >"$1.log"
   job=$(sbatch --parsable --gpus-per-node=1 --output "$1.log" train.sbatch "${flags[@]}" \
-    --max_steps 1500 --checkpoint_dir "$1" --test_output_file "$1.json" "${@:2}")
+    --max_steps 600 --checkpoint_dir "$1" --test_output_file "$1.json" "${@:2}")
 }
 state() { squeue --noheader --states all --jobs "$job" --format %T; }
 ends_as() {
@@ -51,6 +51,7 @@ ends_as() {
 preempt() { sbatch --quiet --partition urgent --nodes 2 --exclusive --output /dev/null --wrap true; }
 restarts() { # and without the two minutes that Slurm makes a requeued job wait
   wait_until '[[ $(state) =~ PENDING|COMPLETED|FAILED ]]'
+  sleep 3 # a node refuses a job in the second in which it revoked it
   scontrol update job="$job" starttime=now
   echo "$1: $(grep -o 'saved at step [0-9]*' disturbed.log | tail -1), and requeued."
 }

@@ -64,11 +64,15 @@ def hearing(monkeypatch):
     monkeypatch.setattr("deepspeech_pt.evaluation.verdict.is_deaf", lambda _: False)
 
 
+def shared_folder(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     """The checkpoint folder of a small model of the demo corpus. Tests must not change it."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "trained"
+    folder = shared_folder(tmp_path_factory) / "trained"
     with FileLock(folder.with_suffix(".lock")):
         if not (folder / "report.html").exists():
             run(
@@ -77,3 +81,20 @@ def trained(tmp_path_factory):
                 *("--train_batch_size", 4, "--augment", "none", "--checkpoint_dir", folder),
             )
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_whisper(tmp_path_factory):
+    """The published openai/whisper-tiny, packed once for all workers, and opened."""
+    from deepspeech_pt.base.errors import InputError
+    from deepspeech_pt.decoding.whisper import Whisper
+    from deepspeech_pt.export.stock_whisper import pack_whisper
+
+    file = shared_folder(tmp_path_factory) / "tiny.whisper"
+    try:
+        with FileLock(file.with_suffix(".lock")):
+            if not file.exists():
+                pack_whisper("openai/whisper-tiny", file)
+    except InputError as error:
+        pytest.skip(f"needs openai/whisper-tiny from Hugging Face: {error}")
+    return Whisper(file)

@@ -11,6 +11,7 @@ import google_crc32c
 
 from deepspeech_pt.base.checksums import file_checksum
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.checkpoints.whisper_file import JointRecord
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 
 FORMAT_VERSION = 1
@@ -50,6 +51,7 @@ class ExportInfo:
     quantized: bool = False
     card: Mapping[str, str] = field(default_factory=dict)
     scorer: ScorerRecord | None = ScorerRecord()
+    joint: JointRecord | None = None  # then a .whisper file of the same name goes with it
 
     def to_metadata(self) -> dict[str, str]:
         document = {
@@ -59,6 +61,7 @@ class ExportInfo:
             "quantized": self.quantized,
             "card": self.card,
             "scorer": self.scorer and asdict(self.scorer),
+            "joint": self.joint and asdict(self.joint),
         }
         return {_KEY: json.dumps(document)}
 
@@ -83,6 +86,7 @@ class ExportInfo:
                     bool(document["quantized"]),
                     dict(document["card"]),
                     ScorerRecord.within(document),
+                    JointRecord.from_json(joint) if (joint := document.get("joint")) else None,
                 )
         except InputError:
             raise
@@ -144,8 +148,8 @@ def read_onnx(file: Path) -> StoredModel:
     )
 
 
-def read_scorer_record(file: Path) -> ScorerRecord | None:
-    return ExportInfo.from_metadata(_metadata(file), file).scorer
+def read_info(file: Path) -> ExportInfo:
+    return ExportInfo.from_metadata(_metadata(file), file)
 
 
 def _metadata(file: Path) -> dict[str, str]:

@@ -11,7 +11,7 @@ from deepspeech_pt.base.installed import require
 
 _NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_SUFFIXES = (".onnx", ".zip", ".pb", ".pbmm", ".tflite")
-_TO_RUN = ("*.onnx", "*.onnx.data", "*.scorer", "*.heard", "*.written")
+_TO_RUN = ("*.onnx", "*.onnx.data", "*.scorer", "*.heard", "*.written", "*.whisper")
 _REQUEST_ID = re.compile(r"\((Request ID|Amz CF ID)[^)]*\)")
 _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 

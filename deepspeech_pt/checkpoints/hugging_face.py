@@ -75,7 +75,7 @@ def base_model_of(sizes: Encoder) -> tuple[str | None, str | None]:
     if sizes.base_model or not (name := sizes.pretrained) or is_own_checkpoint(name):
         return sizes.base_model, sizes.licence
     is_here = Path(name).is_dir() or _is_cached(name)
-    return _public_name(name), sizes.licence or (licence_of(name) if is_here else None)
+    return public_name(name), sizes.licence or (licence_of(name) if is_here else None)
 
 
 def licence_of(name: str) -> str | None:
@@ -98,7 +98,7 @@ def weight_files(name: str, is_wanted: Callable[[str], bool]) -> list[Path]:
     for file_name in ("model.safetensors", "pytorch_model.bin"):
         if file := model_file(name, file_name):
             return [file]
-        if shards := _document(name, f"{file_name}.index.json").get("weight_map"):
+        if shards := document_of(name, f"{file_name}.index.json").get("weight_map"):
             wanted = sorted({shard for key, shard in shards.items() if is_wanted(key)})
             return [first_file(name, shard) for shard in wanted]
     return [first_file(name, "model.safetensors", "pytorch_model.bin")]
@@ -123,10 +123,10 @@ def pretrained_labels(name: str, language: str | None) -> tuple[dict[str, int], 
 
     None if the model writes no text.
     """
-    config = _document(name, "config.json")
+    config = document_of(name, "config.json")
     if not (vocabulary := _vocabulary(name, config)):
         return None
-    tokenizer = _document(name, "tokenizer_config.json")
+    tokenizer = document_of(name, "tokenizer_config.json")
     if isinstance(next(iter(vocabulary.values())), dict):
         vocabulary = _of_language(vocabulary, language or tokenizer.get("target_lang"), name)
     if not all(isinstance(row, int) and row >= 0 for row in vocabulary.values()):
@@ -169,12 +169,12 @@ def model_file(name: str, file_name: str) -> Path | None:
 
 def _base_model(name: str) -> tuple[str | None, str | None]:
     if not is_own_checkpoint(name):
-        return _public_name(name), licence_of(name)
+        return public_name(name), licence_of(name)
     own = read_description(Path(name)).architecture
     return base_model_of(own) if isinstance(own, Encoder) else (None, None)
 
 
-def _public_name(name: str) -> str:
+def public_name(name: str) -> str:
     """Its name on the hub, or else that of its folder alone."""
     if snapshot := _SNAPSHOT.search(name):
         return snapshot[1].replace("--", "/")
@@ -227,7 +227,7 @@ def _vocabulary(name: str, config: Mapping[str, Any]) -> dict[str, Any]:
     """Empty unless the model was saved with an output layer for CTC."""
     saved_as = config.get("architectures") or []
     is_for_ctc = any(f"{each}ForCTC" in saved_as for each in CLASS_NAMES.values())
-    return _document(name, "vocab.json") if is_for_ctc else {}
+    return document_of(name, "vocab.json") if is_for_ctc else {}
 
 
 def _published(name: str, language: str | None) -> tuple[dict[str, Any], bool, bool]:
@@ -242,7 +242,7 @@ def _published(name: str, language: str | None) -> tuple[dict[str, Any], bool, b
         if language:
             raise InputError(f"{name} has only one language. Remove --pretrained_language.")
         return own.config, own.normalize_audio, own.head == "linear"
-    if not (config := _document(name, "config.json")):
+    if not (config := document_of(name, "config.json")):
         raise InputError(
             f"--pretrained {name} holds no config.json and no checkpoint. Give a folder that "
             "ds-pretrain or transformers' save_pretrained wrote."
@@ -255,8 +255,8 @@ def _published(name: str, language: str | None) -> tuple[dict[str, Any], bool, b
         )
     if language and not config.get("adapter_attn_dim"):
         raise InputError(f"{name} has no language adapters. Remove --pretrained_language.")
-    audio = _document(name, "preprocessor_config.json")
-    audio = audio or _document(name, "processor_config.json").get("feature_extractor", {})
+    audio = document_of(name, "preprocessor_config.json")
+    audio = audio or document_of(name, "processor_config.json").get("feature_extractor", {})
     if (rate := audio.get("sampling_rate", 16000)) != Encoder.default_features.sample_rate:
         raise InputError(f"{name} takes audio at {rate} Hz. Choose a model of 16000 Hz.")
     reads_waveform = config.get("model_type") not in ("whisper", "wav2vec2-bert")
@@ -289,7 +289,7 @@ def _token(tokenizer: Mapping[str, Any], key: str) -> Any:
     return token.get("content") if isinstance(token, dict) else token
 
 
-def _document(name: str, file_name: str) -> dict[str, Any]:
+def document_of(name: str, file_name: str) -> dict[str, Any]:
     """Empty if the model has no such file."""
     return _read_json(file) if (file := model_file(name, file_name)) else {}
 

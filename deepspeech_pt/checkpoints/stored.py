@@ -41,7 +41,7 @@ _KINDS: dict[Preference, tuple[Kind, ...]] = {
 WEIGHTS_SUFFIX = ".checkpoint"  # of the folder in an export that can be trained on
 _TENSORFLOW_SUFFIXES = (".pb", ".pbmm", ".tflite")  # the one with exact weights first
 WRITTEN_SUFFIX, RUN_WRITTEN_FORM = ".written", "transcripts.written"
-_COMPANIONS = (".scorer", ".heard", WRITTEN_SUFFIX)
+_COMPANIONS = (".scorer", ".heard", ".whisper", WRITTEN_SUFFIX)
 _PACKED_SUFFIXES = (".onnx", ".onnx.data", *_TENSORFLOW_SUFFIXES, *_COMPANIONS)
 # Of a checkpoint folder, ours or TensorFlow's.
 _PARTS = (

@@ -44,6 +44,7 @@ class ExportCommandSettings:
 
 def _run(settings: ExportCommandSettings) -> None:
     from deepspeech_pt.checkpoints.stored import WITH_WEIGHTS
+    from deepspeech_pt.decoding.joint import joint_of_model
     from deepspeech_pt.export.exporter import export_model
     from deepspeech_pt.models.opening import open_model
     from deepspeech_pt.scorer.discovery import scorer_of_model
@@ -59,7 +60,8 @@ def _run(settings: ExportCommandSettings) -> None:
     else:
         stored = replace(stored, written_form=None)  # it too lists names
     note(f"Exporting {stored.source}.")
-    for file in export_model(stored, settings.export, scorer=scorer):
+    joint = joint_of_model(source, stored.description)
+    for file in export_model(stored, settings.export, scorer=scorer, joint=joint):
         print(file)
 
 

@@ -55,7 +55,9 @@ def _run(settings: ServeSettings) -> None:
     threads = settings.threads or min(max(core_count() // 2, 1), _MOST_DEFAULT_THREADS)
     flags = settings.old_checkpoint.model_flags()
     acoustic = open_acoustic_model(settings.model, flags, threads, settings.device)
-    recogniser = recogniser_for(acoustic, settings.model, settings.decoding, settings.phrases)
+    recogniser = recogniser_for(
+        acoustic, settings.model, settings.decoding, settings.phrases, threads
+    )
     workers = max(core_count() // threads - 1, 1)  # one share of the cores is the live streams'
     serve(Service(recogniser, settings.model.absolute().name, settings.server, workers), key)
 

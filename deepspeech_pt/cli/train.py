@@ -33,6 +33,7 @@ COMMAND = Command(
         "preset": "Its size: small, medium or large.",
         "n_hidden": "The size of a deepspeech network.",
         "pretrained": "Start from this Hugging Face model or folder.",
+        "language": "Its code, if that is a Whisper which knows it.",
         "load_checkpoint_dir": "Or from this model, ours or DeepSpeech's.",
         "scorer_text": "Build and tune a language model on this text.",
         "scorer": "Or test with this language model.",

@@ -125,7 +125,9 @@ def _open(settings: TranscribeSettings) -> "Recogniser":
 
     flags = settings.old_checkpoint.model_flags()
     acoustic = open_acoustic_model(settings.model, flags, settings.threads, settings.device)
-    return recogniser_for(acoustic, settings.model, settings.decoding, settings.phrases)
+    return recogniser_for(
+        acoustic, settings.model, settings.decoding, settings.phrases, settings.threads
+    )
 
 
 COMMAND = Command(

@@ -7,6 +7,7 @@ from deepspeech_pt.audio.clip import AudioProblem, Clip
 
 SET_NAMES = ("train", "dev", "test")
 COPY_SUFFIX = ".rows"  # of the manifest of data that was in memory, which is named as in Python
+MODEL_LABELLED = "model-labelled"  # starts the name of a manifest whose text no person has checked
 
 Problem = (
     AudioProblem

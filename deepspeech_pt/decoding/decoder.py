@@ -128,12 +128,13 @@ class Decoder:
         self._boosts = boosts
         self._fresh_search = native.BeamSearch(self._text_model(boosts), *self._pruning)
 
-    def _text_model(self, boosts: Mapping[str, float]) -> native.TextModel:
+    def _text_model(self, boosts: Mapping[str, float], scale: float = 1) -> native.TextModel:
+        """`scale` multiplies the scorer's part, and not the boosts."""
         return native.TextModel(
             native.Labels(self._alphabet.label_bytes, self._alphabet.space),
-            self._scorer.language(self._alphabet) if self._scorer else None,
-            self._weights.alpha,
-            self._weights.beta,
+            self._scorer.language(self._alphabet) if self._scorer and scale else None,
+            scale * self._weights.alpha,
+            scale * self._weights.beta,
             self._weights.unknown_word_penalty,
             [(_spell_phrase(phrase, self._alphabet), boost) for phrase, boost in boosts.items()],
             self._weights.letter_bonus,

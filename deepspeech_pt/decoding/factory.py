@@ -15,6 +15,7 @@ from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.decoding.decoder import Decoder
 from deepspeech_pt.decoding.greedy import GreedyDecoder
 from deepspeech_pt.decoding.hypothesis import Hypothesis
+from deepspeech_pt.decoding.joint import JointDecoder, joint_of_model
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.decoding.stream import DecoderStream
 from deepspeech_pt.scorer.discovery import scorer_of_model
@@ -47,8 +48,12 @@ def make_decoder(
     model: Path | None = None,
     *,
     only_tuned: bool = False,
+    threads: int | None = None,
 ) -> AnyDecoder:
-    """With no --scorer, a search takes the one that lies with `model`: see `scorer_of_model`."""
+    """With no --scorer, a search takes the one that lies with `model`: see `scorer_of_model`.
+
+    It also takes that model's Whisper, which runs on so many `threads`.
+    """
     settings, found = settings.with_hot_word_files_read(), None
     if means_no_scorer(settings.scorer):
         settings = replace(settings, scorer=None)
@@ -71,7 +76,7 @@ def make_decoder(
                 f"pin on NumPy 1: pip install {_KENLM} pygtrie && pip install --no-deps pyctcdecode"
             ) from None
         return PyctcDecoder(description.alphabet, settings, description.text_rules)
-    return Decoder(
+    decoder = Decoder(
         description.alphabet,
         found or settings.scorer,
         settings.beam_width or DEFAULT_BEAM_WIDTH,
@@ -84,3 +89,5 @@ def make_decoder(
         hot_words=settings.boosts(),
         text_rules=description.text_rules,
     )
+    joint = joint_of_model(model, description, threads, settings.ctc_weight) if model else None
+    return JointDecoder(decoder, joint) if joint else decoder

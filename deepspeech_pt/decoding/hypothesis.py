@@ -79,7 +79,7 @@ class SettledText:
     def _hypothesis(self, ending: bytes, score: float) -> Hypothesis:
         settled_size = len(self._marks)
 
-        def characters() -> list[_Character]:
+        def characters() -> list[Character]:
             return _characters(bytes(self._marks[:settled_size]) + ending, self._alphabet)
 
         return Hypothesis(
@@ -100,16 +100,21 @@ class SettledText:
         return self._text + added, spelt[used:]
 
 
-class _Character(NamedTuple):
+class Character(NamedTuple):
     text: str
     start: int
     end: int
     probability: float
 
 
-def _characters(marks: bytes, alphabet: Alphabet) -> list[_Character]:
+def hypothesis_of(characters: list[Character], score: float) -> Hypothesis:
+    tokens = tuple(Token(each.text, each.start) for each in characters)
+    return Hypothesis("".join(t.text for t in tokens), score, tokens, tuple(_words(characters)))
+
+
+def _characters(marks: bytes, alphabet: Alphabet) -> list[Character]:
     """The characters of the text: no stray bytes, and no doubled, leading or trailing spaces."""
-    found: list[_Character] = []
+    found: list[Character] = []
     decoder = codecs.getincrementaldecoder("utf-8")("ignore")
     rows = np.frombuffer(marks, MARK).tolist()
     for index, (label, _, end, _) in enumerate(rows):
@@ -117,11 +122,11 @@ def _characters(marks: bytes, alphabet: Alphabet) -> list[_Character]:
         if not text or (text == " " and (not found or found[-1].text == " ")):
             continue
         parts = rows[index + 1 - (len(text.encode()) if alphabet.bytes_mode else 1) : index + 1]
-        found.append(_Character(text, parts[0][1], end, math.prod(part[3] for part in parts)))
+        found.append(Character(text, parts[0][1], end, math.prod(part[3] for part in parts)))
     return found[:-1] if found and found[-1].text == " " else found
 
 
-def _words(characters: list[_Character]) -> Iterator[Word]:
+def _words(characters: list[Character]) -> Iterator[Word]:
     for is_space, run in groupby(characters, lambda character: character.text == " "):
         if not is_space:
             texts, starts, ends, probabilities = zip(*run, strict=True)

@@ -75,6 +75,13 @@ class DecoderSettings(SearchSettings):
         at_least=0,
         at_most=LARGEST_WEIGHT,
     )
+    ctc_weight: float | None = setting(
+        None,
+        "For a model that was trained with --language: CTC's share beside Whisper's decoder. "
+        "1 leaves that out, which is quicker. Default: the model's.",
+        at_least=0,
+        at_most=1,
+    )
     hot_words: tuple[str, ...] = setting(
         (),
         "Words or phrases to favour, as word:boost, or a file with one on each line. A boost is "

@@ -9,6 +9,7 @@ from deepspeech_pt.base.progress import progress
 from deepspeech_pt.config.flags import TextFlags
 from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.settings import CheckSettings
+from deepspeech_pt.decoding.joint import decode_clips
 from deepspeech_pt.evaluation.outputs import outputs_of
 from deepspeech_pt.evaluation.report import (
     ReportSettings,
@@ -58,7 +59,8 @@ def tested_again(result: SetResult, recogniser: Recogniser) -> SetResult:
     with progress(f"Testing the export on {result.name}", len(result.rows)) as advance:
         for earlier in result.rows:
             samples = load(earlier.row.clip, model.description.features.sample_rate)
-            text = (result.replacer or str)(decoder.decode(model.log_probs(samples))[0].text)
+            ((best, *_),) = decode_clips(decoder, [samples], [model.log_probs(samples)])
+            text = (result.replacer or str)(best.text)
             rows.append(RowResult.compare(earlier.row, text, earlier.loss))
             advance()
     return replace(result, rows=rows, coverage=None, without_scorer=None, decoder=in_words(decoder))

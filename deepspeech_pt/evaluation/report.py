@@ -62,6 +62,13 @@ def headline(result: "SetResult", comparison: str, steps: Sequence[str]) -> str:
         f"On {len(result.rows):,} rows of {Path(result.name).name}, the model gets {cer} of the "
         f"characters and {wer} of the words wrong."
     )
+    if result.standing.is_agreement:
+        figure = (
+            f"On {len(result.rows):,} rows of {Path(result.name).name}, the model differs from the "
+            f"labels in {cer} of the characters and {wer} of the words."
+        )
+    if stock := result.stock:
+        figure += f" For {stock.decoder} they are {stock.estimates[1]} and {stock.estimates[0]}."
     advice = (
         f"Next: {(action := steps[0].partition(':')[0])[0].lower()}{action[1:]}." if steps else ""
     )
@@ -228,6 +235,8 @@ def _summary(result: "SetResult") -> Iterator[str]:
         )
     if result.empty_share:
         yield f"{result.empty_share:.1%} of the outputs are empty."
+    if stock := result.stock:
+        yield f"{_rates(stock)}, by {stock.decoder}."
     if plain := result.without_scorer:
         yield f"Without the scorer, WER is {plain.wer:.1%} and CER {plain.cer:.1%}."
     if result.coverage:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from deepspeech_pt._native import alignment
+from deepspeech_pt.audio.reading import load
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.progress import progress
 from deepspeech_pt.corpus.index import CorpusIndex
@@ -20,7 +21,9 @@ from deepspeech_pt.corpus.row import Row
 from deepspeech_pt.decoding.decoder import Decoder
 from deepspeech_pt.decoding.factory import AnyDecoder
 from deepspeech_pt.decoding.greedy import GreedyDecoder
+from deepspeech_pt.decoding.joint import JointDecoder, decode_clips
 from deepspeech_pt.decoding.phrases import PhraseDecoder
+from deepspeech_pt.decoding.whisper import SAMPLE_RATE
 from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.error_rates import Edits, char_distance, char_length, word_edits
@@ -93,6 +96,11 @@ class Standing:
     is_training_error: bool = False  # it has learnt from them all, and they stayed
     speakers: int = 0  # that can be told from those of training
     known_speakers: frozenset[str] = frozenset()  # those of them that training has too
+    is_agreement: bool = False  # a model wrote the transcripts
+
+    @property
+    def is_accuracy(self) -> bool:
+        return not (self.is_training_error or self.is_agreement)
 
     @property
     def voices(self) -> Literal["new", "in training", "unknown"]:
@@ -104,6 +112,8 @@ class Standing:
         """For after a figure."""
         if self.is_training_error:
             return "This is training error: the model has learnt from all of this audio."
+        if self.is_agreement:
+            return "This is agreement with the model that labelled these rows, not accuracy."
         voices = "The speakers are not known, so their voices may be in training too."
         if self.speakers:
             known, total = len(self.known_speakers), self.speakers
@@ -130,6 +140,7 @@ class SetResult:
     decoder: str = ""  # in words
     replacer: Callable[[str], str] | None = None  # that ran on the outputs
     standing: Standing = Standing()
+    stock: "SetResult | None" = None  # Whisper's, on the same rows
 
     @property
     def has_replacements(self) -> bool:
@@ -243,7 +254,8 @@ class SetResult:
             for r in self.rows
         ]
         plain = self.without_scorer and self.without_scorer.rescored(for_scoring, rules, trained)
-        return replace(self, rows=rows, without_scorer=plain, replacer=replacer)
+        stock = self.stock and self.stock.rescored(for_scoring, rules, rules)
+        return replace(self, rows=rows, without_scorer=plain, stock=stock, replacer=replacer)
 
 
 def score_rows(
@@ -267,7 +279,8 @@ def score_rows(
                 row_loss(*pair, decoder.alphabet) for pair in zip(rows_read, clips, strict=True)
             ]
             for each, results in zip(decoders, scored, strict=True):
-                texts = [best.text for best, *_ in each.decode_batch(clips)]
+                audio = (load(row.clip, SAMPLE_RATE) for row in rows_read)
+                texts = [best.text for best, *_ in decode_clips(each, audio, clips)]
                 compared = map(RowResult.compare, rows_read, texts, losses)
                 results.update(zip(numbers, compared, strict=True))
             advance(len(group))
@@ -283,7 +296,9 @@ def in_words(decoder: AnyDecoder) -> str:
     if isinstance(decoder, PhraseDecoder):
         return "a phrase list"
     search = "pyctcdecode"
-    if isinstance(decoder, Decoder):
+    if isinstance(decoder, JointDecoder):
+        search = f"joint search of CTC and {decoder.joint.search.whisper.header.name}"
+    elif isinstance(decoder, Decoder):
         search = f"beam search of width {decoder.beam_width}"
     return f"{search} with {decoder.scorer.path.name if decoder.scorer else 'no scorer'}"
 
@@ -352,11 +367,11 @@ class Figures:
     wer: Estimate
     cer: Estimate
     remarks: str
-    is_training_error: bool
+    is_accuracy: bool  # and neither training error nor agreement
 
     @classmethod
     def of(cls, result: SetResult) -> "Figures":
         replaced = " Replacements ran on both sides first." * result.has_replacements
         wer, cer = result.estimates
-        said = f"{result.standing}{replaced}", result.standing.is_training_error
+        said = f"{result.standing}{replaced}", result.standing.is_accuracy
         return cls(Path(result.name).name, len(result.rows), result.decoder, wer, cer, *said)

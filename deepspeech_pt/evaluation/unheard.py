@@ -10,6 +10,7 @@ from deepspeech_pt.checkpoints.checkpoint import Arrays
 from deepspeech_pt.checkpoints.heard import SETS, SPEAKERS, WEIGHTS, read_heard
 from deepspeech_pt.corpus.heard import Heard
 from deepspeech_pt.corpus.index import CorpusIndex, speaker_digest
+from deepspeech_pt.corpus.row import MODEL_LABELLED
 from deepspeech_pt.evaluation.results import Standing
 
 
@@ -59,4 +60,5 @@ class Learnt:
             index = index.only(np.flatnonzero(~is_heard))
         named = {row.speaker for row in index.rows() if row.speaker} if self.speakers else set()
         known = frozenset(name for name in named if speaker_digest(name) in self.speakers)
-        return index, Standing(0 if is_all else heard, is_all, len(named), known)
+        is_agreement = any(row.manifest.name.startswith(MODEL_LABELLED) for row in index.rows())
+        return index, Standing(0 if is_all else heard, is_all, len(named), known, is_agreement)

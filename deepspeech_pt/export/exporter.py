@@ -30,9 +30,11 @@ from deepspeech_pt.checkpoints.exported import (
 )
 from deepspeech_pt.checkpoints.heard import heard_file, read_heard, write_heard
 from deepspeech_pt.checkpoints.stored import WEIGHTS_SUFFIX, WRITTEN_SUFFIX, weights_checksum
+from deepspeech_pt.checkpoints.whisper_file import SUFFIX, copy_whisper
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.decoding.decoder import Decoder
 from deepspeech_pt.decoding.greedy import GreedyDecoder
+from deepspeech_pt.decoding.joint import Joint, JointDecoder
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.evaluation.exported import tested_again
 from deepspeech_pt.evaluation.progress_log import ProgressLog, model_mark
@@ -116,6 +118,7 @@ def export_model(
     scorer: Scorer | None = None,
     decoding: DecoderSettings = DecoderSettings(),  # noqa: B008
     tests: Sequence[SetResult] = (),
+    joint: Joint | None = None,
 ) -> list[Path]:
     """Returns the files written: the models as asked for, the scorer, the card and any zip.
 
@@ -143,12 +146,15 @@ def export_model(
             "fine-tune it for a few epochs with --load_checkpoint_dir, and export that."
         )
         shared = with_synthetic_context(shared)
+    joint = joint if "onnx" in formats else None
     packed = exported_scorer(scorer, decoding, _scorer_path(settings))
     info = ExportInfo(
         shared.description,
         settings.export_beam_width or decoding.beam_width or DEFAULT_BEAM_WIDTH,
-        card=card_fields(settings.card, shared.description),
+        card=({"language": joint.search.language} if joint else {})
+        | card_fields(settings.card, shared.description),
         scorer=packed.record if packed else ScorerRecord(),
+        joint=joint and joint.record,
     )
     with keeping_replaced(settings.export_dir, _parts(settings)), all_or_none():
         files = [_write_model(shared, info, settings, name) for name in formats]
@@ -158,6 +164,10 @@ def export_model(
             files.append(packed.write())
         else:
             clear_earlier_scorer(_scorer_path(settings))
+        if joint:
+            files.append(copy_whisper(joint.search.whisper.file, _whisper_path(settings)))
+        elif "onnx" in formats and _whisper_path(settings).is_file():
+            remove_atomically(_whisper_path(settings))
         if heard := read_heard(stored.source):
             files.append(
                 write_heard(_model_path(settings, "onnx"), heard, weights_checksum(stored))
@@ -181,7 +191,7 @@ def export_model(
         figures, dev = list[Figures](), None
         if is_hub or settings.export_zip:
             figures, dev = _recipients_figures(
-                stored, shared, info, settings, formats, scorer, packed, decoding, tests
+                stored, shared, info, settings, formats, scorer, packed, decoding, tests, joint
             )
         files.append(settings.export_dir / (CARD_NAME if is_hub else card_name(settings.card)))
         if is_hub:
@@ -206,13 +216,16 @@ def _recipients_figures(
     packed: ExportedScorer | None,
     decoding: DecoderSettings,
     tests: Sequence[SetResult],
+    joint: Joint | None,
 ) -> tuple[list[Figures], Mapping[str, float] | None]:
     """Of the tests, or else those that the run has recorded; and the greedy ones on dev."""
     runs = next((name for name in _RUNNABLE if name in formats), None)
     is_as_tested = shared.weights is stored.weights and not (runs and _is_int8(settings, runs))
-    dev = _dev_record(stored.source) if is_as_tested else None
+    dev = _dev_record(stored.source) if is_as_tested and not joint else None
     decoder = (
-        _recipients_decoder(info, packed) if runs else GreedyDecoder(info.description.alphabet)
+        _recipients_decoder(info, packed, joint)
+        if runs
+        else GreedyDecoder(info.description.alphabet)
     )
     decodes_alike = runs and bool(packed) == bool(scorer) and _keeps_all(info, decoding)
     if not tests and is_as_tested and decodes_alike:
@@ -241,6 +254,7 @@ def _parts(settings: ExportSettings) -> list[Path]:
     others = [
         _scorer_path(settings),
         _written_form_path(settings),
+        _whisper_path(settings),
         settings.export_dir / card_name(settings.card),
         zip_path(settings.export_dir),
     ]
@@ -261,9 +275,14 @@ def _require_trained(stored: StoredModel) -> None:
         )
 
 
-def _recipients_decoder(info: ExportInfo, packed: ExportedScorer | None) -> Decoder:
+def _recipients_decoder(
+    info: ExportInfo, packed: ExportedScorer | None, joint: Joint | None
+) -> Decoder:
     scorer, description = packed.scorer if packed else None, info.description
-    return Decoder(description.alphabet, scorer, info.beam_width, text_rules=description.text_rules)
+    decoder = Decoder(
+        description.alphabet, scorer, info.beam_width, text_rules=description.text_rules
+    )
+    return JointDecoder(decoder, joint) if joint else decoder
 
 
 def _keeps_all(info: ExportInfo, decoding: DecoderSettings) -> bool:
@@ -276,6 +295,7 @@ def _keeps_all(info: ExportInfo, decoding: DecoderSettings) -> bool:
         lm_beta=None,
         unknown_word_penalty=None,
         beam_width=None,
+        ctc_weight=None,
     )
     return others == DecoderSettings() and width == info.beam_width
 
@@ -407,6 +427,10 @@ def _scorer_path(settings: ExportSettings) -> Path:
 
 def _written_form_path(settings: ExportSettings) -> Path:
     return _scorer_path(settings).with_suffix(WRITTEN_SUFFIX)
+
+
+def _whisper_path(settings: ExportSettings) -> Path:
+    return _model_path(settings, "onnx").with_suffix(SUFFIX)
 
 
 def _write_card(card: Path, text: str) -> None:

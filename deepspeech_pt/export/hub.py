@@ -76,8 +76,8 @@ def _metadata(
     yield "library_name", "deepspeech_pt"
     yield "pipeline_tag", (task := "automatic-speech-recognition")
     yield "tags", ["onnx", "ctc", stored.description.architecture.name]
-    rates = [(t.name, t.wer.value, t.cer.value) for t in tests if not t.is_training_error]
-    if dev and not rates:
+    rates = [(t.name, t.wer.value, t.cer.value) for t in tests if t.is_accuracy]
+    if dev and not tests:
         rates = [("dev, by greedy decoding", dev["dev_wer"], dev["dev_cer"])]
     results = [
         {

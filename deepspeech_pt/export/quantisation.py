@@ -23,7 +23,7 @@ _FLOAT = onnx.TensorProto.FLOAT
 def quantise(graph: onnx.GraphProto, *, padded: bool = False) -> None:
     """Large products run in int8. Other weights are only stored small, and run in float32."""
     weights = {t.name: t for t in graph.initializer if math.prod(t.dims) >= _FEWEST_TO_STORE}
-    builder = _Int8Graph("int8")
+    builder = Int8Graph("int8")
     for node in graph.node:
         if node.op_type in ("MatMul", "Gemm", "Conv") and node.input[1] in weights:
             node = builder.rewritten(node, numpy_helper.to_array(weights[node.input[1]]))
@@ -31,7 +31,7 @@ def quantise(graph: onnx.GraphProto, *, padded: bool = False) -> None:
             node = builder.exact_sum(node)
         builder.graph.node.append(node)
     used = {name for node in builder.graph.node for name in node.input}
-    tables = _Int8Graph("tables")  # such as Whisper's context and positions
+    tables = Int8Graph("tables")  # such as Whisper's context and positions
     for tensor in (tensor for tensor in graph.initializer if tensor.name in used):
         if tensor.data_type == _FLOAT and math.prod(tensor.dims) >= _FEWEST_TO_HALVE:
             values = tables.halved(numpy_helper.to_array(tensor))
@@ -44,13 +44,15 @@ def quantise(graph: onnx.GraphProto, *, padded: bool = False) -> None:
         graph.initializer.extend(part.graph.initializer)
 
 
-class _Int8Graph(GraphBuilder):
+class Int8Graph(GraphBuilder):
     def rewritten(self, node: onnx.NodeProto, weight: Floats) -> onnx.NodeProto:
         options, is_large = _options(node), weight.size >= _FEWEST_TO_MULTIPLY
         if is_large and node.op_type == "MatMul":
-            result = self._product(node.input[0], weight.T)
+            result = self.rotated_product(node.input[0], weight.T)
         elif is_large and node.op_type == "Gemm":  # of a linear layer, so with no factors
-            result = self._product(node.input[0], weight if options.get("transB") else weight.T)
+            result = self.rotated_product(
+                node.input[0], weight if options.get("transB") else weight.T
+            )
             for bias in node.input[2:]:
                 result = self.op("Add", result, bias)
         elif is_large and _filters_along_width(weight, options):
@@ -83,7 +85,7 @@ class _Int8Graph(GraphBuilder):
         as_floats = self.op("Cast", levels, to=_FLOAT)
         return self.op("Mul", as_floats, self.constant(scale))
 
-    def _product(self, inputs: str, weight: Floats) -> str:
+    def rotated_product(self, inputs: str, weight: Floats) -> str:
         if weight.shape[1] < _FEWEST_TO_ROTATE:
             return self.int8_product(inputs, weight, signed=True)
         # A few huge activations would flatten the rest. Rotating both sides spreads each over a
@@ -106,7 +108,7 @@ class _Int8Graph(GraphBuilder):
         starts = self.op("Unsqueeze", starts, self.indices(1))
         windows = self.op("Gather", frames, self.op("Add", starts, self.indices(*taps)), axis=2)
         rows = self.op("Reshape", windows, self.indices(0, 0, 0, -1))
-        filtered = self._product(rows, weight.transpose(0, 2, 1).reshape(len(weight), -1))
+        filtered = self.rotated_product(rows, weight.transpose(0, 2, 1).reshape(len(weight), -1))
         return self.op("Transpose", filtered, perm=[0, 3, 1, 2])
 
 

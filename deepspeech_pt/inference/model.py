@@ -17,7 +17,9 @@ from deepspeech_pt.base.installed import naming_what_to_install
 from deepspeech_pt.base.settings import settings_from, typed_path
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.decoding.decoder import Decoder, normalised_boosts
+from deepspeech_pt.decoding.joint import JointDecoder, joint_of_model
 from deepspeech_pt.decoding.keywords import typed_keywords
+from deepspeech_pt.decoding.stream import as_number
 from deepspeech_pt.inference.acoustic import open_acoustic_model
 from deepspeech_pt.inference.alignment import AlignedLine, align_lines
 from deepspeech_pt.inference.keyword_stream import KeywordStream
@@ -61,7 +63,7 @@ class Model:
 
     The network runs on `device`: cpu, cuda or cuda:N. `threads` bounds the cores that one call to
     it uses. `model_flags`, such as `alphabet_config_path`, supply what a TensorFlow checkpoint does
-    not record.
+    not record. `ctc_weight` is --ctc_weight, for a model that comes with Whisper's decoder.
     """
 
     def __init__(
@@ -70,12 +72,17 @@ class Model:
         device: str = "cpu",
         *,
         threads: int | None = None,
+        ctc_weight: float | None = None,
         **model_flags: Any,
     ) -> None:
         threads = None if threads is None else checked_count("threads", threads)
         with as_model_errors(), naming_what_to_install():
             flags, path = settings_from(ModelFlags, model_flags), typed_path(model_path)
             self._acoustic = open_acoustic_model(path, flags, threads, str(device))
+            share = None if ctc_weight is None else as_number("ctc_weight", ctc_weight, 0, 1)
+            self._joint = joint_of_model(path, self._acoustic.description, threads, share)
+            if self._joint:
+                self._joint.search.whisper.load()
         self._lock = threading.RLock()
         scorer = scorer_of_model(path, self.alphabet)
         self._decoding = _Decoding(self._acoustic.beam_width, scorer)
@@ -290,6 +297,8 @@ class Model:
                 hot_words=decoding.hot_words,
                 text_rules=self._acoustic.description.text_rules,
             )
+            if self._joint:
+                decoder = JointDecoder(decoder, self._joint)
             self._decoding, self._built = decoding, Recogniser(self._acoustic, decoder)
 
 

@@ -11,6 +11,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.decoding.decoder import Decoder, normalised_boosts
 from deepspeech_pt.decoding.factory import AnyDecoder, make_decoder
 from deepspeech_pt.decoding.hypothesis import Hypothesis
+from deepspeech_pt.decoding.joint import JointDecoder, decode_clips
 from deepspeech_pt.decoding.phrases import PhraseDecoder
 from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.inference.acoustic import AcousticModel
@@ -137,7 +138,7 @@ class Recogniser:
                 self.acoustic.log_probs_batch(clips), segments, strict=True
             )
         ]
-        decoded = self.decoder.decode_batch(outputs, n_best)
+        decoded = decode_clips(self.decoder, clips, outputs, n_best)
         return [
             self.metadata(hypotheses, segment.start, segment.speech, len(segment.samples))
             for hypotheses, segment in zip(decoded, segments, strict=True)
@@ -159,13 +160,25 @@ class Recogniser:
 
 
 def recogniser_for(
-    acoustic: AcousticModel, path: Path, decoding: DecoderSettings, phrases: Path | None
+    acoustic: AcousticModel,
+    path: Path,
+    decoding: DecoderSettings,
+    phrases: Path | None,
+    threads: int | None = None,
 ) -> Recogniser:
     """As a command's flags ask. The model's `path` may hold a scorer."""
     if phrases:
         return Recogniser(acoustic, PhraseDecoder.from_file(phrases, acoustic.description))
     decoding = replace(decoding, beam_width=decoding.beam_width or acoustic.beam_width)
-    return Recogniser(acoustic, make_decoder(acoustic.description, decoding, path))
+    decoder = make_decoder(acoustic.description, decoding, path, threads=threads)
+    if isinstance(decoder, JointDecoder):
+        decoder.joint.search.whisper.load()  # so that a fault shows now
+    elif decoding.ctc_weight not in (None, 1):
+        raise InputError(
+            "--ctc_weight needs the beam search, and a model that was trained with --language. "
+            "Remove it."
+        )
+    return Recogniser(acoustic, decoder)
 
 
 def heard_log_probs(acoustic: AcousticModel, segments: Sequence[SpeechSegment]) -> list[Floats]:

@@ -1,6 +1,5 @@
 """What runs a network on a padded batch of features: ONNX Runtime or torch."""
 
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ import onnxruntime
 
 from deepspeech_pt.base.arrays import Floats, Ints
 from deepspeech_pt.base.errors import InputError
-from deepspeech_pt.base.machine import core_count
+from deepspeech_pt.base.onnx_session import CPU, onnx_session
 from deepspeech_pt.checkpoints.exported import NEW_STATE, PREVIOUS_STATE
 from deepspeech_pt.config.model import StoredModel
 
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
 
 State = Sequence[Any]  # a runtime's own arrays, each with the batch first. They stay on its device
 
-_MOST_DEFAULT_THREADS = 8  # beyond this the products are bound by memory, not by cores
 _CUDA = "CUDAExecutionProvider"
 
 
@@ -81,17 +79,9 @@ class OnnxRuntime:
     def __init__(
         self, graph: Path | bytes, stored: StoredModel, threads: int | None, gpu: int | None = None
     ) -> None:
-        providers = ["CPUExecutionProvider"] if gpu is None else [_cuda_provider(stored, gpu)]
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads or _default_threads()
-        options.log_severity_level = 4  # errors arrive as exceptions
-        options.enable_mem_pattern = False  # it would keep a plan for every input length
-        # Threads spin within a call, but not while a live stream waits for audio.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        providers = [CPU] if gpu is None else [_cuda_provider(stored, gpu)]
         try:
-            self._session = onnxruntime.InferenceSession(
-                graph, options, providers, enable_fallback=False
-            )
+            self._session = onnx_session(graph, threads, providers)
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             reason = " ".join(str(error).split())[-200:]
             if gpu is not None:
@@ -300,10 +290,3 @@ def _remedy() -> str:
 
 def _no_gpu(gpu: int, reason: str) -> InputError:
     return InputError(f"The model cannot run on cuda:{gpu}: {reason}, or use --device cpu.")
-
-
-def _default_threads() -> int:
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    if asked.isdecimal() and int(asked):
-        return int(asked)
-    return min(core_count(), _MOST_DEFAULT_THREADS)

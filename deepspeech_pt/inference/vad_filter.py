@@ -55,9 +55,7 @@ class VadFilter:
 
     def is_steady(self) -> bool:
         """All the audio so far. Unlike a letter's fate, this allows for noise that sets in."""
-        if self._available not in _JUDGED:
-            return False
-        return not vad.detect(self._powers, floor_frames=_STEADY_AFTER).active.any()
+        return self._available < _JUDGED.stop and is_steady(self._powers)
 
     def take(self, log_probs: Floats, is_last: bool = False) -> Floats:
         """The frames that are decided. A letter in steady sound waits for the audio after it."""
@@ -151,6 +149,13 @@ class VadFilter:
 
     def _time(self, output_frame: int) -> int:
         return int(output_frame * self._scale)
+
+
+def is_steady(powers: Floats) -> bool:
+    """Of a clip's `vad.band_powers`. A very short one never is."""
+    if len(powers) < _JUDGED.start:
+        return False
+    return not vad.detect(powers, floor_frames=_STEADY_AFTER).active.any()
 
 
 def filtered(log_probs: Floats, samples: Floats, description: ModelDescription) -> Floats:

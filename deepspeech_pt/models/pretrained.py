@@ -163,7 +163,7 @@ class Pretrained:
             files.append(first_file(self.name, f"{adapter}.safetensors", f"{adapter}.bin"))
         for file in files:
             try:
-                keys, read = _open_weights(file)
+                keys, read = open_weights(file)
                 yield from ((ours, read(k)) for k in keys if (ours := self._our_key(k)) in wanted)
             except Exception as error:  # its readers' errors share no narrower base
                 raise InputError(
@@ -241,7 +241,7 @@ def pretrained_model(description: ModelDescription) -> StoredModel:
     return Pretrained(description.architecture).as_model(description)
 
 
-def _open_weights(file: Path) -> tuple[Iterable[str], Callable[[str], torch.Tensor]]:
+def open_weights(file: Path) -> tuple[Iterable[str], Callable[[str], torch.Tensor]]:
     if file.suffix == ".safetensors":
         opened: Any = safetensors.safe_open(file, "pt")
         return opened.keys(), opened.get_tensor

@@ -26,7 +26,7 @@ from deepspeech_pt.models.network import restore_network
 # Of different speech. The covariance of one or two would tell what was said at each position.
 ADAPTATION_WINDOWS = 6
 
-_SPEECH = Path(__file__).with_suffix(".ogg")  # from bin/make-whisper-context.py
+SYNTHETIC_SPEECH = Path(__file__).with_suffix(".ogg")  # from bin/make-whisper-context.py
 _KEY = "encoder.context"
 _RIDGE = 0.01  # of the mean variance
 
@@ -61,7 +61,9 @@ def with_synthetic_context(stored: StoredModel, windows: Sequence[Floats] = ()) 
             sums[layer] += frames.mean(0) / len(windows)
             products[layer] += frames.T @ frames / len(frames) / len(windows)
 
-    encoder.take_context(torch.tensor(np.resize(load(Clip(_SPEECH), rate), sizes.context_samples)))
+    encoder.take_context(
+        torch.tensor(np.resize(load(Clip(SYNTHETIC_SPEECH), rate), sizes.context_samples))
+    )
     context = encoder.context
     for layer, basis in enumerate(bases):
         mean, frames = sums[layer], (_frames(context[layer]) @ basis).double()

@@ -7,7 +7,7 @@ from deepspeech_pt.base.checksums import file_sha256
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, run_folder
-from deepspeech_pt.checkpoints.exported import ScorerRecord, read_scorer_record
+from deepspeech_pt.checkpoints.exported import ScorerRecord, read_info
 from deepspeech_pt.checkpoints.stored import WEIGHTS_SUFFIX, is_published, locate, unpacked
 from deepspeech_pt.scorer.reader import open_scorer
 from deepspeech_pt.scorer.scorer import Scorer, Weights
@@ -47,7 +47,7 @@ def _record_in(model: Path) -> ScorerRecord | None:
     """None for a checkpoint, and for an export from DeepSpeech or from release 0.2.0 or before."""
     storage, file = locate(model) or (None, model)
     if storage == "onnx":
-        return read_scorer_record(file)
+        return read_info(file).scorer
     # As in DeepSpeech's API, one of its files has no scorer until it is given one.
     if storage == "tensorflow_export" and model.is_dir():
         from deepspeech_pt.checkpoints.tensorflow.exports import read_legacy_scorer_record

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from platformdirs import user_data_path
 
 from deepspeech_pt.base.atomic import guarding_files, require_writable_folder
+from deepspeech_pt.base.clock import Clock
 from deepspeech_pt.base.control import Callback, Control, StopEvent
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.installed import require
@@ -63,7 +64,7 @@ def train_with(
     with guarding_files(), verbosity(*shown), control.taking_signals():
         check_paths(settings)
         _check_flags(settings)
-        trains = bool(data.train_files or data.auto_input_dataset)
+        trains = bool(data.train_files or data.auto_input_dataset or data.teacher)
         folder = folders.save_checkpoint_dir or folders.checkpoint_dir
         folder = folder or _usual_folder(given is not None, trains)
         # torchrun's ranks meet first, since they would not wait for one whose data comes slowly.
@@ -106,11 +107,19 @@ def _on_rank(
     from deepspeech_pt.training.planning import plan_testing, plan_training
     from deepspeech_pt.training.result import TrainResult
     from deepspeech_pt.training.run import Run, opened_run
+    from deepspeech_pt.training.run_folder import RunFolder
 
     with guarding_files(), verbosity(*shown):
         if given:
             settings = world.each(partial(_with_manifests, settings, given, folder, control))
         check_paths(settings)  # a spawned rank has yet to protect the inputs
+        if settings.data.teacher and not settings.data.train_files:
+            from deepspeech_pt.training.whisper_teacher import with_teachers_rows
+
+            with control.stage("pseudo_label"):
+                label = partial(with_teachers_rows, settings, RunFolder(folder), Clock(started))
+                taught = world.from_main(label)
+            settings = replace(settings, data=taught.data, model=taught.model)
         if settings.data.train_files:
             with opened_run(plan_training, settings, folder, world, control, started) as run:
                 return run_stages(run, world)
@@ -136,8 +145,14 @@ def _check_flags(settings: TrainSettings) -> None:
     data, output = settings.data, settings.output
     for line in settings.legacy.notes():
         note(line)
-    trains = data.train_files or data.auto_input_dataset
-    jobs = data.test_files, data.scorer_text, settings.export.export_dir, output.one_shot_infer
+    trains = data.train_files or data.auto_input_dataset or data.teacher
+    jobs = (
+        data.test_files,
+        data.scorer_text,
+        data.language,
+        settings.export.export_dir,
+        output.one_shot_infer,
+    )
     if not (trains or any(jobs)):
         raise InputError("Nothing to do. Give --train_files, --test_files or --export_dir.")
     if data.auto_input_dataset and (data.train_files or data.dev_files or data.test_files):
@@ -157,7 +172,9 @@ def _check_flags(settings: TrainSettings) -> None:
         raise InputError("--unlabelled_files needs --train_files too: some transcribed rows.")
     if output.write_augmented and not trains:
         raise InputError("--write_augmented needs --train_files, the clips to augment.")
-    if not trains and ((data.dev_files and not data.scorer_text) or data.metrics_files):
+    if not trains and (
+        (data.dev_files and not (data.scorer_text or data.language)) or data.metrics_files
+    ):
         warn("--dev_files and --metrics_files are scored only in training. Use --test_files.")
     if settings.report.test_output_file and not (data.test_files or data.auto_input_dataset):
         warn("--test_output_file is not written without --test_files.")

@@ -9,6 +9,7 @@ from deepspeech_pt.base.progress import note
 from deepspeech_pt.checkpoints.checkpoint import read_state
 from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.config.model import StoredModel
+from deepspeech_pt.decoding.joint import decode_clips
 from deepspeech_pt.models.pretrained import pretrained_model
 from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.plan import RunPlan
@@ -31,6 +32,9 @@ def run_stages(run: Run, world: World) -> TrainResult:
         world.on_main(partial(_write_augmented, run))
         return TrainResult()
     prepared = world.on_main(partial(prepare, run)) or Prepared()
+    baseline = prepared.baseline
+    reserve = world.from_main(lambda: baseline.seconds_to_reserve(run) if baseline else 0.0)
+    run = replace(run, reserved_seconds=reserve)
     for this in run.plan.rounds:
         if this.kept and not world.from_main(partial(pseudo_label, run, this, prepared)):
             break
@@ -48,15 +52,16 @@ def finish(run: Run, prepared: Prepared | None = None) -> TrainResult:
     prepared = prepared or prepare(run)
     stored, state = _trained_model(run), run.folder.state()
     history = state.history if state else []
-    decoder = tune(run, stored, prepared.scorer_text)
+    tuned = tune(run, stored, prepared.scorer_text, prepared.baseline)
     if run.plan.rounds or prepared.scorer_text:
         stored = with_written_form(run, stored)
-    results = test(run, stored, decoder, state)
-    exported = export(run, stored, decoder, results, prepared.incumbent)
+    results = test(run, stored, tuned, state, prepared.baseline)
+    exported = export(run, stored, tuned.decoder, results, prepared.incumbent)
 
     if recording := run.plan.output.one_shot_infer:
         samples = load(Clip(recording), stored.description.features.sample_rate)
-        print(decoder.decode(run.acoustic_model(stored).log_probs(samples))[0].text)
+        log_probs = run.acoustic_model(stored).log_probs(samples)
+        print(decode_clips(tuned.decoder, [samples], [log_probs])[0][0].text)
     if state and run.plan.rounds:
         run.folder.mark_finished(state)
     tests = tuple(map(TestScores.of, results.tests))

@@ -80,6 +80,7 @@ class RunPlan:
     labels_from: str | None = None  # a digest of the teacher and the untranscribed audio
 
     scorer_from_transcripts: bool = False  # besides any `data.scorer_text`
+    language: str | None = None  # in which the model is to be tuned with Whisper's decoder
     decoder: DecoderSettings = field(default_factory=DecoderSettings)
     report: ReportSettings = field(default_factory=ReportSettings)
     export: ExportSettings = field(default_factory=ExportSettings)
@@ -103,6 +104,10 @@ class RunPlan:
         folders = [self.folder, *([self.start.ancestor.parent] if self.start.ancestor else [])]
         files = [folder / SPLIT_FILE for folder in folders]
         return next(filter(Path.exists, files), files[0])
+
+    @property
+    def tunes(self) -> bool:
+        return self.tunes_scorer or bool(self.language)
 
     def augmenter(self) -> Augmenter:
         return Augmenter(

@@ -17,6 +17,7 @@ from deepspeech_pt.config.architectures import Encoder
 from deepspeech_pt.config.flags import AUTO
 from deepspeech_pt.corpus.held_out import FEWEST_ROWS, hold_out
 from deepspeech_pt.corpus.manifests import expand_patterns
+from deepspeech_pt.corpus.row import MODEL_LABELLED
 from deepspeech_pt.corpus.transcripts import derive_alphabet, grown_alphabet
 from deepspeech_pt.evaluation.unheard import Learnt
 from deepspeech_pt.export.exporter import runnable_export
@@ -25,6 +26,7 @@ from deepspeech_pt.scorer.settings import means_no_scorer
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 from deepspeech_pt.training.auto import AutoChooser
+from deepspeech_pt.training.baseline import is_whisper, language_to_tune
 from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.plan import Round, RunPlan, Start
 from deepspeech_pt.training.recipes import (
@@ -42,12 +44,14 @@ from deepspeech_pt.training.sets import Sets, Split, load_sets, with_unheard_row
 from deepspeech_pt.training.settings import TrainSettings
 from deepspeech_pt.training.stages.export import check_can_export
 from deepspeech_pt.training.start import find_start, find_trained
+from deepspeech_pt.training.whisper_teacher import teaching_whisper
 
 # For each round: the share of the pseudo-labels that is kept, and its time beside the others'.
 _SELF_TRAINING = {0: (0, 0.7), 1: (0.9, 1.2), 2: (0.95, 1.3), 3: (1, 1.4), 4: (1, 1.6)}
 _WITH_TEACHER, _ONLY_TRANSCRIBED = {1: (0.9, 1.0)}, {0: (0.0, 1.0)}
 _HOURS_FOR_THE_DEFAULT = 10  # with less, it plainly does not suit
 _DERIVED = "derived-alphabet.txt"
+_NO_DEV_ROWS_FOR_WHISPER = "--language needs --dev_files, on which the model must beat Whisper."
 _NO_DEV_ROWS = "--scorer_text needs --dev_files, on which the scorer is tuned."
 
 
@@ -87,6 +91,7 @@ def plan_training(
         forgets_plateaus=resets,
         command=command_of(settings, past.plan.get("command", {})),
         versions=versions(),
+        language=_language(settings, start, past.plan.get("language")),
         scorer_from_transcripts=is_auto and not settings.decoder.scorer_choices(),
     )
     if not (is_auto and start.weights == "pretrained"):  # whose route is still open
@@ -126,7 +131,9 @@ def plan_training(
         is_another = data.teacher and data.teacher.resolve() != folder.path.resolve()
         sources = (
             sets.unlabelled.fingerprint,
-            data.teacher and is_another and model_checksum(data.teacher),
+            (data.teacher, data.language)
+            if teaching_whisper(data)
+            else data.teacher and is_another and model_checksum(data.teacher),
         )
         plan = replace(plan, labels_from=hashlib.sha256(ascii(sources).encode()).hexdigest()[:32])
     return with_rounds(plan, past), sets
@@ -136,7 +143,9 @@ def plan_testing(settings: TrainSettings, usual_folder: Path) -> tuple[RunPlan, 
     """For a command that tunes, tests or exports a model without training it."""
     start, folder = find_trained(settings.checkpoints, settings.model, usual_folder)
     plan = _plan_from(settings, start, folder)
-    if plan.export.export_dir or plan.tunes_scorer:
+    if settings.data.language:
+        plan = replace(plan, language=_language(settings, start, None))
+    if plan.export.export_dir or plan.tunes:
         plan = replace(plan, earlier_dev_files=Past.of(RunFolder(folder), False).dev_files)
     _check_finishing(plan)
     is_writable = holds_checkpoint(folder) and os.access(folder, os.W_OK)
@@ -145,17 +154,37 @@ def plan_testing(settings: TrainSettings, usual_folder: Path) -> tuple[RunPlan, 
             f"--scorer_text keeps its scorer with the checkpoint, but {folder} is read-only or "
             "not from ds-train. Use ds-scorer build and ds-scorer tune for this model."
         )
+    if plan.language and not is_writable:
+        raise InputError(
+            f"--language keeps Whisper with the checkpoint, but {folder} is read-only. Copy it."
+        )
     sets = load_sets(plan, folder, folder if is_writable else None)
     sets = with_unheard_rows(plan, sets, learnt_before(plan))
     if plan.tunes_scorer and not sets.dev:
         raise InputError(_NO_DEV_ROWS)
+    if plan.language and not sets.dev:
+        raise InputError(_NO_DEV_ROWS_FOR_WHISPER)
     return plan, sets
+
+
+def _language(settings: TrainSettings, start: Start, earlier: str | None) -> str | None:
+    """In which the model decodes with Whisper. A teacher's language is its own affair."""
+    given, decoding = settings.data.language, settings.decoder
+    if is_whisper(start) and decoding.decoder == "beam" and decoding.ctc_weight != 1:
+        return language_to_tune(start, given or earlier)
+    if given and not settings.data.teacher:
+        raise InputError(
+            "--language is for Whisper's decoder. Give --pretrained or --teacher "
+            "openai/whisper-small, and no --decoder or --ctc_weight 1; or remove it. "
+            "--export_language names the language on the model's card."
+        )
+    return None
 
 
 def learnt_before(plan: RunPlan) -> Learnt:
     """By the weights that the command starts from, and by any teacher."""
     sizes, learnt = plan.description.architecture, Learnt()
-    others = [plan.data.teacher]
+    others = [None if teaching_whisper(plan.data) else plan.data.teacher]
     if plan.start.weights == "pretrained" and isinstance(sizes, Encoder):
         others += [own for own in [Path(sizes.pretrained or "")] if holds_checkpoint(own)]
     for model in [plan.start.ancestor, *map(model_source, filter(None, others))]:
@@ -181,7 +210,9 @@ def _with_nothing_to_train(plan: RunPlan, past: Past) -> RunPlan:
     is_exported = not plan.export.export_dir or runnable_export(plan.export)
     if plan.command == past.plan.get("command") and is_exported:
         data = replace(plan.data, scorer_text=())
-        plan = replace(plan, data=data, scorer_from_transcripts=False, export=ExportSettings())
+        plan = replace(
+            plan, data=data, scorer_from_transcripts=False, language=None, export=ExportSettings()
+        )
     description = replace(read_description(plan.folder), text_rules=plan.description.text_rules)
     return replace(plan, start=replace(plan.start, description=description, source=plan.folder))
 
@@ -190,7 +221,8 @@ def _dev_files_of(plan: RunPlan, sets: Sets) -> tuple[Path, ...]:
     if sets.is_dev_remembered or not sets.dev:
         return plan.earlier_dev_files
     is_packed = not plan.data.dev_files and any(row.clip.member for row in sets.dev.rows())
-    held_out = Path(f"held-out.{'tar' if is_packed else 'csv'}")
+    prefix = f"{MODEL_LABELLED}-" * sets.standings[sets.dev.name].is_agreement
+    held_out = Path(f"{prefix}held-out.{'tar' if is_packed else 'csv'}")
     return tuple(file.absolute() for file in plan.data.dev_files) or (held_out,)
 
 
@@ -247,6 +279,8 @@ def _check_finishing(plan: RunPlan) -> None:
         plan.data.dev_files or plan.is_auto or plan.earlier_dev_files
     ):
         raise InputError(_NO_DEV_ROWS)
+    if plan.language and not (plan.data.dev_files or plan.is_auto or plan.earlier_dev_files):
+        raise InputError(_NO_DEV_ROWS_FOR_WHISPER)
     for file in expand_patterns(plan.data.scorer_text):
         if not file.exists():
             raise InputError(f"--scorer_text: {file} does not exist. Check the path.")

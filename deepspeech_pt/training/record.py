@@ -23,7 +23,7 @@ Command = dict[str, Any]  # the flags that were given, as JSON holds them
 
 _COPIES = f"# A {COPY_SUFFIX} file is a copy of data in memory, and goes after 30 days without use."
 _PACKAGES = "deepspeech_pt", "torch", "numpy", "soundfile", "soxr", "av", "transformers"
-_LASTING = {"load_checkpoint_dir", *(flag.name for flag in flags_of(ModelFlags))}
+_LASTING = {"load_checkpoint_dir", "language", *(flag.name for flag in flags_of(ModelFlags))}
 _OUTPUT_FOLDERS = {"checkpoint_dir", "save_checkpoint_dir", "summary_dir", "export_dir"}
 
 
@@ -45,6 +45,8 @@ def command_of(settings: TrainSettings, earlier: Command) -> Command:
             command[name] = model.as_posix()
     if os.path.lexists(pretrained := command.get("pretrained", "")):
         command["pretrained"] = plain(Path(pretrained))
+    if (teacher := settings.data.teacher) and not teacher.exists():  # a name on the hub
+        command["teacher"] = teacher.as_posix()
     if "auto_input_dataset" in command:  # which has made the three sets
         command = {
             k: v for k, v in command.items() if k not in ("train_files", "dev_files", "test_files")

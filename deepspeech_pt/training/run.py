@@ -61,6 +61,7 @@ class Run:
     scratch: Path  # lasts as long as the command
     clock: Clock
     control: Control
+    reserved_seconds: float = 0  # of --max_minutes, for later stages
 
     @classmethod
     def for_testing(
@@ -73,7 +74,8 @@ class Run:
 
     @property
     def seconds_left(self) -> float:
-        return 60 * (self.plan.recipe.max_minutes or float("inf")) - self.clock.seconds()
+        limit = 60 * (self.plan.recipe.max_minutes or float("inf"))
+        return limit - self.reserved_seconds - self.clock.seconds()
 
     def judging_rows(self) -> CorpusIndex:
         """Of the dev set, or else the training set: enough to judge a model by, and soon done."""

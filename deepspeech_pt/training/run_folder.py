@@ -30,12 +30,15 @@ from deepspeech_pt.checkpoints.checkpoint import (
     write_frozen,
 )
 from deepspeech_pt.checkpoints.stored import RUN_WRITTEN_FORM
+from deepspeech_pt.checkpoints.whisper_file import IN_A_RUN, RECORD_IN_A_RUN
+from deepspeech_pt.corpus.row import MODEL_LABELLED
 from deepspeech_pt.evaluation import progress_log
 from deepspeech_pt.evaluation.unheard import Learnt
 from deepspeech_pt.models.network import Network
 from deepspeech_pt.scorer.settings import TUNED_SCORER
 from deepspeech_pt.training.optimizer import to_arrays
 from deepspeech_pt.training.state import RunState
+from deepspeech_pt.training.untranscribed import LabelFile
 
 
 class RunFolder:
@@ -80,9 +83,8 @@ class RunFolder:
     def latest(self) -> Checkpoint:
         return read_newest(self.path, ("latest",), with_trainer=True)
 
-    def pseudo_labels(self, round_number: int) -> Path | None:
-        files = (self.path / f"model-labelled-{round_number}.{kind}" for kind in ("csv", "tar"))
-        return next(filter(Path.is_file, files), None)
+    def pseudo_labels(self, round_number: int) -> LabelFile:
+        return LabelFile(self.path, f"{MODEL_LABELLED}-{round_number}")
 
     def save_latest(self, network: Network, state: RunState, trainer: Arrays) -> None:
         self._save("latest", network, state, trainer, self._keep)
@@ -125,6 +127,7 @@ class RunFolder:
             *filter(
                 Path.exists, [self.scorer_file, self.plan_file, self.path / progress_log.FILE_NAME]
             ),
+            *filter(Path.exists, [self.path / RECORD_IN_A_RUN, self.path / IN_A_RUN]),
             *self.path.glob("model-labelled-*"),
             *self.path.glob(RUN_WRITTEN_FORM),
             *self.path.glob("flags.txt"),

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from deepspeech_pt.base.atomic import write_atomically
@@ -56,10 +57,11 @@ class ScorerText:
 
 
 def given_decoder(plan: RunPlan) -> AnyDecoder:
-    """What the flags ask for, with the run's earlier scorer unless it is to tune another."""
+    """The flags' CTC search, with the run's earlier scorer unless it is to tune another."""
     has_earlier = not (plan.tunes_scorer or (plan.rounds and plan.start.is_new_run))
+    by_ctc = replace(plan.decoder, ctc_weight=1)
     return make_decoder(
-        plan.description, plan.decoder, plan.folder if has_earlier else None, only_tuned=True
+        plan.description, by_ctc, plan.folder if has_earlier else None, only_tuned=True
     )
 
 

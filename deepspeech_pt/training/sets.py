@@ -77,7 +77,7 @@ def load_sets(plan: RunPlan, scratch: Path, lists: Path | None = None) -> Sets:
     if files := data.train_files:
         train = load(files, name="train", limit=data.limit_train, reverse=data.reverse_train)
         metrics = [scored([f], name=name) for name, f in _numbered("metrics", data.metrics_files)]
-    if data.dev_files and (train or data.scorer_text or plan.export.export_dir):
+    if data.dev_files and (train or plan.tunes or plan.export.export_dir):
         dev = scored(data.dev_files, name="dev", limit=data.limit_dev, reverse=data.reverse_dev)
     tests = [
         scored([file], name=name, limit=data.limit_test, reverse=data.reverse_test)
@@ -100,7 +100,7 @@ def with_unheard_rows(plan: RunPlan, sets: Sets, learnt: Learnt) -> Sets:
         if is_remembered := len(earlier or ()) > len(dev or ()):
             dev = earlier
             note("The run's earlier dev rows choose the model again.")
-    if train and not dev and plan.tunes_scorer:
+    if train and not dev and plan.tunes:
         dev = train.only(evenly_spaced(train, _TRAINING_ROWS_AS_DEV), "dev")
     standings = {}
 

@@ -41,7 +41,16 @@ class DataSettings:
         (),
         "Folders, recordings or manifests without transcripts, for the model to label and learn.",
     )
-    teacher: Path | None = setting(None, "A trained model to label --unlabelled_files instead.")
+    teacher: Path | None = setting(
+        None,
+        "A trained model to label --unlabelled_files instead, or with --language a Whisper such as "
+        "openai/whisper-small, which needs no --train_files.",
+    )
+    language: str | None = setting(
+        None,
+        "The language's code, such as en or cs, if Whisper knows it. A --pretrained Whisper then "
+        "keeps its decoder, and the model is never worse than stock Whisper on the dev rows.",
+    )
     auto_input_dataset: Path | None = setting(
         None, "One manifest, to be split into training, dev and test sets."
     )

@@ -15,6 +15,7 @@
 
 #include "decoder/batch.h"
 #include "decoder/beam_search.h"
+#include "decoder/prefix_scorer.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -168,6 +169,18 @@ NB_MODULE(decoder, module) {
       .def("take_settled", [](BeamSearch& self) { return Packed(self.TakeSettled()); })
       .def_prop_ro("work", &BeamSearch::work)
       .def_prop_ro("held", &BeamSearch::held);
+
+  nb::class_<PrefixScorer>(module, "PrefixScorer")
+      .def(
+          "__init__",
+          [](PrefixScorer* self, const TextModel& model, const Matrix& frames) {
+            new (self) PrefixScorer(model, View(frames));
+          },
+          nb::keep_alive<1, 2>())
+      .def("score", [](PrefixScorer& self, const std::vector<Label>& labels, bool is_whole) {
+        const PrefixScore found = self.Score(labels, is_whole);
+        return std::tuple(found.ctc, found.text, found.frame);
+      });
 
   module.def("search_batch", SearchMatrices);
   module.def("check", [](const Matrix& frames) { Check(View(frames)); });

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import signal
 import subprocess
 import time
@@ -126,7 +127,7 @@ def script_dev_scores(monkeypatch, scores):
 def label_with(monkeypatch, label):
     """label(clip's number) gives its confidence and its text."""
 
-    def decoded(outputs, _decoder):
+    def decoded(_clips, outputs, _decoder):
         return [pseudo_label.PseudoLabel(label(n)[0], n, label(n)[1]) for n in outputs]
 
     monkeypatch.setattr(pseudo_label, "_decoded", decoded)
@@ -152,3 +153,12 @@ def model_flags(name, folder, **config):
         return {"model": name, "n_hidden": 64 if name == "quartznet" else 16}
     saved_model(folder / "pretrained", **config)
     return {"pretrained": folder / "pretrained", "n_hidden": None, "layer_drop": 0.3}
+
+
+def reuse_packed(monkeypatch, whisper):
+    """Spares a run the seconds that packing the same Whisper again would take."""
+    for module in ("baseline", "whisper_teacher"):
+        monkeypatch.setattr(
+            f"deepspeech_pt.training.{module}.pack_whisper",
+            lambda _, file: shutil.copy(whisper.file, file),
+        )

@@ -5,6 +5,7 @@ from pathlib import Path
 from deepspeech_pt.base.progress import warn
 from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.decoding.factory import AnyDecoder
+from deepspeech_pt.decoding.joint import JointDecoder
 from deepspeech_pt.evaluation import verdict
 from deepspeech_pt.export.exporter import check_export, export_model
 from deepspeech_pt.export.settings import Format
@@ -36,7 +37,8 @@ def export(
     if incumbent and judged and incumbent.stands_against(stored, judged):
         return []
     formats = _default_formats(plan)
-    return export_model(stored, plan.export, formats, decoder.scorer, plan.decoder, tests)
+    joint = decoder.joint if isinstance(decoder, JointDecoder) else None
+    return export_model(stored, plan.export, formats, decoder.scorer, plan.decoder, tests, joint)
 
 
 def check_can_export(plan: RunPlan) -> None:

@@ -1,16 +1,14 @@
 """Counts the scorer's text, cuts untranscribed audio, and stores the plan and first checkpoint."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from deepspeech_pt.audio.reading import blocks, load
+from deepspeech_pt.audio.reading import load
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.atomic import write_atomically
 from deepspeech_pt.base.errors import InputError
@@ -25,12 +23,9 @@ from deepspeech_pt.checkpoints.checkpoint import (
 from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.corpus.held_out import record_held_out
-from deepspeech_pt.corpus.index import CorpusIndex, IndexEntry, index_of
-from deepspeech_pt.corpus.unlabelled import outside_of, stretch_of
+from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.corpus.writing import manifest_writer
 from deepspeech_pt.evaluation.progress_log import ProgressLog
-from deepspeech_pt.inference.pauses import split_at_pauses
-from deepspeech_pt.inference.settings import PauseSettings
 from deepspeech_pt.models.network import Network, build_network, load_weights
 from deepspeech_pt.models.pretrained import pretrained_model
 from deepspeech_pt.models.relabelling import keys_of_last_layers, shared_classes, with_alphabet
@@ -39,6 +34,7 @@ from deepspeech_pt.models.whisper_context import (
     holds_training_speech,
     with_synthetic_context,
 )
+from deepspeech_pt.training.baseline import Baseline
 from deepspeech_pt.training.incumbent import Incumbent
 from deepspeech_pt.training.memory import require_room_for_weights
 from deepspeech_pt.training.optimizer import adopted_moments, to_arrays
@@ -47,6 +43,7 @@ from deepspeech_pt.training.record import flag_file
 from deepspeech_pt.training.run import Run, stage
 from deepspeech_pt.training.scorer_text import ScorerText
 from deepspeech_pt.training.state import RunState
+from deepspeech_pt.training.untranscribed import untranscribed_speech
 
 _CONTEXT_SECONDS_OF_A_ROW, _CONTEXT_PAUSE = 5, 0.25
 
@@ -55,16 +52,17 @@ class Prepared(NamedTuple):
     scorer_text: ScorerText | None = None
     untranscribed: CorpusIndex | None = None
     incumbent: Incumbent | None = None
+    baseline: Baseline | None = None
 
 
 @stage
 def prepare(run: Run) -> Prepared:
     plan, start, folder, sets = run.plan, run.plan.start, run.folder, run.sets
     text = ScorerText(run) if plan.tunes_scorer else None
-    clips = _untranscribed_speech(run, run.sets.unlabelled) if run.sets.unlabelled else None
+    clips = untranscribed_speech(sets, plan.description, run.scratch) if sets.unlabelled else None
     prepared = Prepared(text, clips, Incumbent.scored(run))
     if not plan.rounds:
-        return prepared
+        return prepared._replace(baseline=Baseline.scored(run))
     require_room_for_weights(plan.description, plan.recipe, run.device)
     folder.learnt = sets.learnt
     if start.is_new_run:
@@ -82,7 +80,7 @@ def prepare(run: Run) -> Prepared:
     if plan.command:
         folder.record_flags(flag_file(plan.command, plan.recipe_flags))
     write_atomically(folder.plan_file, plan.to_json())
-    return prepared
+    return prepared._replace(baseline=Baseline.scored(run))
 
 
 def _begin(run: Run) -> None:
@@ -127,28 +125,6 @@ def _go_on(run: Run) -> None:
         folder.save_latest(network, replace(state, load_mode="best"), {})
     elif lacks_letters([folder.latest_path]):
         folder.save_latest(*in_new_alphabet(folder.latest()))
-
-
-def _untranscribed_speech(run: Run, recordings: CorpusIndex) -> CorpusIndex:
-    """Long recordings are cut at their pauses. Audio that one of the sets has is left out."""
-    description, pauses = run.plan.description, PauseSettings()
-    rate = description.features.sample_rate
-
-    def stretches(entry: IndexEntry) -> Iterator[IndexEntry]:
-        if entry.samples <= pauses.longest_whole * rate:
-            yield entry
-            return
-        for segment in split_at_pauses(blocks(entry.row.clip, rate), rate, pauses):
-            if description.output_frames(len(segment.samples)):
-                yield stretch_of(entry, segment.start, len(segment.samples), rate)
-
-    entries = chain.from_iterable(map(stretches, map(recordings.entry, range(len(recordings)))))
-    transcribed = filter(None, [run.sets.train, *run.sets.scored])
-    if clips := index_of(
-        outside_of(transcribed, entries, run.sets.scored), recordings.name, run.scratch
-    ):
-        return clips
-    raise InputError("--unlabelled_files has no speech beyond that of the other sets. Add some.")
 
 
 def _initial_network(plan: RunPlan, train: CorpusIndex) -> tuple[Network, Arrays]:

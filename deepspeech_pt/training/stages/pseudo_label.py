@@ -7,35 +7,42 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
+from deepspeech_pt.audio.reading import load
 from deepspeech_pt.base.arrays import Floats
-from deepspeech_pt.base.atomic import all_or_none, back_up, remove_atomically, write_atomically
+from deepspeech_pt.base.atomic import write_atomically
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, progress, verbosity
 from deepspeech_pt.checkpoints.stored import RUNNABLE, load_model
 from deepspeech_pt.corpus.index import CorpusIndex, subset
 from deepspeech_pt.corpus.sets import load_set
-from deepspeech_pt.corpus.writing import manifest_writer
 from deepspeech_pt.dataloading.encoder_cache import EncodedDataset
 from deepspeech_pt.dataloading.mixing import Mix
 from deepspeech_pt.decoding.decoder import Decoder, choose_weights
 from deepspeech_pt.decoding.factory import AnyDecoder, make_decoder
+from deepspeech_pt.decoding.joint import Joint, JointDecoder, decode_clips
 from deepspeech_pt.decoding.settings import DecoderSettings
+from deepspeech_pt.decoding.whisper import SAMPLE_RATE
 from deepspeech_pt.evaluation import verdict
-from deepspeech_pt.evaluation.outputs import outputs_of
+from deepspeech_pt.evaluation.joint_tuning import first_guess
+from deepspeech_pt.evaluation.outputs import evenly_spaced, outputs_of
+from deepspeech_pt.evaluation.stock import is_useless, score_stock
 from deepspeech_pt.evaluation.tuning import ScorerDraft
 from deepspeech_pt.evaluation.unheard import Learnt
+from deepspeech_pt.inference.vad_filter import filtered
 from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.training.plan import Round
 from deepspeech_pt.training.run import Run, stage
 from deepspeech_pt.training.scorer_text import ScorerText, given_decoder, tuned_scorer
 from deepspeech_pt.training.stages.encode import encoder_of, fill, missing_from, require_room
 from deepspeech_pt.training.stages.prepare import Prepared
+from deepspeech_pt.training.untranscribed import PseudoLabel
+from deepspeech_pt.training.whisper_teacher import WhisperTeacher, teaching_whisper
 
 _BEAM_WIDTH, _FOLDS = 32, 6
+_ROWS_TO_TRY_WHISPER = 12
 _SECONDS_IN_A_SHARD = 600  # between looks at the clock
 _MOST_FOR_LABELLING = 0.6  # of the time left
 _FEWEST_SECONDS_FOR_A_ROUND = 20
@@ -43,39 +50,28 @@ _LEAST_TRANSCRIBED = 0.2  # of an epoch's audio. Transcribed rows are repeated t
 _TRAIN_LONGER = "Train for longer, with more --max_minutes or --epochs, or give a --teacher"
 
 
-class PseudoLabel(NamedTuple):
-    confidence: float
-    clip: int
-    text: str
-
-
 @stage
 def pseudo_label(run: Run, this: Round, prepared: Prepared) -> bool:
     """Returns whether there is time to train on the labels."""
-    folder, state, clips = run.folder, run.folder.state(), prepared.untranscribed
+    file = run.folder.pseudo_labels(this.number)
+    state, clips = run.folder.state(), prepared.untranscribed
     assert state and clips
-    # Which teacher and audio the round's file is from, and for which leg.
-    key, wanted = (
-        folder.path / f".model-labelled-{this.number}",
-        f"{run.plan.labels_from} {this.leg}",
-    )
-    is_current = key.read_text() == wanted if key.exists() else state.leg == this.leg
+    wanted = f"{run.plan.labels_from} {this.leg}"  # the teacher and the audio, and the leg
+    is_current = file.key == wanted if file.key else state.leg == this.leg
 
     def is_late() -> bool:
         return 0 < state.leg < this.leg and run.seconds_left < _FEWEST_SECONDS_FOR_A_ROUND
 
-    if not ((is_current and folder.pseudo_labels(this.number)) or is_late()):
+    if not ((is_current and file.path) or is_late()):
         # The first labelling may have to encode the clips, which all later rounds gain by.
         part = _MOST_FOR_LABELLING * (this.part_of_time if this.number > 1 else 1)
-        labels = _Teacher(run, prepared.scorer_text).labels(clips, part)
-        with all_or_none():
-            if earlier := folder.pseudo_labels(this.number):
-                if key.exists() and earlier.stat().st_mtime > key.stat().st_mtime:
-                    back_up(earlier, "labels that have been edited")
-                remove_atomically(earlier)
-            kind = "tar" if any(row.clip.member for row in clips.rows()) else "csv"
-            _write_most_confident(labels, this.kept, clips, folder.path / f"{key.name[1:]}.{kind}")
-            write_atomically(key, wanted)
+        if teaching_whisper(run.plan.data):
+            labels = _whispers_labels(run, clips, part)
+        else:
+            labels = _Teacher(run, prepared).labels(clips, part)
+        if not labels:
+            raise InputError(f"The model hears no words in --unlabelled_files. {_TRAIN_LONGER}.")
+        file.write(labels, this.kept, clips, wanted)
     if is_late():
         note(f"--max_minutes leaves no time for round {this.number}.")
         return False
@@ -83,7 +79,7 @@ def pseudo_label(run: Run, this: Round, prepared: Prepared) -> bool:
 
 
 def with_pseudo_labels(run: Run, this: Round) -> Run:
-    file, transcribed = run.folder.pseudo_labels(this.number), run.sets.train
+    file, transcribed = run.folder.pseudo_labels(this.number).path, run.sets.train
     if not (file and transcribed):
         raise InputError(f"With --unlabelled_files, every machine must share {run.folder.path}.")
     check = replace(run.plan.check, max_unusable=1.0)
@@ -101,9 +97,24 @@ def with_pseudo_labels(run: Run, this: Round) -> Run:
     return replace(run, sets=sets)
 
 
+def _whispers_labels(run: Run, clips: CorpusIndex, part_of_time: float) -> list[PseudoLabel]:
+    data, description, rows = run.plan.data, run.plan.description, run.judging_rows()
+    teacher = WhisperTeacher(
+        data, run.folder.path, run.scratch, description.alphabet, description.text_rules
+    )
+    result = score_stock(teacher.search, rows, evenly_spaced(rows, _ROWS_TO_TRY_WHISPER).tolist())
+    if is_useless(result.rows):
+        raise InputError(
+            f"{data.teacher} cannot write {result.name} as --language {data.language}: its CER is "
+            f"{result.cer:.0%}. Check the code, or give another --teacher."
+        )
+    stop = run.clock.seconds() + part_of_time * run.seconds_left
+    return teacher.labels(clips, lambda: run.clock.seconds() > stop)
+
+
 class _Teacher:
-    def __init__(self, run: Run, text: ScorerText | None) -> None:
-        self._run, teacher = run, run.plan.data.teacher
+    def __init__(self, run: Run, prepared: Prepared) -> None:
+        self._run, teacher, text = run, run.plan.data.teacher, prepared.scorer_text
         self._stored = stored = load_model(teacher or run.folder.path, wanted=RUNNABLE)
         self._model = run.acoustic_model(stored)
         # Another run's cache is only read.
@@ -118,7 +129,16 @@ class _Teacher:
             self._decoder = Decoder(
                 description.alphabet, scorer, _BEAM_WIDTH, text_rules=description.text_rules
             )
-        if verdict.is_deaf(result := run.judged(self._model, self._decoder, self._cache)):
+        result = run.judged(self._model, self._decoder, self._cache)
+        if (stock := prepared.baseline) and isinstance(self._decoder, Decoder) and not teacher:
+            joint = JointDecoder(
+                self._decoder, Joint(stock.search, first_guess(stock.result, result))
+            )
+            if verdict.is_no_worse(
+                with_whisper := run.judged(self._model, joint, self._cache), result
+            ):
+                self._decoder, self._text, result = joint, None, with_whisper
+        if verdict.is_deaf(result):
             remedy = "Give another --teacher" if teacher else _TRAIN_LONGER
             raise InputError(
                 f"{teacher or 'The model'} hears too little to label --unlabelled_files: its CER "
@@ -138,13 +158,13 @@ class _Teacher:
                         allow_pickle=False,
                         **{str(n): o for n, o in outputs.items()},
                     )
-                shards.append(_decoded(outputs, self._decoder))
+                shards.append(_decoded(clips, outputs, self._decoder))
                 advance(len(outputs))
                 if (left := left - len(outputs)) and run.clock.seconds() > stop:
                     note("--max_minutes leaves no time to label the other clips.")
                     break
         if text and len(shards) > 1:
-            self._decode_again(shards, text)
+            self._decode_again(clips, shards, text)
         return [label for shard in shards for label in shard]
 
     def _outputs(self, clips: CorpusIndex) -> Iterator[dict[int, Floats]]:
@@ -164,9 +184,15 @@ class _Teacher:
                     encoder = encoder or encoder_of(self._stored, cache, self._run.device)
                     with verbosity(logging.WARNING):
                         fill(cache, encoder, jobs)
-            yield dict(outputs_of(self._model, clips, shard, cache))
+            own = self._stored.description
+            yield {
+                clip: filtered(frames, load(clips.row(clip).clip, own.features.sample_rate), own)
+                for clip, frames in outputs_of(self._model, clips, shard, cache)
+            }
 
-    def _decode_again(self, shards: list[list[PseudoLabel]], text: ScorerText) -> None:
+    def _decode_again(
+        self, clips: CorpusIndex, shards: list[list[PseudoLabel]], text: ScorerText
+    ) -> None:
         """A small text lacks many words that the model has written rightly in other clips.
 
         So each fold of the shards is decoded with the other folds' labels in the scorer. Its own
@@ -188,7 +214,9 @@ class _Teacher:
             decoder = Decoder(self._stored.description.alphabet, scorer, _BEAM_WIDTH)
             for number in range(fold, len(shards), _FOLDS):
                 with np.load(self._kept(number)) as kept:
-                    shards[number] = _decoded({int(clip): kept[clip] for clip in kept}, decoder)
+                    shards[number] = _decoded(
+                        clips, {int(clip): kept[clip] for clip in kept}, decoder
+                    )
 
     def _tuned(self, draft: ScorerDraft) -> Scorer | None:
         return tuned_scorer(self._run, self._model, self._cache, draft)
@@ -197,23 +225,13 @@ class _Teacher:
         return self._run.scratch / f"outputs-{shard}.npz"
 
 
-def _decoded(outputs: Mapping[int, Floats], decoder: AnyDecoder) -> list[PseudoLabel]:
-    labels = []
-    for clip, (best, *_) in zip(outputs, decoder.decode_batch(outputs.values()), strict=True):
+def _decoded(
+    clips: CorpusIndex, outputs: Mapping[int, Floats], decoder: AnyDecoder
+) -> list[PseudoLabel]:
+    labels, audio = [], (load(clips.row(clip).clip, SAMPLE_RATE) for clip in outputs)
+    for clip, (best, *_) in zip(
+        outputs, decode_clips(decoder, audio, [*outputs.values()]), strict=True
+    ):
         if letters := [word.confidence for word in best.words for _ in word.text]:
             labels.append(PseudoLabel(float(np.mean(letters)), clip, best.text))
     return labels
-
-
-def _write_most_confident(
-    labels: list[PseudoLabel], share: float, clips: CorpusIndex, file: Path
-) -> None:
-    if not labels:
-        raise InputError(f"The model hears no words in --unlabelled_files. {_TRAIN_LONGER}.")
-    kept = sorted(labels, reverse=True)[: max(round(share * len(labels)), 1)]
-    with manifest_writer(file) as add:
-        for label in sorted(kept, key=lambda label: label.clip):
-            add(clips.row(label.clip)._replace(transcript=label.text))
-    note(
-        f"Kept the {len(kept):,} most confident of {len(labels):,} model-labelled clips, in {file}."
-    )

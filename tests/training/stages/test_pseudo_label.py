@@ -52,7 +52,7 @@ def test_a_teacher_labels_a_long_recording_between_its_pauses(trained, tmp_path)
 def test_the_most_confident_labels_are_kept_and_transcribed_audio_is_left_out(
     tmp_path, monkeypatch
 ):
-    def by_number(clips, decoder):
+    def by_number(_, clips, decoder):
         return [pseudo_label.PseudoLabel(-n, n, "a") for n in clips]
 
     monkeypatch.setattr(pseudo_label, "_decoded", by_number)
@@ -79,7 +79,7 @@ def test_any_round_resumes_exactly(trained, tmp_path, monkeypatch, step):
 
 @pytest.mark.usefixtures("hearing")
 def test_labelling_that_uses_up_the_time_still_leaves_an_export(tmp_path, monkeypatch, capsys):
-    def slow(clips, decoder):
+    def slow(_, clips, decoder):
         monkeypatch.setattr(Run, "seconds_left", 0)
         return [pseudo_label.PseudoLabel(1, number, "a") for number in clips]
 
@@ -112,7 +112,7 @@ def test_only_the_first_labelling_may_take_most_of_the_time(tmp_path, monkeypatc
 @pytest.mark.parametrize(("text", "joins"), [("one two\nthree\n", True), ("one two\n" * 9, False)])
 @pytest.mark.usefixtures("hearing")
 def test_the_last_labels_join_a_small_scorer_text(tmp_path, monkeypatch, text, joins):
-    def label(clips, decoder):
+    def label(_, clips, decoder):
         return [pseudo_label.PseudoLabel(1, number, "new words") for number in clips]
 
     known = []
@@ -136,7 +136,7 @@ def test_a_second_decoding_knows_the_other_clips_words_and_not_its_own(
 ):
     words, known = ["alpha", "bravo", "charlie"], []
 
-    def label(clips, decoder):
+    def label(_, clips, decoder):
         (number,) = clips
         known.append((number, [word for word in words if decoder.scorer.has_seen(word)]))
         return [pseudo_label.PseudoLabel(1, number, words[number] + " again" * (len(known) > 3))]

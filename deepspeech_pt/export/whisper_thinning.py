@@ -1,0 +1,63 @@
+"""Finds which frames of silence in Whisper's window can stand for each other, if any can.
+
+They are not all alike: at a twentieth of the positions, Whisper parks its spare attention.
+"""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+
+from deepspeech_pt.audio.clip import Clip
+from deepspeech_pt.audio.reading import load
+from deepspeech_pt.base.arrays import Floats
+from deepspeech_pt.decoding.whisper import SAMPLE_RATE, DecoderState, Whisper
+from deepspeech_pt.models.whisper_context import SYNTHETIC_SPEECH
+
+_GROUPS, _ROUNDS = 96, 20
+_PROBES = ((0, 1.0), (5, 3.0))  # offsets and durations, in seconds
+_TOKENS_COMPARED = 12
+_MOST_DIVERGENCE = 0.01  # nats a token (KL). Whisper small has about 0.002, and tiny 0.08
+
+
+def silence_groups(whisper: Whisper) -> list[list[int]]:
+    """For `WhisperHeader.silence`. Empty if Whisper would then write other text."""
+    clips = [Clip(SYNTHETIC_SPEECH, offset=offset, duration=length) for offset, length in _PROBES]
+    probes = [load(clip, SAMPLE_RATE)[: whisper.window_samples] for clip in clips]
+    whole = [whisper.encode(samples) for samples in probes]
+    thinned = copy.copy(whisper)
+    thinned.header = replace(whisper.header, silence=_clusters(whole[0].frames(), _GROUPS))
+    pairs = zip(whole, map(thinned.encode, probes), strict=True)
+    divergence = np.mean([_divergence(whisper, *pair) for pair in pairs])
+    return thinned.header.silence if divergence < _MOST_DIVERGENCE else []
+
+
+def _clusters(frames: Floats, count: int) -> list[list[int]]:
+    """By k-means from the farthest points. Each has its members, the nearest to its mean first."""
+    products = (frames @ frames.T).astype(np.float64)
+    distances = products.diagonal()[:, None] + products.diagonal() - 2 * products
+    seeds = [len(frames) - 1]
+    while len(seeds) < count:
+        seeds.append(int(distances[seeds].min(axis=0).argmax()))
+    to_means = distances[seeds]
+    for _ in range(_ROUNDS):
+        nearest = to_means.argmin(axis=0)
+        members = np.unique(nearest)[:, None] == nearest
+        shares = members / members.sum(axis=1, keepdims=True)
+        to_members = shares @ distances
+        to_means = to_members - (to_members * shares).sum(axis=1, keepdims=True) / 2
+    order, nearest = to_means.min(axis=0).argsort(), to_means.argmin(axis=0)
+    return [order[nearest[order] == number].tolist() for number in np.unique(nearest)]
+
+
+def _divergence(whisper: Whisper, whole: DecoderState, thinned: DecoderState) -> float:
+    """Along the text that Whisper writes from the whole window."""
+    prompts = whisper.header.prompts
+    tokens = list(prompts.get("en") or next(iter(prompts.values())))
+    most = min(len(tokens) + _TOKENS_COMPARED, whisper.header.positions)
+    rows = [whole.start(tokens)]
+    while len(tokens) < most and (token := int(rows[-1][-1].argmax())) != whisper.end_token:
+        tokens.append(token)
+        rows.append(whole.extend([0], [token]))
+    expected = np.concatenate(rows)
+    return float((np.exp(expected) * (expected - thinned.start(tokens))).sum(axis=1).mean())

@@ -24,7 +24,7 @@ from deepspeech_pt.corpus.writing import manifest_writer
 from deepspeech_pt.evaluation.report import paired_change
 from deepspeech_pt.text.error_rates import char_distance, char_length
 from deepspeech_pt.workbench import worklist
-from deepspeech_pt.workbench.drafting import Drafter
+from deepspeech_pt.workbench.drafting import drafter_for
 from deepspeech_pt.workbench.editing import LineChange, apply_edit
 from deepspeech_pt.workbench.importing import run_import
 from deepspeech_pt.workbench.project import DATABASE, Project
@@ -98,7 +98,7 @@ def train_and_draft(project: Project, epochs: int) -> Model:
     )
     with redirect_stdout(None):
         train_model(project, project.model(number), [], None)
-    drafter = Drafter(project, model := project.model_in_use())
+    drafter = drafter_for(project, model := project.model_in_use())
     while drafter.hear_lines(project.get("generation")):
         pass
     return Model(project.folder / model["path"])

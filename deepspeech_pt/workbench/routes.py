@@ -24,7 +24,7 @@ from deepspeech_pt.inference.transcript import Transcript
 from deepspeech_pt.serving.lines import document, parsing, text_in
 from deepspeech_pt.transcription.formats import format_named
 from deepspeech_pt.workbench import editing, outputs, searching, uploading, worklist
-from deepspeech_pt.workbench.project import Project
+from deepspeech_pt.workbench.project import WHISPER_SUFFIX, Project
 from deepspeech_pt.workbench.supervisor import Supervisor
 from deepspeech_pt.workbench.training import request_training
 
@@ -150,6 +150,7 @@ def _facts(recording: Any) -> dict[str, Any]:
 def _recording(bench: Workbench, given: _Given) -> object:
     project = bench.project
     facts = _facts(project.recording(given["id"])) | {"revision": project.get("revision", 0)}
+    facts["hasModel"] = bool(project.get("model"))
     if not (file := project.clip(given["id"]).path).is_file():
         facts["note"] = f"Its sound is no longer at {file}. Put it back, or add it again."
     return facts | {"lines": list(map(editing.shown, _lines(project, given["id"])))}
@@ -335,6 +336,16 @@ def _add_model(bench: Workbench, given: _Given) -> None:
     path = _typed_path(given["path"])
     with bench.project.transaction():
         bench.project.use_model(bench.project.insert("models", state="ready", path=str(path)))
+
+
+@_on("POST", "/whisper")
+def _add_whisper(bench: Workbench, given: _Given) -> None:
+    """The worker fetches it, and finds out whether it knows the language."""
+    flags = {name: text_in(given[name]).strip() for name in ("pretrained", "language")}
+    path = f"models/{uploading.file_name(flags['pretrained'])}{WHISPER_SUFFIX}"
+    with bench.project.transaction():
+        known = {"state": "ready", "path": path, "flags": json.dumps(flags)}
+        bench.project.use_model(bench.project.insert("models", **known))
 
 
 @_on("POST", "/models/{id:int}/use")

@@ -34,7 +34,7 @@ def request_training(project: Project, minutes: float, start: int | str) -> None
     if isinstance(start, int):
         earlier = project.model(start)
         run, flags = earlier["run"], json.loads(earlier["flags"])
-        flags |= {} if run else {"load_checkpoint_dir": earlier["path"]}
+        flags |= {} if run or flags else {"load_checkpoint_dir": earlier["path"]}
     flags["max_minutes"] = minutes
     number = project.insert("models", state="training", flags=json.dumps(flags))
     project.update("models", number, run=run or f"runs/{number}", path=f"models/{number}")
@@ -90,7 +90,7 @@ def _compared(project: Project, model: Any) -> tuple[bool, str]:
     from deepspeech_pt.evaluation.results import RowResult, SetResult
     from deepspeech_pt.evaluation.verdict import is_no_worse
     from deepspeech_pt.text.normaliser import Normaliser
-    from deepspeech_pt.workbench.drafting import Drafter
+    from deepspeech_pt.workbench.drafting import drafter_for
 
     if not (current := project.model_in_use()):
         return True, "It is the first model."
@@ -100,7 +100,7 @@ def _compared(project: Project, model: Any) -> tuple[bool, str]:
     normalise = Normaliser()
 
     def scored(each: Any) -> SetResult:
-        drafter, rows = Drafter(project, each), []
+        drafter, rows = drafter_for(project, each), []
         for line in lines:
             row = line_of(line).row(Clip(""))._replace(transcript=normalise(line["text"]))
             draft = drafter.draft(line)

@@ -50,7 +50,7 @@ def _chores(project: Project, report: _Report, _: threading.Event) -> None:
                     report(job := ["imports", found["id"]], "Reading the files")
                     run_import(project, found)
                 elif model and loaded != generation:
-                    report(job := ["models", model["id"]], "Opening the model")
+                    report(job := ["models", model["id"]], "Getting the model ready")
                     drafter, loaded = _opened(project, model), generation
                 elif not (drafter and model):
                     report()
@@ -75,10 +75,10 @@ def _chores(project: Project, report: _Report, _: threading.Event) -> None:
 
 
 def _opened(project: Project, model: Any) -> "Drafter | None":
-    from deepspeech_pt.workbench.drafting import Drafter
+    from deepspeech_pt.workbench.drafting import drafter_for
 
     try:
-        return Drafter(project, model)
+        return drafter_for(project, model)
     except InputError as error:
         give_up(project, "models", model["id"], str(error))
         return None

@@ -1,10 +1,13 @@
+import json
+
 import pytest
 
 from deepspeech_pt import Model
+from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.corpus.book import TEST
 from deepspeech_pt.workbench import worklist
-from deepspeech_pt.workbench.drafting import Drafter
-from tests.support import DEMO
+from deepspeech_pt.workbench.drafting import drafter_for
+from tests.support import DEMO, FIXTURES
 from tests.training.support import corpus
 from tests.workbench.support import add, edit, lines, stored
 
@@ -27,7 +30,7 @@ def test_only_drafts_are_drafted_even_if_someone_types_meanwhile(project, traine
         first | {"text": "a", "state": "checked"},
         second | {"text": "b", "state": "edited"},
     )
-    drafter = Drafter(project, {"path": trained})
+    drafter = drafter_for(project, {"path": trained})
     draft = drafter.draft
 
     def interrupted(row):
@@ -44,7 +47,7 @@ def test_a_wrong_text_is_suspected_until_it_is_checked_again(project, trained, t
     add(project, corpus(tmp_path / "corpus", 20))
     wrong = lines(project)[5] | {"text": "quite other words"}
     edit(project, wrong)
-    hear_all(project, drafter := Drafter(project, {"path": trained}))
+    hear_all(project, drafter := drafter_for(project, {"path": trained}))
     (suspect,) = worklist.suspects(project)
     assert suspect["id"] == wrong["id"] and suspect["heard"]
     edit(project, suspect)
@@ -56,10 +59,30 @@ def test_a_text_waits_for_a_model_and_then_takes_the_place_of_the_drafts(project
     file, texts, spans = talk
     add(project, **{"talk.wav": file.read_bytes(), "my notes.txt": "\n".join(texts)})
     assert {text for (text,) in stored(project, "text")} == {""}
-    Drafter(project, {"path": trained}).align(project.recording(1), 1)
+    drafter_for(project, {"path": trained}).align(project.recording(1), 1)
     found = [row for row in stored(project) if row["state"] == "checked"]
     assert len(found) >= 15 and not project.recording(1)["untimed"]
     for row in found:
         start, end = spans[texts.index(row["text"])]
         assert row["start"] < (start + end) / 2 < row["end"] and row["part"] != TEST
     assert len(stored(project)) <= len(texts) + 2
+
+
+@pytest.mark.download
+def test_whisper_drafts_in_a_language_that_it_knows(project):
+    add(project, FIXTURES / "mfcc" / "speech_16000.wav")
+
+    def whisper(language):
+        flags = json.dumps({"pretrained": "openai/whisper-tiny", "language": language})
+        return drafter_for(project, {"path": "models/tiny.whisper", "flags": flags})
+
+    try:
+        hear_all(project, whisper("English"))
+    except InputError as error:
+        pytest.skip(str(error))
+    (line,) = lines(project)
+    assert "call the office" in line["text"].lower()
+    assert all(line["start"] - 0.001 <= start < end for _, start, end, *_ in line["words"])
+    assert 0.1 < min(word[3] for word in line["words"]) < 1
+    with pytest.raises(InputError, match="does not know"):
+        whisper("Mboshi")

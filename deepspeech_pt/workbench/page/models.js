@@ -22,7 +22,7 @@ import { outbox } from "./desk.js";
  * @property {"training" | "stopped" | "ready"} state
  * @property {string} path
  * @property {string} run
- * @property {{pretrained?: string}} flags
+ * @property {{pretrained?: string, language?: string}} flags
  * @property {number} minutes
  * @property {Figure} figure
  * @property {string} message
@@ -84,12 +84,19 @@ export async function models() {
     [train.hidden, stop.hidden] = [isTraining, !isTraining];
     if (shown === (shown = JSON.stringify([models, current]))) return;
     const isUnfinished = models[0]?.state !== "ready" && !models[0]?.message;
-    const used = (isUnfinished ? models[0] : models.find(({ id }) => id === current))?.run;
+    const used = isUnfinished ? models[0] : models.find(({ id }) => id === current);
     // A run goes on from its latest model.
     const earlier = models
       .filter(({ run }, n, all) => !run || all.findIndex((each) => each.run === run) === n)
-      .map(({ id, run }) =>
-        el("option", { value: String(id), selected: Boolean(run) && run === used }, `Model ${id}`),
+      .map(({ id, run, flags }) =>
+        el(
+          "option",
+          {
+            value: String(id),
+            selected: run ? run === used?.run : id === used?.id && Boolean(flags.language),
+          },
+          `Model ${id}`,
+        ),
       );
     fill(
       start,
@@ -125,13 +132,30 @@ export async function models() {
     await refresh();
   }
 
+  async function addWhisper() {
+    const sizes = Object.entries(STARTS).filter(([name]) => name);
+    const size = el("select", {}, ...sizes.map(([value, text]) => el("option", { value }, text)));
+    const language = el("input", { placeholder: "Such as Welsh, or cy" });
+    const text =
+      "Whisper knows about a hundred languages. It is downloaded once, and runs on this computer. Its spelling may not be yours.";
+    const content = [el("p", {}, text), field("Language", language), field("Size", size)];
+    if ((await ask("Draft with Whisper", content, ["Draft", "Cancel"])) !== "Draft") return;
+    await api("whisper", { pretrained: size.value, language: language.value });
+    await refresh();
+  }
+
   await refresh();
   const corpus = el(
     "a",
     { href: urlOf("corpus"), download: "corpus.zip", className: "button" },
     "Download the corpus",
   );
-  const others = box("actions", button("Use a model that you have", addModel), corpus);
+  const others = box(
+    "actions",
+    button("Draft with Whisper", addWhisper),
+    button("Use a model that you have", addModel),
+    corpus,
+  );
   return {
     content: [
       box("heading", el("div", {}, el("h1", {}, "Train"), about)),
@@ -151,7 +175,7 @@ function item({ id, time, state, path, run, flags, minutes, figure, message }, c
   const day = new Date(1000 * time).toLocaleDateString();
   const origin = run
     ? [minutes && `${minutesOf(minutes)} checked`, flags.pretrained && `from ${flags.pretrained}`]
-    : [path];
+    : [flags.pretrained ?? path, flags.language];
   const result = figure
     ? `${percent(figure.cer)} of letters wrong (${percent(figure.cer_low)} to ${percent(figure.cer_high)}), and ${percent(figure.wer)} of words, on ${counted(figure.rows, "test line")}.`
     : run &&

@@ -147,7 +147,7 @@ async function addFolder() {
 
 /** @param {string} id @param {string} [first] a line's id @returns {Promise<View>} */
 export async function recording(id, first) {
-  const { name, note, duration, lines, revision } = await api(`recordings/${Number(id)}`);
+  const { name, note, duration, lines, revision, hasModel } = await api(`recordings/${Number(id)}`);
   const about = el("p");
   /** @param {string} format */
   async function download(format) {
@@ -177,7 +177,25 @@ export async function recording(id, first) {
     if (editor.current?.line !== editor.sheet.lines[0])
       editor.current?.item.scrollIntoView({ block: "center" });
   }
-  return { content: [heading, note && box("notice", note), hint(), editor.element], onShow };
+  const whisper = el("a", { href: "#train" }, "Whisper can draft them");
+  const advice =
+    lines.length > 0 &&
+    !hasModel &&
+    el(
+      "p",
+      { className: "hint" },
+      el(
+        "span",
+        {},
+        "There is no model yet, so new lines are empty. If it knows the language, ",
+        whisper,
+        ".",
+      ),
+    );
+  return {
+    content: [heading, note && box("notice", note), advice, hint(), editor.element],
+    onShow,
+  };
 }
 
 export function hint() {

@@ -21,6 +21,7 @@ from deepspeech_pt.inference.alignment import align
 from deepspeech_pt.inference.emissions import Emissions
 from deepspeech_pt.inference.pauses import SpeechSegment
 from deepspeech_pt.inference.recogniser import recogniser_for, segment_of
+from deepspeech_pt.inference.rewriting import Rewriter
 from deepspeech_pt.inference.transcript import Segment, WordMetadata
 from deepspeech_pt.serving.lines import LONGEST_TEXT, EditorLine
 from deepspeech_pt.text.normaliser import Normaliser
@@ -31,6 +32,7 @@ from deepspeech_pt.workbench.editing import add_lines, line_of
 from deepspeech_pt.workbench.project import WHISPER_SUFFIX, Project
 
 _BATCH = 8
+_FULL_STOP = 0.7  # seconds to the next line, from which a sentence has ended
 _LONGEST_LINE = 120  # seconds, beyond which a network's memory is not bounded
 
 
@@ -52,7 +54,7 @@ class Drafter(ABC):
 
     def draft(self, row: Any) -> EditorLine | None:
         heard = self._audio_of(row)
-        return self._drafted(heard) if heard else None
+        return self._drafted(heard, row) if heard else None
 
     def hear_lines(self, generation: int) -> int:
         """A few that it has not heard yet, the newest and the edited first. Returns how many."""
@@ -74,7 +76,7 @@ class Drafter(ABC):
         self._project.update("recordings", recording["id"], tried=generation)
 
     @abstractmethod
-    def _drafted(self, heard: SpeechSegment) -> EditorLine: ...
+    def _drafted(self, heard: SpeechSegment, row: Any) -> EditorLine: ...
 
     def _examined(self, row: Any) -> Suspect | None:
         return None
@@ -137,8 +139,15 @@ class _CtcDrafter(Drafter):
                 "recordings", number, untimed=None, note=f"{recording['note']} {note}".strip()
             )
 
-    def _drafted(self, heard: SpeechSegment) -> EditorLine:
-        return EditorLine.of(segment_of(self._recogniser.recognise([heard])[0]))
+    def _drafted(self, heard: SpeechSegment, row: Any) -> EditorLine:
+        """In the written form, as the lines around it suggest."""
+        segment = segment_of(self._recogniser.recognise([heard])[0])
+        near = "SELECT text FROM live WHERE recording = ? AND start BETWEEN ? AND ? AND id != ?"
+        number, start, end = row["recording"], row["start"], row["end"]
+        earlier = number, start - _LONGEST_LINE, start, row["id"]
+        before = self._project.value(f"{near} ORDER BY start DESC", *earlier) or ""
+        closes = not self._project.one(near, number, start, end + _FULL_STOP, row["id"])
+        return EditorLine.of(Rewriter(self._acoustic.written_form)([segment], before, closes)[0])
 
     def _examined(self, row: Any) -> Suspect | None:
         text, alphabet = self._normalise(row["text"]), self._description.alphabet
@@ -165,7 +174,7 @@ class _WhisperDrafter(Drafter):
         self._search = WhisperSearch(Whisper(file), code)
         super().__init__(project, SAMPLE_RATE)
 
-    def _drafted(self, heard: SpeechSegment) -> EditorLine:
+    def _drafted(self, heard: SpeechSegment, row: Any) -> EditorLine:
         search, text, log_probs = self._search, "", list[float]()
         for window in search.whisper.windows(heard.samples):
             path = search.greedy(samples := samples_of(window, heard.samples), spells_numbers=True)

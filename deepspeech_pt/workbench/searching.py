@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.workbench import worklist
 from deepspeech_pt.workbench.editing import shown
-from deepspeech_pt.workbench.project import Project
+from deepspeech_pt.workbench.project import WHISPER_SUFFIX, Project
 
 if TYPE_CHECKING:
     from deepspeech_pt.search.hits import Hit
@@ -69,7 +69,7 @@ def _hits(project: Project, query: str, errors: list[InputError]) -> list["Hit"]
 
     if not (model := project.model_in_use()):
         raise InputError("No model is in use.")
-    if (path := project.folder / model["path"]).suffix == ".whisper":
+    if (path := project.folder / model["path"]).suffix == WHISPER_SUFFIX:
         raise InputError("Whisper alone cannot search the sound. Train a model first.")
     stored = open_model(path, ModelFlags())
     keywords, index = typed_keywords([query], stored.description), SearchIndex(stored)

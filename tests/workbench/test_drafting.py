@@ -7,6 +7,7 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.corpus.book import TEST
 from deepspeech_pt.workbench import worklist
 from deepspeech_pt.workbench.drafting import drafter_for
+from tests.inference.support import RECORDING, with_written_form
 from tests.support import DEMO, FIXTURES
 from tests.training.support import corpus
 from tests.workbench.support import add, edit, lines, stored
@@ -86,3 +87,13 @@ def test_whisper_drafts_in_a_language_that_it_knows(project):
     assert 0.1 < min(word[3] for word in line["words"]) < 1
     with pytest.raises(InputError, match="does not know"):
         whisper("Mboshi")
+
+
+def test_drafts_have_the_written_form_and_go_on_from_the_line_before(project, tmp_path):
+    add(project, RECORDING)
+    project.run("UPDATE lines SET start = 0.00001, end = 99")
+    drafter = drafter_for(project, {"path": with_written_form(tmp_path)})
+    assert drafter.draft(row := stored(project)[0]).text == "Please call OFFICE."
+    earlier = {"id": "earlier", "start": 0, "end": 0.00001, "text": "I said", "state": "checked"}
+    edit(project, lines(project)[0] | earlier)
+    assert drafter.draft(row).text == "please call OFFICE."

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, islice, pairwise
 from pathlib import Path
 
+from deepspeech_pt.base.progress import warn
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.decoding.decoder import is_unspaced
 from deepspeech_pt.inference.transcript import Segment, WordMetadata
@@ -111,9 +112,11 @@ def _as_written_by(
 ) -> Iterable[tuple[str, str]]:
     """A rule takes whole words, unless a star opens an end or it swaps one letter for another."""
     normalise = Normaliser(model.alphabet, model.text_rules)
+    unwritten = []
     for typed, new in rules:
         bare = typed.replace(WORD_EDGE, "").strip("*") or "*"
-        if not (letters := normalise(bare)):
+        if not (letters := normalise(bare)) or model.alphabet.unknown(letters):
+            unwritten.append(typed)
             continue
         old = " " * bare.startswith(" ") + letters + " " * bare.endswith(" ")
         is_letter = len(old) == 1 and old.lower() != new.lower() and WORD_EDGE not in typed
@@ -122,3 +125,8 @@ def _as_written_by(
             for end in (0, -1)
         )
         yield first + old + last, new
+    if unwritten:
+        warn(
+            f"--output_replacements: {len(unwritten):,} of the rules can never apply, as the model "
+            f"cannot write their left side, such as {unwritten[0]!r}. Spell it as it is spoken."
+        )

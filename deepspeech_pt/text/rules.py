@@ -6,7 +6,6 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from deepspeech_pt.base.errors import InputError
@@ -19,9 +18,12 @@ _RULES = [
     re.compile(rf"({_SIDE})\s*(?:->|=>|→)\s*({_SIDE})"),
     re.compile(r"([^\t]*?) *\t+ *([^\t]*?)\t*"),
 ]
-_HEADING = re.compile(
-    r"(?i)(old|from|find|search|source|original|before|wrong|pattern)( text| word)? "
-    r"(new|to|replace|replace with|replacement|target|after|correct|correction)( text| word)?"
+_OLD_HEADING, _NEW_HEADING = (
+    re.compile(rf"(?i)({names})( text| word)?")
+    for names in (
+        "old|from|find|search|source|original|before|wrong|pattern",
+        "new|to|replace|replace with|replacement|target|after|correct|correction",
+    )
 )
 _CODE_POINT = re.compile(r"U\+([0-9A-Fa-f]{4,5})")
 
@@ -47,7 +49,8 @@ def read_replacements(path: Path) -> tuple[tuple[str, str], ...]:
         match = _RULES[0].fullmatch(line.strip()) or _RULES[1].fullmatch(line)
         old, new = map(_read_side, match.groups() if match else table.get(number, ("", "")))
         is_empty_row = number in table and not (old or new)
-        if is_empty_row or (not pairs and _HEADING.fullmatch(f"{old} {new}")):
+        is_heading = not pairs and _OLD_HEADING.fullmatch(old) and _NEW_HEADING.fullmatch(new)
+        if is_empty_row or is_heading:
             continue
         if not old.replace(WORD_EDGE, ""):
             raise InputError(
@@ -63,15 +66,36 @@ def read_replacements(path: Path) -> tuple[tuple[str, str], ...]:
 
 
 def _two_columns(lines: dict[int, str]) -> dict[int, list[str]]:
-    """Each line's cells, if no line is a rule of the usual kinds and all have two."""
-    if not any(rule.fullmatch(line) for line in lines.values() for rule in _RULES):
-        for separator in ";,":
-            with suppress(csv.Error):
-                read = partial(csv.reader, delimiter=separator, skipinitialspace=True, strict=True)
-                table = {number: next(read([line])) for number, line in lines.items()}
-                if all(len(cells) == 2 for cells in table.values()):
-                    return table
+    """Each line's old and new text, if no line is a rule of the usual kinds.
+
+    Headings say which columns those are, and what is above them is a title. Without, there are two.
+    """
+    if any(rule.fullmatch(line) for line in lines.values() for rule in _RULES):
+        return {}
+    for separator in ";,":
+        with suppress(csv.Error):
+            table = {number: _cells(line, separator) for number, line in lines.items()}
+            for top, names in table.items():
+                places = [
+                    next((n for n, name in enumerate(names) if heading.fullmatch(name)), -1)
+                    for heading in (_OLD_HEADING, _NEW_HEADING)
+                ]
+                if min(places) >= 0:
+                    return {
+                        number: [cells[n] for n in places] if number > top else ["", ""]
+                        for number, cells in table.items()
+                        if number <= top or len(cells) == len(names)
+                    }
+                if sum(map(bool, names)) > 1:  # a rule, and so no title
+                    break
+            if all(len(cells) == 2 for cells in table.values()):
+                return table
     return {}
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
+    return [cell if f'"{cell}"' in line else cell.strip(" ") for cell in cells]
 
 
 def spell_for_replacements(text: str) -> str:

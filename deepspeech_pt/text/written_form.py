@@ -17,7 +17,7 @@ ENDS_A_SENTENCE = re.compile(r"([.!?。！？؟۔।॥።፧։။។])[\s\"'”
 
 _LONGEST_SENTENCE = 80  # words
 # The log-odds of a sentence's end, in a pause: these were chosen on Common Voice's dev rows.
-_WORD_WEIGHT, _PAUSE_WEIGHT, _EVEN_PAUSE, _SHORT_PAUSE, _BIAS = 1.0, 3.0, 0.3, 0.1, 1.0
+_WORD_WEIGHT, _PAUSE_WEIGHT, _EVEN_PAUSE, _SHORT_PAUSE, _BIAS = 0.75, 3.0, 0.3, 0.04, 1.0
 UNKNOWN_PAUSE = 0.5  # seconds, after a line whose successor has not been heard
 
 

@@ -11,6 +11,7 @@ from deepspeech_pt.text.rules import read_replacements
         'old -> new\n7 -> seven\n  # note\n% -> " per cent"\nuh ->\n',
         'From\tTo\n7\tseven\n\t\n%\t" per cent"\nuh\t\n',
         'Find;Replace with\n7;seven\n;\n%;" per cent"\nuh;\n',
+        'sep=;\nMy rules;;\nNote ; New ; Old\n;seven ; 7\nunit;" per cent";%\n;;uh\n',
         '"7","seven"\n"%"," per cent"\n"uh",""\n',
     ],
 )

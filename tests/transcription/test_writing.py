@@ -39,5 +39,7 @@ def test_replacements_keep_the_word_times(transcribe, tmp_path):
     assert last == office and (ring["word"], ring["start_time"]) == ("Ring", please["start_time"])
     end = call["start_time"] + call["duration"]
     assert ring["start_time"] + ring["duration"] == pytest.approx(end, abs=1e-3)
+    rules.write_text("k8s -> kay eight ess\n")
+    assert "never apply" in transcribe(RECORDING, "--output_replacements", rules).err
     rules.write_text("no rule\n")
     assert "line 1" in transcribe(RECORDING, "--output_replacements", rules, status=2).err

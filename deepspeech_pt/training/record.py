@@ -16,6 +16,7 @@ from deepspeech_pt.checkpoints.hub import is_hub_name
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.corpus.row import COPY_SUFFIX
 from deepspeech_pt.text.files import given_encoding
+from deepspeech_pt.training.run_folder import FLAGS_HEADING
 from deepspeech_pt.training.sets import Sets
 from deepspeech_pt.training.settings import TrainSettings
 
@@ -71,7 +72,7 @@ def flag_file(command: Mapping[str, Any], recipe_flags: Mapping[str, Any]) -> st
 
     return "\n".join(
         [
-            "# To repeat this run: ds-train --flagfile flags.txt --checkpoint_dir NEW_FOLDER",
+            FLAGS_HEADING,
             *(line for name in flags if name not in outputs for line in lines(name)),
             *([_COPIES] if COPY_SUFFIX in str(command) else []),
             "# It wrote to these:",

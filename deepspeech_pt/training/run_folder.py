@@ -40,6 +40,8 @@ from deepspeech_pt.training.optimizer import to_arrays
 from deepspeech_pt.training.state import RunState
 from deepspeech_pt.training.untranscribed import LabelFile
 
+FLAGS_HEADING = "# To repeat this run: ds-train --flagfile THIS_FILE --checkpoint_dir NEW_FOLDER"
+
 
 class RunFolder:
     def __init__(self, path: Path, keep: int = 0) -> None:
@@ -112,6 +114,8 @@ class RunFolder:
     def record_flags(self, text: str) -> None:
         """Those of earlier commands that differ stay, as flags-1.txt and so on."""
         file = self.path / "flags.txt"
+        if file.exists() and file not in self._flag_files():  # DeepSpeech's, which its model needs
+            file = file.with_stem("flags-latest")
         content = text.encode(errors="surrogateescape")
         if file.exists() and file.read_bytes() != content:
             move(
@@ -130,8 +134,7 @@ class RunFolder:
             *filter(Path.exists, [self.path / RECORD_IN_A_RUN, self.path / IN_A_RUN]),
             *self.path.glob("model-labelled-*"),
             *self.path.glob(RUN_WRITTEN_FORM),
-            *self.path.glob("flags.txt"),
-            *self.path.glob("flags-[0-9]*.txt"),
+            *self._flag_files(),
             *list_checkpoints(self.path, "best"),
             *reversed(list_checkpoints(self.path, "latest")),
             *list_frozen(self.path),
@@ -150,8 +153,14 @@ class RunFolder:
             *list_checkpoints(self.path, "best"),
             *list_frozen(self.path),
             *filter(Path.exists, [self.plan_file]),
+            *self._flag_files(),
         ]:
             remove_atomically(path)
+
+    def _flag_files(self) -> list[Path]:
+        """Those that this program wrote."""
+        files = self.path.glob("flags*.txt")
+        return [file for file in files if file.read_bytes().startswith(FLAGS_HEADING.encode())]
 
     def _finished_mark(self, state: RunState) -> Path:
         return self.path / f".finished-{state.leg}-{state.step}"

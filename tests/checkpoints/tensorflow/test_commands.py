@@ -94,6 +94,7 @@ def test_fine_tuning_in_place_leaves_their_files_and_then_resumes_ours(tmp_path,
     assert len(outcome.history) == 4
     assert capsys.readouterr().err.count("Fine-tuning") == 1
     assert theirs.items() <= snapshot(folder).items()
+    assert "--epochs=2\n" in (folder / "flags-latest.txt").read_text()
 
 
 @pytest.mark.parametrize("old_labels", [28, 40])

@@ -8,6 +8,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import DEMO, ENGLISH, run
 
+pytest.register_assert_rewrite("tests.serving.browser", "tests.workbench.support")
+
 # Tests run one to a core, and thread pools that outnumber the cores spin against each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from importlib.metadata import version
 
 import pytest
 
@@ -22,7 +23,7 @@ def test_help_and_version_load_nothing_heavy(command):
     text, modules = imported_by(command, "--help")
     assert f"Example:\n  {command} " in text
     assert "deepspeech_pt" in modules and not modules & {*HEAVY, "numpy"}
-    assert run(command, "--version").stdout == f"deepspeech_pt {PROJECT['version']}\n"
+    assert run(command, "--version").stdout == f"deepspeech_pt {version('deepspeech_pt')}\n"
 
 
 @pytest.mark.parametrize(

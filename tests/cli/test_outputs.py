@@ -80,7 +80,7 @@ def test_a_stopped_export_leaves_the_whole_earlier_one(project, monkeypatch, num
     flags = "--export_dir new --export_format onnx,pb --export_zip"
     assert status_of(f"export --checkpoint_dir old {flags}") == 0
     before = files_below(project)
-    monkeypatch.setattr(exporter, "_write_zip", lambda *_: signal.raise_signal(number))
+    monkeypatch.setattr(exporter, "write_zip", lambda *_: signal.raise_signal(number))
     assert status_of(f"export --checkpoint_dir run {flags}") == 128 + number
     assert files_below(project) == before
 

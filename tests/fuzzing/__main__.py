@@ -17,6 +17,7 @@ import time
 import warnings
 from pathlib import Path
 
+from deepspeech_pt.base.progress import verbosity
 from tests.fuzzing.parsers import property_of
 from tests.fuzzing.targets import TARGETS
 from tests.support import ROOT
@@ -38,7 +39,6 @@ def main():
     given = parser.parse_args()
     if unknown := set(given.targets) - set(TARGETS):
         parser.error(f"no target {', '.join(unknown)}: choose from {', '.join(TARGETS)}")
-    logging.disable()
     warnings.simplefilter("error", RuntimeWarning)
     faulthandler.enable()
     faulthandler.register(signal.SIGPROF, chain=True)
@@ -58,8 +58,9 @@ def _fuzz(name, given):
         sample.read(sample.path)  # a sample that is refused would test next to nothing
     check, counts = property_of(samples, folder, given.case_seconds)
     rng, deadline = random.Random(given.seed), time.process_time() + given.seconds
-    while counts.total() < given.cases and time.process_time() < deadline:
-        check(rng.randbytes(_CHOICE_BYTES))
+    with verbosity(logging.ERROR):  # a reader may warn of what it passes over
+        while counts.total() < given.cases and time.process_time() < deadline:
+            check(rng.randbytes(_CHOICE_BYTES))
     print(f"{counts['accepted']} accepted, {counts['refused']} refused, {counts['failed']} failed")
     return not counts["failed"]
 

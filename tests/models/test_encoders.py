@@ -192,7 +192,7 @@ def test_a_hub_model_is_fetched_once_in_one_format(tmp_path, monkeypatch):
         pretrained_for_training(given, lambda _: Alphabet(("a",)))
     assert [name for name in fetched if "model" in name] == ["pytorch_model.bin"] * 2
     broken = True
-    with pytest.raises(InputError, match=r"could not be fetched .*pytorch_model.bin.*No space"):
+    with pytest.raises(InputError, match=r"could not be fetched .*room in HF_HOME.*No space"):
         loaded("someone/model")
 
 

@@ -255,6 +255,8 @@ def test_a_model_that_cannot_be_fetched_is_named(tmp_path, monkeypatch):
 
 
 def test_the_missing_extra_is_named(monkeypatch):
-    monkeypatch.setattr("deepspeech_pt.base.machine.find_spec", lambda _: None)
+    monkeypatch.setattr(
+        "deepspeech_pt.base.installed.is_installed", lambda name: name != "transformers"
+    )
     with pytest.raises(InputError, match=r"pip install 'deepspeech_pt\[wav2vec2\]'"):
         architecture_from(flags(model="wav2vec2"))

@@ -22,21 +22,21 @@ import time
 from deepspeech_pt.cli import serve
 from deepspeech_pt.serving import uploads
 
-def opened(file, original=uploads._opened):
+def opened(file, channel=None, original=uploads.opened):
     step, _, file.filename = file.filename.partition("-")
     time.sleep(2 * ("slow" in step))
     assert "failing" not in step
-    return original(file)
+    return original(file, channel)
 
-def parts(upload, original=uploads.Upload._parts):
-    for part in original(upload):
+def parts(upload, after, original=uploads.Upload._parts):
+    for part in original(upload, after):
         if upload.file.filename:
             with open({log!r}, "a") as log:
                 log.write("x")
             time.sleep(0.5)
         yield part
 
-uploads._opened, uploads.Upload._parts, serve.core_count = opened, parts, lambda: 20
+uploads.opened, uploads.Upload._parts, serve.core_count = opened, parts, lambda: 20
 """
 
 
@@ -112,8 +112,8 @@ def test_the_work_stops_when_the_client_has_gone(slow, format):
     content = wav(joined([SPEECH] * 20, np.ones(20), RATE)[0])
     with slow.openai() as client:
         create = client.audio.transcriptions.with_streaming_response.create
-        file = ("quick-quick-logged", content)
+        file = ("quick-quick-quick-logged", content)
         with create(model="any", file=file, response_format=format) as response:
             assert response.status_code == 200
     slow.wait_for_connections(0)
-    assert len(slow.segments.read_text()) < 10
+    assert 0 < len(slow.segments.read_text()) < 10

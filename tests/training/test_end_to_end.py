@@ -40,6 +40,7 @@ def test_test_and_export_need_no_flag_repeated_and_agree(trained, tmp_path):
     assert set(samples[0]) == {
         *("wav_filename", "src", "res", "loss", "wer", "cer"),
         *("word_distance", "word_length", "char_distance", "char_length", "voice_in_training"),
+        *("substitutions", "deletions", "insertions", "set", "speaker", "utterance_id"),
     }
     cer = sum(s["char_distance"] for s in samples) / sum(len(s["src"]) for s in samples)
     assert cer < 0.25

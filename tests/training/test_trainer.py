@@ -35,7 +35,8 @@ def step_of(folder):
 
 
 def without_times(records):
-    return [{key: value for key, value in r.items() if key != "seconds"} for r in records]
+    measured = "seconds", "audio_per_second", "waiting_share", "memory_gb"
+    return [{key: value for key, value in r.items() if key not in measured} for r in records]
 
 
 @posix_only

@@ -39,9 +39,9 @@ def edit(project, *changed, id=None):
 
 
 def until(condition):
-    deadline = time.monotonic() + 240
+    deadline = time.monotonic() + 150
     while not (found := condition()):
-        assert time.monotonic() < deadline
+        assert time.monotonic() < deadline, f"line {condition.__code__.co_firstlineno} never held"
         time.sleep(0.1)
     return found
 

@@ -100,7 +100,9 @@ class Command(Generic[S]):
             "Turn a switch off with --noNAME. --flagfile FILE reads flags from a file.",
         ]
         if not show_hidden and any(flag.hidden for flag in flags):
-            sections.append("--helpfull adds the flags that are kept for older command lines.")
+            sections.append(
+                "--helpfull adds the fine points, and the flags of older command lines."
+            )
         return "\n\n".join(sections)
 
 

@@ -15,8 +15,8 @@ def _train(settings: TrainSettings) -> None:
 COMMAND = Command(
     "ds-train",
     "Train, test and export a speech recogniser. Run the same command again to resume.",
-    "ds-train --train_files train.csv --dev_files dev.csv --test_files test.csv \\\n"
-    "  --n_hidden 512 --epochs 30 --checkpoint_dir checkpoints --export_dir export",
+    "ds-train --model auto --max_minutes 20 --train_files train.csv --dev_files dev.csv \\\n"
+    "  --test_files test.csv --checkpoint_dir my-run --export_dir my-model",
     TrainSettings,
     _train,
     essentials={

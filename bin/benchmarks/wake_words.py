@@ -92,13 +92,14 @@ def ours(acoustic, phrases: list[str], threshold: float, samples: np.ndarray):
     yield from ((hit.text, hit.end_time, len(samples) / RATE) for hit in stream.finish())
 
 
-def sphinx(phrases: list[str], per_phone: float, samples: np.ndarray):
-    """With its own English model. A threshold falls with the phrase's length."""
+def sphinx(phrases: list[str], strictness: float, samples: np.ndarray):
+    """With its own English model. Its threshold falls by six decades for each phone."""
     decoder, reported_to = pocketsphinx.Decoder(lm=None, loglevel="FATAL"), defaultdict(int)
     with tempfile.NamedTemporaryFile("w") as listing:
         for phrase in phrases:
             phones = sum(len(decoder.lookup_word(word).split()) for word in phrase.split())
-            print(f"{phrase} /{10 ** (-per_phone * phones):g}/", file=listing, flush=True)
+            exponent = max(strictness - 6 * phones, -45)
+            print(f"{phrase} /{10**exponent:g}/", file=listing, flush=True)
         decoder.add_kws("phrases", listing.name)
     decoder.activate_search("phrases")
     decoder.start_utt()
@@ -138,7 +139,7 @@ def main() -> None:
     parser.add_argument("--model", type=Path, required=True, help="of English")
     parser.add_argument("--set", choices=["dev", "test"], default="test")
     parser.add_argument("--thresholds", type=float, nargs="*", default=[KEYWORD_THRESHOLD])
-    parser.add_argument("--sphinx", type=float, nargs="*", default=[1.0], help="decades a phone")
+    parser.add_argument("--sphinx", type=float, nargs="*", default=[38.5], help="higher is stricter")
     arguments = parser.parse_args()
     phrases, streams = prepared(arguments.folder, arguments.set)
     minutes = sum(clips[-1].end for _, clips in streams) / 60

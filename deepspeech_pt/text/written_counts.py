@@ -123,16 +123,25 @@ def _is_capitalised(token: _Token) -> bool:
 
 
 def _mend_abbreviations(text: list[_Line]) -> None:
-    """The stop belongs to a word that nearly always has it in the middle of a line, as Mr. does."""
+    """The stop belongs to a short word that nearly always has it, but ends no line, as Mr. does.
+
+    In paragraphs of a language with its verbs last, most real ends are inside a line too.
+    """
     inner, dotted = Counter[str](), Counter[str]()
     for line in text:
         inner.update({token.plain for token in line[:-1]})
         dotted.update({token.plain for token in line[:-1] if token.mark == "."})
     lasts = Counter(line[-1].plain for line in text)
-    for token in (token for line in text for token in line[:-1]):
-        count, is_short = dotted[token.plain], len(token.plain) <= 4
-        if is_short and count >= max(_SHARED, 0.8 * inner[token.plain], 2 * lasts[token.plain]):
-            token.typed, token.mark = token.typed and f"{token.typed}.", ""
+    inside = dotted.total() / max(dotted.total() + len(text), 1)  # the share of such stops
+
+    def is_abbreviation(word: str) -> bool:
+        count = dotted[word]
+        is_usual = len(word) <= 4 and count >= max(_SHARED, 0.8 * inner[word])
+        return is_usual and inside**count < 0.05 and lasts[word] < (1 - inside) * count / 4
+
+    abbreviations = set(filter(is_abbreviation, dotted))
+    for token in (token for line in text for token in line[:-1] if token.plain in abbreviations):
+        token.typed, token.mark = token.typed and f"{token.typed}.", ""
 
 
 def _sentences(line: _Line) -> Iterator[_Line]:

@@ -9,6 +9,7 @@ from deepspeech_pt.text.normaliser import Normaliser
 from deepspeech_pt.text.rules import TextRules
 from deepspeech_pt.text.written_counts import learn_written_form
 from deepspeech_pt.text.written_form import WrittenForm
+from tests.support import FIXTURES
 
 TYPED = [
     "Then I moved to New York.",
@@ -54,6 +55,16 @@ def test_arabic_marks_come_back_in_the_typed_order_also_in_new_words():
 def test_each_script_keeps_its_own_marks_and_capitals():
     assert learnt(["यह घर है।", "वह पानी है।"]).marks_for("यह") == ["", "।"]
     assert learnt(["¿Qué es?", "¿Qué hay?", "¿Qué pasa?"]).marks_for("qué") == ["¿", "?"]
+
+
+def test_a_short_verb_that_ends_sentences_in_paragraphs_is_no_abbreviation():
+    form = learnt([f"Ali {a} dedi. Sonra {a} geldi. Biz {a} gittik." for a in ("ev", "su", "el")])
+    assert form.spelt(["dedi"]) == ["dedi"] and form.last["dedi"] > 0
+
+
+def test_the_released_sample_opens():
+    form = WrittenForm.read(FIXTURES / "released" / "0.3.0" / "transcripts.written")
+    assert form.spelt(["new", "york", "i"]) == ["New", "York", "I"] and form.marks
 
 
 def test_no_pair_of_words_that_one_sentence_alone_has_is_kept():

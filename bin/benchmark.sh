@@ -9,6 +9,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+# wake_words.py and written_form.py take a corpus and a model of English, so they are run by hand.
 all=(features scorer decoder phrases alignment corpus starting loading inference int8
   transcription vad search sherpa serving workbench legacy throughput accuracy architectures)
 for name in "$@"; do

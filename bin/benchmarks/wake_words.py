@@ -139,7 +139,9 @@ def main() -> None:
     parser.add_argument("--model", type=Path, required=True, help="of English")
     parser.add_argument("--set", choices=["dev", "test"], default="test")
     parser.add_argument("--thresholds", type=float, nargs="*", default=[KEYWORD_THRESHOLD])
-    parser.add_argument("--sphinx", type=float, nargs="*", default=[38.5], help="higher is stricter")
+    parser.add_argument(
+        "--sphinx", type=float, nargs="*", default=[38.5], help="higher is stricter"
+    )
     arguments = parser.parse_args()
     phrases, streams = prepared(arguments.folder, arguments.set)
     minutes = sum(clips[-1].end for _, clips in streams) / 60

@@ -35,6 +35,7 @@ from deepspeech_pt.text.alphabet import Alphabet
 
 _OK, _SCORER_NOT_ENABLED = 0, 0x2004  # the `deepspeech` package's status codes
 _CLIPS_READ_TOGETHER = 64
+_PAUSE_WITH_KEYWORDS = 0.6  # seconds, for a model that can transcribe only at pauses
 
 _Phrases = Iterable[str] | None
 _HotWords = Mapping[str, float] | None
@@ -256,6 +257,8 @@ class Model:
         `takeKeywords` gives the `keywords` that were said, also in the middle of other speech.
         """
         recogniser = self._recogniser_for(phrases, hot_words)
+        if keywords is not None and min_pause is None and not self._acoustic.streams:
+            min_pause = _PAUSE_WITH_KEYWORDS
         with as_model_errors():
             pauses = None if min_pause is None else _at_every_pause(min_pause)
             rate = checked_rate(sample_rate, self.sampleRate())

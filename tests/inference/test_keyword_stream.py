@@ -56,7 +56,7 @@ def test_steady_sound_wakes_nothing_at_any_threshold(model):
 
 def test_a_network_that_cannot_stream_is_heard_in_windows(model, monkeypatch):
     monkeypatch.setattr(type(model._acoustic), "streams", False)
-    found = heard(model, [THREE], keywords=["please call"], min_pause=0.5)
+    found = heard(model, [THREE], keywords=["please call"])
     assert [hit.start_time for hit, _ in found] == pytest.approx([s for s, _ in SPANS], abs=0.3)
 
 

@@ -15,9 +15,11 @@ from deepspeech_pt.decoding.whisper import SAMPLE_RATE, DecoderState, Whisper
 from deepspeech_pt.models.whisper_context import SYNTHETIC_SPEECH
 
 _GROUPS, _ROUNDS = 96, 20
+# The groups of the silence after this fit real clips better than those after a synthetic word.
+_TONE = 0.2 * np.sin(2 * np.pi * 200 / SAMPLE_RATE * np.arange(4000, dtype=np.float32))
 _PROBES = ((0, 1.0), (5, 3.0))  # offsets and durations, in seconds
 _TOKENS_COMPARED = 12
-_MOST_DIVERGENCE = 0.01  # nats a token (KL). Whisper small has about 0.002, and tiny 0.08
+_MOST_DIVERGENCE = 0.03  # nats a token (KL). Whisper small and base have under 0.01, and tiny 0.3
 
 
 def silence_groups(whisper: Whisper) -> list[list[int]]:
@@ -25,11 +27,12 @@ def silence_groups(whisper: Whisper) -> list[list[int]]:
     clips = [Clip(SYNTHETIC_SPEECH, offset=offset, duration=length) for offset, length in _PROBES]
     probes = [load(clip, SAMPLE_RATE)[: whisper.window_samples] for clip in clips]
     whole = [whisper.encode(samples) for samples in probes]
+    groups = _clusters(whisper.encode(_TONE).frames(), _GROUPS)
     thinned = copy.copy(whisper)
-    thinned.header = replace(whisper.header, silence=_clusters(whole[0].frames(), _GROUPS))
+    thinned.header = replace(whisper.header, silence=groups)
     pairs = zip(whole, map(thinned.encode, probes), strict=True)
     divergence = np.mean([_divergence(whisper, *pair) for pair in pairs])
-    return thinned.header.silence if divergence < _MOST_DIVERGENCE else []
+    return groups if divergence < _MOST_DIVERGENCE else []
 
 
 def _clusters(frames: Floats, count: int) -> list[list[int]]:

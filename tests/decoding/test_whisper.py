@@ -1,4 +1,6 @@
+import copy
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import transformers
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.decoding.whisper import Whisper, samples_of
 from deepspeech_pt.decoding.whisper_search import WhisperSearch
+from deepspeech_pt.export.whisper_thinning import _clusters
 from tests.decoding.support import demo_clip
 
 pytestmark = [pytest.mark.download, pytest.mark.slow]
@@ -48,6 +51,26 @@ def test_hypotheses_that_share_the_pool_are_as_each_is_alone(tiny_whisper):
     for text, found in zip(texts, together, strict=True):
         alone = tiny_whisper.encode(samples).start(prompt + text)[-1]
         assert (np.exp(alone) * (alone - found)).sum() < 0.01
+
+
+def test_a_frame_of_silence_counts_as_often_as_its_group_is_large(tiny_whisper):
+    def log_probs(silence):
+        thinned = copy.copy(tiny_whisper)
+        thinned.header = replace(tiny_whisper.header, silence=silence)
+        return thinned.encode(demo_clip(0)[0]).start(tiny_whisper.header.prompts["en"])
+
+    repeated = log_probs(200 * [[700]])
+    grouped, single = (
+        (np.exp(repeated) * (repeated - log_probs([group]))).sum(axis=1).mean()
+        for group in ([*range(700, 900)], [700])
+    )
+    assert grouped < 0.01 < single
+
+
+def test_frames_that_are_alike_are_grouped_with_the_most_typical_first():
+    frames = np.array([[0], [10], [1], [2], [12], [11], [50]], np.float32)
+    groups = _clusters(frames, 3)
+    assert {group[0]: set(group) for group in groups} == {2: {0, 2, 3}, 5: {1, 4, 5}, 6: {6}}
 
 
 def test_a_long_clip_is_cut_in_a_pause(tiny_whisper):

@@ -51,7 +51,10 @@ _SELF_TRAINING = {0: (0, 0.7), 1: (0.9, 1.2), 2: (0.95, 1.3), 3: (1, 1.4), 4: (1
 _WITH_TEACHER, _ONLY_TRANSCRIBED = {1: (0.9, 1.0)}, {0: (0.0, 1.0)}
 _HOURS_FOR_THE_DEFAULT = 10  # with less, it plainly does not suit
 _DERIVED = "derived-alphabet.txt"
-_NO_DEV_ROWS_FOR_WHISPER = "--language needs --dev_files, on which the model must beat Whisper."
+_NO_DEV_ROWS_FOR_WHISPER = (
+    "Whisper's decoder (--language) needs --dev_files, on which the model must beat Whisper. Give "
+    "them, or --ctc_weight 1 to do without it."
+)
 _NO_DEV_ROWS = "--scorer_text needs --dev_files, on which the scorer is tuned."
 
 

@@ -38,7 +38,7 @@ def tune(
     run: Run, stored: StoredModel, text: ScorerText | None, baseline: Baseline | None
 ) -> Tuned:
     plan, folder = run.plan, run.folder.path
-    if plan.language:  # tuned for earlier weights
+    if plan.language or plan.rounds:  # it was tuned for earlier weights
         (folder / RECORD_IN_A_RUN).unlink(missing_ok=True)
     decoder = _with_tuned_scorer(run, stored, text)
     if not isinstance(decoder, Decoder):

@@ -81,6 +81,7 @@ def trained(tmp_path_factory):
                 *("ds-train", "--train_files", DEMO / "train.csv", "--dev_files", DEMO / "dev.csv"),
                 *("--alphabet_config_path", ENGLISH, "--n_hidden", 128, "--epochs", 10),
                 *("--train_batch_size", 4, "--augment", "none", "--checkpoint_dir", folder),
+                *("--recipe", "adamw"),
             )
     return folder
 

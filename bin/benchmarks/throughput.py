@@ -205,7 +205,9 @@ def main() -> None:
                 print(process.submit(with_repeats, mixed, times, device).result(), flush=True)
         for units in (units for units in STEPS if arguments.only in (None, str(units))):
             step, steps = BareStep(units, device), STEPS[units] if device == "cpu" else 400
-            ours, bare, _ = ours_and_bare(mixed, device, lambda _, s=step: s, steps, n_hidden=units)
+            ours, bare, _ = ours_and_bare(
+                mixed, device, lambda _, s=step: s, steps, n_hidden=units, recipe="adamw"
+            )
             print(
                 f"{units} units: ds-train {ours:,.0f} frames/s, "
                 f"{ours / bare:.1%} of the bare step's {bare:,.0f}",

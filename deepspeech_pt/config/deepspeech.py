@@ -1,12 +1,16 @@
 """DeepSpeech's own network: dense layers around one LSTM."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from deepspeech_pt.audio.feature_settings import FeatureSettings
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.config.traits import Architecture, Chunking
+
+# Muon's work on a step grows with the cube of the width, and soon outweighs the step's own.
+_WIDEST_FOR_MUON = 1024
+WIDEST_TO_SPLICE = 512  # a wider network is for more speech than it could learn by heart
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,22 @@ class DeepSpeech(Architecture):
         return Chunking(1, self.context, self.context)
 
     def recipe(self) -> Recipe:
+        if self.n_hidden > _WIDEST_FOR_MUON:
+            return self.adamw_recipe()
+        return replace(
+            self.adamw_recipe(),
+            optimizer="muon",
+            learning_rate=0.004 * min(256 / self.n_hidden, 1),
+            warmup=0.03,
+            flat_start=0.12,
+            dropout_rate=0.05,
+            augment=("tempo[factor=1~0.12,domain=features]",),
+            whiten_context=True,
+            voice_variation=1.0,
+            splice=float(self.n_hidden <= WIDEST_TO_SPLICE),
+        )
+
+    def adamw_recipe(self) -> Recipe:
         rate = min(0.003 * 256 / self.n_hidden, 0.004)
         return Recipe(
             learning_rate=rate,
@@ -47,4 +67,7 @@ class DeepSpeech(Architecture):
             dropout_rate=0.25,
             lead_in=160,
             augment=("speed[factor=1~0.1]",),
+            whiten_context=False,
+            voice_variation=0.0,
+            splice=0.0,
         )

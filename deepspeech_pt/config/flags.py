@@ -84,7 +84,8 @@ class ModelFlags:
     n_hidden: int | None = setting(
         None,
         "Units in each layer of deepspeech, conformer or an encoder's head; channels in the first "
-        "layer of jasper or quartznet, which scale the others. Default: 2048; the preset's; 128.",
+        "layer of jasper or quartznet, which scale the others. Default: as suits the data and the "
+        "device; the preset's; 128.",
         at_least=1,
         at_most=16384,
     )

@@ -56,6 +56,7 @@ class Recipe:
 
     # None: the architecture has no such setting, so its flag is refused.
     lead_in: float | None = None  # milliseconds
+    whiten_context: bool | None = None
     freeze_feature_encoder: bool | None = None
     gradient_checkpointing: bool | None = None
     masked_share: float | None = None

@@ -58,8 +58,10 @@ class RecipeFlags:
         "Default: up to ten times in a long epoch.",
         at_least=0,
     )
-    recipe: Literal["tuned", "deepspeech"] | None = setting(
-        None, "deepspeech is the original's plain recipe: constant-rate Adam on sorted batches."
+    recipe: Literal["tuned", "adamw", "deepspeech"] | None = setting(
+        None,
+        "For DeepSpeech's network, adamw is a tuned recipe without Muon. deepspeech is the "
+        "original's plain recipe: constant-rate Adam on sorted batches.",
     )
     optimizer: Literal["adamw", "muon"] | None = setting(
         None, "muon updates the hidden layers' matrices with Muon, and the rest with AdamW."
@@ -113,6 +115,9 @@ class RecipeFlags:
         at_least=0,
         at_most=10_000,
     )
+    whiten_context: bool | None = _fine_point(
+        "deepspeech, with Muon: have the first layer learn most from near frames and their changes."
+    )
     freeze_feature_encoder: bool | None = _fine_point(
         "encoder, wav2vec2: leave the lowest part unchanged. Default: on with --pretrained."
     )
@@ -125,12 +130,14 @@ class RecipeFlags:
         at_most=0.9,
     )
     voice_variation: float | None = _fine_point(
-        "conformer: how far each clip's formants and spectral tilt are moved; 0 turns that off.",
+        "conformer, deepspeech: how far each clip's formants and spectral tilt are moved; 0 turns "
+        "that off.",
         at_least=0,
         at_most=4,
     )
     splice: float | None = _fine_point(
-        "conformer: the weight of a second pass over each batch, cut up and shuffled; 0 skips it.",
+        "conformer, deepspeech: the weight of a second pass over each batch, cut up and shuffled; "
+        "0 skips it.",
         at_least=0,
         at_most=10,
     )

@@ -80,6 +80,10 @@ class Architecture:
         candidates = range((output_frames + 2) * self.stride + 1)
         return bisect_left(candidates, output_frames, key=self.output_frames)
 
+    def adamw_recipe(self) -> Recipe | None:
+        """For fine-tuning and for those who set Adam's flags, if it is not the usual recipe."""
+        return None
+
     def recipe(self) -> Recipe:
         raise NotImplementedError
 

@@ -15,6 +15,7 @@ from deepspeech_pt.config.architectures import Conformer
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.models.network import BatchTensors, Dropout, Network, sent_to, within_lengths
+from deepspeech_pt.models.regularisers import alignment_shares, shuffled_in_pieces, with_vtlp
 
 _SUBSAMPLING = 4
 _CHUNK = Conformer.chunk // _SUBSAMPLING
@@ -77,16 +78,14 @@ class ConformerNetwork(Network):
     ) -> Tensor | None:
         """Cuts the clips at random, shuffles the pieces, and asks for the same labels again.
 
-        With little speech a network learns its sentences by heart; here only the sounds remain. A
-        frame's target is its share of the clip's alignments, which the CTC gradient holds.
+        With little speech a network learns its sentences by heart; here only the sounds remain.
         """
         if not self._splice:
             return None
         inputs, lengths = batch.inputs, batch.lengths
-        (gradient,) = torch.autograd.grad(losses.sum(), log_probs, retain_graph=True)
-        targets = (log_probs.detach().exp() - gradient).clamp(0, 1)
+        targets = alignment_shares(log_probs, losses)
         frames = inputs.shape[1] // _SUBSAMPLING
-        order = _shuffled_in_pieces(within_lengths(lengths // _SUBSAMPLING, frames))
+        order = shuffled_in_pieces(within_lengths(lengths // _SUBSAMPLING, frames), _MEAN_PIECE)
         if not order.numel():
             return None
         order = sent_to(order, inputs.device)
@@ -115,7 +114,7 @@ class ConformerNetwork(Network):
             normalised = _normalised(inputs, None)
         if self.training and self._voice_variation:
             is_real = normalised.abs().amax(2, keepdim=True).sign()
-            return _with_vtlp(normalised, self._voice_variation) * is_real
+            return with_vtlp(normalised, self._voice_variation) * is_real
         return normalised
 
     def _from_start(self, normalised: Tensor, lengths: Tensor) -> Tensor:
@@ -351,27 +350,6 @@ def _fading_sums(total: Tensor, chunks: Tensor, kept: float) -> Tensor:
     return torch.cat(sums, 1)
 
 
-def _with_vtlp(clips: Tensor, strength: float) -> Tensor:
-    """Moves each clip's formants, tilts its spectrum and scales its contrast."""
-    count, _, bands = clips.shape
-    band = torch.arange(bands, device=clips.device)
-    # Smooth curves along the bands, the slower ones larger: [5, bands].
-    order = torch.arange(5, device=clips.device)[:, None]
-    curves = torch.cos(math.pi * order * (band + 0.5) / bands) / (1 + order / 3)
-
-    def uniform() -> Tensor:
-        return strength * (2 * torch.rand(count, 1, 1, device=clips.device) - 1)
-
-    def curve() -> Tensor:
-        return strength * torch.randn(count, 1, len(curves), device=clips.device) @ curves
-
-    # On the mel scale, a vocal tract 6% shorter moves the upper bands by 1.3.
-    shift = 1.3 * uniform() * (1 - torch.exp(-(band + 1) / 22)) + 0.25 * curve()
-    sources = (band + shift).clamp(0, bands - 1)
-    warped = clips @ (1 - (band[:, None] - sources).abs()).clamp(min=0)
-    return warped.add_(0.18 * curve()).mul_(1 + uniform() / 8)
-
-
 def _masked(clips: Tensor, share: float) -> Tensor:
     """SpecAugment (Park et al., 2019), with short spans: a letter lasts under 100 ms."""
     count, frames, bands = clips.shape
@@ -385,13 +363,3 @@ def _masked(clips: Tensor, share: float) -> Tensor:
     in_time = kept(frames, round(2 * share * frames / _LONGEST_TIME_MASK), _LONGEST_TIME_MASK)
     in_frequency = kept(bands, _FREQUENCY_MASKS, _WIDEST_FREQUENCY_MASK)
     return (clips * in_time[:, :, None].float()).mul_(in_frequency[:, None].float())
-
-
-def _shuffled_in_pieces(is_real: Tensor) -> Tensor:
-    """New clips of one length, as the numbers [clips, frames] of a batch's real frames."""
-    frames = is_real.flatten().nonzero()[:, 0]
-    piece = (torch.rand(len(frames)) < 1 / _MEAN_PIECE).cumsum(0)
-    order = frames[torch.rand(len(frames) + 1)[piece].argsort(stable=True)]
-    return order[: len(order) - len(order) % len(is_real)].view(
-        len(is_real), len(order) // len(is_real)
-    )

@@ -96,6 +96,10 @@ class Network(nn.Module):
         frozen = self.frozen_keys()
         return {key: value for key, value in self.state_dict().items() if key not in frozen}
 
+    def input_bases(self) -> dict[Tensor, Tensor]:
+        """For a matrix W, a square B: with `whiten_context`, Muon trains the A of W = A B."""
+        return {}
+
     def set_input_statistics(self, mean: Tensor, deviation: Tensor) -> None:
         """Called once, for fresh weights, with the training set's statistics [width]."""
 

@@ -21,7 +21,7 @@ _HOURS_FOR_SMALL, _NARROW = 0.5, 96  # units for less than that
 _CPU_HOURS_A_MINUTE = 3.3  # of speech, that one core trains on
 _FEWEST_EPOCHS_TO_SPLICE = 25  # it doubles their cost
 _HOURS_SOON_MEMORISED = 1.5  # more need more epochs before splices pay
-_MOST_HOURS_OF_FLAT_START = 7  # of speech over all epochs. It only has to find the timing
+MOST_HOURS_OF_FLAT_START = 7  # of speech over all epochs. It only has to find the timing
 _BATCH_SECONDS_OF_ONE_HOUR, _FEWEST_BATCH_SECONDS = 10, 8  # an hour of speech over all epochs
 _HOURS_TO_DO_WITHOUT_PRETRAINING = 10
 _BYTES_TO_FINE_TUNE, _BYTES_WITH_ADAPTERS = 32, 12  # of a GPU for each weight, with a batch's needs
@@ -32,6 +32,10 @@ _FEWEST_SECONDS_ENCODED = 60
 _BATCH_SECONDS_IN_ROUNDS = 22  # of a head, whose few epochs in each round need many steps
 _EPOCHS_OF_ONE_HOUR, _FEWEST_EPOCHS, _MOST_EPOCHS = 50, 20, 200
 _MOST_EPOCHS_FACTOR = 8  # with --max_minutes, which may be far more than a small corpus can use
+
+
+def cpu_flops(ranks: int) -> float:
+    return _CPU_FLOPS * min(torch.get_num_threads(), _MOST_USEFUL_THREADS) * ranks
 
 
 @dataclass
@@ -132,7 +136,7 @@ class AutoChooser:
         self._take(sizes, "Freezing the encoder, so that it runs only once for each clip.")
         affordable = math.inf
         if (minutes := self.flags.get("max_minutes")) and device.type == "cpu":
-            flops = _CPU_FLOPS * min(torch.get_num_threads(), _MOST_USEFUL_THREADS) * self.ranks
+            flops = cpu_flops(self.ranks)
             frames = sizes.pooling / self.start.description.seconds_per_output_frame
             affordable = _SHARE_FOR_ENCODING * 60 * minutes * flops / (2 * weights * frames)
         self._choose_what_to_encode(sizes, affordable)
@@ -202,8 +206,8 @@ class AutoChooser:
             epochs = min(epochs, minutes * _CPU_HOURS_A_MINUTE / hours)
         fewest = _FEWEST_EPOCHS_TO_SPLICE * max(hours / _HOURS_SOON_MEMORISED, 1)
         choices["splice"] = self.flags.get("splice", float(epochs >= fewest))
-        if self._sizes.recipe().flat_start * hours * epochs > _MOST_HOURS_OF_FLAT_START:
-            choices["flat_start"] = round(_MOST_HOURS_OF_FLAT_START / hours / epochs, 4)
+        if self._sizes.recipe().flat_start * hours * epochs > MOST_HOURS_OF_FLAT_START:
+            choices["flat_start"] = round(MOST_HOURS_OF_FLAT_START / hours / epochs, 4)
         reason = "The usual batches"
         if self._may_size_batches:
             # A longer run can afford fewer steps for each hour, and so spends less on Muon.

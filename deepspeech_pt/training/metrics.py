@@ -132,7 +132,7 @@ class MetricsLogger:
                 f"This run is not learning to recognise speech: its CER stays near {cer:.0%}. "
                 "Listen to some rows, to be sure that the transcripts belong to their audio. Then "
                 "try --model auto, with --pretrained if you have under an hour of speech. To "
-                "keep this network, try --optimizer muon --flat_start 0.3."
+                "keep this network, start it again without --n_hidden or the recipe's flags."
             )
         if (state.empty_share or 0) > 0.5 and not self._explained_empty_outputs:
             self._explained_empty_outputs = True

@@ -1,6 +1,6 @@
 """The Muon optimizer, for the hidden layers' matrices."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import torch
@@ -20,10 +20,15 @@ class Muon(torch.optim.Optimizer):
     """
 
     def __init__(
-        self, matrices: Sequence[Tensor], weight_decay: float, dtype: torch.dtype = torch.float32
+        self,
+        matrices: Sequence[Tensor],
+        weight_decay: float,
+        dtype: torch.dtype = torch.float32,
+        bases: Mapping[Tensor, Tensor] | None = None,
     ) -> None:
-        """`dtype` is that of the matrix products."""
+        """`dtype` is that of the matrix products, and `bases` are `Network.input_bases`."""
         self._dtype = dtype
+        self._bases = {matrix: basis.to(matrix.device) for matrix, basis in (bases or {}).items()}
         by_shape: dict[torch.Size, list[Tensor]] = {}
         for matrix in matrices:
             by_shape.setdefault(_wide(matrix).shape, []).append(matrix)
@@ -46,14 +51,19 @@ class Muon(torch.optim.Optimizer):
                     self.state[matrix]["momentum"],
                 )
                 momentum.lerp_(gradient, taken * (1 - _MOMENTUM))
-                directions.append(_wide(gradient.lerp_(momentum, _MOMENTUM)))
+                direction = gradient.lerp_(momentum, _MOMENTUM)
+                if matrix in self._bases:
+                    direction = direction @ self._bases[matrix].T
+                directions.append(_wide(direction))
             size = taken * lr * _MUON_SIZE * directions[0].shape[1] ** 0.5
             parts = in_parts(partial(_orthogonalised, dtype=self._dtype), directions)
             updates = (update for part in parts for update in part.mul_(size))
             shrink = 1 - taken * lr * group["weight_decay"]
             for matrix, update in zip(matrices, updates, strict=True):
-                is_turned = len(update) != len(matrix)
-                matrix.mul_(shrink).sub_((update.T if is_turned else update).reshape(matrix.shape))
+                change = (update if len(update) == len(matrix) else update.T).reshape(matrix.shape)
+                if matrix in self._bases:
+                    change = change @ self._bases[matrix]
+                matrix.mul_(shrink).sub_(change)
 
 
 def _wide(matrix: Tensor) -> Tensor:

@@ -37,6 +37,7 @@ class Optimizer:
             [p for p in self._trainable.values() if p in self._matrices],
             recipe.weight_decay,
             half if half == torch.bfloat16 else torch.float32,
+            network.input_bases() if recipe.whiten_context else None,
         )
         rest = [p for p in self._trainable.values() if p not in self._matrices]
         share = (recipe.encoder_learning_rate or recipe.learning_rate) / recipe.learning_rate

@@ -27,6 +27,7 @@ from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 from deepspeech_pt.training.auto import AutoChooser
 from deepspeech_pt.training.baseline import is_whisper, language_to_tune
+from deepspeech_pt.training.default_network import suited_network
 from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.plan import Round, RunPlan, Start
 from deepspeech_pt.training.recipes import (
@@ -49,7 +50,6 @@ from deepspeech_pt.training.whisper_teacher import teaching_whisper
 # For each round: the share of the pseudo-labels that is kept, and its time beside the others'.
 _SELF_TRAINING = {0: (0, 0.7), 1: (0.9, 1.2), 2: (0.95, 1.3), 3: (1, 1.4), 4: (1, 1.6)}
 _WITH_TEACHER, _ONLY_TRANSCRIBED = {1: (0.9, 1.0)}, {0: (0.0, 1.0)}
-_HOURS_FOR_THE_DEFAULT = 10  # with less, it plainly does not suit
 _DERIVED = "derived-alphabet.txt"
 _NO_DEV_ROWS_FOR_WHISPER = (
     "Whisper's decoder (--language) needs --dev_files, on which the model must beat Whisper. Give "
@@ -117,19 +117,12 @@ def plan_training(
         start, choices = AutoChooser(
             start, past, model, flags, sets, held_out, world.device, world.size
         ).choose()
+    elif start.weights == "fresh":
+        seconds = sets.train.samples.astype("float32") / plan.description.features.sample_rate
+        start, choices = suited_network(start, model, flags, seconds, world.device, world.size)
     plan = with_recipe(replace(plan, start=start), past, choices)
     if plan.recipe.watches_dev and not sets.dev:
         warn("Early stopping and plateaus need --dev_files, so every epoch will run at its rate.")
-    hours = sets.train.samples.sum() / plan.description.features.sample_rate / 3600
-    if (
-        start.weights == "fresh"
-        and hours < _HOURS_FOR_THE_DEFAULT
-        and not (model.model or model.n_hidden)
-    ):
-        warn(
-            "The default network suits hundreds of hours. With this much speech, --model auto "
-            "trains many times faster and makes fewer errors."
-        )
     if sets.unlabelled:
         is_another = data.teacher and data.teacher.resolve() != folder.path.resolve()
         sources = (

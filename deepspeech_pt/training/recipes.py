@@ -8,6 +8,7 @@ from typing import Any
 
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
+from deepspeech_pt.checkpoints.checkpoint import read_description
 from deepspeech_pt.config.recipe import OF_SOME_ARCHITECTURES, Recipe
 from deepspeech_pt.training.plan import FORMAT_VERSION, Start
 from deepspeech_pt.training.run_folder import RunFolder
@@ -17,6 +18,7 @@ Flags = dict[str, Any]  # fields of `Recipe`, and "recipe", which names the usua
 
 WITHOUT_END = 10**6  # epochs
 _LENGTH, _BATCH_SIZE = ("epochs", "max_minutes", "max_steps"), ("train_batch_size", "batch_seconds")
+_OF_ADAM = "beta1", "beta2", "epsilon"
 _ADAPTER_LEARNING_RATE = 1e-3
 _RATE_FOR_NEW_LAYERS = 4  # times that of fine-tuning
 
@@ -42,10 +44,12 @@ class Past:
                 recipe, flags = Recipe(**_frozen(plan["recipe"])), _frozen(plan["recipe_flags"])
                 return cls(state, is_finished, flags, recipe, plan)
         except FileNotFoundError:  # the checkpoint's state has the rate, the speeds and the length
-            known = {
+            known: Flags = {
                 "speeds": state.speeds,
                 "learning_rate": not state.round and state.learning_rate,
             }
+            if state.step and read_description(folder.latest_path).architecture.adamw_recipe():
+                known["recipe"] = "adamw"  # the only tuned one of the releases that stored no plan
             if not state.time_share:
                 known["epochs"] = state.end_epoch - state.first_epoch
             return cls(state, is_finished, _frozen({k: v for k, v in known.items() if v}))
@@ -88,8 +92,7 @@ def given_flags(*groups: object) -> Flags:
 
 
 def usual_recipe(start: Start, flags: Flags) -> Recipe:
-    architecture = start.description.architecture
-    recipe = Recipe() if flags.get("recipe") == "deepspeech" else architecture.recipe()
+    recipe = _named_recipe(start, flags)
     rate = recipe.fine_tuning_learning_rate
     if start.fine_tuning and start.dropped_layers:  # the rest must move too, to suit the new layers
         recipe = replace(
@@ -99,6 +102,21 @@ def usual_recipe(start: Start, flags: Flags) -> Recipe:
         recipe = replace(recipe, learning_rate=rate, lead_in=None, flat_start=0.0)
     has_other_end = flags.keys() & {"max_minutes", "max_steps"}
     return replace(recipe, epochs=WITHOUT_END) if has_other_end else recipe
+
+
+def _named_recipe(start: Start, flags: Flags) -> Recipe:
+    architecture, name = start.description.architecture, flags.get("recipe")
+    if name == "deepspeech":
+        return Recipe()
+    adamw = architecture.adamw_recipe()
+    if name == "adamw" and not adamw:
+        raise InputError(
+            f"--recipe adamw does not apply to {architecture.flags}. Give --optimizer adamw."
+        )
+    optimizer = flags.get("optimizer", "adamw" if flags.keys() & _OF_ADAM else None)
+    if adamw and (start.fine_tuning or "adamw" in (name, optimizer)):
+        return adamw
+    return architecture.recipe()
 
 
 def with_flags(recipe: Recipe, start: Start, flags: Flags) -> Recipe:

@@ -5,7 +5,7 @@ import torch
 from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.checkpoints.tensorflow.variables import fold_normalisation
 from deepspeech_pt.config.recipe import Recipe
-from deepspeech_pt.models.network import build_network, restore_network
+from deepspeech_pt.models.network import BatchTensors, build_network, restore_network
 from tests.support import describe, random_checkpoint
 
 
@@ -73,3 +73,43 @@ def test_the_lead_in_counts_only_alignments_that_start_with_blanks():
         torch.testing.assert_close(found, expected)
         gradients = [torch.autograd.grad(loss.sum(), logits)[0] for loss in (found, expected)]
         torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)
+
+
+def padded_pair():
+    torch.manual_seed(0)
+    inputs, counts = torch.randn(2, 200, 26), torch.tensor([3, 2])
+    inputs[1, 120:] = 0
+    return BatchTensors(inputs, torch.tensor([200, 120]), torch.tensor([1, 2, 3, 4, 5]), counts)
+
+
+def test_spliced_frames_keep_their_share_of_the_alignments(monkeypatch):
+    """Each frame is marked with its number, and the top layers answer by that mark."""
+    network, batch = build_network(describe()).train(), padded_pair()
+    network.configure(Recipe(splice=1))
+    path = torch.full((400,), 28)
+    path[[10, 90, 150, 230, 300]] = batch.labels
+    logits, heard = (30.0 * torch.nn.functional.one_hot(path, 29)).requires_grad_(), []
+
+    def by_the_marks(hidden, _):
+        heard.append(hidden[..., 0].T)
+        return logits[heard[-1]].log_softmax(2), []
+
+    monkeypatch.setattr(
+        network, "_below_lstm", lambda _: torch.arange(400).view(2, 200, 1).transpose(0, 1)
+    )
+    monkeypatch.setattr(network, "_from_lstm", by_the_marks)
+    assert network.training_pass(batch, True).auxiliary < 1e-3
+    order = heard[1].flatten()
+    assert sorted(order.tolist()) == list(range(320)) and 5 < (order.diff() != 1).sum() < 30
+
+
+def test_voices_vary_only_in_training_and_padding_stays_zero(monkeypatch):
+    network, batch, seen = build_network(describe()), padded_pair(), []
+    below = network._below_lstm
+    monkeypatch.setattr(network, "_below_lstm", lambda x: seen.append(x[:, 9:-9]) or below(x))
+    for training, strength in (False, 1), (True, 1e-6), (True, 1):
+        network.configure(Recipe(voice_variation=strength))
+        network.train(training).training_pass(batch, False)
+    changes = [float((each - batch.inputs).std()) for each in seen]
+    assert changes[0] == 0 and changes[1] < 1e-4 and changes[2] > 0.1
+    assert not seen[2][1, 120:].any()

@@ -24,6 +24,20 @@ def test_muon_steps_along_the_gradients_singular_vectors_with_their_sizes_evened
     assert before.max() / before.min() > 8 and 0 < after.diag().max() / after.diag().min() < 1.9
 
 
+def test_a_basis_gives_the_steps_of_a_matrix_that_is_written_in_it():
+    torch.manual_seed(0)
+    basis, target = torch.randn(12, 12), torch.randn(5, 12)
+    inner = torch.randn(5, 12, requires_grad=True)
+    whole = (inner.detach() @ basis).requires_grad_()
+    optimizers = Muon([inner], 0.1), Muon([whole], 0.1, bases={whole: basis})
+    for _ in range(4):
+        ((inner @ basis - target) ** 2 + (whole - target) ** 2).sum().backward()
+        for optimizer in optimizers:
+            optimizer.update(0.1, torch.tensor(True))
+            optimizer.zero_grad()
+    torch.testing.assert_close(whole, inner @ basis, atol=1e-4, rtol=0)
+
+
 def test_muon_takes_nothing_from_a_step_that_is_not_finite():
     matrix = torch.ones(4, 4, requires_grad=True)
     muon = Muon([matrix], weight_decay=0.1)

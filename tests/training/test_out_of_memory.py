@@ -133,6 +133,8 @@ def test_muon_and_the_encoding_cache_work_in_parts_too(tmp_path, monkeypatch):
 def test_the_trial_holds_the_gradients_that_a_batchs_later_parts_do():
     network, held = build_network(describe()), []
     trainable = [p for p in network.parameters() if p.requires_grad]
-    network.register_forward_hook(lambda *_: held.extend(p.grad is not None for p in trainable))
+    network.lstm.register_forward_hook(
+        lambda *_: held.extend(p.grad is not None for p in trainable)
+    )
     assert memory._trial(bare_step(network))(2, 4000)
     assert held and np.all(held) and all(p.grad is None for p in trainable)

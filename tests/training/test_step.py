@@ -1,7 +1,5 @@
 """What happens within a run when data, gradients or memory misbehave."""
 
-import sys
-
 import numpy as np
 import pytest
 import soundfile
@@ -225,15 +223,6 @@ def test_mixed_precision_scales_the_loss_and_skips_overflows():
         assert not optimizer.take([batch], 2, 0.01, 5)[1].isfinite()
     assert losses[-1] < losses[0] and optimizer.optimizer.scaler.get_scale() == scale / 2
     assert all(parameter.isfinite().all() for parameter in network.parameters())
-
-
-def test_the_default_size_is_questioned_on_a_small_corpus(tmp_path, monkeypatch, capsys):
-    corpus(tmp_path, 1, transcripts=["a"], seconds=0.2)
-    monkeypatch.setattr("deepspeech_pt.training.trainer.Trainer.train", lambda *_: sys.exit())
-    for n_hidden, is_questioned in [(None, True), (2048, False)]:
-        with pytest.raises(SystemExit):
-            train_tiny(tmp_path, n_hidden=n_hidden, checkpoint_dir=tmp_path / str(n_hidden))
-        assert ("--model auto trains many times faster" in capsys.readouterr().err) == is_questioned
 
 
 def test_a_network_too_large_for_memory_is_refused_before_it_is_built(tmp_path, monkeypatch):

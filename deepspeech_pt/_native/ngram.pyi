@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 
 BYTES_PER_TOKEN: int
 LONGEST_WORD: int  # bytes
+MAX_STORED_ORDER: int  # of a character LM
 
 class FormatError(ValueError): ...
 
 class Model:
-    def __init__(self, data: NDArray[np.uint8]) -> None: ...
+    def __init__(self, data: NDArray[np.uint8], max_order: int = 6) -> None: ...
     @property
     def order(self) -> int: ...
     @property
@@ -71,6 +72,7 @@ class KneserNey:
         thresholds: Sequence[int],
         vocabulary: Sequence[int],
         private_sentences: int = 0,
+        padded_size: int = 0,
     ) -> None: ...
     @property
     def fallback_orders(self) -> list[int]: ...
@@ -96,6 +98,7 @@ def estimate_on_disk(
     vocabulary: Sequence[int],
     memory: int,
     make_file: Callable[[], IO[bytes]],
+    padded_size: int = 0,
 ) -> tuple[Table, list[int]]:
     """For a spilled corpus. Also gives the fallback orders."""
 
@@ -104,6 +107,10 @@ def build_acceptor(
 ) -> tuple[int, NDArray[np.uint32], NDArray[np.int32]]:
     """`indices` holds the labels of all the words, end to end."""
 
+def mix(tables: Sequence[Table], weights: Sequence[float]) -> Table:
+    """See native/ngram/mixture.h."""
+
+def unigram_table(words: Sequence[str], probs: Sequence[float]) -> Table: ...
 def hash_sentence(units: Sequence[str]) -> int: ...
 def read_arpa(
     pieces: Iterable[bytes], memory: int, make_file: Callable[[], IO[bytes]]

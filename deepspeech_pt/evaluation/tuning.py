@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -31,11 +31,12 @@ from deepspeech_pt.evaluation.unheard import Learnt
 from deepspeech_pt.evaluation.verdict import WER_SHARE
 from deepspeech_pt.inference.acoustic import AcousticModel, open_acoustic_model
 from deepspeech_pt.scorer.building import CountedText
+from deepspeech_pt.scorer.mixture import MixedText
 from deepspeech_pt.scorer.package import write_weights
-from deepspeech_pt.scorer.private import PrivateText
 from deepspeech_pt.scorer.reader import open_scorer
 from deepspeech_pt.scorer.scorer import Scorer, Weights
 from deepspeech_pt.scorer.vocabulary import scores_characters
+from deepspeech_pt.scorer.word_lists import WordList
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.error_rates import char_distance, char_length, word_distance
 from deepspeech_pt.text.normaliser import Normaliser
@@ -61,6 +62,7 @@ _STEPS = {
     "unknown_word_penalty": (0.6, 0.0, _HIGHEST_PENALTY),
 }
 _START_WITH_SPELLING, _START_FOR_CHARACTERS = Weights(0.6, 0.5, 0, 2.4, 0.5), Weights(0.5, 1, 3)
+_ROWS_TO_MIX_BY = 2000
 _TRIAL_BEAM_WIDTH = 32
 _MOST_TRIALS = 60  # in one descent
 _TRIALS_IN_THE_CHECK = 7  # the time of decoding at full width, and with no scorer
@@ -221,12 +223,18 @@ def draft_scorer(
     scored: Sequence[CorpusIndex],
     description: ModelDescription,
     target: Path,
+    dev: CorpusIndex | None = None,
+    lists: Sequence[WordList] = (),
 ) -> ScorerDraft:
-    """A private one (see scorer/private.py), without the sentences that only `scored` rows have."""
+    """A private one (see scorer/private.py), without the sentences that only `scored` rows have.
+
+    Several texts are mixed to suit `dev`. `lists` are those of `files` that hold no sentences.
+    """
     source = str(files[0]) if len(files) == 1 else "--scorer_text"
     note(f"Reading {source} for the scorer.")
     alphabet, rules = description.alphabet, description.text_rules
     held_out = [row for index in scored for row in index.rows()]
+    files = [file for file in files if all(file != each.path for each in lists)]
     if train:
         known = [row.transcript or "" for row in train.rows()]
     else:  # the text's manifests are then the training rows
@@ -237,12 +245,19 @@ def draft_scorer(
             for r in rows
             if r.transcript and r.clip.file and _place(r) not in clips
         ]
-    blocks = read_sentences(sorted(files, key=_is_plain_text))
+    plain = list(filter(_is_plain_text, files))
+    blocks = read_sentences(sorted(files, key=plain.__contains__))
+    to_suit = [row.transcript or "" for row in islice(dev.rows() if dev else (), _ROWS_TO_MIX_BY)]
     left_out = [row.transcript or "" for row in held_out]
-    text = PrivateText(blocks, known, alphabet, rules, source, target.parent, left_out)
+    text = MixedText(
+        blocks, plain, lists, to_suit, known, alphabet, rules, source, target.parent, left_out
+    )
     if text.lines_left_out:
         note(f"Left {text.lines_left_out:,} dev and test sentences out of the scorer's text.")
-    return ScorerDraft(text, target)
+    draft = ScorerDraft(text, target)
+    if shares := [f"{weight:.0%} {name}" for name, weight in text.weights.items()]:
+        note(f"The mixture that suits the dev sentences: {', '.join(shares)}.")
+    return draft
 
 
 def _place(row: Row) -> Clip:

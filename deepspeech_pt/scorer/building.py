@@ -3,7 +3,7 @@
 import gzip
 import string
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -32,7 +32,7 @@ from deepspeech_pt.scorer.settings import (
     EstimationSettings,
     needs_character_lm,
 )
-from deepspeech_pt.scorer.spelling import Spelling, TextSample
+from deepspeech_pt.scorer.spelling import Spelling, SpeltText, TextSample
 from deepspeech_pt.scorer.trailer import SentenceSample, Trailer
 from deepspeech_pt.scorer.vocabulary import (
     SPACE_MARKER,
@@ -124,8 +124,7 @@ class CountedText:
         """None for a scorer of characters, which has no words to spell."""
         if scores_characters(self.alphabet):
             return None
-        sentences = self._sample.sentences() or self.vocabulary
-        return Spelling.estimate(sentences, self.alphabet, order)
+        return Spelling.mixed(self._spelt_texts(), self.alphabet, order, self._dev_sentences())
 
     def scorer(
         self, path: Path, trie: NDArray[np.uint8], spelling: Spelling | None, closed: bool = False
@@ -152,12 +151,20 @@ class CountedText:
         with progress("Reading the text", 100) as advance:
             shown = 0.0
             for block in blocks:
-                text = cleaner(block)
-                self._estimator.add(text)
-                self._sample.add(text)
+                self._add(cleaner(block), block.source)
                 advance(100 * max(block.done - shown, 0))
                 shown = max(block.done, shown)
         cleaner.report()
+
+    def _add(self, text: str, source: Path | None) -> None:
+        self._estimator.add(text)
+        self._sample.add(text)
+
+    def _spelt_texts(self) -> list[SpeltText]:
+        return [SpeltText(self._sample.sentences() or list(self.vocabulary))]
+
+    def _dev_sentences(self) -> Sequence[str]:
+        return ()
 
 
 def _checked_outputs(settings: BuildSettings) -> list[Path]:

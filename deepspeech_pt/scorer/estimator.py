@@ -19,22 +19,31 @@ class Estimator:
     def __init__(
         self, units: ngram.Units, settings: EstimationSettings, scratch: Path | None
     ) -> None:
-        self.corpus = ngram.Corpus(units)
+        self.corpus, self._units = ngram.Corpus(units), units
         self._settings, self._workspace = settings, Workspace(settings, scratch)
         self._is_on_disk = False
+
+    def another(self) -> "Estimator":
+        """For another text of the same units."""
+        return Estimator(self._units, self._settings, self._workspace.folder)
 
     def add(self, text: str) -> None:
         self.corpus.add(text)
         tokens = self.corpus.token_count
-        if self._is_on_disk or tokens * ngram.BYTES_PER_TOKEN > self._room or tokens > _MOST_TOKENS:
+        if self._is_on_disk or tokens * ngram.BYTES_PER_TOKEN > self.room or tokens > _MOST_TOKENS:
             self._spill()
 
-    def estimate(self, vocabulary: Sequence[int], order: int, private: int = 0) -> ngram.Table:
-        """`vocabulary` numbers the words to keep, and `private` counts the last sentences."""
+    def estimate(
+        self, vocabulary: Sequence[int], order: int, private: int = 0, padded_size: int = 0
+    ) -> ngram.Table:
+        """`vocabulary` numbers the words to keep, and `private` counts the last sentences.
+
+        The probability of <unk> is that of one word among at least `padded_size`.
+        """
         counting = self.corpus, replace(self._settings, arpa_order=order).thresholds(), vocabulary
         if not self._is_on_disk:
-            counted = ngram.KneserNey(*counting, private)
-            if counted.peak_bytes <= self._room:
+            counted = ngram.KneserNey(*counting, private, padded_size)
+            if counted.peak_bytes <= self.room:
                 _note_fallback(counted.fallback_orders)
                 return counted.estimate()
             del counted
@@ -42,11 +51,11 @@ class Estimator:
         if private:  # on disk they cannot be told from the others
             counting = self.corpus, [0] + [1] * (order - 1), vocabulary
         workspace = self._workspace
-        if self._room < (least := workspace.limit // 8):
+        if self.room < (least := workspace.limit // 8):
             workspace.warn_of_vocabulary(self.corpus.word_count, self.corpus.excess_bytes)
         with workspace.explaining_full_disk():
             table, orders = ngram.estimate_on_disk(
-                *counting, max(self._room, least), workspace.file
+                *counting, max(self.room, least), workspace.file, padded_size
             )
         _note_fallback(orders)
         return table
@@ -57,7 +66,8 @@ class Estimator:
         return table.to_trie(*self._workspace.bits_for(table))
 
     @property
-    def _room(self) -> int:
+    def room(self) -> int:
+        """The bytes that are left for tokens and n-grams."""
         return self._workspace.room(self.corpus.word_count, self.corpus.excess_bytes)
 
     def _spill(self) -> None:

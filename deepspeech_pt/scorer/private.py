@@ -17,8 +17,7 @@ from deepspeech_pt._native import ngram
 from deepspeech_pt.scorer.building import CountedText
 from deepspeech_pt.scorer.cleaning import Cleaner
 from deepspeech_pt.scorer.scorer import Scorer
-from deepspeech_pt.scorer.settings import CHARACTER_LM_ORDER
-from deepspeech_pt.scorer.spelling import Spelling
+from deepspeech_pt.scorer.spelling import Spelling, SpeltText
 from deepspeech_pt.scorer.trailer import SentenceSample
 from deepspeech_pt.scorer.vocabulary import scores_characters
 from deepspeech_pt.text.alphabet import Alphabet
@@ -58,13 +57,6 @@ class PrivateText(CountedText):
         vocabulary = list(self.vocabulary.values())
         return self._estimator.estimate(vocabulary, order, len(self._cleaner.withheld))
 
-    def spelling(self, order: int = CHARACTER_LM_ORDER) -> Spelling | None:
-        if scores_characters(self.alphabet):
-            return None
-        sentences = self._sample.sentences()
-        private = sum(_key(sentence) in self._cleaner.withheld for sentence in sentences)
-        return Spelling.estimate(sentences or self.vocabulary, self.alphabet, order, private)
-
     def scorer(
         self, path: Path, trie: NDArray[np.uint8], spelling: Spelling | None, closed: bool = False
     ) -> Scorer:
@@ -75,9 +67,12 @@ class PrivateText(CountedText):
 
     def _count(self, blocks: Iterable[Block], cleaner: Cleaner) -> None:
         super()._count(blocks, self._cleaner)
-        transcripts = "".join(f"{line}\n" for line in self._cleaner.withheld.values())
-        self._estimator.add(transcripts)
-        self._sample.add(transcripts)
+        self._add("".join(f"{line}\n" for line in self._cleaner.withheld.values()), None)
+
+    def _spelt_texts(self) -> list[SpeltText]:
+        ((sentences, _),) = super()._spelt_texts()
+        withheld = self._cleaner.withheld
+        return [SpeltText(sentences, sum(_key(sentence) in withheld for sentence in sentences))]
 
     def _drop_unshared_phrases(self) -> None:
         lines, counts = self._cleaner.withheld.values(), self._corpus.counts()

@@ -20,6 +20,7 @@ from deepspeech_pt.evaluation.tuning import (
 )
 from deepspeech_pt.inference.acoustic import AcousticModel
 from deepspeech_pt.scorer.scorer import Scorer
+from deepspeech_pt.scorer.word_lists import WordList
 from deepspeech_pt.training.plan import RunPlan
 from deepspeech_pt.training.run import Run
 
@@ -32,6 +33,7 @@ class ScorerText:
     def __init__(self, run: Run) -> None:
         data, train = run.plan.data, run.sets.train
         self._run, self._files = run, expand_patterns(data.scorer_text)
+        self._lists = list(filter(None, map(WordList.at, self._files)))
         if run.plan.scorer_from_transcripts and train:  # their manifests hold the dev rows too
             file = run.scratch / "training-text.txt"
             write_atomically(file, "".join(f"{row.transcript}\n" for row in train.rows()))
@@ -50,9 +52,13 @@ class ScorerText:
             return self._draft([*self._files, more_text])
 
     def _draft(self, files: Sequence[Path]) -> ScorerDraft:
-        run = self._run
+        sets, description, file = (
+            self._run.sets,
+            self._run.plan.description,
+            self._run.folder.scorer_file,
+        )
         return draft_scorer(
-            files, run.sets.train, run.sets.scored, run.plan.description, run.folder.scorer_file
+            files, sets.train, sets.scored, description, file, sets.dev, self._lists
         )
 
 

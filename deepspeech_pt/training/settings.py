@@ -34,8 +34,8 @@ class DataSettings:
     )
     scorer_text: tuple[Path, ...] = setting(
         (),
-        "Text files or manifests from which to build a scorer. It is tuned on --dev_files, tested "
-        "and exported with the model, unless it does not help.",
+        "Text files, word lists, word counts or manifests from which to build a scorer. They are "
+        "mixed and tuned on --dev_files. It is exported with the model, unless it does not help.",
     )
     unlabelled_files: tuple[Path, ...] = setting(
         (),

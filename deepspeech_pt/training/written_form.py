@@ -12,6 +12,7 @@ from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.corpus.manifests import expand_patterns, read_rows
 from deepspeech_pt.corpus.transcripts import read_sentences
+from deepspeech_pt.scorer.word_lists import WordList
 from deepspeech_pt.text.written_counts import learn_written_form
 from deepspeech_pt.training.run import Run
 
@@ -43,5 +44,6 @@ def _typed_lines(run: Run) -> Iterator[str]:
         rows = (row for row in read_rows(manifest, labelled=True) if row.line in lines)
         yield from (row.transcript or "" for row in islice(rows, len(lines)))
     texts = expand_patterns([path for path in data.scorer_text if path not in data.train_files])
-    for block in read_sentences(list(filter(Path.is_file, texts))):  # a pipe is empty by now
+    texts = [text for text in texts if text.is_file() and not WordList.at(text)]
+    for block in read_sentences(texts):  # not a pipe, which is empty by now
         yield from block.text.split("\n")

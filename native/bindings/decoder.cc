@@ -60,7 +60,7 @@ void MakeLabels(Labels* self, const std::vector<nb::bytes>& bytes, std::optional
 
 // Its words are the labels' bytes in hexadecimal, so that none is a space or a marker.
 LetterModel OpenLetterModel(const Bytes& bytes, const Labels& labels) {
-  const ngram::Model model(bytes.data(), bytes.size());
+  const ngram::Model model(bytes.data(), bytes.size(), ngram::kMaxStoredOrder);
   std::vector<ngram::WordId> ids;
   for (const std::string& label : labels.bytes) {
     std::string word;

@@ -11,6 +11,7 @@
 #include "ngram/arpa.h"
 #include "ngram/corpus.h"
 #include "ngram/kneser_ney.h"
+#include "ngram/mixture.h"
 #include "ngram/model.h"
 #include "ngram/trie_writer.h"
 
@@ -184,8 +185,10 @@ void BindReading(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def(
           "__init__",
-          [](Model* self, Input<uint8_t, -1> data) { new (self) Model(data.data(), data.size()); },
-          "data"_a.noconvert(), nb::keep_alive<1, 2>())
+          [](Model* self, Input<uint8_t, -1> data, int max_order) {
+            new (self) Model(data.data(), data.size(), max_order);
+          },
+          "data"_a.noconvert(), "max_order"_a = kMaxOrder, nb::keep_alive<1, 2>())
       .def_prop_ro("order", &Model::order)
       .def_prop_ro("size", &Model::size)
       .def_prop_ro("word_count", &Model::word_count)
@@ -255,9 +258,10 @@ void BindEstimation(nb::module_& module) {
           "limit"_a);
 
   nb::class_<KneserNey>(module, "KneserNey")
-      .def(nb::init<const Corpus&, std::vector<uint64_t>, const std::vector<WordId>&, uint64_t>(),
+      .def(nb::init<const Corpus&, std::vector<uint64_t>, const std::vector<WordId>&, uint64_t,
+                    uint64_t>(),
            "corpus"_a, "thresholds"_a, "vocabulary"_a, "private_sentences"_a = 0,
-           nb::keep_alive<1, 2>(), Unlocked())
+           "padded_size"_a = 0, nb::keep_alive<1, 2>(), Unlocked())
       .def_prop_ro("fallback_orders", &KneserNey::fallback_orders)
       .def_prop_ro("peak_bytes", &KneserNey::PeakBytes)
       .def("estimate", &KneserNey::Estimate, Unlocked());
@@ -265,13 +269,14 @@ void BindEstimation(nb::module_& module) {
   module.def(
       "estimate_on_disk",
       [](const Corpus& corpus, std::vector<uint64_t> thresholds,
-         const std::vector<WordId>& vocabulary, uint64_t memory, const nb::callable& make_file) {
+         const std::vector<WordId>& vocabulary, uint64_t memory, const nb::callable& make_file,
+         uint64_t padded_size) {
         nb::gil_scoped_release unlocked;
-        Smoothing smoothing(corpus, std::move(thresholds), vocabulary);
+        Smoothing smoothing(corpus, std::move(thresholds), vocabulary, padded_size);
         Table table = EstimateOnDisk(corpus, smoothing, memory, ToScratch(make_file));
         return std::pair(std::move(table), smoothing.fallback_orders);
       },
-      "corpus"_a, "thresholds"_a, "vocabulary"_a, "memory"_a, "make_file"_a);
+      "corpus"_a, "thresholds"_a, "vocabulary"_a, "memory"_a, "make_file"_a, "padded_size"_a = 0);
 
   nb::class_<Table>(module, "Table")
       .def_prop_ro("order", &Table::order)
@@ -315,6 +320,9 @@ NB_MODULE(ngram, module) {
   module.attr("BYTES_PER_TOKEN") = KneserNey::kBytesPerToken;
   module.attr("LONGEST_WORD") = kLongestWord;
   module.def("build_acceptor", &BuildAcceptorArrays, "indices"_a, "lengths"_a);
+  module.attr("MAX_STORED_ORDER") = kMaxStoredOrder;
+  module.def("mix", &Mix, "tables"_a, "weights"_a, Unlocked());
+  module.def("unigram_table", &UnigramTable, "words"_a, "probs"_a);
   module.def("hash_sentence", &HashSentence, "units"_a);
   module.def("read_arpa", &ReadArpa, "pieces"_a, "memory"_a, "make_file"_a);
 }

@@ -8,6 +8,7 @@ add_native_module(
   kneser_ney.cc
   kneser_ney_on_disk.cc
   layout.cc
+  mixture.cc
   model.cc
   quantiser.cc
   sorted_text.cc

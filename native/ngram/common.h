@@ -13,6 +13,8 @@ namespace ngram {
 using WordId = uint32_t;
 
 inline constexpr int kMaxOrder = 6;
+// A character LM is only estimated in memory, stored and listed, so it may go further.
+inline constexpr int kMaxStoredOrder = 12;
 inline constexpr WordId kUnknown = 0;
 inline constexpr std::string_view kUnknownText = "<unk>";
 inline constexpr std::string_view kBeginText = "<s>";

@@ -44,9 +44,9 @@ uint32_t LastPositionInLmplz(const LargeVector<WordId>& tokens, int order) {
 }
 
 std::vector<uint64_t> Checked(std::vector<uint64_t> thresholds) {
-  if (thresholds.size() < 2 || thresholds.size() > kMaxOrder ||
+  if (thresholds.size() < 2 || thresholds.size() > kMaxStoredOrder ||
       !std::is_sorted(thresholds.begin(), thresholds.end())) {
-    throw std::invalid_argument("there must be 2 to 6 thresholds that do not decrease");
+    throw std::invalid_argument("there must be 2 to 12 thresholds that do not decrease");
   }
   return thresholds;
 }
@@ -54,8 +54,10 @@ std::vector<uint64_t> Checked(std::vector<uint64_t> thresholds) {
 }  // namespace
 
 Smoothing::Smoothing(const Corpus& corpus, std::vector<uint64_t> its_thresholds,
-                     const std::vector<WordId>& vocabulary)
-    : thresholds(Checked(std::move(its_thresholds))), ranks(corpus.words().size(), kNone) {
+                     const std::vector<WordId>& vocabulary, uint64_t its_padded_size)
+    : thresholds(Checked(std::move(its_thresholds))),
+      padded_size(its_padded_size),
+      ranks(corpus.words().size(), kNone) {
   std::vector<WordId> listed{kUnknown, kCorpusBegin, kCorpusEnd};
   for (const WordId word : vocabulary) {
     if (word > kCorpusEnd && corpus.counts().at(word) > thresholds[0]) listed.push_back(word);
@@ -105,9 +107,10 @@ struct KneserNey::Listed {
 };
 
 KneserNey::KneserNey(const Corpus& corpus, std::vector<uint64_t> thresholds,
-                     const std::vector<WordId>& vocabulary, uint64_t private_sentences)
+                     const std::vector<WordId>& vocabulary, uint64_t private_sentences,
+                     uint64_t padded_size)
     : corpus_(corpus),
-      smoothing_(corpus, std::move(thresholds), vocabulary),
+      smoothing_(corpus, std::move(thresholds), vocabulary, padded_size),
       text_(corpus, smoothing_.ranks, smoothing_.order()),
       private_(corpus, private_sentences) {
   const int order = smoothing_.order();

@@ -30,9 +30,10 @@ struct Smoothing {
 
   // There is a threshold for each order, and they do not decrease: an n-gram that occurs no more
   // often is pruned, and its probability goes to the back-off. N-grams with a word that is not in
-  // `vocabulary` are left out too, but without changing any other number.
+  // `vocabulary` are left out too, but without changing any other number. The uniform distribution
+  // is over at least `padded_size` words, as with lmplz's --vocab_pad.
   Smoothing(const Corpus& corpus, std::vector<uint64_t> thresholds,
-            const std::vector<WordId>& vocabulary);
+            const std::vector<WordId>& vocabulary, uint64_t padded_size);
 
   int order() const { return static_cast<int>(thresholds.size()); }
 
@@ -46,9 +47,12 @@ struct Smoothing {
   }
 
   // With <unk>, without <s>.
-  double Uniform() const { return 1.0 / static_cast<double>(unpruned_counts[0] + 1); }
+  double Uniform() const {
+    return 1.0 / static_cast<double>(std::max(unpruned_counts[0] + 1, padded_size));
+  }
 
   std::vector<uint64_t> thresholds;
+  uint64_t padded_size;
   std::vector<std::string> words;  // the table's
   std::vector<WordId> ranks;       // by corpus word: its id in the table, or higher if it has none
   std::vector<std::array<double, 4>> discounts;  // by adjusted count: 0, 1, 2, and 3 or more
@@ -71,7 +75,8 @@ class KneserNey {
   // Counts the n-grams. The arguments are those of Smoothing. Above order 1, an n-gram is also
   // pruned if one of the last `private_sentences` has it, and no other sentence.
   KneserNey(const Corpus& corpus, std::vector<uint64_t> thresholds,
-            const std::vector<WordId>& vocabulary, uint64_t private_sentences = 0);
+            const std::vector<WordId>& vocabulary, uint64_t private_sentences,
+            uint64_t padded_size);
 
   const std::vector<int>& fallback_orders() const { return smoothing_.fallback_orders; }
 

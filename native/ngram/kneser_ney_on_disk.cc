@@ -249,6 +249,7 @@ class Estimation {
 
 Table EstimateOnDisk(const Corpus& corpus, Smoothing& smoothing, uint64_t memory,
                      const MakeScratch& make) {
+  if (smoothing.order() > kMaxOrder) throw std::invalid_argument("the order is above 6");
   return Estimation(corpus, smoothing, memory, make).Run();
 }
 

@@ -120,14 +120,15 @@ void RequireSize(uint64_t needed, size_t size) {
                     "calls for at least " + std::to_string(needed));
 }
 
-Header ReadFixedHeader(const uint8_t* data, size_t size) {
+Header ReadFixedHeader(const uint8_t* data, size_t size, int max_order) {
   RequireSize(kCountsAt, size);
   Require(std::memcmp(data, Preamble().data(), kPreambleSize) == 0,
           "its header is not that of a finished KenLM binary of format version 5");
   Header header;
   header.order = data[kOrderAt];
-  if (header.order < 2 || header.order > kMaxOrder) {
-    throw FormatError("its order is " + std::to_string(header.order) + ", not from 2 to 6");
+  if (header.order < 2 || header.order > max_order) {
+    throw FormatError("its order is " + std::to_string(header.order) + ", not from 2 to " +
+                      std::to_string(max_order));
   }
   header.type = Load<ModelType>(data + kTypeAt);
   Require(header.type <= ModelType::kQuantisedCompressedTrie, "its model type is unknown");
@@ -159,8 +160,8 @@ Layout PlanLayout(const Header& header) {
 
 // The settings of quantisation and compression lie within the model, each at a place that
 // depends only on what was read before it.
-Layout ReadLayout(const uint8_t* data, size_t size) {
-  Header header = ReadFixedHeader(data, size);
+Layout ReadLayout(const uint8_t* data, size_t size, int max_order) {
+  Header header = ReadFixedHeader(data, size, std::min(max_order, kMaxStoredOrder));
   if (header.is_quantised()) {
     const uint64_t at = PlanLayout(header).quantisation_header;
     RequireSize(at + 3, size);

@@ -22,8 +22,8 @@ enum class ModelType : uint32_t {
 struct Header {
   ModelType type = ModelType::kTrie;
   int order = 0;
-  std::array<uint64_t, kMaxOrder> counts{};  // [n - 1] counts the n-grams
-  bool has_words = false;                    // NUL-terminated words follow the model
+  std::array<uint64_t, kMaxStoredOrder> counts{};  // [n - 1] counts the n-grams
+  bool has_words = false;                          // NUL-terminated words follow the model
   float probing_multiplier = 1.5f;
   int prob_bits = 0;     // when quantised
   int backoff_bits = 0;  // when quantised
@@ -67,15 +67,15 @@ struct Layout {
   // Each is float32 prob and back-off; then a trie's uint64 first child, or a float32 rest cost.
   uint64_t unigrams = 0;
   int unigram_bytes = 0;
-  std::array<PackedLevel, kMaxOrder> levels{};  // trie, [n - 1] for n > 1
-  std::array<HashTable, kMaxOrder> tables{};    // probing, [n - 1]; [0] maps hashes to words
+  std::array<PackedLevel, kMaxStoredOrder> levels{};  // trie, [n - 1] for n > 1
+  std::array<HashTable, kMaxStoredOrder> tables{};    // probing, [n - 1]; [0] maps hashes to words
   uint64_t size = 0;
 };
 
 Layout PlanLayout(const Header& header);
 
 // Throws FormatError unless `data` starts with a header whose whole model fits in `size`.
-Layout ReadLayout(const uint8_t* data, size_t size);
+Layout ReadLayout(const uint8_t* data, size_t size, int max_order);
 
 // Writes what ReadLayout reads before the unigrams, into zeroed bytes.
 void WriteLayout(const Layout& layout, uint8_t* data);

@@ -49,7 +49,8 @@ void RequireSound(bool condition) {
 
 }  // namespace
 
-Model::Model(const uint8_t* data, size_t size) : data_(data), layout_(ReadLayout(data, size)) {
+Model::Model(const uint8_t* data, size_t size, int max_order)
+    : data_(data), layout_(ReadLayout(data, size, max_order)) {
   const uint8_t* vocabulary = data_ + layout_.vocabulary;
   const uint64_t last_id = header().is_trie() ? Load<uint64_t>(vocabulary)
                                               : uint64_t{Load<uint32_t>(vocabulary + 4)} - 1;
@@ -89,7 +90,7 @@ float Model::Score(const State& in, WordId word, State* out, int* matched) const
     const WordId earlier = in.words[n - 1];
     const bool found = header().is_trie() ? ExtendInTrie(n + 1, earlier, &node, &weights)
                                           : ExtendByProbing(n + 1, earlier, &node, &weights);
-    if (!found || ++n == order()) break;
+    if (!found || ++n == std::min(order(), kMaxOrder)) break;
     out->words[n - 1] = earlier;
     out->backoffs[n - 1] = weights.backoff;
     if (IsContext(weights.backoff)) out->length = n;

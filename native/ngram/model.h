@@ -37,7 +37,8 @@ struct State {
 class Model {
  public:
   // Checks the header in constant time, or throws FormatError. Other data may follow the model.
-  Model(const uint8_t* data, size_t size);
+  // Score uses no order above kMaxOrder.
+  Model(const uint8_t* data, size_t size, int max_order = kMaxOrder);
 
   const Header& header() const { return layout_.header; }
   int order() const { return header().order; }

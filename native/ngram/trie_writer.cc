@@ -186,7 +186,7 @@ class TrieWriter {
   const Layout& layout_;
   const int bits_;
   const Sink& sink_;
-  std::array<std::vector<float>, kMaxOrder> prob_centres_, backoff_centres_;  // [n - 1]
+  std::array<std::vector<float>, kMaxStoredOrder> prob_centres_, backoff_centres_;  // [n - 1]
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import re
 import shutil
 import zipfile
 from csv import DictReader
@@ -132,6 +133,25 @@ def test_a_folders_scorer_is_used_only_if_it_is_the_one_and_fits(tmp_path, capsy
     (folder / "any name.scorer").unlink()
     assert Model(folder).disableExternalScorer() != 0
     assert "built for bytes mode" in capsys.readouterr().err
+
+
+def test_texts_and_word_counts_are_mixed_to_suit_dev_and_not_the_test(made, tmp_path, capsys):
+    texts = {
+        "like-test.txt": ["zebra quilts vex"] * 3,
+        "counts.csv": ["word,count", "stent,4", "valve,1"],
+    }
+    for name, lines in texts.items():
+        (tmp_path / name).write_text("\n".join(lines))
+    folder = shutil.copytree(made.checkpoints, tmp_path / "run")
+    (folder / "tuned.scorer").unlink()
+    test = corpus(tmp_path, 1, "test", first=9, transcripts=["zebra quilts vex zebra"])
+    files = [TRAIN, *map(tmp_path.joinpath, texts)]
+    train(checkpoint_dir=folder, dev_files=DEV, limit_dev=8, test_files=test, scorer_text=files)
+    assert re.search(
+        r"9\d% all the sentences, \d% \S+like-test.txt, \d% \S+counts.csv", capsys.readouterr().err
+    )
+    scorer = open_scorer(folder / "tuned.scorer")
+    assert {"zebra", "stent"} < set(scorer.words(scorer.alphabet))
 
 
 def test_a_run_tells_of_leaks_and_lost_words_before_it_trains(tmp_path, capsys):

@@ -32,7 +32,7 @@ from deepspeech_pt.scorer.settings import (
     EstimationSettings,
     needs_character_lm,
 )
-from deepspeech_pt.scorer.spelling import Spelling, SpeltText, TextSample
+from deepspeech_pt.scorer.spelling import SAMPLED_CHARACTERS, Spelling, SpeltText, TextSample
 from deepspeech_pt.scorer.trailer import SentenceSample, Trailer
 from deepspeech_pt.scorer.vocabulary import (
     SPACE_MARKER,
@@ -48,7 +48,8 @@ from deepspeech_pt.text.files import Block
 from deepspeech_pt.text.rules import TextRules
 
 _FIRST_WORD = 3  # in a corpus, after <unk>, <s> and </s>
-_SAMPLED_CHARACTERS = 500_000
+_CHARACTERS_FOR_AN_ALPHABET = 500_000
+_CHARACTERS_OF_A_LARGE_SAMPLE, _ORDER_FOR_A_LARGE_SAMPLE = 2 * SAMPLED_CHARACTERS, 9
 
 
 def build_scorer(
@@ -88,6 +89,8 @@ class CountedText:
     `source` names it in messages. A text too large for memory has nameless files in `scratch`.
     """
 
+    _sampled_characters = SAMPLED_CHARACTERS  # for the character LM
+
     def __init__(
         self,
         blocks: Iterable[Block],
@@ -101,7 +104,7 @@ class CountedText:
         if alphabet is None:
             alphabet, blocks = _provisional_alphabet(iter(blocks), rules)
         self._estimator = Estimator(_units(alphabet), settings, scratch)
-        self._corpus, self._sample = self._estimator.corpus, TextSample()
+        self._corpus, self._sample = self._estimator.corpus, TextSample(self._sampled_characters)
         self._count(blocks, Cleaner(alphabet, rules))
         if self._any_alphabet:
             alphabet = _final_alphabet(alphabet, self._corpus.words()[_FIRST_WORD:])
@@ -120,11 +123,14 @@ class CountedText:
     def trie_of(self, table: ngram.Table) -> NDArray[np.uint8]:
         return self._estimator.trie_of(table)
 
-    def spelling(self, order: int = CHARACTER_LM_ORDER) -> Spelling | None:
+    def spelling(self, order: int | None = None) -> Spelling | None:
         """None for a scorer of characters, which has no words to spell."""
         if scores_characters(self.alphabet):
             return None
-        return Spelling.mixed(self._spelt_texts(), self.alphabet, order, self._dev_sentences())
+        texts = self._spelt_texts()
+        is_large = sum(map(len, texts[0].sentences)) > _CHARACTERS_OF_A_LARGE_SAMPLE
+        order = order or (_ORDER_FOR_A_LARGE_SAMPLE if is_large else CHARACTER_LM_ORDER)
+        return Spelling.mixed(texts, self.alphabet, order, self._dev_sentences())
 
     def scorer(
         self, path: Path, trie: NDArray[np.uint8], spelling: Spelling | None, closed: bool = False
@@ -276,7 +282,7 @@ def _provisional_alphabet(
         for line in MARKER.sub(" ", block.text).split("\n"):
             if line:
                 census.add(line)
-        if sum(len(taken.text) for taken in sample) >= _SAMPLED_CHARACTERS:
+        if sum(len(taken.text) for taken in sample) >= _CHARACTERS_FOR_AN_ALPHABET:
             break
     labels = census.alphabet().labels if census.has_labels() else string.ascii_lowercase
     return Alphabet(tuple(sorted({" ", *labels}))), chain(sample, blocks)

@@ -37,6 +37,8 @@ class _Part:
 class MixedText(PrivateText):
     """The transcripts are one text, and each of `files` is another."""
 
+    _sampled_characters = 16_000_000  # a language of long words needs them, to spell its new ones
+
     def __init__(
         self,
         blocks: Iterable[Block],

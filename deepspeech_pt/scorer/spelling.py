@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from deepspeech_pt._native import ngram
 from deepspeech_pt.scorer.interpolation import interpolation_weights
-from deepspeech_pt.scorer.settings import LARGEST_WEIGHT
+from deepspeech_pt.scorer.settings import CHARACTER_LM_ORDER, LARGEST_WEIGHT
 from deepspeech_pt.text.alphabet import Alphabet
 
 _PRIOR_ORDER = 2
-_SAMPLED_CHARACTERS = 1_000_000  # spelling is learnt from less, and more would swell the file
+SAMPLED_CHARACTERS = 1_000_000  # spelling is learnt from less, and more would swell the file
+# A model above the usual order, of more labels than that, drops its rare long n-grams.
+_MOST_UNPRUNED, _THRESHOLDS = 200_000, [0, 0, 0, 0, 1, 1] + [2] * ngram.MAX_STORED_ORDER
 
 
 class SpeltText(NamedTuple):
@@ -84,25 +86,27 @@ def _in_hexadecimal(sentences: Iterable[str], alphabet: Alphabet) -> Iterator[li
 
 
 def _thresholds(corpus: ngram.Corpus, order: int) -> list[int]:
-    return [0] * order
+    is_pruned = order > CHARACTER_LM_ORDER and corpus.token_count > _MOST_UNPRUNED
+    return _THRESHOLDS[:order] if is_pruned else [0] * order
 
 
 class TextSample:
     """All of a short text, and of a long one the same share of each block."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int = SAMPLED_CHARACTERS) -> None:
+        self._limit = limit  # characters
         self._parts: list[str] = []
         self._size, self._share = 0, 1.0
 
     @classmethod
     def of_words(cls, counts: Mapping[str, float]) -> list[str]:
         """An even sample of a list, which may be in the order of the alphabet."""
-        return list(counts)[:: sum(map(len, counts)) // _SAMPLED_CHARACTERS + 1]
+        return list(counts)[:: sum(map(len, counts)) // SAMPLED_CHARACTERS + 1]
 
     def add(self, block: str) -> None:
         self._parts.append(_first_share(block, self._share))
         self._size += len(self._parts[-1])
-        while self._size > _SAMPLED_CHARACTERS:
+        while self._size > self._limit:
             self._parts = [_first_share(part, 0.5) for part in self._parts]
             self._size, self._share = sum(map(len, self._parts)), self._share / 2
 

@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepspeech_pt._native import ngram
+from deepspeech_pt.scorer.settings import CHARACTER_LM_ORDER
 from deepspeech_pt.scorer.spelling import Spelling
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
 
 _MAGIC = b"DSPT-SCR"
-_PLAIN_VERSION, _SPELLING_VERSION = 1, 2
+_PLAIN_VERSION, _SPELLING_VERSION, _HIGH_ORDER_VERSION = 1, 2, 3
 _OPENING = struct.Struct("<8sIII")  # magic, version, fingerprints, bytes of JSON
 _CLOSING = struct.Struct("<I8s")  # CRC-32C of all the file before it, magic
 CLOSING_SIZE = _CLOSING.size
@@ -89,7 +90,8 @@ def trailer_bytes(trailer: Trailer) -> bytes:
     document |= {key: value for key, value in optional.items() if value}
     version, models = _PLAIN_VERSION, b""
     if spelling := trailer.spelling:
-        version, models = _SPELLING_VERSION, spelling.letters.tobytes() + spelling.prior.tobytes()
+        version = _HIGH_ORDER_VERSION if spelling.order > CHARACTER_LM_ORDER else _SPELLING_VERSION
+        models = spelling.letters.tobytes() + spelling.prior.tobytes()
         document |= {"letter_bonus": spelling.letter_bonus, "letter_prior": spelling.letter_prior}
     text = json.dumps(document, separators=(",", ":"), allow_nan=False).encode()
     fingerprints = trailer.sentences.fingerprints
@@ -109,12 +111,12 @@ def read_trailer(rest: NDArray[np.uint8]) -> tuple[Trailer, int | None]:
     if len(rest) < _OPENING.size + _CLOSING.size:
         raise ngram.FormatError("it is cut off within its last part")
     _, version, fingerprint_count, text_size = _OPENING.unpack_from(rest.data)
-    if version > _SPELLING_VERSION:
+    if version > _HIGH_ORDER_VERSION:
         raise NewerVersionError
     text_start = _OPENING.size + 4 * fingerprint_count
     text_end = text_start + text_size
     spare = len(rest) - text_end - _CLOSING.size
-    if spare < 0 or (spare > 0) != (version == _SPELLING_VERSION) or end != _MAGIC:
+    if spare < 0 or (spare > 0) != (version >= _SPELLING_VERSION) or end != _MAGIC:
         raise ngram.FormatError("its last part is cut off or damaged")
     fingerprints = rest[_OPENING.size : text_start].view(np.uint32)
     try:

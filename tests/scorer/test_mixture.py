@@ -9,7 +9,7 @@ import pytest
 from deepspeech_pt import Decoder
 from deepspeech_pt._native import ngram
 from deepspeech_pt.corpus.transcripts import read_sentences
-from deepspeech_pt.scorer import mixture
+from deepspeech_pt.scorer import building, mixture, spelling
 from deepspeech_pt.scorer.interpolation import interpolation_weights
 from deepspeech_pt.scorer.mixture import MixedText
 from deepspeech_pt.scorer.package import write_scorer
@@ -129,6 +129,19 @@ def test_a_scorer_of_characters_is_mixed_too(tmp_path):
     model = kenlm_of(scorer_of(text, tmp_path).model_bytes, tmp_path)
     assert text.weights[str(tmp_path / "terms")] > 0.9 and "5" not in model
     assert model.score("支 架") > -1.5
+
+
+@pytest.mark.parametrize("is_large", [True, False])
+def test_a_large_text_spells_new_words_from_further_back(tmp_path, monkeypatch, is_large):
+    """The last letter follows from one that lies seven before it. No word is the one to spell."""
+    if is_large:
+        monkeypatch.setattr(building, "_CHARACTERS_OF_A_LARGE_SAMPLE", 100)
+        monkeypatch.setattr(spelling, "_MOST_UNPRUNED", 100)
+    general = [f"{start}{rest}" for start in "cdefg" for rest in ("amnopqra", "bmnopqrb")] * 4
+    text = mixed_text(tmp_path, general[:2], general=[f"{w} {w}" for w in general], jargon=JARGON)
+    scorer = scorer_of(text, tmp_path)
+    assert scorer.spelling.order == (9 if is_large else 6)
+    assert (heard_as(scorer, "zamnopqrb", "zamnopqra") == "zamnopqra") == is_large
 
 
 def test_too_much_text_to_mix_is_joined(tmp_path, monkeypatch, capsys):

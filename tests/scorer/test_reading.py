@@ -137,7 +137,7 @@ def test_of_two_ends_of_sentence_the_first_counts_as_in_kenlm(tmp_path):
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     scorer = build(tmp_path, COMMANDS)
-    first, second = (b"DSPT-SCR" + struct.pack("<I", version) for version in (1, 3))
+    first, second = (b"DSPT-SCR" + struct.pack("<I", version) for version in (1, 4))
     scorer.write_bytes(scorer.read_bytes().replace(first, second))
     with pytest.raises(InputError, match="Upgrade"):
         open_scorer(scorer)

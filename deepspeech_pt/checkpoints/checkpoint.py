@@ -11,10 +11,11 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
+from weakref import WeakValueDictionary
 
 import google_crc32c
 import safetensors
@@ -36,6 +37,7 @@ Arrays = Mapping[str, NDArray[Any]]
 
 _INDEX, _WEIGHTS, _TRAINER = "checkpoint.json", "weights.safetensors", "trainer.safetensors"
 _FROZEN, _HEARD = "frozen", "heard.safetensors"
+_frozen_in_use: WeakValueDictionary[tuple[Path, str], NDArray[Any]] = WeakValueDictionary()
 
 
 class DamagedCheckpointError(InputError):
@@ -200,7 +202,7 @@ def _read_checkpoint(path: Path, with_trainer: bool) -> Checkpoint:
                 f"{path} needs {file.name} beside it, which holds its frozen encoder. Copy "
                 "that file too."
             )
-        weights = {**_load_arrays(file, frozen), **weights}
+        weights = {**_load_frozen(file, frozen), **weights}
     if with_trainer:  # so that a run never resumes without it
         read_heard_arrays(path)
     wants_trainer = with_trainer and _TRAINER in checksums
@@ -242,12 +244,30 @@ def save_arrays(file: Path, arrays: Arrays, metadata: dict[str, str] | None = No
 
 
 def _load_arrays(file: Path, checksum: int) -> Arrays:
+    with _checked(file, checksum):
+        return current_keys(safetensors.numpy.load_file(file))
+
+
+def _load_frozen(file: Path, checksum: int) -> Arrays:
+    """These can be gigabytes, so checkpoints that are open together share them."""
+    arrays = {}
+    with _checked(file, checksum), safetensors.safe_open(file, "np") as listing:
+        for key in listing.keys():  # noqa: SIM118
+            if (array := _frozen_in_use.get((file, key))) is None:
+                with safetensors.safe_open(file, "np") as opened:  # whose pages go when it closes
+                    array = _frozen_in_use[file, key] = opened.get_tensor(key)
+            arrays[key] = array
+    return current_keys(arrays)
+
+
+@contextmanager
+def _checked(file: Path, checksum: int) -> Iterator[None]:
     if not file.is_file():
         raise DamagedCheckpointError(file, "it is missing")
     if file_checksum(file) != checksum:
         raise DamagedCheckpointError(file, "its checksum is wrong")
     try:
-        return current_keys(safetensors.numpy.load_file(file))
+        yield
     except (safetensors.SafetensorError, TypeError) as error:
         raise DamagedCheckpointError(file, error) from error
 

@@ -20,6 +20,8 @@ Head = Literal["conformer", "linear", "both", "quantiser"]
 
 LINEAR_MODEL = "wav2vec2"  # the value of --model for an encoder without Conformer blocks
 
+Rounding = Literal["bfloat16", "int8", "int7"]
+
 
 @dataclass(frozen=True)
 class Encoder(Architecture):
@@ -128,6 +130,13 @@ class Encoder(Architecture):
             return [(400, 160), (2, 2)]
         return list(zip(self.config["conv_kernel"], self.config["conv_stride"], strict=True))
 
+    @property
+    def roundings(self) -> tuple[Rounding, ...]:
+        """What it may encode in while it is frozen. No other family's results were tried so."""
+        if self.model_type == "whisper":
+            return "bfloat16", "int8", "int7"
+        return ("int8", "int7") if self.model_type == "wav2vec2-bert" else ()
+
     def recipe(self) -> Recipe:
         return self._conformer_recipe() if self.mixed_layers else self._linear_recipe()
 
@@ -152,7 +161,7 @@ class Encoder(Architecture):
             return replace(
                 head,
                 speeds=(0.9, 1.0, 1.1),
-                adversarial=0.15,
+                adversarial=0.15,  # worth over a point of CER on 15 minutes of Mboshi
                 weight_decay=0.4,
                 # The last steps learn the sentences by heart, which leaves a scorer less to add.
                 average_weights=True,

@@ -12,6 +12,7 @@ import numpy as np
 from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.base.arrays import EncoderOutput, Floats
 from deepspeech_pt.config.architectures import Encoder
+from deepspeech_pt.config.encoder import Rounding
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.corpus.check import frames_needed
 from deepspeech_pt.corpus.index import CorpusIndex
@@ -32,21 +33,23 @@ class EncoderCache:
     folder: Path
     sizes: Encoder
     fingerprint: str  # of the encoder
-    in_bfloat16: bool
+    rounding: Rounding | None
 
     @classmethod
-    def of(cls, stored: StoredModel, folder: Path, in_bfloat16: bool) -> "EncoderCache | None":
-        """None unless the model's encoder is frozen."""
+    def of(
+        cls, stored: StoredModel, folder: Path, quick: Sequence[Rounding]
+    ) -> "EncoderCache | None":
+        """None unless the encoder is frozen. It takes the first of `quick` that suits it."""
         sizes = stored.description.architecture
         if not (isinstance(sizes, Encoder) and sizes.freeze_encoder):
             return None
-        in_bfloat16 &= sizes.model_type == "whisper"  # no other family's results were tried so
+        rounding = next((each for each in quick if each in sizes.roundings), None)
         # The context follows from its samples, but its last bits differ between machines.
         keys = sorted(k for k in stored.weights if k.startswith("encoder.") and "context" not in k)
         sums = [google_crc32c.value(stored.weights[key].tobytes()) for key in keys]
         facts = sums, sorted(sizes.config.items()), sizes.normalize_audio, sizes.mixed_layers
-        text = ascii((facts, sizes.head, sizes.context_checksum, in_bfloat16, _VERSION))
-        return cls(folder, sizes, hashlib.blake2b(text.encode()).hexdigest(), in_bfloat16)
+        text = ascii((facts, sizes.head, sizes.context_checksum, rounding, _VERSION))
+        return cls(folder, sizes, hashlib.blake2b(text.encode()).hexdigest(), rounding)
 
     def get(self, clip: Clip, compute: Callable[[], Floats]) -> Floats | EncoderOutput:
         """`compute` gives the waveform, for the whole network."""

@@ -8,6 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from deepspeech_pt.base.arrays import Floats
+from deepspeech_pt.models.int8 import FEWEST_TO_ROTATE, MIXED_CHANNELS, hadamard
 from deepspeech_pt.models.onnx_builder import GraphBuilder
 
 # Weights in a tensor.
@@ -15,8 +16,6 @@ _FEWEST_TO_STORE = 4096  # fewer would cost accuracy and save nothing
 _FEWEST_TO_MULTIPLY = 1 << 16  # with fewer, rounding the inputs takes longer than int8 saves
 _FEWEST_TO_HALVE = 1 << 19  # more than the transforms of the features, which need their bits
 
-_FEWEST_TO_ROTATE = 384  # input channels; a narrower product would lose half of its gain
-_MIXED_CHANNELS = 32
 _FLOAT = onnx.TensorProto.FLOAT
 
 
@@ -86,11 +85,9 @@ class Int8Graph(GraphBuilder):
         return self.op("Mul", as_floats, self.constant(scale))
 
     def rotated_product(self, inputs: str, weight: Floats) -> str:
-        if weight.shape[1] < _FEWEST_TO_ROTATE:
+        if weight.shape[1] < FEWEST_TO_ROTATE:
             return self.int8_product(inputs, weight, signed=True)
-        # A few huge activations would flatten the rest. Rotating both sides spreads each over a
-        # group of channels, and leaves the product as it was (Ashkboos and others, 2024).
-        rotation = _hadamard(math.gcd(weight.shape[1], _MIXED_CHANNELS))
+        rotation = hadamard(math.gcd(weight.shape[1], MIXED_CHANNELS))
         groups = self.op("Reshape", inputs, self.indices(-1, len(rotation)))
         rotated = self.op("Reshape", self.product(groups, rotation), self.op("Shape", inputs))
         weight = (weight.reshape(-1, len(rotation)) @ rotation.T).reshape(weight.shape)
@@ -120,13 +117,3 @@ def _filters_along_width(weight: Floats, options: dict[str, Any]) -> bool:
     """Densely, and with no stride: the windows of a waveform would take too much memory."""
     is_flat = weight.ndim == 4 and weight.shape[2] == 1
     return is_flat and options["group"] == 1 and options["strides"] == [1, 1]
-
-
-def _hadamard(size: int) -> Floats:
-    """Orthonormal. Mixed signs keep channels that are all alike from piling into one."""
-    matrix = np.ones((1, 1))
-    while len(matrix) < size:
-        matrix = np.kron([[1, 1], [1, -1]], matrix) / math.sqrt(2)
-    signs = np.random.default_rng(0).choice([-1, 1], size)
-    rotation: Floats = (matrix * signs).astype(np.float32)
-    return rotation

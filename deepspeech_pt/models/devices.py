@@ -14,6 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.machine import core_count
 from deepspeech_pt.base.progress import note, warn
+from deepspeech_pt.config.encoder import Rounding
 from deepspeech_pt.models.out_of_memory import is_out_of_memory
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
@@ -216,6 +217,13 @@ def half_type(device: torch.device, asked: bool | None, by_default: bool) -> tor
     return torch.float16 if asked else None
 
 
-def is_quick_in_bfloat16(device: torch.device) -> bool:
-    """Whether it is a CPU with instructions for that: AMD's since Zen 4, and recent Xeons."""
-    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+def quick_roundings(device: torch.device) -> list[Rounding]:
+    """Those that it is a CPU with instructions for. bfloat16 came with Zen 4 and recent Xeons."""
+    has = torch.cpu.get_capabilities()
+    if not (
+        device.type == "cpu" and has.get("avx2") and hasattr(torch.ops.onednn, "qlinear_prepack")
+    ):
+        return []
+    # Without VNNI, a pair of products is summed in 16 bits, so the weights get only seven.
+    integers: Rounding = "int8" if has.get("avx512_vnni") or has.get("avx_vnni") else "int7"
+    return ["bfloat16", integers] if has.get("avx512_bf16") else [integers]

@@ -1,9 +1,15 @@
 """A speech encoder under the heads that write text."""
 
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
+from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.config.architectures import Conformer, Encoder
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.config.recipe import Recipe
@@ -41,6 +47,22 @@ _BLANK_LEAD = 2.0  # the blank's first bias: most frames are blanks
 # Of a published layer's logits, once training begins. At their full size the head cannot overrule
 # them, and ends with twice the errors.
 _PUBLISHED_GAIN = 0.3
+_MOST_DRAWN = 1 << 16  # weights in a tensor; a larger one is in every published model's file
+
+
+class _WithoutRandomWeights(TorchFunctionMode):
+    """Large weights that will be loaded start as zeros, which take no time and no memory."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if getattr(function, "__name__", "").endswith(("uniform_", "normal_")):
+            weights = args[0] if args else kwargs["tensor"]
+            if weights.is_cpu and weights.numel() > _MOST_DRAWN:
+                weights.data = torch.zeros(()).expand(weights.shape)
+                return weights
+        return function(*args, **kwargs)
 
 
 class EncoderNetwork(Network):
@@ -52,7 +74,17 @@ class EncoderNetwork(Network):
         super().__init__(description)
         assert isinstance(description.architecture, Encoder)
         self.sizes = description.architecture
-        self.encoder = _FAMILIES[self.sizes.model_type](self.sizes)
+        with _WithoutRandomWeights() if self.sizes.freeze_encoder else nullcontext():
+            self.encoder = _FAMILIES[self.sizes.model_type](self.sizes)
+
+    def tensors_for(self, weights: Mapping[str, Floats]) -> dict[str, Tensor]:
+        """A frozen encoder can be gigabytes, so it is not copied."""
+        shared = {}
+        if self.sizes.freeze_encoder:
+            for key, parameter in self.encoder.named_parameters("encoder"):
+                if key in weights and weights[key].shape == parameter.shape:
+                    shared[key] = parameter.data = torch.from_numpy(weights[key]).float()
+        return shared | super().tensors_for({k: v for k, v in weights.items() if k not in shared})
 
     def layers(self) -> list[nn.Module]:
         return self.encoder.parts()

@@ -84,9 +84,12 @@ class Network(nn.Module):
 
     def load_pretrained(self, weights: Mapping[str, Floats]) -> None:
         """Takes the encoder's weights, and keeps its own head."""
-        state = self.state_dict()
-        for key in self.pretrained_keys():
-            state[key].copy_(torch.tensor(weights[key]))
+        wanted = {key: weights[key] for key in self.pretrained_keys()}
+        self.load_state_dict(self.tensors_for(wanted), strict=False)
+
+    def tensors_for(self, weights: Mapping[str, Floats]) -> dict[str, Tensor]:
+        """To load. A network may keep an array's memory for a weight that never changes."""
+        return {key: torch.tensor(array) for key, array in weights.items()}
 
     def frozen_keys(self) -> set[str]:
         """Of `state_dict`, once configured: a large part that the run never changes."""
@@ -217,7 +220,7 @@ def restore_network(stored: StoredModel) -> Network:
 
 def load_weights(network: Network, stored: StoredModel) -> None:
     try:
-        network.load_state_dict({key: torch.tensor(array) for key, array in stored.weights.items()})
+        network.load_state_dict(network.tensors_for(stored.weights))
     except RuntimeError as error:
         raise InputError(
             f"{stored.source}: the weights do not fit the model that it describes. "

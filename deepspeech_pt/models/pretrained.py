@@ -78,7 +78,7 @@ class Pretrained:
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
             network = build_network(description)
-        tensors = network.state_dict()
+        tensors = network.state_dict(keep_vars=True)
         wanted = {key for key in tensors if key.startswith(("encoder.", *_OF_PRETRAINING))}
         needed = {key for key in wanted if not key.startswith(_OFTEN_ABSENT + _OF_PRETRAINING)}
         output_layer = {}
@@ -86,7 +86,7 @@ class Pretrained:
             if key in _OUTPUT_LAYER:
                 output_layer[key] = tensor.float().numpy()
             elif tensor.shape == tensors[key].shape:
-                tensors[key].copy_(tensor)
+                tensors[key].data = tensor.float().contiguous()
                 needed.discard(key)
             else:
                 raise InputError(

@@ -1,6 +1,7 @@
 """What `train()` returns."""
 
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 from html import escape
@@ -67,7 +68,7 @@ class TrainResult:
         """The network of `model`, on the CPU and in eval mode. It is read on first use."""
         if not self._load:
             raise InputError("This call has no model. Under torchrun, ask rank 0's result.")
-        return restore_network(self._load())
+        return deepcopy(restore_network(self._load()))  # a frozen encoder's memory is shared
 
     def _repr_html_(self) -> str | None:
         """For a notebook. A frame keeps the report's styles to itself."""

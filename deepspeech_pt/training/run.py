@@ -30,7 +30,7 @@ from deepspeech_pt.evaluation.outputs import InputCache, outputs_of, rows_within
 from deepspeech_pt.evaluation.results import SetResult, Standing, score_rows
 from deepspeech_pt.inference.acoustic import AcousticModel
 from deepspeech_pt.inference.runtime import TorchRuntime
-from deepspeech_pt.models.devices import is_quick_in_bfloat16
+from deepspeech_pt.models.devices import quick_roundings
 from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.plan import RunPlan
 from deepspeech_pt.training.run_folder import RunFolder
@@ -100,7 +100,7 @@ class Run:
     def encoder_cache(self, stored: StoredModel, beside: Path | None = None) -> EncoderCache | None:
         folder = self.plan.data.feature_cache or (beside or self.folder.path) / FOLDER_NAME
         may_round = self.plan.recipe.automatic_mixed_precision is not False
-        return EncoderCache.of(stored, folder, may_round and is_quick_in_bfloat16(self.device))
+        return EncoderCache.of(stored, folder, quick_roundings(self.device) if may_round else [])
 
     def with_encoded_share(self, share: float) -> "Run":
         """Drawn by the clips' names, so that a larger share holds a smaller one."""

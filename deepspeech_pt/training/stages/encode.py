@@ -20,6 +20,7 @@ from deepspeech_pt.dataloading.encoder_cache import EncodedDataset, EncoderCache
 from deepspeech_pt.dataloading.sampler import Budget, share_of, split_to_fit
 from deepspeech_pt.evaluation.outputs import too_long_for_memory
 from deepspeech_pt.models.encoder_head import ConformerHeadNetwork
+from deepspeech_pt.models.int8 import round_to_int8
 from deepspeech_pt.models.network import padded_for, restore_network
 from deepspeech_pt.models.out_of_memory import in_parts
 from deepspeech_pt.training.distributed import World
@@ -77,8 +78,10 @@ def encoder_of(
 ) -> ConformerHeadNetwork:
     network = restore_network(stored).to(device)
     assert isinstance(network, ConformerHeadNetwork)
-    if cache.in_bfloat16:
+    if cache.rounding == "bfloat16":
         network.encoder.round_to_bfloat16()
+    elif cache.rounding:
+        round_to_int8(network.encoder, weight_bits=8 if cache.rounding == "int8" else 7)
     return network
 
 
@@ -86,7 +89,7 @@ def fill(cache: EncoderCache, network: ConformerHeadNetwork, jobs: Sequence[Job]
     rate, device = network.description.features.sample_rate, network.output.weight.device
     budget = Budget(samples=_SECONDS_AT_ONCE[device.type] * rate)
     with (
-        torch.autocast("cpu", enabled=cache.in_bfloat16),
+        torch.autocast("cpu", enabled=cache.rounding == "bfloat16"),
         progress("Encoding", _samples_of(jobs) / rate) as advance,
     ):
         for index, speed, rows in jobs:

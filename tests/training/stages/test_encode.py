@@ -17,7 +17,8 @@ from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.dataloading import encoder_cache
 from deepspeech_pt.inference.acoustic import open_acoustic_model
-from deepspeech_pt.models import encoder_head
+from deepspeech_pt.models import encoder_head, int8
+from deepspeech_pt.models.devices import quick_roundings
 from deepspeech_pt.models.encoder_head import ConformerHeadNetwork
 from deepspeech_pt.models.network import EncodedTensors, restore_network
 from deepspeech_pt.training import auto
@@ -86,26 +87,44 @@ def test_each_clip_is_encoded_once_at_each_speed(tmp_path, frozen, encoded, monk
     assert result.history[-1]["train_loss"] < result.history[0]["train_loss"]
 
 
+x86_only = pytest.mark.skipif(not quick_roundings(torch.device("cpu")), reason="needs AVX2")
+
+
 @pytest.mark.parametrize(
-    ("family", "is_quick", "asked", "is_rounded"),
+    ("family", "has", "asked", "rounding"),
     [
-        ("whisper", True, None, True),
-        ("whisper", True, False, False),
-        ("whisper", False, None, False),
-        ("hubert", True, None, False),
+        ("whisper", "avx2 avx512_bf16", None, "bfloat16"),
+        ("whisper", "avx2 avx512_bf16", False, None),
+        ("whisper", "avx2", None, "int7"),
+        ("whisper", "", None, None),
+        ("w2v-bert", "avx2 avx512_bf16", None, "int7"),
+        ("hubert", "avx2 avx512_bf16", None, None),
     ],
 )
-def test_encoding_in_bfloat16(tmp_path, monkeypatch, family, is_quick, asked, is_rounded):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": is_quick})
+@x86_only
+def test_encoding_is_rounded_as_suits_the_cpu(tmp_path, monkeypatch, family, has, asked, rounding):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(has.split(), True))
+    monkeypatch.setattr(int8, "FEWEST_TO_ROTATE", 8)
+    monkeypatch.setattr(int8, "MIXED_CHANNELS", 8)
     saved_encoder(tmp_path / "model", family)
     flags = {"pretrained": tmp_path / "model", "freeze_encoder": True, "speeds": 1, "epochs": 1}
     train_tiny(tmp_path, **flags, automatic_mixed_precision=asked)
     stored = saved(tmp_path / "run").model
-    cache = encoder_cache.EncoderCache.of(stored, tmp_path / "run" / "encodings", is_rounded)
+    cache = encoder_cache.EncoderCache.of(stored, tmp_path / "run" / "encodings", [rounding])
     clip = torch.tensor(soundfile.read(file := tmp_path / "train0.wav", dtype="float32")[0])
     exact = restore_network(stored).encode(clip[None], torch.tensor([len(clip)]))[0].numpy()
     error = np.std((cache.read(Clip(str(file)), 1.0).frames - exact)[:, :-1])
-    assert 1e-3 < error < 0.03 if is_rounded else error < 1e-3
+    assert 1e-3 < error < 0.05 if rounding else error < 1e-3
+
+
+def test_checkpoints_and_networks_share_a_frozen_encoder_but_a_callers_module_does_not(
+    tmp_path, frozen
+):
+    result = train_tiny(tmp_path, **frozen, epochs=1, speeds=1)
+    first, second = (saved(tmp_path / "run").model for _ in range(2))
+    name, weight = next(restore_network(first).encoder.named_parameters("encoder"))
+    assert np.shares_memory(weight.numpy(), second.weights[name])
+    assert not np.shares_memory(result.module.get_parameter(name).numpy(), second.weights[name])
 
 
 def test_a_stopped_run_resumes_without_encoding_again(tmp_path, frozen, encoded, monkeypatch):
@@ -235,6 +254,7 @@ def test_auto_fits_the_encoding_to_the_time(
     flops = seconds_affordable * 2 * weights * 50 / (auto._SHARE_FOR_ENCODING * 600)
     monkeypatch.setattr(auto, "_CPU_FLOPS", flops)
     monkeypatch.setattr(auto, "_MOST_USEFUL_THREADS", 1)
+    monkeypatch.setattr(auto, "_GAIN_OF_ROUNDING", 1)
     sets = {"train_files": corpus(tmp_path), "dev_files": corpus(tmp_path, 2, "dev", 6)}
     flags = {"model": "auto", "pretrained": whisper, "max_minutes": 10, "scorer": "none"}
     train_tiny(tmp_path, **sets, **flags, epochs=1)
@@ -349,7 +369,7 @@ def test_a_tested_checkpoint_needs_no_flags(tmp_path, frozen):
 
 
 def test_outputs_in_bfloat16_are_not_reused_for_float32(tmp_path, frozen, encoded, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True, "avx512_bf16": True})
     flags = frozen | {"epochs": 1, "speeds": 1}
     train_tiny(tmp_path, **flags)
     train_tiny(tmp_path, **flags, automatic_mixed_precision=False)

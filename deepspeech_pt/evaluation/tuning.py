@@ -47,6 +47,7 @@ if TYPE_CHECKING:
 OVERTRUST = "tuning will trust the scorer too much"
 
 # The weight of WER in a trial's cost, where CER has the rest. The lesser one breaks ties.
+TRAINING_TEXT = "training-text.txt"  # a run's temporary copy of its transcripts
 _WER_SHARE = {"wer": 1 - 1e-6, "cer": 1e-6, "both": WER_SHARE}
 _HIGHEST_PENALTY = 10.0
 _NEAR_THE_LIMIT = 0.95
@@ -231,6 +232,7 @@ def draft_scorer(
     Several texts are mixed to suit `dev`. `lists` are those of `files` that hold no sentences.
     """
     source = str(files[0]) if len(files) == 1 else "--scorer_text"
+    source = "the training text" if Path(source).name == TRAINING_TEXT else source
     note(f"Reading {source} for the scorer.")
     alphabet, rules = description.alphabet, description.text_rules
     held_out = [row for index in scored for row in index.rows()]

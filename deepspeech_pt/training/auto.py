@@ -5,12 +5,14 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
+from deepspeech_pt.base.machine import memory_bytes
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.checkpoints.agreement import architecture_from
 from deepspeech_pt.config.architectures import Architecture, Conformer, Encoder
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.dataloading.sampler import default_batch_seconds
+from deepspeech_pt.models.devices import quick_roundings
 from deepspeech_pt.models.network import build_network
 from deepspeech_pt.training.plan import Start
 from deepspeech_pt.training.recipes import Flags, Past
@@ -26,6 +28,11 @@ _BATCH_SECONDS_OF_ONE_HOUR, _FEWEST_BATCH_SECONDS = 10, 8  # an hour of speech o
 _HOURS_TO_DO_WITHOUT_PRETRAINING = 10
 _BYTES_TO_FINE_TUNE, _BYTES_WITH_ADAPTERS = 32, 12  # of a GPU for each weight, with a batch's needs
 _CPU_FLOPS, _MOST_USEFUL_THREADS = 65e9, 8  # of one core. Not timed, so that a rerun chooses alike
+_GAIN_OF_ROUNDING = 2  # bfloat16 or int8, over float32
+_W2V_BERT_FLOPS, _W2V_BERT_BYTES = (
+    43.6e9,
+    12e9,
+)  # of 18 layers: for a second of audio, and to export
 _SHARE_FOR_ENCODING = 0.65  # of --max_minutes, at most
 _HOURS_FOR_ONE_SPEED = 2
 _FEWEST_SECONDS_ENCODED = 60
@@ -65,14 +72,12 @@ class AutoChooser:
             self._choose_epochs(hours)
         if isinstance(sizes, Conformer) and not self.start.fine_tuning:
             self._choose_batches(hours)
+            if self.past.is_finished and "learning_rate" not in self.flags:
+                self._choose_rate_to_go_on(sizes)
         if hours < _HOURS_TO_DO_WITHOUT_PRETRAINING and not (
             self.start.fine_tuning or isinstance(sizes, Encoder)
         ):
-            self._reasons.append(
-                "Downloading nothing. With this little speech a pretrained encoder usually makes "
-                "far fewer errors, in a larger and slower model: give --pretrained "
-                "openai/whisper-small and a new --checkpoint_dir."
-            )
+            self._advise_an_encoder()
         amount = f"{hours:.1f} hours" if hours >= 2 else f"{60 * hours:.0f} minutes"
         heading = f"--model auto, for {amount} of speech on {self.device.type}:"
         note("\n  ".join([heading, *self._reasons]))
@@ -134,12 +139,33 @@ class AutoChooser:
             self._take(sizes, "Fine-tuning the encoder, after its head has learnt alone.")
             return
         self._take(sizes, "Freezing the encoder, so that it runs only once for each clip.")
-        affordable = math.inf
-        if (minutes := self.flags.get("max_minutes")) and device.type == "cpu":
-            flops = cpu_flops(self.ranks)
-            frames = sizes.pooling / self.start.description.seconds_per_output_frame
-            affordable = _SHARE_FOR_ENCODING * 60 * minutes * flops / (2 * weights * frames)
-        self._choose_what_to_encode(sizes, affordable)
+        frames = sizes.pooling / self.start.description.seconds_per_output_frame
+        is_rounded = set(sizes.roundings) & set(quick_roundings(device))
+        self._choose_what_to_encode(sizes, self._affordable(2 * weights * frames, bool(is_rounded)))
+
+    def _affordable(self, flops_a_second: float, is_rounded: bool) -> float:
+        """The seconds of audio that there is time to encode."""
+        if not ((minutes := self.flags.get("max_minutes")) and self.device.type == "cpu"):
+            return math.inf
+        flops = cpu_flops(self.ranks)
+        if is_rounded and self.flags.get("automatic_mixed_precision") is not False:
+            flops *= _GAIN_OF_ROUNDING
+        return float(_SHARE_FOR_ENCODING * 60 * minutes * flops / flops_a_second)
+
+    def _advise_an_encoder(self) -> None:
+        advice = (
+            "Downloading nothing. With this little speech a pretrained encoder usually makes far "
+            "fewer errors, in a larger and slower model: give --pretrained openai/whisper-small "
+            "and a new --checkpoint_dir, with --language if Whisper knows it."
+        )
+        seconds = self._seconds(self.sets.train, *self.sets.scored)
+        affordable = self._affordable(_W2V_BERT_FLOPS, bool(quick_roundings(self.device)))
+        if seconds <= affordable and memory_bytes() >= _W2V_BERT_BYTES:
+            advice += (
+                " If it does not, there is time and memory for a stronger one: --pretrained "
+                "facebook/w2v-bert-2.0 --encoder_layers 18."
+            )
+        self._reasons.append(advice)
 
     def _choose_what_to_encode(self, sizes: Encoder, affordable: float) -> None:
         """There is time for `affordable` seconds of audio."""
@@ -182,6 +208,22 @@ class AutoChooser:
             self._take(
                 fewer, f"Only {layers} of its {sizes.encoder_layers} layers, to end in time."
             )
+
+    def _choose_rate_to_go_on(self, sizes: Conformer) -> None:
+        """As if all commands were one schedule. At its first rate it forgets within 1,000 steps."""
+        state, length = self.past.state, self._choices | self.flags
+        shares = []
+        if epochs := length.get("epochs"):
+            new = epochs * self._seconds(self.sets.train) / 60
+            shares.append(new / (new + state.epoch * state.transcribed_minutes))
+        if minutes := length.get("max_minutes"):
+            shares.append(minutes / (minutes + state.seconds / 60))
+        if steps := length.get("max_steps"):
+            shares.append(1 - state.step / steps)
+        usual = sizes.recipe()
+        rate = max(usual.learning_rate * min(shares, default=1), usual.fine_tuning_learning_rate)
+        self._choices["learning_rate"] = float(f"{rate:.2g}")
+        self._reasons.append("A lower rate than at first, so that it keeps what it has learnt.")
 
     def _choose_epochs(self, hours: float) -> None:
         epochs = min(

@@ -12,6 +12,7 @@ from deepspeech_pt.decoding.factory import AnyDecoder, make_decoder
 from deepspeech_pt.evaluation.outputs import InputCache, outputs_of, rows_within
 from deepspeech_pt.evaluation.tuning import (
     OVERTRUST,
+    TRAINING_TEXT,
     Sample,
     ScorerDraft,
     draft_scorer,
@@ -35,7 +36,7 @@ class ScorerText:
         self._run, self._files = run, expand_patterns(data.scorer_text)
         self._lists = list(filter(None, map(WordList.at, self._files)))
         if run.plan.scorer_from_transcripts and train:  # their manifests hold the dev rows too
-            file = run.scratch / "training-text.txt"
+            file = run.scratch / TRAINING_TEXT
             write_atomically(file, "".join(f"{row.transcript}\n" for row in train.rows()))
             others = [path for path in data.scorer_text if path not in data.train_files]
             self._files = [file, *expand_patterns(others)]

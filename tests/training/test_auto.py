@@ -14,7 +14,9 @@ from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.inference.acoustic import AcousticModel
 from deepspeech_pt.training import auto, scorer_text
 from deepspeech_pt.training.plan import Start
+from deepspeech_pt.training.recipes import Past
 from deepspeech_pt.training.sets import Sets
+from deepspeech_pt.training.state import RunState
 from tests.models.support import SPEECH, pretrained_as_it_is, saved_encoder
 from tests.models.support import flags as model_flags
 from tests.support import describe
@@ -28,6 +30,7 @@ from tests.training.support import (
     train_tiny,
 )
 
+NO_PAST = Past(RunState(), False, {})
 AUTO = {"model": "auto", "n_hidden": None, "train_batch_size": None, "alphabet_config_path": None}
 
 
@@ -140,7 +143,44 @@ def test_hours_of_speech_get_no_splices_and_a_short_flat_start(hours, minutes, g
     flags = {"epochs": 200, "max_minutes": minutes, **given}
     start = Start(replace(describe(), architecture=Conformer()), "fresh")
     chooser = auto.AutoChooser(
-        start, None, ModelFlags(model="auto"), flags, sets, None, torch.device("cpu"), 1
+        start, NO_PAST, ModelFlags(model="auto"), flags, sets, None, torch.device("cpu"), 1
     )
     recipe = chooser.choose()[1] | flags
     assert (recipe["splice"], recipe.get("flat_start")) == expected
+
+
+@pytest.mark.parametrize(
+    ("minutes", "gigabytes", "is_advised"), [(60, 16, True), (2, 16, False), (60, 4, False)]
+)
+def test_a_larger_encoder_is_advised_where_time_and_memory_allow(
+    monkeypatch, capsys, minutes, gigabytes, is_advised
+):
+    monkeypatch.setattr(auto, "memory_bytes", lambda: gigabytes * 1e9)
+    sets = Sets(SimpleNamespace(samples=np.array([45 * 60 * 16000])))
+    start, flags = (
+        Start(replace(describe(), architecture=Conformer()), "fresh"),
+        ModelFlags(model="auto"),
+    )
+    cpu = torch.device("cpu")
+    auto.AutoChooser(start, NO_PAST, flags, {"max_minutes": minutes}, sets, None, cpu, 1).choose()
+    said = capsys.readouterr().err
+    assert "openai/whisper-small" in said and ("w2v-bert-2.0" in said) == is_advised
+
+
+@pytest.mark.parametrize(
+    ("given", "rate"),
+    [
+        ({"max_minutes": 10}, 0.004),
+        ({"max_minutes": 1}, 0.002),
+        ({"epochs": 30}, 0.006),
+        ({"max_steps": 1600}, 0.003),
+        ({"max_minutes": 10, "learning_rate": 0.01}, None),
+    ],
+)
+def test_a_finished_conformer_goes_on_as_if_in_one_schedule(given, rate):
+    state = RunState(epoch=20, step=1000, seconds=600, transcribed_minutes=30)
+    sets = Sets(SimpleNamespace(samples=np.array([3600 * 16000])))
+    start = Start(replace(describe(), architecture=Conformer()), "latest")
+    past, flags = Past(state, True, {}), ModelFlags(model="auto")
+    chooser = auto.AutoChooser(start, past, flags, given, sets, None, torch.device("cpu"), 1)
+    assert chooser.choose()[1].get("learning_rate") == rate

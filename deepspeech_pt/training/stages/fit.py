@@ -9,7 +9,11 @@ import torch
 
 from deepspeech_pt.base.machine import core_count
 from deepspeech_pt.base.progress import note
-from deepspeech_pt.checkpoints.checkpoint import Checkpoint, list_checkpoints, read_newest
+from deepspeech_pt.checkpoints.checkpoint import (
+    Checkpoint,
+    newest_state,
+    read_newest,
+)
 from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.dataloading.batches import BatchDataset, Indices
 from deepspeech_pt.dataloading.cache import FeatureCache
@@ -178,7 +182,8 @@ def _micro_batch_budget(run: Run, state: RunState, step: TrainingStep, world: Wo
 def _score_what_was_loaded(trainer: Trainer) -> None:
     """On a new dev set, an earlier best model competes again too."""
     path, world = trainer.run.folder.path, trainer.world
-    if world.from_main(lambda: list_checkpoints(path, "best")):
+    best = world.from_main(lambda: newest_state(path, "best"))
+    if best and best.get("step") != trainer.state.step:
         earlier = restore_network(world.from_main(lambda: read_newest(path, ("best",)).model))
         earlier.prepare_to_train(trainer.step.optimizer.recipe)  # so that it is saved alike
         trainer.score_before_training(earlier.to(world.device))

@@ -28,6 +28,6 @@ done
 [[ $# -gt 0 ]] || set -- --cases 300
 $python -m tests.fuzzing scorer arpa --megabytes 0 "$@" & # while pytest starts, on one core
 fuzzing=$!
-$python -m pytest --quiet --numprocesses auto --capture sys \
+$python -m pytest --quiet --numprocesses auto --capture sys -m 'not download' \
   tests/audio/test_features.py tests/inference/test_vad.py tests/scorer tests/decoding
 wait $fuzzing

@@ -2,7 +2,8 @@
 """Makes the data of the benchmarks and recipes from its public sources, once, and prints where.
 
 It is kept in $BENCHMARK_DATA, or else in benchmark-data/. Debian's packages are downloaded with
-apt-get, and not installed. $AN4_CLONE, $MBOSHI_CLONE and $FSDD_CLONE name git clones, bare or not.
+apt-get, and not installed. The others are cloned from GitHub, unless $AN4_CLONE, $MBOSHI_CLONE or
+$FSDD_CLONE names a clone, bare or not.
 """
 
 import argparse
@@ -244,11 +245,18 @@ def _write_manifest(path: Path, rows: Rows) -> None:
 
 def _unpack_clone(folder: Path, repository: str, variable: str, *paths: str) -> None:
     remedy = f"Run `git clone https://github.com/{repository} FOLDER`, and set {variable}=FOLDER."
-    if not (clone := os.environ.get(variable)):
-        sys.exit(f"This needs a clone of {repository}. {remedy}")
     archive = folder / "clone.tar"
-    if subprocess.run(["git", "-C", clone, "archive", "-o", archive, "HEAD", *paths]).returncode:
-        sys.exit(f"{clone} is not a clone of {repository}. {remedy}")
+    with tempfile.TemporaryDirectory(dir=folder) as fetched:
+        if not (clone := os.environ.get(variable)):
+            address, clone = f"https://github.com/{repository}", fetched
+            if subprocess.run(
+                ["git", "clone", "-q", "--bare", "--depth=1", address, clone]
+            ).returncode:
+                sys.exit(f"Cannot fetch {repository}. {remedy}")
+        if subprocess.run(
+            ["git", "-C", clone, "archive", "-o", archive, "HEAD", *paths]
+        ).returncode:
+            sys.exit(f"{clone} is not a clone of {repository}. {remedy}")
     subprocess.run(["tar", "-xf", archive, "-C", folder], check=True)
     archive.unlink()
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from sources import DIGITS, ROOT, corpus
 
-OURS = [Path(sys.executable).with_name("ds-train")]
+OURS = [Path(sys.executable).with_name("ds-train"), "--recipe", "adamw"]
 COQUI = [
     *(ROOT / ".peers/bin/python", "-m", "coqui_stt_training.train"),
     *("--shuffle_batches", "true", "--beam_width", 32, "--skip_batch_test", "true"),

@@ -16,12 +16,12 @@ from deepspeech_pt.text.files import Block, read_text_blocks
 from deepspeech_pt.text.written_counts import PHRASE
 
 _WORD = r"(?P<word>[^\s,;./\\]+)"  # not a manifest's file name
-_COUNT = r"(?P<count>\d{1,3}(?:,\d{3}){1,5}|\d{1,18}(?:[.,]\d+)?(?:[eE][-+]?\d\d?)?)"
+_COUNT = r"(?P<count>\d{1,3}(?:[,\s]\d{3}){1,5}|\d{1,18}(?:[.,]\d+)?(?:[eE][-+]?\d\d?)?)"
 _GAP = r"[\s,;]+"
 _LAYOUTS = tuple(
     map(re.compile, [rf"(?:\d+{_GAP})?{_WORD}{_GAP}{_COUNT}", _COUNT + _GAP + _WORD, _WORD])
 )
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:[,\s]\d{3})+")
 _LINES_JUDGED, _MOST_HEADINGS, _FITTING_SHARE = 1000, 3, 0.9
 _UNLISTED_SHARE, _END_SHARE = 0.05, 0.1  # of a list's probability: for other words, and for </s>
 
@@ -88,4 +88,9 @@ def _entry(layout: re.Pattern[str], line: str) -> tuple[str, float] | None:
     if not (match := layout.fullmatch(line)) or PHRASE.search(match["word"]):
         return None
     count = match.groupdict().get("count", "1")
-    return match["word"], float(count.replace(",", "" if _THOUSANDS.fullmatch(count) else "."))
+    return match["word"], float(_plain_number(count))
+
+
+def _plain_number(count: str) -> str:
+    count = count.replace(",", "" if _THOUSANDS.fullmatch(count) else ".")
+    return "".join(count.split())

@@ -22,6 +22,7 @@ def read(path, text):
     [
         ("plain.txt", "the 1200\nstent 30\ndon't 2"),
         ("packed.txt.gz", "the 1200\nstent 30\ndon't 2\n"),
+        ("spaced.csv", "the;1\u00a0200\nstent;30\ndon't;2\n"),
         ("uniq.txt", "   1000 the\n    200 The\n     30 stent\n      2 don't\n"),
         ("ranked.tsv", "1\tthe\t1200\n2\tstent\t30\n3\tdon't\t2\n4\tnever\t0\n"),
         ("excel.csv", '\ufeffword,count\r\nthe,"1,200"\r\n,\r\nstent,30\r\ndon\'t,2\r\n'),

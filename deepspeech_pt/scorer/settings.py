@@ -110,10 +110,10 @@ class EstimationSettings(TrieSettings):
     )
     spelling_order: int | None = setting(
         None,
-        "The order, from 2 to 6, of a character LM that spells the words which the text lacks; "
+        "The order, from 2 to 9, of a character LM that spells the words which the text lacks; "
         "0 for none. Default: 6 where the text is small enough to lack many, else 0.",
         at_least=0,
-        at_most=6,
+        at_most=9,
     )
     kenlm_bins: Path | None = setting(None, "Has no effect: KenLM is not needed.", hidden=True)
     binary_type: Literal["trie", "probing"] = setting(
@@ -126,7 +126,7 @@ class EstimationSettings(TrieSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.spelling_order == 1:
-            raise InputError("--spelling_order must be 0, or from 2 to 6.")
+            raise InputError("--spelling_order must be 0, or from 2 to 9.")
         self.thresholds()
 
     def thresholds(self) -> list[int]:

@@ -51,7 +51,7 @@ def backed_off(sentences, order):
 
 
 def text_score(order, weights):
-    """The formula of docs/decoding.md."""
+    """The formula of docs/internals.md."""
     alpha, beta, penalty, bonus, prior = astuple(weights)
     known = set(" ".join(TEXT).split())
     spelt = [" ".join(f" {sentence} ".replace(" ", "_")) for sentence in TEXT]
@@ -88,7 +88,7 @@ def tiny_scorer(folder, order, weights):
     return scorer
 
 
-@pytest.mark.parametrize("order", [2, 3, 6])
+@pytest.mark.parametrize("order", [2, 3, 6, 9])
 def test_every_text_and_score_equals_exhaustive_search(tmp_path, order):
     for seed in range(5):
         weights = Weights(*np.random.default_rng(seed).uniform([0, -2, 0, -1, 0], [2, 3, 1, 3, 1]))
@@ -98,11 +98,10 @@ def test_every_text_and_score_equals_exhaustive_search(tmp_path, order):
         assert scores_of(decoder, log_probs) == pytest.approx(expected, abs=1e-3)
 
 
-def test_a_stored_scorer_gives_the_scores_of_its_text_and_weights():
-    log_probs, score = noise(0, 5, ABC), text_score(3, Weights(0.7, 0.5, 0.2, 2, 0.5))
-    found = scores_of(
-        Decoder(ABC, FIXTURES / "released" / "0.2.0" / "spelling.scorer", 5000), log_probs
-    )
+@pytest.mark.parametrize(("file", "order"), [("0.2.0/spelling", 3), ("0.3.0/long-spelling", 9)])
+def test_a_stored_scorer_gives_the_scores_of_its_text_and_weights(file, order):
+    log_probs, score = noise(0, 5, ABC), text_score(order, Weights(0.7, 0.5, 0.2, 2, 0.5))
+    found = scores_of(Decoder(ABC, FIXTURES / "released" / f"{file}.scorer", 5000), log_probs)
     assert found == pytest.approx(dict(exhaustive_search(log_probs, ABC, score)), abs=1e-3)
 
 

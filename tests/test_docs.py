@@ -97,15 +97,18 @@ def succeeds(command, folder):
 
 @pages_with("sh")
 @posix_only
+@pytest.mark.slow
 def test_the_commands_run(page, folder):
     succeeds(["bash", "-euxc", "".join(blocks(page, "sh"))], folder)
 
 
 @pages_with("python")
+@pytest.mark.slow
 def test_the_python_runs(page, folder):
     succeeds([sys.executable, "-c", "".join(blocks(page, "python"))], folder)
 
 
+@pytest.mark.slow
 def test_the_notebook_fine_tunes(folder):
     notebook = nbformat.read(ROOT / "docs" / "fine_tune.ipynb", 4)
     notebook.cells = [cell for cell in notebook.cells if not cell.source.startswith("%pip")]

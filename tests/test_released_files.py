@@ -55,6 +55,7 @@ def test_a_run_goes_on_from_its_checkpoint(saved, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["unfinished", "unfinished-wav2vec2"])
+@pytest.mark.slow
 def test_a_run_that_a_release_left_unfinished_resumes(tmp_path, name):
     """`NAME.json` has the losses of the same run of 0.2.0, undisturbed."""
     release = FIXTURES / "released" / "0.2.0"

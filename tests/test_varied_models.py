@@ -85,6 +85,7 @@ def test_a_model_gives_the_outputs_that_it_gave(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_zeroing_any_one_tensor_would_fail_that_test(name, tmp_path):
     unseen = {
         key: is_as_released(out, name) for key, out in with_each_tensor_zeroed(name, tmp_path)

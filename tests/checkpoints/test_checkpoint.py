@@ -42,6 +42,7 @@ def test_only_the_newest_are_kept(tmp_path):
 
 
 @given(name=st.sampled_from(FILES), place=st.floats(0, 0.99), cut=st.booleans())
+@pytest.mark.slow
 def test_damage_never_gives_wrong_values(tmp_path, name, place, cut):
     shutil.rmtree(folder := tmp_path / "run", ignore_errors=True)
     write(folder, 1)

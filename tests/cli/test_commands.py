@@ -36,6 +36,7 @@ def test_each_subcommand_has_an_example(command, capsys):
     assert f"Example:\n  {command.name} " in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_checking_building_a_scorer_and_transcribing_never_load_torch(tmp_path):
     run("ds-export", "--checkpoint_dir", random_checkpoint(tmp_path), "--export_dir", tmp_path)
     alphabet, package = ["--alphabet_config_path", ENGLISH], tmp_path / "lm.scorer"

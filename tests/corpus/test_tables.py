@@ -36,6 +36,7 @@ def test_a_table_reads_the_same_however_it_was_saved(
 
 
 @given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\r\0\ufffd")), min_size=1))
+@pytest.mark.slow
 def test_any_transcript_that_a_csv_writer_quotes_comes_back(tmp_path, transcripts):
     rows = [(f"{number}.wav", text) for number, text in enumerate(transcripts)]
     found = read(write_text(tmp_path / "m.csv", table(rows)))

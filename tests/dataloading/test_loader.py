@@ -27,6 +27,7 @@ SHORT = {"seconds": 0.5, "transcripts": ["a", "b"]}
 
 
 @pytest.mark.parametrize("processes", [0, 2])
+@pytest.mark.slow
 def test_batches_come_in_order_and_closing_ends_the_processes(tmp_path, processes):
     index = load_set([corpus(tmp_path)], describe(), CheckSettings(), name="train")
     steps = (Indices([np.array([number % 6])]) for number in range(10**9))
@@ -39,6 +40,7 @@ def test_batches_come_in_order_and_closing_ends_the_processes(tmp_path, processe
     assert len(workers) == processes and not any(worker.is_running() for worker in workers)
 
 
+@pytest.mark.slow
 def test_a_loader_process_that_dies_is_named(tmp_path, monkeypatch):
     def kill(*_):
         for child in multiprocessing.active_children():
@@ -51,6 +53,7 @@ def test_a_loader_process_that_dies_is_named(tmp_path, monkeypatch):
         train_tiny(tmp_path, loader_processes=1, epochs=1000)
 
 
+@pytest.mark.slow
 def test_a_lost_disk_stops_the_run_and_the_same_command_ends_as_an_undisturbed_one(
     tmp_path, monkeypatch
 ):

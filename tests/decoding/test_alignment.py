@@ -181,6 +181,7 @@ def found_in(spoken, text, letters=LETTERS):
     return places
 
 
+@pytest.mark.slow
 def test_a_preamble_a_skipped_chapter_and_scattered_gaps_harm_no_other_line():
     lines, preamble, chapter = random_lines(120, 0), random_lines(200, 1), random_lines(700, 2)
     text = [line for n, line in enumerate(lines) if n % 10 != 3]

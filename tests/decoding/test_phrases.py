@@ -126,6 +126,7 @@ def test_a_model_takes_phrases_for_each_call():
     assert (streamed.text, streamed.tokens) == (near, whole.tokens)
 
 
+@pytest.mark.slow
 def test_the_command_reads_a_list_as_it_was_typed(tmp_path):
     path = tmp_path / "commands.txt"
     path.write_bytes('Stop!\r\n\r\n- "Please,  call Office." \r\nSTOP'.encode("utf-16"))

@@ -80,6 +80,7 @@ def test_curves_follow_the_records(report):
 
 
 @given(st.lists(st.none() | st.floats(width=32), min_size=1, max_size=5))
+@pytest.mark.slow
 def test_any_values_are_drawn_inside_the_chart(report, values):
     page = report([epoch(n, train_loss=v, dev_wer=v) for n, v in enumerate(values)])
     dots = list(page.iter("circle"))
@@ -165,6 +166,7 @@ def test_what_is_missing_is_said(report):
         assert fact in page
 
 
+@pytest.mark.slow
 def test_a_large_run_gives_a_small_page(report, tmp_path):
     soundfile.write(tmp_path / "long.wav", np.tile(soundfile.read(SPEECH)[0], 100), 16000)
     rows = [result(f"word{n} same", f"other{n} same") for n in range(12000)]

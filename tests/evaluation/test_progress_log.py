@@ -1,12 +1,14 @@
 import json
 import re
 
+import pytest
 from rapidfuzz.distance import Levenshtein
 
 from tests.support import DEMO
 from tests.training.support import corpus, train_tiny
 
 
+@pytest.mark.slow
 def test_the_report_opens_with_the_figure_against_last_times_on_the_same_rows(trained, tmp_path):
     def week(rows, limit_test, **flags):
         result = train_tiny(

@@ -48,6 +48,7 @@ def printed(output):
     return [tuple(map(float, line)) for line in re.findall(pattern, output)]
 
 
+@pytest.mark.slow
 def test_the_tuned_scorer_gives_the_printed_wer_by_default(trained, tmp_path):
     scorer = untuned(tmp_path)
     before, after = printed(run("ds-scorer", *tuning(trained, scorer, "--n_trials", 15)).stdout)

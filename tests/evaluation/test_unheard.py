@@ -35,6 +35,7 @@ def test_a_clip_in_both_sets_is_trained_on_and_not_scored(tmp_path, capsys):
     assert "2 more rows were left out" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_every_later_command_knows_what_the_ancestors_heard(tmp_path, monkeypatch, capsys):
     corpus(tmp_path / "raw", 2, first=20)
     label_with(monkeypatch, lambda _: (1, "a"))

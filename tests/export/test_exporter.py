@@ -48,6 +48,7 @@ def read_card(path):
     return yaml.safe_load(header), body
 
 
+@pytest.mark.slow
 def test_the_command_prints_the_files_that_it_wrote(folder):
     result = run(
         "ds-export", "--checkpoint_dir", MODEL.parent / "checkpoint", "--export_dir", folder

@@ -71,7 +71,7 @@ def test_a_wide_convolution_becomes_a_product(dilation, frames):
     ],
 )
 def test_a_clips_result_is_its_own_in_any_batch_or_stream(name, tmp_path, monkeypatch):
-    for limit in ("_FEWEST_TO_STORE", "_FEWEST_TO_MULTIPLY", "_FEWEST_TO_ROTATE"):
+    for limit in ("_FEWEST_TO_STORE", "_FEWEST_TO_MULTIPLY", "FEWEST_TO_ROTATE"):
         monkeypatch.setattr(quantisation, limit, 32)
     source = FIXTURES / name
     if "conformer" in name:

@@ -75,6 +75,7 @@ def test_batched_equals_single(acoustic):
 
 
 @pytest.mark.parametrize("quantized", [False, True])
+@pytest.mark.slow
 def test_a_whole_clip_export_batches_and_refuses_to_stream(quantized, tmp_path):
     description = ModelDescription(QuartzNet(), describe().alphabet, QuartzNet.default_features)
     file = export(random_checkpoint(tmp_path, description), tmp_path, export_quantize=quantized)
@@ -88,6 +89,7 @@ def test_a_whole_clip_export_batches_and_refuses_to_stream(quantized, tmp_path):
 
 @pytest.mark.parametrize("chunk", [1, 7])
 @pytest.mark.parametrize("exported", [False, True], ids=["torch", "traced"])
+@pytest.mark.slow
 def test_a_network_streams_through_its_step_alone(exported, chunk, tmp_path, monkeypatch):
     path = random_checkpoint(tmp_path / "checkpoint")
     expected = open_acoustic_model(path).log_probs(LONG)  # by the graph that is built by hand

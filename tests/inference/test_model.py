@@ -219,6 +219,7 @@ def test_threads_share_a_model(exported):
 
 
 @pytest.mark.parametrize("kind", ["export", "checkpoint", "pb"])
+@pytest.mark.slow
 def test_running_a_model_never_loads_torch(kind, exported, scorer, tmp_path):
     path = {"export": exported, "pb": MODEL}.get(kind) or random_checkpoint(tmp_path)
     script = (

@@ -30,6 +30,7 @@ def chunks(samples, size=CHUNK):
 
 
 @given(sizes=st.lists(st.integers(0, 6000), max_size=10), with_scorer=st.booleans())
+@pytest.mark.slow
 def test_streamed_equals_offline_whatever_is_asked_on_the_way(model, scorer, sizes, with_scorer):
     if with_scorer:
         model.enableExternalScorer(scorer)
@@ -139,6 +140,7 @@ def test_bytes_mode_holds_an_unfinished_character_back(tmp_path, monkeypatch):
     assert stream.finishStream() == "да"
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_in_a_long_stream(model):
     stream, pieces = model.createStream(), chunks(np.tile(SPEECH, 40))
 

@@ -105,6 +105,7 @@ def test_the_stored_defaults_are_those_of_transformers(model_type):
 
 
 @pytest.mark.download
+@pytest.mark.slow
 def test_the_published_whisper_is_nearer_its_whole_window_with_a_context_than_without():
     name = "openai/whisper-tiny"
     try:

@@ -50,6 +50,7 @@ def for_labels(folder, labels):
 
 
 @pytest.mark.parametrize("config", [{}, XLS_R, MMS], ids=["base", "xls-r", "mms"])
+@pytest.mark.slow
 def test_a_padded_batch_gives_what_transformers_gives_for_each_clip_alone(tmp_path, config):
     theirs = saved_model(tmp_path, **config)
     stored = pretrained_as_it_is(flags(pretrained=tmp_path))

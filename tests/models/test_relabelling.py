@@ -65,6 +65,7 @@ def test_a_published_head_keeps_all_its_letters(tmp_path):
     assert (more[:, -2] < more.max(1)).all()
 
 
+@pytest.mark.slow
 def test_a_derived_alphabet_that_was_edited_is_kept(tmp_path):
     for text, typed in [("ab", ""), ("abc", "# a note\n"), ("abcd", "")]:
         corpus(tmp_path, 2, transcripts=[text])

@@ -56,6 +56,7 @@ def error_code(response):
     return response.status, json.loads(response.content)["error"]["code"]
 
 
+@pytest.mark.slow
 def test_the_key_is_needed_for_all_but_the_page_and_health(strict):
     assert strict.transcribe(wav()).text == strict.vosk()[-1]["text"] == TEXT
     with strict.openai("wrong") as client, pytest.raises(openai.AuthenticationError) as refusal:
@@ -71,6 +72,7 @@ def test_the_key_is_needed_for_all_but_the_page_and_health(strict):
     assert "sesame" not in strict.log
 
 
+@pytest.mark.slow
 def test_an_upload_cannot_name_another_file_or_address(server):
     with socket.create_server(("127.0.0.1", 0)) as bait:
         url = f"http://127.0.0.1:{bait.getsockname()[1]}/a.wav"
@@ -302,6 +304,7 @@ def test_a_client_may_leave_a_streamed_answer(server):
     server.wait_for_connections(0)
 
 
+@pytest.mark.slow
 def test_idle_clients_are_dropped():
     with running("--idle_seconds", 1) as server, ExitStack() as stack:
         silent, headers, body = (stack.enter_context(server.socket()) for _ in range(3))
@@ -322,6 +325,7 @@ def test_idle_clients_are_dropped():
 
 
 @posix_only
+@pytest.mark.slow
 def test_sigterm_finishes_what_is_in_hand():
     with running("--shutdown_seconds", 3) as server, ExitStack() as stack:
         upload = stack.enter_context(server.socket())
@@ -355,6 +359,7 @@ def test_a_mistake_in_the_flags_is_named(server, tmp_path, capsys, flags, messag
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_missing_extra_gets_its_remedy(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     assert serve.COMMAND.run(["--model", str(MODEL)]) == 2

@@ -29,6 +29,7 @@ THREE = joined([SPEECH] * 3, [0, 1, 2], RATE)[0]
 
 
 @pytest.mark.parametrize("samples", [SPEECH, LONG, 0 * SPEECH], ids=["clip", "long", "silence"])
+@pytest.mark.slow
 def test_each_of_openais_formats_equals_ds_transcribes(server, ds_transcribe, samples):
     content = wav(samples)
     for format in ("srt", "vtt", "text"):
@@ -172,6 +173,7 @@ def sounds():
     return [(32768 * clip).astype(np.int16) | 1 for clip in clips]
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_stream_answers_at_each_pause(ds_transcribe):
     model, clips = FIXTURES / "varied" / "quartznet.onnx", sounds()
     expected = [ds_transcribe(wav(clip, 16000), model=model).strip() for clip in clips]

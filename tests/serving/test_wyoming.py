@@ -16,6 +16,7 @@ def server():
         yield server
 
 
+@pytest.mark.slow
 def test_home_assistant_is_offered_the_keywords_and_woken_with_no_end_of_audio(server):
     (program,) = Info.from_event(server.wyoming(Describe())[0]).wake
     assert [model.phrase for model in program.models] == ["Please call", "zebra"]

@@ -43,6 +43,7 @@ def test_every_stage_reports_to_the_callbacks(tmp_path):
 
 
 @pytest.mark.parametrize(("stage", "kind"), [("fit", "step"), ("fit", "end"), ("test", "start")])
+@pytest.mark.slow
 def test_a_run_in_another_thread_stops_on_its_event_and_resumes(tmp_path, stage, kind):
     flags = {"test_files": corpus(tmp_path, 2, "test", 6)}
     train_tiny(tmp_path, **flags, checkpoint_dir=tmp_path / "whole")
@@ -85,6 +86,7 @@ def test_a_run_that_never_began_gives_way_to_other_flags(tmp_path):
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_rerun_clears_what_a_killed_run_left(tmp_path):
     corpus(tmp_path, 10, seconds=0.5, transcripts=["a b", "c"])
     (temporary := tmp_path / "temp").mkdir()

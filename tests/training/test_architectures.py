@@ -35,6 +35,7 @@ def clip(folder, number=0):
 
 @pytest.mark.parametrize("name", [*RECOGNISERS, STREAMING])
 @pytest.mark.usefixtures("hearing")
+@pytest.mark.slow
 def test_training_under_spawn_resume_export_and_batching(name, tmp_path, monkeypatch, capsys):
     flags = model_flags(name, tmp_path)
     manifest, whole, resumed = corpus(tmp_path), tmp_path / "whole", tmp_path / "run"
@@ -83,6 +84,7 @@ def test_training_under_spawn_resume_export_and_batching(name, tmp_path, monkeyp
             Model(files[0]).createStream()
 
 
+@pytest.mark.slow
 def test_two_ranks_train_though_they_skip_different_layers(tmp_path):
     flags = model_flags("wav2vec2", tmp_path, **MMS) | {"layer_drop": 0.5}
     manifest = corpus(tmp_path, count=5)  # the last step leaves one rank without rows
@@ -98,6 +100,7 @@ def test_two_ranks_train_though_they_skip_different_layers(tmp_path):
     assert last < first
 
 
+@pytest.mark.slow
 def test_two_ranks_train_a_conformer_through_its_flat_start_and_splices(tmp_path):
     manifest = corpus(tmp_path, count=5)  # the last step leaves one rank without rows
     flags = model_flags(STREAMING, tmp_path) | {"flat_start": 0.4, "train_batch_size": 1}
@@ -118,6 +121,7 @@ def test_a_pretrained_feature_encoder_is_frozen_by_default(tmp_path, frozen):
 
 
 @pytest.mark.usefixtures("hearing")
+@pytest.mark.slow
 def test_a_fine_tuned_model_exports_as_a_folder_that_transformers_loads(tmp_path):
     manifest = corpus(tmp_path, transcripts=["да нет", "a.b"])
     flags = model_flags("wav2vec2", tmp_path) | {"train_files": manifest, "epochs": 1}
@@ -175,6 +179,7 @@ def test_what_an_architecture_cannot_do_is_refused_first(name, mistake, message,
 
 
 @pytest.mark.download
+@pytest.mark.slow
 def test_the_published_english_model_transcribes_as_in_transformers():
     from huggingface_hub import snapshot_download
 

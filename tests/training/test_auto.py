@@ -34,6 +34,7 @@ NO_PAST = Past(RunState(), False, {})
 AUTO = {"model": "auto", "n_hidden": None, "train_batch_size": None, "alphabet_config_path": None}
 
 
+@pytest.mark.slow
 def test_rows_that_it_holds_out_reach_neither_training_nor_the_scorer(tmp_path, monkeypatch, capfd):
     manifest, trained_on, tuned = corpus(tmp_path, 15), set(), []
     spoken = {line.split(",")[2] for line in manifest.read_text().splitlines()[1:]}
@@ -57,6 +58,7 @@ def test_rows_that_it_holds_out_reach_neither_training_nor_the_scorer(tmp_path, 
     assert "Holding out 3 rows" in said and "--pretrained openai/whisper-small" in said
 
 
+@pytest.mark.slow
 def test_it_keeps_the_flags_that_are_given_and_resumes_exactly(tmp_path, monkeypatch):
     corpus(tmp_path, 10)
     flags = AUTO | {"n_hidden": 16, "n_layers": 1, "streaming": True, "decoder": "greedy"}

@@ -69,6 +69,7 @@ def test_fine_tuning_keeps_to_adam(tmp_path):
     assert uses_muon(tmp_path / "run") and not uses_muon(tmp_path / "tuned")
 
 
+@pytest.mark.slow
 def test_a_run_from_before_plans_goes_on_with_adam(tmp_path, monkeypatch):
     train_tiny(tmp_path, recipe="adamw", checkpoint_dir=tmp_path / "whole")
     interrupt_at(monkeypatch, tmp_path, 2, recipe="adamw")

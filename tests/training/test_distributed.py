@@ -31,6 +31,8 @@ from tests.training.support import (
     words,
 )
 
+pytestmark = pytest.mark.slow
+
 # Dropout draws depend on the rank. A large epsilon keeps Adam from magnifying rounding.
 STEADY = {"dropout_rate": 0, "epsilon": 1e-3, "train_batch_size": None, "batch_seconds": 6}
 
@@ -131,7 +133,6 @@ def test_spawned_ranks_report_to_the_callbacks_and_stop_on_the_event(tmp_path):
 
 
 @posix_only
-@pytest.mark.slow
 def test_ranks_save_and_stop_when_slurms_warning_kills_their_torchrun(tmp_path):
     flags = tiny(tmp_path, epochs=10000, checkpoint_secs=0)
     nodes = start_nodes(flags)
@@ -163,7 +164,6 @@ def work_until_stopped(world, control):
 
 
 @posix_only
-@pytest.mark.slow
 def test_a_signal_to_a_waiting_rank_stops_the_one_at_work():
     with pytest.raises(KeyboardInterrupt, match="stopped") as stop:
         distributed.launch(work_until_stopped, DeviceSettings(device=("cpu", "cpu")), Control())
@@ -184,7 +184,6 @@ def share_and_take_turns(world, _control):
     return world.gather((world.from_main(arrays), world.one_here_first(work)))
 
 
-@pytest.mark.slow
 def test_ranks_get_the_main_ones_arrays_and_wait_for_the_first_of_their_machine():
     devices = DeviceSettings(device=("cpu", "cpu"))
     (_, first), (received, second) = distributed.launch(share_and_take_turns, devices, Control())

@@ -29,6 +29,7 @@ MEMORISE = {
 }
 
 
+@pytest.mark.slow
 def test_test_and_export_need_no_flag_repeated_and_agree(trained, tmp_path):
     results, export = tmp_path / "results.json", tmp_path / "export"
     printed = run(
@@ -51,6 +52,7 @@ def test_test_and_export_need_no_flag_repeated_and_agree(trained, tmp_path):
     assert (export / "output_graph.pb").exists()
 
 
+@pytest.mark.slow
 def test_an_arabic_alphabet_trains_to_the_exact_transcript(tmp_path):
     texts = ["السلام عليكم", "صباح الخير"]
     (alphabet := tmp_path / "arabic.txt").write_text("\n".join(set("".join(texts))), "utf-8")
@@ -61,6 +63,7 @@ def test_an_arabic_alphabet_trains_to_the_exact_transcript(tmp_path):
     assert Model(tmp_path / "output_graph.onnx").stt(samples) == texts[0]
 
 
+@pytest.mark.slow
 def test_bytes_mode_trains_to_the_exact_transcript(tmp_path, capsys):
     corpus(tmp_path, 2, transcripts=["早上好", "Hi, Ёж!"], seconds=1.2)
     flags = {"bytes_output_mode": True, "one_shot_infer": tmp_path / "train1.wav"}
@@ -69,6 +72,7 @@ def test_bytes_mode_trains_to_the_exact_transcript(tmp_path, capsys):
     assert Model(tmp_path / "run").stt(tmp_path / "train0.wav") == "早上好"
 
 
+@pytest.mark.slow
 def test_spawned_loaders_with_overlay_match_the_thread_and_use_no_shared_memory(tmp_path):
     augment = [f"overlay[source={corpus(tmp_path, 2, 'noise', 9)},snr=10~5]", "add[stddev=1]"]
     train_tiny(tmp_path, augment=augment)
@@ -85,6 +89,7 @@ def test_spawned_loaders_with_overlay_match_the_thread_and_use_no_shared_memory(
     assert_same_weights(tmp_path / "run", tmp_path / "b")
 
 
+@pytest.mark.slow
 def test_a_script_with_no_main_guard_is_told_what_to_add(tmp_path):
     flags = {k: str(v) for k, v in tiny(tmp_path, loader_processes=1).items()}
     (script := tmp_path / "script.py").write_text(
@@ -142,6 +147,7 @@ def test_mistakes_are_found_before_the_first_step(tmp_path, flags, message):
     assert not list(tmp_path.glob("run/latest-*"))
 
 
+@pytest.mark.slow
 def test_a_bad_row_is_named_by_file_and_line_without_a_traceback(tmp_path):
     flags = tiny(tmp_path)
     (tmp_path / "train1.wav").write_text("<html>")

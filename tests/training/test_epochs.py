@@ -41,6 +41,7 @@ def rows_of(steps):
     return [sorted(int(labels) for labels, _ in clips) for _, clips in steps]
 
 
+@pytest.mark.slow
 def test_weights_give_shares_of_the_audio_and_resume_exactly(tmp_path, monkeypatch, steps):
     files = [numbered(tmp_path, 14), numbered(tmp_path, 2, "small", 14)]
     flags = {"train_files": files, "train_weights": "1,3", "train_batch_size": 4}
@@ -66,6 +67,7 @@ def test_each_dev_set_has_its_own_figure(tmp_path):
     assert record["dev_loss"] == pytest.approx((2 * a.loss + 3 * b.loss) / 5, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_max_steps_is_the_total_and_the_schedule_follows_it(tmp_path, monkeypatch, steps):
     flags = {
         "epochs": None,
@@ -119,6 +121,7 @@ def test_the_best_can_come_from_within_an_epoch(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("at_step", [1, 2, 3])
+@pytest.mark.slow
 def test_an_interrupted_run_is_scored_at_the_same_steps(tmp_path, monkeypatch, at_step):
     flags = {"dev_files": corpus(tmp_path, 2, "dev", 10), "eval_steps": 2}
     whole = train_tiny(tmp_path, **flags, checkpoint_dir=tmp_path / "whole").history
@@ -135,6 +138,7 @@ def test_a_long_epoch_is_scored_several_times_by_default(tmp_path, monkeypatch):
     assert [record["step"] for record in result.history] == [5, 10, 15]
 
 
+@pytest.mark.slow
 def test_a_clip_that_has_gone_changes_nothing_else(tmp_path, monkeypatch, steps):
     flags = {"train_files": numbered(tmp_path, 12), "epochs": 1, "max_unusable": 0.5}
     train_tiny(tmp_path, **flags, checkpoint_dir=tmp_path / "whole")

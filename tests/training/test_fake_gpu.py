@@ -13,6 +13,7 @@ def test_every_architecture_is_covered():
     assert {name.split()[0] for name in CASES} == set(MODELS)
 
 
+@pytest.mark.slow
 def test_a_cuda_step_never_waits_or_sends_twice_and_computes_what_a_cpu_does(untrained, on_cpu):
     with fake_gpu("cuda") as gpu:
         outcomes = two_steps(untrained, gpu.device, gpu.forget)

@@ -36,6 +36,7 @@ def test_a_worse_model_does_not_replace_an_export(trained, tmp_path, spoilt, cap
     assert "output_graph.onnx stays" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_better_model_replaces_one_that_can_be_got_back(trained, tmp_path, spoilt):
     train_tiny(tmp_path, **spoilt, load_evaluate="last")
     before = contents(tmp_path / "export")
@@ -65,6 +66,7 @@ def test_a_deaf_model_is_not_exported_and_does_not_teach(tmp_path, capsys):
     assert not any(tmp_path.glob("run/model-labelled-*"))
 
 
+@pytest.mark.slow
 def test_ds_export_does_as_it_is_told_but_for_step_0_and_keeps_what_it_replaces(
     trained, tmp_path, capsys
 ):
@@ -80,6 +82,7 @@ def test_ds_export_does_as_it_is_told_but_for_step_0_and_keeps_what_it_replaces(
     assert contents(tmp_path / "export.earlier" / "1") == good != contents(tmp_path / "export")
 
 
+@pytest.mark.slow
 def test_the_earlier_scorer_stands_until_it_is_beaten(trained, tmp_path, capsys):
     flags = {"checkpoint_dir": shutil.copytree(trained, tmp_path / "run"), "beam_width": 16}
     train(**flags, scorer_text=DEMO / "train.csv", dev_files=DEV)

@@ -49,6 +49,7 @@ def test_muon_takes_nothing_from_a_step_that_is_not_finite():
     assert torch.equal(matrix, before[0]) and torch.equal(muon.state[matrix]["momentum"], before[1])
 
 
+@pytest.mark.slow
 def test_deepspeechs_network_resumes_exactly_with_muon_and_a_flat_start(tmp_path, monkeypatch):
     flags = {"optimizer": "muon", "flat_start": 0.8}
     train_tiny(tmp_path, **flags, checkpoint_dir=tmp_path / "whole")

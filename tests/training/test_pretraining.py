@@ -48,6 +48,7 @@ def flags_for(recordings, folder, **flags):
     return words({name: value for name, value in (defaults | flags).items() if value is not None})
 
 
+@pytest.mark.slow
 def test_pretraining_resumes_exactly_and_then_fine_tunes(recordings, tmp_path, monkeypatch, capsys):
     whole, resumed, export = tmp_path / "whole", tmp_path / "resumed", tmp_path / "export"
     assert COMMAND.run(flags_for(recordings, whole, dev_files=recordings, export_dir=export)) == 0

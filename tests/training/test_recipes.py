@@ -25,6 +25,7 @@ def first_layer(folder):
     return saved(folder / "run").model.weights["layer_1.linear.weight"]
 
 
+@pytest.mark.slow
 def test_a_resumed_run_keeps_its_whole_recipe(tmp_path, monkeypatch, capsys):
     train_tiny(tmp_path, **RECIPE, checkpoint_dir=tmp_path / "whole")
     interrupt_at(monkeypatch, tmp_path, 2, **RECIPE)
@@ -33,6 +34,7 @@ def test_a_resumed_run_keeps_its_whole_recipe(tmp_path, monkeypatch, capsys):
     assert "--freeze_layers 2" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_finished_run_keeps_it_too_until_a_flag_is_given_again(tmp_path, capsys):
     train_tiny(tmp_path, freeze_layers=2)
     before = first_layer(tmp_path)

@@ -51,6 +51,7 @@ def assert_one_whole_schedule(rates):
 
 
 @pytest.mark.parametrize("test_rows", [4, 60])
+@pytest.mark.slow
 def test_the_schedule_fills_the_time_and_the_command_ends_within_it(clock, tmp_path, test_rows):
     clock.seconds_a_clip = 2
     sets = {"dev_files": corpus(tmp_path, 2, "dev"), "test_files": corpus(tmp_path, test_rows, "t")}
@@ -66,6 +67,7 @@ def test_epochs_that_end_sooner_end_the_run(clock, tmp_path):
     assert_one_whole_schedule(clock.rates)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_takes_the_time_that_was_left(clock, tmp_path):
     clock.interrupt_at = 22
     with pytest.raises(KeyboardInterrupt):
@@ -75,6 +77,7 @@ def test_a_resumed_run_takes_the_time_that_was_left(clock, tmp_path):
     assert_one_whole_schedule(clock.rates)
 
 
+@pytest.mark.slow
 def test_slow_validation_is_spaced_out_but_ends_the_run(clock, tmp_path):
     clock.seconds_a_clip = 5
     dev = corpus(tmp_path, 1, "dev")
@@ -88,6 +91,7 @@ def test_a_limit_that_starting_uses_up_is_named(tmp_path):
         train_tiny(tmp_path, max_minutes=0.01)
 
 
+@pytest.mark.slow
 def test_an_estimate_that_is_a_tenth_too_low_still_ends_in_time(clock, tmp_path, monkeypatch):
     estimate, clock.seconds_a_clip = schedule._seconds_to_finish, 2
     monkeypatch.setattr(schedule, "_seconds_to_finish", lambda *given: 0.9 * estimate(*given))
@@ -110,6 +114,7 @@ def test_more_minutes_give_more_training_to_a_run_that_ended_in_an_error(
     assert len(clock.rates) > 8 * before
 
 
+@pytest.mark.slow
 def test_the_time_for_finishing_comes_off_every_round_alike(clock, tmp_path, monkeypatch):
     monkeypatch.setattr(schedule, "_seconds_to_finish", lambda *_: 240)
     monkeypatch.setattr(planning, "_SELF_TRAINING", {n: (n, 1) for n in (0, 1)})

@@ -54,6 +54,7 @@ def error_rates(model, folder, *flags):
     )
 
 
+@pytest.mark.slow
 def test_the_export_folder_gives_the_reported_rates_with_and_without_its_scorer(made, tmp_path):
     (reported,) = made.result.tests
     assert error_rates(made.export, tmp_path) == pytest.approx((reported.wer, reported.cer))
@@ -192,6 +193,7 @@ def test_a_mistake_is_found_before_training(tmp_path, monkeypatch, flags, compla
 
 @pytest.mark.parametrize("flags", [{"load_train": "init"}, {"model": "auto"}], ids=["new", "auto"])
 @pytest.mark.usefixtures("hearing")
+@pytest.mark.slow
 def test_an_earlier_scorer_is_left_out_of_a_new_run_or_tuning(tmp_path, monkeypatch, capsys, flags):
     train_tiny(tmp_path, epochs=1)
     build_scorer(tmp_path, ["call me"]).rename(tmp_path / "run" / "tuned.scorer")

@@ -30,6 +30,7 @@ def unchanged_layers(source, folder):
     return {key.split(".")[0] for key in before} - changed
 
 
+@pytest.mark.slow
 def test_a_new_alphabet_tests_and_exports_the_weights_just_trained(tuning, tmp_path, trained):
     files_before = sorted(trained.rglob("*"))
     manifest = corpus(tmp_path, 2, transcripts=["да", "нет"], seconds=1)
@@ -40,6 +41,7 @@ def test_a_new_alphabet_tests_and_exports_the_weights_just_trained(tuning, tmp_p
     assert sorted(trained.rglob("*")) == files_before
 
 
+@pytest.mark.slow
 def test_the_same_command_resumes_and_drops_layers_only_once(tuning, tmp_path, monkeypatch):
     flags = tuning | {"drop_source_layers": 2}
     train_tiny(tmp_path, **flags | {"save_checkpoint_dir": tmp_path / "whole"})
@@ -66,6 +68,7 @@ def test_shared_labels_keep_their_output_weights(tuning, tmp_path, trained):
         np.testing.assert_array_equal(after[key][[0, 2, 3, 4]], before[key][[2, 0, 1, 28]])
 
 
+@pytest.mark.slow
 def test_on_nine_clips_the_start_stays_best_until_beaten(tuning, tmp_path, trained, capsys):
     corpus(tmp_path, 9, transcripts=["quite wrong"])
     dev = DEMO / "dev.csv"

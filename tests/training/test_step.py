@@ -107,6 +107,7 @@ def test_empty_outputs_are_logged_explained_and_warned_of_at_export(tmp_path, ca
     assert any(line.startswith("Warning") and "hears nothing" in line for line in lines)
 
 
+@pytest.mark.slow
 def test_a_long_outlier_is_named_and_refused_if_it_cannot_fit(tmp_path, monkeypatch, capsys):
     corpus(tmp_path, 21)
     soundfile.write(tmp_path / "train7.wav", np.tile(np.sin(np.arange(16000)) / 2, 150), 16000)

@@ -40,6 +40,7 @@ def without_times(records):
 
 
 @posix_only
+@pytest.mark.slow
 def test_twenty_kills_change_no_bit(tmp_path):
     dev, folder = corpus(tmp_path, 2, "dev", 6), tmp_path / "killed"
     flags = tiny(tmp_path, epochs=40, dev_files=dev, augment=AUGMENT, average_weights=True)
@@ -71,6 +72,7 @@ def test_twenty_kills_change_no_bit(tmp_path):
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGUSR1"])
 @posix_only
+@pytest.mark.slow
 def test_a_signal_to_the_whole_group_saves_and_a_second_run_is_refused(tmp_path, name):
     number = getattr(signal, name)
     flags = tiny(tmp_path, epochs=10000, loader_processes=1)
@@ -84,6 +86,7 @@ def test_a_signal_to_the_whole_group_saves_and_a_second_run_is_refused(tmp_path,
     assert f"saved at step {step_of(tmp_path / 'run')}." in message
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_mid_epoch_resumes_exactly(tmp_path, monkeypatch):
     train_tiny(tmp_path, augment=AUGMENT, checkpoint_dir=tmp_path / "whole")
     interrupt_at(monkeypatch, tmp_path, 3, augment=AUGMENT)
@@ -93,6 +96,7 @@ def test_ctrl_c_in_mid_epoch_resumes_exactly(tmp_path, monkeypatch):
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
     train_tiny(tmp_path)
 
@@ -107,6 +111,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
     assert not any(tmp_path.glob("run/.partial-*"))
 
 
+@pytest.mark.slow
 def test_a_damaged_latest_checkpoint_falls_back_with_a_warning(tmp_path, capsys):
     for folder in ("whole", "run"):
         train_tiny(tmp_path, checkpoint_dir=tmp_path / folder)
@@ -119,6 +124,7 @@ def test_a_damaged_latest_checkpoint_falls_back_with_a_warning(tmp_path, capsys)
 
 
 @pytest.mark.usefixtures("hearing")
+@pytest.mark.slow
 def test_a_run_is_finished_only_with_its_export(tmp_path, monkeypatch):
     flags = {"export_dir": tmp_path / "export", "export_format": "onnx"}
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
@@ -129,6 +135,7 @@ def test_a_run_is_finished_only_with_its_export(tmp_path, monkeypatch):
     assert len(train_tiny(tmp_path, **flags).history) == 4
 
 
+@pytest.mark.slow
 def test_two_epochs_then_two_more_carry_the_best_and_the_patience_on(tmp_path, monkeypatch):
     script_dev_scores(monkeypatch, [5.0, 6.0, 7.0, 8.0])
     flags = {"dev_files": corpus(tmp_path), "reduce_lr_on_plateau": True, "plateau_epochs": 2}
@@ -200,6 +207,7 @@ def test_a_best_model_from_other_dev_data_competes_again(tmp_path, monkeypatch):
     assert saved(outcome.model).state["epoch"] == 4
 
 
+@pytest.mark.slow
 def test_training_on_without_a_dev_set_uses_the_new_weights(tmp_path):
     train_tiny(tmp_path, dev_files=corpus(tmp_path))
     assert train_tiny(tmp_path).model == load_model(tmp_path / "run").source

@@ -150,6 +150,7 @@ def test_a_cut_off_checkpoint_stops_the_command(tmp_path, english, capsys):
     assert f"{data} is cut off" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_command_of_0_6_runs_unchanged_on_arabic(tmp_path):
     sentences = ["بسم الله", "السلام عليكم", "صباح الخير", "مساء الخير عليكم"]
     alphabet = write_alphabet(tmp_path / "alphabet.txt", sorted(set("".join(sentences))))

@@ -36,6 +36,7 @@ def test_spectrogram_operations_can_be_heard(preview):
     assert np.abs(np.fft.rfft(clip, 16000)).argmax() == pytest.approx(1500, abs=50)
 
 
+@pytest.mark.slow
 def test_the_command_writes_clips_and_explains_a_mistake(manifest, tone, tmp_path):
     flags = ["--train_files", manifest(tone(1000)), "--checkpoint_dir", tmp_path / "run"]
     flags += ["--write_augmented", tmp_path / "heard", "--augment", "speed[factor=2]"]

@@ -62,6 +62,7 @@ def entries(folder):
     return sorted((folder / "run" / "encodings").glob("*/*"))
 
 
+@pytest.mark.slow
 def test_each_clip_is_encoded_once_at_each_speed(tmp_path, frozen, encoded, monkeypatch, capsys):
     dev, seen = corpus(tmp_path, 2, "dev", first=6), {}
 
@@ -127,6 +128,7 @@ def test_checkpoints_and_networks_share_a_frozen_encoder_but_a_callers_module_do
     assert not np.shares_memory(result.module.get_parameter(name).numpy(), second.weights[name])
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_without_encoding_again(tmp_path, frozen, encoded, monkeypatch):
     train_tiny(tmp_path, **frozen, checkpoint_dir=tmp_path / "whole")
     interrupt_at(monkeypatch, tmp_path, 3, **frozen)
@@ -136,6 +138,7 @@ def test_a_stopped_run_resumes_without_encoding_again(tmp_path, frozen, encoded,
     assert_same_weights(tmp_path / "whole", tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_only_what_is_damaged_or_changed_is_encoded_again(tmp_path, frozen, encoded):
     flags = frozen | {"epochs": 1, "speeds": 1, "feature_cache": tmp_path / "run" / "encodings"}
     train_tiny(tmp_path, **flags)
@@ -184,6 +187,7 @@ def test_a_clip_too_short_to_speed_up_keeps_its_speed(tmp_path, frozen, encoded)
 
 
 @pytest.mark.parametrize("average", [None, True])
+@pytest.mark.slow
 def test_a_frozen_encoder_is_stored_once_and_the_folder_stands_alone(tmp_path, average):
     saved_encoder(tmp_path / "model", "whisper")
     flags = {"pretrained": tmp_path / "model", "freeze_encoder": True, "average_weights": average}
@@ -204,6 +208,7 @@ def test_a_frozen_encoder_is_stored_once_and_the_folder_stands_alone(tmp_path, a
         open_acoustic_model(Path(shutil.copytree(newest, tmp_path / "alone")))
 
 
+@pytest.mark.slow
 def test_starting_afresh_leaves_the_earlier_run_whole(tmp_path, frozen):
     train_tiny(tmp_path, **frozen, epochs=1, speeds=1)
     before = open_acoustic_model(tmp_path / "run").log_probs(SPEECH)
@@ -212,6 +217,7 @@ def test_starting_afresh_leaves_the_earlier_run_whole(tmp_path, frozen):
     np.testing.assert_array_equal(earlier.log_probs(SPEECH), before)
 
 
+@pytest.mark.slow
 def test_a_frozen_run_can_go_on_with_its_encoder_learning(tmp_path, frozen):
     train_tiny(tmp_path, **frozen, epochs=1, speeds=1)
     folders = {"load_checkpoint_dir": tmp_path / "run", "checkpoint_dir": tmp_path / "full"}
@@ -247,6 +253,7 @@ def test_flags_that_do_not_suit_the_route_are_refused(
 @pytest.mark.parametrize(
     ("seconds_affordable", "speeds", "layers"), [(1000, 3, 2), (25, 1, 2), (5, 1, 1)]
 )
+@pytest.mark.slow
 def test_auto_fits_the_encoding_to_the_time(
     tmp_path, whisper, encoded, monkeypatch, capsys, seconds_affordable, speeds, layers
 ):
@@ -267,6 +274,7 @@ def test_auto_fits_the_encoding_to_the_time(
     assert len(encoded) == 6 * speeds + 2
 
 
+@pytest.mark.slow
 def test_whispers_context_names_the_encodings(tmp_path, frozen, encoded):
     flags = frozen | {"epochs": 1, "speeds": 1, "feature_cache": tmp_path / "shared"}
     train_tiny(tmp_path, **flags)
@@ -325,6 +333,7 @@ def test_the_second_pass_moves_each_clip_so_far_and_worse_than_noise_would(whisp
     assert network.training_pass(batch, True).auxiliary is None
 
 
+@pytest.mark.slow
 def test_unlabelled_clips_are_encoded_once_even_for_a_student(
     tmp_path, frozen, encoded, monkeypatch
 ):
@@ -339,6 +348,7 @@ def test_unlabelled_clips_are_encoded_once_even_for_a_student(
 
 
 @pytest.mark.parametrize("given", [{}, {"weight_decay": 0.4, "learning_rate": 0.006}])
+@pytest.mark.slow
 def test_a_head_s_recipe_follows_its_labels_unless_flags_fix_it(
     tmp_path, frozen, monkeypatch, given
 ):
@@ -362,12 +372,14 @@ def test_a_recipe_without_speeds_encodes_each_clip_as_it_is(tmp_path, frozen, en
     assert len(encoded) == 6
 
 
+@pytest.mark.slow
 def test_a_tested_checkpoint_needs_no_flags(tmp_path, frozen):
     first = train_tiny(tmp_path, **frozen, epochs=1, speeds=1, test_files=corpus(tmp_path))
     again = train(checkpoint_dir=tmp_path / "run", test_files=tmp_path / "train.csv", beam_width=4)
     assert again.tests[0].loss == pytest.approx(first.tests[0].loss, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_outputs_in_bfloat16_are_not_reused_for_float32(tmp_path, frozen, encoded, monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True, "avx512_bf16": True})
     flags = frozen | {"epochs": 1, "speeds": 1}

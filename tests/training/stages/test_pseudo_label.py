@@ -49,6 +49,7 @@ def test_a_teacher_labels_a_long_recording_between_its_pauses(trained, tmp_path)
 
 
 @pytest.mark.usefixtures("hearing")
+@pytest.mark.slow
 def test_the_most_confident_labels_are_kept_and_transcribed_audio_is_left_out(
     tmp_path, monkeypatch
 ):
@@ -66,6 +67,7 @@ def test_the_most_confident_labels_are_kept_and_transcribed_audio_is_left_out(
 
 
 @pytest.mark.parametrize("step", [1, 4, 15], ids=lambda step: f"step{step}")
+@pytest.mark.slow
 def test_any_round_resumes_exactly(trained, tmp_path, monkeypatch, step):
     corpus(tmp_path / "other", 5, first=20)
     source = {"load_checkpoint_dir": trained, "n_hidden": None, "learning_rate": 1e-5}
@@ -96,6 +98,7 @@ def test_labelling_that_uses_up_the_time_still_leaves_an_export(tmp_path, monkey
 
 
 @pytest.mark.usefixtures("hearing")
+@pytest.mark.slow
 def test_only_the_first_labelling_may_take_most_of_the_time(tmp_path, monkeypatch):
     allowed = []
 
@@ -111,6 +114,7 @@ def test_only_the_first_labelling_may_take_most_of_the_time(tmp_path, monkeypatc
 
 @pytest.mark.parametrize(("text", "joins"), [("one two\nthree\n", True), ("one two\n" * 9, False)])
 @pytest.mark.usefixtures("hearing")
+@pytest.mark.slow
 def test_the_last_labels_join_a_small_scorer_text(tmp_path, monkeypatch, text, joins):
     def label(_, clips, decoder):
         return [pseudo_label.PseudoLabel(1, number, "new words") for number in clips]
@@ -171,6 +175,7 @@ def test_mistakes_are_named(tmp_path):
 
 
 @pytest.mark.parametrize("change", ["nothing", "teacher", "audio"])
+@pytest.mark.slow
 def test_a_resumed_run_labels_again_if_its_teacher_or_audio_has_changed(
     trained, tmp_path, monkeypatch, capsys, change
 ):
@@ -191,6 +196,7 @@ def test_a_resumed_run_labels_again_if_its_teacher_or_audio_has_changed(
     assert ("has changed" in capsys.readouterr().err) == (change != "nothing")
 
 
+@pytest.mark.slow
 def test_labels_that_were_corrected_are_kept_when_they_are_made_again(tmp_path, monkeypatch):
     label_with(monkeypatch, lambda _: (1, "a"))
     flags = {"unlabelled_files": tmp_path / "raw", "epochs": 1}

@@ -64,11 +64,15 @@ export async function models() {
         minutes: limit.valueAsNumber,
         start: Number(start.value) || start.value,
       });
+      chosen = undefined;
       await refresh();
     });
   };
   const history = box("card stack");
   let shown = "";
+  /** @type {string | undefined} the user's own start, which outlasts a change of the list */
+  let chosen;
+  start.onchange = () => (chosen = start.value);
 
   async function refresh() {
     /** @type {{models: Model[], current: number, minutes: number, trainLines: number, testLines: number}} */
@@ -103,6 +107,7 @@ export async function models() {
       ...Object.entries(STARTS).map(([value, text]) => el("option", { value }, text)),
       ...earlier,
     );
+    if ([...start.options].some(({ value }) => value === chosen)) start.value = chosen ?? "";
     const points = models.filter(({ figure }) => figure).reverse();
     history.hidden = !models.length;
     fill(

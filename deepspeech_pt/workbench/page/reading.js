@@ -48,6 +48,7 @@ export async function reading() {
   const skipped = new Set();
   /** @type {Microphone | undefined} */
   let microphone;
+  let [hasTake, isStale, newest] = [false, false, 0];
 
   /** The first button takes the focus, so that the space bar does it all. @param {HTMLElement[]} buttons */
   function offer(...buttons) {
@@ -58,7 +59,11 @@ export async function reading() {
 
   async function load() {
     localStorage.speaker = speaker.value.trim();
+    const own = ++newest;
     const found = await api(`sentences?speaker=${encodeURIComponent(localStorage.speaker)}`);
+    if (own !== newest) return;
+    isStale = hasTake;
+    if (hasTake) return; // it stays with its sentence until it is kept
     if (found.sentences.every((/** @type {string} */ each) => skipped.has(each))) skipped.clear();
     sentences = found.sentences.filter((/** @type {string} */ each) => !skipped.has(each));
     about.textContent = found.total
@@ -82,10 +87,11 @@ export async function reading() {
   /** @param {unknown} saving */
   async function advance(saving) {
     audio.pause();
+    hasTake = false;
     sentences.shift();
     show();
     await saving;
-    if (!sentences.length) await load();
+    if (isStale || !sentences.length) await load();
   }
 
   async function record() {
@@ -96,7 +102,7 @@ export async function reading() {
     audio.pause();
     const take = await Microphone.open();
     microphone?.stop();
-    microphone = take;
+    [microphone, hasTake] = [take, true];
     take.onBlock = (_, level) => {
       meter.value = level;
       if (take.seconds >= LONGEST) review(take);

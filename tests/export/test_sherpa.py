@@ -33,6 +33,8 @@ from deepspeech_pt.text.error_rates import char_distance, word_distance
 from tests.inference.support import MODEL
 from tests.support import DEMO, FIXTURES, describe, random_checkpoint
 
+pytestmark = pytest.mark.slow
+
 SPEECH = soundfile.read(FIXTURES / "mfcc" / "speech_16000.wav", dtype="float32")[0]
 SPEECH -= SPEECH.mean()
 STREAMING = replace(
@@ -93,7 +95,6 @@ def test_a_trained_model_makes_as_few_errors_as_with_us(trained, tmp_path, quant
     assert sum(map(char_distance, ours, theirs)) < 0.03 * len("".join(ours))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [
@@ -199,7 +200,6 @@ def estimated_features(recogniser, samples, settings):
 
 
 @pytest.mark.parametrize("rate", [8000, 16000, 48000])
-@pytest.mark.slow
 def test_its_filter_banks_give_nearly_our_features(streaming, rate):
     """This fails if sherpa-onnx changes its filter banks, as 2.0.1 did."""
     settings, fed_rate = replace(STREAMING.features, sample_rate=rate), max(rate, 16000)
@@ -310,7 +310,6 @@ def test_dropping_them_gives_frames_of_40_ms(thinning):
     assert labels_and_frames(kept)[1].tolist() == [1, 4, 6, 7, 10, 13]
 
 
-@pytest.mark.slow
 def test_a_stream_exports_in_int8_and_other_windows_take_whole_clips(streaming, tmp_path):
     files = export(streaming[0], tmp_path / "int8", export_quantize=True)
     recogniser = sherpa_onnx.OnlineRecognizer.from_nemo_ctc(**files)

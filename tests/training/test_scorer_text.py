@@ -63,6 +63,7 @@ def test_the_export_folder_gives_the_reported_rates_with_and_without_its_scorer(
     assert reported.wer < wer and reported.cer < cer
 
 
+@pytest.mark.slow
 def test_the_exports_scorer_gives_back_few_transcripts(made):
     """The demo's 60 words recur so often that some sentences have nothing of their own."""
     scorer = open_scorer(made.export / "output_graph.scorer")

@@ -20,7 +20,7 @@ from deepspeech_pt.base.installed import require
 from deepspeech_pt.base.progress import note, verbosity, warn
 from deepspeech_pt.base.settings import check_paths, settings_from
 from deepspeech_pt.text.files import keeping_encoding, using_encoding
-from deepspeech_pt.training.settings import TrainSettings
+from deepspeech_pt.training.settings import DataSettings, TrainSettings
 
 if TYPE_CHECKING:
     from deepspeech_pt.training.distributed import World
@@ -70,7 +70,7 @@ def train_with(
         # torchrun's ranks meet first, since they would not wait for one whose data comes slowly.
         later = given if given and int(os.environ.get("WORLD_SIZE", "1")) > 1 else None
         if not later:
-            settings = _with_manifests(settings, given, folder, control)
+            settings = replace(settings, data=_with_manifests(data, given, folder, control))
 
         # This loads torch, which takes seconds that a mistake above should not cost.
         from deepspeech_pt.training.distributed import launch
@@ -80,9 +80,8 @@ def train_with(
 
 
 def _with_manifests(
-    settings: TrainSettings, given: "GivenData | None", folder: Path, control: Control
-) -> TrainSettings:
-    data = settings.data
+    data: DataSettings, given: "GivenData | None", folder: Path, control: Control
+) -> DataSettings:
     if given:
         with control.stage("copy"):
             data = given.copied(data)
@@ -91,7 +90,7 @@ def _with_manifests(
 
         train, dev, test = split_for_training(data.auto_input_dataset, folder)
         data = replace(data, train_files=train, dev_files=dev, test_files=test)
-    return replace(settings, data=data)
+    return data
 
 
 def _on_rank(
@@ -111,7 +110,8 @@ def _on_rank(
 
     with guarding_files(), verbosity(*shown):
         if given:
-            settings = world.each(partial(_with_manifests, settings, given, folder, control))
+            data = world.each(partial(_with_manifests, settings.data, given, folder, control))
+            settings = replace(settings, data=data)
         check_paths(settings)  # a spawned rank has yet to protect the inputs
         if settings.data.teacher and not settings.data.train_files:
             from deepspeech_pt.training.whisper_teacher import with_teachers_rows

@@ -11,6 +11,7 @@ from deepspeech_pt.base.atomic import back_up, write_atomically
 from deepspeech_pt.base.cache import stamp_of
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
+from deepspeech_pt.base.settings import values_of
 from deepspeech_pt.checkpoints.checkpoint import holds_checkpoint, read_description
 from deepspeech_pt.checkpoints.stored import model_checksum, model_source
 from deepspeech_pt.config.architectures import Encoder
@@ -19,6 +20,7 @@ from deepspeech_pt.corpus.held_out import FEWEST_ROWS, hold_out
 from deepspeech_pt.corpus.manifests import expand_patterns
 from deepspeech_pt.corpus.row import MODEL_LABELLED
 from deepspeech_pt.corpus.transcripts import derive_alphabet, grown_alphabet
+from deepspeech_pt.decoding.settings import DecoderSettings
 from deepspeech_pt.evaluation.unheard import Learnt
 from deepspeech_pt.export.exporter import runnable_export
 from deepspeech_pt.export.settings import ExportSettings
@@ -42,7 +44,7 @@ from deepspeech_pt.training.record import command_of, corpora_of, versions
 from deepspeech_pt.training.run_folder import RunFolder
 from deepspeech_pt.training.scorer_text import given_decoder
 from deepspeech_pt.training.sets import Sets, Split, load_sets, with_unheard_rows
-from deepspeech_pt.training.settings import TrainSettings
+from deepspeech_pt.training.settings import DataSettings, TrainSettings
 from deepspeech_pt.training.stages.export import check_can_export
 from deepspeech_pt.training.start import find_start, find_trained
 from deepspeech_pt.training.whisper_teacher import teaching_whisper
@@ -92,9 +94,9 @@ def plan_training(
         text_stamps=() if is_bound else stamps,
         earlier_dev_files=past.dev_files,
         forgets_plateaus=resets,
-        command=command_of(settings, past.plan.get("command", {})),
+        command=command_of(values_of(settings), past.plan.get("command", {})),
         versions=versions(),
-        language=_language(settings, start, past.plan.get("language")),
+        language=_language(settings.data, settings.decoder, start, past.plan.get("language")),
         scorer_from_transcripts=is_auto and not settings.decoder.scorer_choices(),
     )
     if not (is_auto and start.weights == "pretrained"):  # whose route is still open
@@ -140,7 +142,7 @@ def plan_testing(settings: TrainSettings, usual_folder: Path) -> tuple[RunPlan, 
     start, folder = find_trained(settings.checkpoints, settings.model, usual_folder)
     plan = _plan_from(settings, start, folder)
     if settings.data.language:
-        plan = replace(plan, language=_language(settings, start, None))
+        plan = replace(plan, language=_language(settings.data, settings.decoder, start, None))
     if plan.export.export_dir or plan.tunes:
         plan = replace(plan, earlier_dev_files=Past.of(RunFolder(folder), False).dev_files)
     _check_finishing(plan)
@@ -163,12 +165,13 @@ def plan_testing(settings: TrainSettings, usual_folder: Path) -> tuple[RunPlan, 
     return plan, sets
 
 
-def _language(settings: TrainSettings, start: Start, earlier: str | None) -> str | None:
+def _language(
+    data: DataSettings, decoding: DecoderSettings, start: Start, earlier: str | None
+) -> str | None:
     """In which the model decodes with Whisper. A teacher's language is its own affair."""
-    given, decoding = settings.data.language, settings.decoder
     if is_whisper(start) and decoding.decoder == "beam" and decoding.ctc_weight != 1:
-        return language_to_tune(start, given or earlier)
-    if given and not settings.data.teacher:
+        return language_to_tune(start, data.language or earlier)
+    if data.language and not data.teacher:
         raise InputError(
             "--language is for Whisper's decoder. Give --pretrained or --teacher "
             "openai/whisper-small, and no --decoder or --ctc_weight 1; or remove it. "

@@ -4,14 +4,14 @@ import hashlib
 import os
 import platform
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from deepspeech_pt.base.settings import flags_of, values_of
+from deepspeech_pt.base.settings import Flag, flags_of
 from deepspeech_pt.checkpoints.hub import is_hub_name
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.corpus.row import COPY_SUFFIX
@@ -28,7 +28,7 @@ _LASTING = {"load_checkpoint_dir", "language", *(flag.name for flag in flags_of(
 _OUTPUT_FOLDERS = {"checkpoint_dir", "save_checkpoint_dir", "summary_dir", "export_dir"}
 
 
-def command_of(settings: TrainSettings, earlier: Command) -> Command:
+def command_of(values: Iterable[tuple[Flag, Any]], earlier: Command) -> Command:
     """With the `earlier` command's flags for the model, which a resumed run need not repeat."""
 
     def plain(value: object) -> object:
@@ -37,16 +37,13 @@ def command_of(settings: TrainSettings, earlier: Command) -> Command:
         return str(value.absolute()) if isinstance(value, Path) else value
 
     command = {name: value for name, value in earlier.items() if name in _LASTING}
-    command |= {f.name: plain(value) for f, value in values_of(settings) if value != f.default}
-    for name, model in {
-        "load_checkpoint_dir": settings.checkpoints.load_checkpoint_dir,
-        "teacher": settings.data.teacher,
-    }.items():
-        if model and is_hub_name(model):
-            command[name] = model.as_posix()
+    given = {flag.name: value for flag, value in values if value != flag.default}
+    command |= {name: plain(value) for name, value in given.items()}
+    if (source := given.get("load_checkpoint_dir")) and is_hub_name(source):
+        command["load_checkpoint_dir"] = source.as_posix()
     if os.path.lexists(pretrained := command.get("pretrained", "")):
         command["pretrained"] = plain(Path(pretrained))
-    if (teacher := settings.data.teacher) and not teacher.exists():  # a name on the hub
+    if (teacher := given.get("teacher")) and not teacher.exists():  # a name on the hub
         command["teacher"] = teacher.as_posix()
     if "auto_input_dataset" in command:  # which has made the three sets
         command = {

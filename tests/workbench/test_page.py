@@ -88,7 +88,8 @@ def test_from_recordings_to_a_model_and_better_drafts(browser, talk, trained, tm
         expect(laptop.locator(".heading p")).to_contain_text(f"{len(own)} of {len(own)} lines")
         assert_accessible(laptop)
 
-        for page, speaker in ((laptop, "Ana"), (phone, "Ben")):
+        # Takes of one length from the fake microphone would be one recording, known by its sound.
+        for page, speaker, length in ((laptop, "Ana", 1200), (phone, "Ben", 2400)):
             go(page, "Read aloud")
             sentences = {"name": "a.txt", "mimeType": "", "buffer": b"please call the office\n"}
             page.locator("[type=file]").set_input_files(sentences)
@@ -96,7 +97,7 @@ def test_from_recordings_to_a_model_and_better_drafts(browser, talk, trained, tm
             page.get_by_label("Speaker").press("Enter")
             click(page, "Record")
             page.wait_for_function("() => document.querySelector('meter').value > 0.3")
-            page.wait_for_timeout(1500)
+            page.wait_for_timeout(length)
             click(page, "Stop")
             expect(page.get_by_text("The level is good")).to_be_visible()
             with page.expect_response("**/sentences?speaker=*"):  # a new list keeps the take

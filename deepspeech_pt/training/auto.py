@@ -32,7 +32,7 @@ _GAIN_OF_ROUNDING = 2  # bfloat16 or int8, over float32
 _W2V_BERT_FLOPS, _W2V_BERT_BYTES = (
     43.6e9,
     12e9,
-)  # of 18 layers: for a second of audio, and to export
+)  # of 18 layers: for a second of audio; room to export
 _SHARE_FOR_ENCODING = 0.65  # of --max_minutes, at most
 _HOURS_FOR_ONE_SPEED = 2
 _FEWEST_SECONDS_ENCODED = 60

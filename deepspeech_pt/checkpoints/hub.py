@@ -9,7 +9,8 @@ from pathlib import Path
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.installed import require
 
-_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
 _FILE_SUFFIXES = (".onnx", ".zip", ".pb", ".pbmm", ".tflite")
 _TO_RUN = ("*.onnx", "*.onnx.data", "*.scorer", "*.heard", "*.written", "*.whisper")
 _REQUEST_ID = re.compile(r"\((Request ID|Amz CF ID)[^)]*\)")
@@ -18,7 +19,7 @@ _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 
 def is_hub_name(path: Path) -> bool:
     """One whose first part exists is a path, so that a mistyped path is no download."""
-    is_like_one = _NAME.fullmatch(path.as_posix()) and path.suffix.lower() not in _FILE_SUFFIXES
+    is_like_one = HUB_NAME.fullmatch(path.as_posix()) and path.suffix.lower() not in _FILE_SUFFIXES
     return bool(is_like_one) and not os.path.lexists(path.parts[0])
 
 

@@ -24,6 +24,7 @@ from deepspeech_pt.checkpoints.checkpoint import (
 )
 from deepspeech_pt.checkpoints.exported import SHERPA_FILE, is_for_sherpa, read_onnx
 from deepspeech_pt.checkpoints.hub import fetched, is_hub_name
+from deepspeech_pt.checkpoints.whisper_file import WHISPER_SUFFIX
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.config.model import StoredModel
 
@@ -41,7 +42,7 @@ _KINDS: dict[Preference, tuple[Kind, ...]] = {
 WEIGHTS_SUFFIX = ".checkpoint"  # of the folder in an export that can be trained on
 _TENSORFLOW_SUFFIXES = (".pb", ".pbmm", ".tflite")  # the one with exact weights first
 WRITTEN_SUFFIX, RUN_WRITTEN_FORM = ".written", "transcripts.written"
-_COMPANIONS = (".scorer", ".heard", ".whisper", WRITTEN_SUFFIX)
+_COMPANIONS = (".scorer", ".heard", WHISPER_SUFFIX, WRITTEN_SUFFIX)
 _PACKED_SUFFIXES = (".onnx", ".onnx.data", *_TENSORFLOW_SUFFIXES, *_COMPANIONS)
 # Of a checkpoint folder, ours or TensorFlow's.
 _PARTS = (

@@ -12,8 +12,8 @@ from deepspeech_pt.base.atomic import atomic_path
 from deepspeech_pt.base.errors import InputError
 
 FORMAT_VERSION = 1
-SUFFIX = ".whisper"
-IN_A_RUN, RECORD_IN_A_RUN = f"stock{SUFFIX}", "joint.json"
+WHISPER_SUFFIX = ".whisper"
+IN_A_RUN, RECORD_IN_A_RUN = f"stock{WHISPER_SUFFIX}", "joint.json"
 
 Graph = Literal["encoder.onnx", "decoder.onnx"]  # export/whisper_graphs.py describes them
 

@@ -18,7 +18,7 @@ from deepspeech_pt.checkpoints.stored import WEIGHTS_SUFFIX, locate
 from deepspeech_pt.checkpoints.whisper_file import (
     IN_A_RUN,
     RECORD_IN_A_RUN,
-    SUFFIX,
+    WHISPER_SUFFIX,
     JointRecord,
     JointWeights,
 )
@@ -61,7 +61,7 @@ def joint_of_model(
     file, record = path / IN_A_RUN, None
     graph = path.with_suffix(".onnx") if path.suffix == WEIGHTS_SUFFIX else path
     if storage in ("onnx", "checkpoint") and graph.is_file():
-        file, record = graph.with_suffix(SUFFIX), read_info(graph).joint
+        file, record = graph.with_suffix(WHISPER_SUFFIX), read_info(graph).joint
     elif (written := path / RECORD_IN_A_RUN).is_file():
         try:
             record = JointRecord.from_json(json.loads(written.read_bytes()))

@@ -45,9 +45,9 @@ if TYPE_CHECKING:
     import optuna
 
 OVERTRUST = "tuning will trust the scorer too much"
+TRAINING_TEXT = "training-text.txt"  # a run's temporary copy of its transcripts
 
 # The weight of WER in a trial's cost, where CER has the rest. The lesser one breaks ties.
-TRAINING_TEXT = "training-text.txt"  # a run's temporary copy of its transcripts
 _WER_SHARE = {"wer": 1 - 1e-6, "cer": 1e-6, "both": WER_SHARE}
 _HIGHEST_PENALTY = 10.0
 _NEAR_THE_LIMIT = 0.95

@@ -30,7 +30,7 @@ from deepspeech_pt.checkpoints.exported import (
 )
 from deepspeech_pt.checkpoints.heard import heard_file, read_heard, write_heard
 from deepspeech_pt.checkpoints.stored import WEIGHTS_SUFFIX, WRITTEN_SUFFIX, weights_checksum
-from deepspeech_pt.checkpoints.whisper_file import SUFFIX, copy_whisper
+from deepspeech_pt.checkpoints.whisper_file import WHISPER_SUFFIX, copy_whisper
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.decoding.decoder import Decoder
 from deepspeech_pt.decoding.greedy import GreedyDecoder
@@ -430,7 +430,7 @@ def _written_form_path(settings: ExportSettings) -> Path:
 
 
 def _whisper_path(settings: ExportSettings) -> Path:
-    return _model_path(settings, "onnx").with_suffix(SUFFIX)
+    return _model_path(settings, "onnx").with_suffix(WHISPER_SUFFIX)
 
 
 def _write_card(card: Path, text: str) -> None:

@@ -9,13 +9,13 @@ from typing import Any
 from deepspeech_pt.base.atomic import atomic_path, back_up, remove_atomically, write_atomically
 from deepspeech_pt.checkpoints.checkpoint import Arrays, fill_checkpoint
 from deepspeech_pt.checkpoints.heard import for_others
+from deepspeech_pt.checkpoints.hub import HUB_NAME
 from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.evaluation.results import Figures
 from deepspeech_pt.export.card import error_rate_lines, header_line, provenance
 
 CARD_NAME = "README.md"
 
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _LICENCE_ID = re.compile(r"[a-z0-9][a-z0-9.+-]*")
 _MARK = "<!-- generated {:08x} -->\n"  # the checksum of what precedes it
 
@@ -37,7 +37,7 @@ def write_hub_card(
     dev: Mapping[str, float] | None,
 ) -> None:
     """`header` is the usual card's, and `state` the checkpoint's."""
-    if _HUB_NAME.fullmatch(origin := state.get("origin") or ""):
+    if HUB_NAME.fullmatch(origin := state.get("origin") or ""):
         header = {**header, "fine_tuned_from": origin}
     lines = [
         *("---", *(header_line(*entry) for entry in _metadata(stored, header, tests, dev)), "---"),
@@ -71,7 +71,7 @@ def _metadata(
     yield "license", licence if _LICENCE_ID.fullmatch(licence) else "other"
     if not _LICENCE_ID.fullmatch(licence):
         yield "license_name", "-".join(re.findall(r"[a-z0-9.]+", licence)) or "custom"
-    if _HUB_NAME.fullmatch(base := header.get("fine_tuned_from") or header.get("base_model", "")):
+    if HUB_NAME.fullmatch(base := header.get("fine_tuned_from") or header.get("base_model", "")):
         yield "base_model", base
     yield "library_name", "deepspeech_pt"
     yield "pipeline_tag", (task := "automatic-speech-recognition")

@@ -129,15 +129,8 @@ class Recogniser:
         return Recogniser(self.acoustic, decoder)
 
     def recognise(self, segments: Sequence[SpeechSegment], n_best: int = 1) -> list[Metadata]:
-        clips = [_unless_silent(segment.samples) for segment in segments]
-        outputs = [
-            filtered(log_probs, segment.samples, self.acoustic.description)
-            if segment.has_long_pauses
-            else log_probs
-            for log_probs, segment in zip(
-                self.acoustic.log_probs_batch(clips), segments, strict=True
-            )
-        ]
+        outputs = heard_log_probs(self.acoustic, segments)
+        clips = (_unless_silent(segment.samples) for segment in segments)
         decoded = decode_clips(self.decoder, clips, outputs, n_best)
         return [
             self.metadata(hypotheses, segment.start, segment.speech, len(segment.samples))

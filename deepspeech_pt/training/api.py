@@ -63,8 +63,8 @@ def train_with(
     require("torch")
     with guarding_files(), verbosity(*shown), control.taking_signals():
         check_paths(settings)
-        _check_flags(settings)
         trains = bool(data.train_files or data.auto_input_dataset or data.teacher)
+        _check_flags(settings, trains)
         folder = folders.save_checkpoint_dir or folders.checkpoint_dir
         folder = folder or _usual_folder(given is not None, trains)
         # torchrun's ranks meet first, since they would not wait for one whose data comes slowly.
@@ -141,11 +141,10 @@ def _usual_folder(is_call: bool, trains: bool) -> Path:
     ).parent
 
 
-def _check_flags(settings: TrainSettings) -> None:
+def _check_flags(settings: TrainSettings, trains: bool) -> None:
     data, output = settings.data, settings.output
     for line in settings.legacy.notes():
         note(line)
-    trains = data.train_files or data.auto_input_dataset or data.teacher
     jobs = (
         data.test_files,
         data.scorer_text,

@@ -23,22 +23,27 @@ _HOURS_FOR_SMALL, _NARROW = 0.5, 96  # units for less than that
 _CPU_HOURS_A_MINUTE = 3.3  # of speech, that one core trains on
 _FEWEST_EPOCHS_TO_SPLICE = 25  # it doubles their cost
 _HOURS_SOON_MEMORISED = 1.5  # more need more epochs before splices pay
-MOST_HOURS_OF_FLAT_START = 7  # of speech over all epochs. It only has to find the timing
+_MOST_HOURS_OF_FLAT_START = 7  # of speech over all epochs. It only has to find the timing
 _BATCH_SECONDS_OF_ONE_HOUR, _FEWEST_BATCH_SECONDS = 10, 8  # an hour of speech over all epochs
 _HOURS_TO_DO_WITHOUT_PRETRAINING = 10
 _BYTES_TO_FINE_TUNE, _BYTES_WITH_ADAPTERS = 32, 12  # of a GPU for each weight, with a batch's needs
 _CPU_FLOPS, _MOST_USEFUL_THREADS = 65e9, 8  # of one core. Not timed, so that a rerun chooses alike
 _GAIN_OF_ROUNDING = 2  # bfloat16 or int8, over float32
-_W2V_BERT_FLOPS, _W2V_BERT_BYTES = (
-    43.6e9,
-    12e9,
-)  # of 18 layers: for a second of audio; room to export
+_W2V_BERT_FLOPS = 43.6e9  # of 18 layers, for a second of audio
+_W2V_BERT_BYTES = 12e9  # room to export it
 _SHARE_FOR_ENCODING = 0.65  # of --max_minutes, at most
 _HOURS_FOR_ONE_SPEED = 2
 _FEWEST_SECONDS_ENCODED = 60
 _BATCH_SECONDS_IN_ROUNDS = 22  # of a head, whose few epochs in each round need many steps
 _EPOCHS_OF_ONE_HOUR, _FEWEST_EPOCHS, _MOST_EPOCHS = 50, 20, 200
 _MOST_EPOCHS_FACTOR = 8  # with --max_minutes, which may be far more than a small corpus can use
+
+
+def capped_flat_start(share: float, hours: float, epochs: float) -> Flags:
+    """No flags, unless that share of the run would be longer than a flat start needs."""
+    if share * hours * epochs > _MOST_HOURS_OF_FLAT_START:
+        return {"flat_start": round(_MOST_HOURS_OF_FLAT_START / hours / epochs, 4)}
+    return {}
 
 
 def cpu_flops(ranks: int) -> float:
@@ -248,8 +253,7 @@ class AutoChooser:
             epochs = min(epochs, minutes * _CPU_HOURS_A_MINUTE / hours)
         fewest = _FEWEST_EPOCHS_TO_SPLICE * max(hours / _HOURS_SOON_MEMORISED, 1)
         choices["splice"] = self.flags.get("splice", float(epochs >= fewest))
-        if self._sizes.recipe().flat_start * hours * epochs > MOST_HOURS_OF_FLAT_START:
-            choices["flat_start"] = round(MOST_HOURS_OF_FLAT_START / hours / epochs, 4)
+        choices |= capped_flat_start(self._sizes.recipe().flat_start, hours, epochs)
         reason = "The usual batches"
         if self._may_size_batches:
             # A longer run can afford fewer steps for each hour, and so spends less on Muon.

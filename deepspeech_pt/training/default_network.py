@@ -10,7 +10,7 @@ from deepspeech_pt.base.progress import note
 from deepspeech_pt.config.architectures import DeepSpeech
 from deepspeech_pt.config.deepspeech import WIDEST_TO_SPLICE
 from deepspeech_pt.config.flags import ModelFlags
-from deepspeech_pt.training.auto import MOST_HOURS_OF_FLAT_START, cpu_flops
+from deepspeech_pt.training.auto import capped_flat_start, cpu_flops
 from deepspeech_pt.training.plan import Start
 from deepspeech_pt.training.recipes import WITHOUT_END, Flags, usual_recipe
 
@@ -59,8 +59,8 @@ def suited_network(
         )
     recipe, choices = usual_recipe(start, flags), Flags()
     epochs = min(flags.get("epochs", recipe.epochs), epochs_in_time(sizes.n_hidden))
-    if epochs < WITHOUT_END and recipe.flat_start * hours * epochs > MOST_HOURS_OF_FLAT_START:
-        choices["flat_start"] = round(MOST_HOURS_OF_FLAT_START / hours / epochs, 4)
+    if epochs < WITHOUT_END:
+        choices |= capped_flat_start(recipe.flat_start, hours, epochs)
     if recipe.splice and seconds.mean() < _SECONDS_OF_A_WORD:
         choices["splice"] = 0.0
     return start, choices

@@ -126,14 +126,12 @@ class RunFolder:
 
     def set_aside(self) -> None:
         """Make room for a new run without losing the earlier one."""
+        beside = (self.path / name for name in (progress_log.FILE_NAME, RECORD_IN_A_RUN, IN_A_RUN))
         earlier = [
             *self.path.glob(".finished-*"),
-            *filter(
-                Path.exists, [self.scorer_file, self.plan_file, self.path / progress_log.FILE_NAME]
-            ),
-            *filter(Path.exists, [self.path / RECORD_IN_A_RUN, self.path / IN_A_RUN]),
+            *filter(Path.exists, [self.scorer_file, self.plan_file, *beside]),
             *self.path.glob("model-labelled-*"),
-            *self.path.glob(RUN_WRITTEN_FORM),
+            *filter(Path.exists, [self.written_form_file]),
             *self._flag_files(),
             *list_checkpoints(self.path, "best"),
             *reversed(list_checkpoints(self.path, "latest")),

@@ -9,7 +9,7 @@ from typing import Any
 
 from deepspeech_pt.audio.clip import AudioError, Clip
 from deepspeech_pt.audio.reading import load, open_clip
-from deepspeech_pt.checkpoints.whisper_file import read_header
+from deepspeech_pt.checkpoints.whisper_file import WHISPER_SUFFIX, read_header
 from deepspeech_pt.corpus.book import TEST, TRAIN
 from deepspeech_pt.decoding.alignment import force_align
 from deepspeech_pt.decoding.settings import DecoderSettings
@@ -29,7 +29,7 @@ from deepspeech_pt.text.sentences import sentences_of
 from deepspeech_pt.transcription.aligning.rows import cuts_of, unspoken_cuts
 from deepspeech_pt.transcription.aligning.settings import AlignmentOutputs
 from deepspeech_pt.workbench.editing import add_lines, line_of
-from deepspeech_pt.workbench.project import WHISPER_SUFFIX, Project
+from deepspeech_pt.workbench.project import Project
 
 _BATCH = 8
 _FULL_STOP = 0.7  # seconds to the next line, from which a sentence has ended

@@ -13,7 +13,6 @@ from deepspeech_pt.base.errors import InputError
 
 FORMAT_VERSION = 1
 DATABASE = "project.sqlite"
-WHISPER_SUFFIX = ".whisper"  # of the path of a model that is stock Whisper
 
 _SCHEMA = """
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);  -- as JSON

@@ -17,6 +17,7 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.checkpoints.whisper_file import WHISPER_SUFFIX
 from deepspeech_pt.corpus.book import TEST, TRAIN
 from deepspeech_pt.importers.draft_log import log_file
 from deepspeech_pt.importers.entries import loose_name
@@ -24,7 +25,7 @@ from deepspeech_pt.inference.transcript import Transcript
 from deepspeech_pt.serving.lines import document, parsing, text_in
 from deepspeech_pt.transcription.formats import format_named
 from deepspeech_pt.workbench import editing, outputs, searching, uploading, worklist
-from deepspeech_pt.workbench.project import WHISPER_SUFFIX, Project
+from deepspeech_pt.workbench.project import Project
 from deepspeech_pt.workbench.supervisor import Supervisor
 from deepspeech_pt.workbench.training import request_training
 

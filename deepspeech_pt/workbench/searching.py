@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from deepspeech_pt.base.errors import InputError
+from deepspeech_pt.checkpoints.whisper_file import WHISPER_SUFFIX
 from deepspeech_pt.workbench import worklist
 from deepspeech_pt.workbench.editing import shown
-from deepspeech_pt.workbench.project import WHISPER_SUFFIX, Project
+from deepspeech_pt.workbench.project import Project
 
 if TYPE_CHECKING:
     from deepspeech_pt.search.hits import Hit

@@ -70,17 +70,14 @@ def test_a_text_waits_for_a_model_and_then_takes_the_place_of_the_drafts(project
 
 
 @pytest.mark.download
-def test_whisper_drafts_in_a_language_that_it_knows(project):
+def test_whisper_drafts_in_a_language_that_it_knows(project, tiny_whisper):
     add(project, FIXTURES / "mfcc" / "speech_16000.wav")
 
     def whisper(language):
         flags = json.dumps({"pretrained": "openai/whisper-tiny", "language": language})
         return drafter_for(project, {"path": "models/tiny.whisper", "flags": flags})
 
-    try:
-        hear_all(project, whisper("English"))
-    except InputError as error:
-        pytest.skip(str(error))
+    hear_all(project, whisper("English"))
     (line,) = lines(project)
     assert "call the office" in line["text"].lower()
     assert all(line["start"] - 0.001 <= start < end for _, start, end, *_ in line["words"])

@@ -115,7 +115,8 @@ def test_encoding_is_rounded_as_suits_the_cpu(tmp_path, monkeypatch, family, has
     clip = torch.tensor(soundfile.read(file := tmp_path / "train0.wav", dtype="float32")[0])
     exact = restore_network(stored).encode(clip[None], torch.tensor([len(clip)]))[0].numpy()
     error = np.std((cache.read(Clip(str(file)), 1.0).frames - exact)[:, :-1])
-    assert 1e-3 < error < 0.05 if rounding else error < 1e-3
+    most = 0.03 if rounding == "bfloat16" else 0.05
+    assert 1e-3 < error < most if rounding else error < 1e-3
 
 
 def test_checkpoints_and_networks_share_a_frozen_encoder_but_a_callers_module_does_not(

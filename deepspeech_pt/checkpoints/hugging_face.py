@@ -31,6 +31,7 @@ from deepspeech_pt.text.files import read_text
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _SNAPSHOT = re.compile(r"(?:^|/)models--([^/]+)/snapshots/")  # in the hub's cache
 _SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]")
+_CONTEXT_CLUSTERS = 32  # with 96, 256 or all 1,500 frames, a head makes as many errors
 _MIXED_SIXTHS = (2, 3, 4, 5, 6)  # the depths of the layers that a head mixes
 
 
@@ -270,7 +271,8 @@ def _with_layers_chosen(sizes: Encoder, wanted: int | None) -> Encoder:
     if (kept := wanted or config[key]) > config[key]:
         raise InputError(f"--encoder_layers must be at most {config[key]}, the layers of {name}.")
     mixed = sorted({math.ceil(kept * sixths / 6) for sixths in _MIXED_SIXTHS})
-    sizes = replace(sizes, synthetic_context=bool(sizes.context_samples))
+    if sizes.context_samples:
+        sizes = replace(sizes, synthetic_context=True, context_clusters=_CONTEXT_CLUSTERS)
     return replace(sizes, config=config | {key: kept}, encoder_layers=kept, mixed_layers=mixed)
 
 

@@ -47,6 +47,7 @@ class Encoder(Architecture):
     n_layers: int = 3
     context_checksum: int = 0  # of the training speech that Whisper's context depends on
     synthetic_context: bool = False  # in release 0.2.0 it was that speech itself
+    context_clusters: int = 0  # that stand for the context's frames; with 0, it has them all
 
     def __post_init__(self) -> None:
         if self.head not in get_args(Head):

@@ -48,7 +48,8 @@ class EncoderCache:
         keys = sorted(k for k in stored.weights if k.startswith("encoder.") and "context" not in k)
         sums = [google_crc32c.value(stored.weights[key].tobytes()) for key in keys]
         facts = sums, sorted(sizes.config.items()), sizes.normalize_audio, sizes.mixed_layers
-        text = ascii((facts, sizes.head, sizes.context_checksum, rounding, _VERSION))
+        context = sizes.context_checksum, sizes.context_clusters
+        text = ascii((facts, sizes.head, context, rounding, _VERSION))
         return cls(folder, sizes, hashlib.blake2b(text.encode()).hexdigest(), rounding)
 
     def get(self, clip: Clip, compute: Callable[[], Floats]) -> Floats | EncoderOutput:

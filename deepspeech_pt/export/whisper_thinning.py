@@ -10,11 +10,11 @@ import numpy as np
 
 from deepspeech_pt.audio.clip import Clip
 from deepspeech_pt.audio.reading import load
-from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.decoding.whisper import SAMPLE_RATE, DecoderState, Whisper
+from deepspeech_pt.models.clustering import clusters
 from deepspeech_pt.models.whisper_context import SYNTHETIC_SPEECH
 
-_GROUPS, _ROUNDS = 96, 20
+_GROUPS = 96
 # The groups of the silence after this fit real clips better than those after a synthetic word.
 _TONE = 0.2 * np.sin(2 * np.pi * 200 / SAMPLE_RATE * np.arange(4000, dtype=np.float32))
 _PROBES = ((0, 1.0), (5, 3.0))  # offsets and durations, in seconds
@@ -27,30 +27,12 @@ def silence_groups(whisper: Whisper) -> list[list[int]]:
     clips = [Clip(SYNTHETIC_SPEECH, offset=offset, duration=length) for offset, length in _PROBES]
     probes = [load(clip, SAMPLE_RATE)[: whisper.window_samples] for clip in clips]
     whole = [whisper.encode(samples) for samples in probes]
-    groups = _clusters(whisper.encode(_TONE).frames(), _GROUPS)
+    groups = clusters(whisper.encode(_TONE).frames(), _GROUPS)
     thinned = copy.copy(whisper)
     thinned.header = replace(whisper.header, silence=groups)
     pairs = zip(whole, map(thinned.encode, probes), strict=True)
     divergence = np.mean([_divergence(whisper, *pair) for pair in pairs])
     return groups if divergence < _MOST_DIVERGENCE else []
-
-
-def _clusters(frames: Floats, count: int) -> list[list[int]]:
-    """By k-means from the farthest points. Each has its members, the nearest to its mean first."""
-    products = (frames @ frames.T).astype(np.float64)
-    distances = products.diagonal()[:, None] + products.diagonal() - 2 * products
-    seeds = [len(frames) - 1]
-    while len(seeds) < count:
-        seeds.append(int(distances[seeds].min(axis=0).argmax()))
-    to_means = distances[seeds]
-    for _ in range(_ROUNDS):
-        nearest = to_means.argmin(axis=0)
-        members = np.unique(nearest)[:, None] == nearest
-        shares = members / members.sum(axis=1, keepdims=True)
-        to_members = shares @ distances
-        to_means = to_members - (to_members * shares).sum(axis=1, keepdims=True) / 2
-    order, nearest = to_means.min(axis=0).argsort(), to_means.argmin(axis=0)
-    return [order[nearest[order] == number].tolist() for number in np.unique(nearest)]
 
 
 def _divergence(whisper: Whisper, whole: DecoderState, thinned: DecoderState) -> float:

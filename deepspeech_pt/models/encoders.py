@@ -19,7 +19,9 @@ from torch.utils.checkpoint import checkpoint
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.installed import require
 from deepspeech_pt.config.architectures import Encoder
+from deepspeech_pt.config.encoder import Rounding
 from deepspeech_pt.config.recipe import Recipe
+from deepspeech_pt.models.int8 import round_to_int8
 from deepspeech_pt.models.network import sent_to, within_lengths
 
 _LONGEST_SPAN, _LONGEST_CHANNEL_SPAN = 10, 64  # of a mask, as in fairseq
@@ -53,12 +55,13 @@ class SpeechEncoder(nn.Module):
         """From input to output. The first is what --freeze_feature_encoder freezes."""
         raise NotImplementedError
 
-    def take_context(self, samples: Tensor) -> None:
-        """For a family with `context_samples`: that much speech, to fill its window with."""
-
-    def round_to_bfloat16(self) -> None:
-        """For encoding under autocast, in a family whose results have been tried so."""
-        raise NotImplementedError
+    def round_to(self, rounding: Rounding | None) -> None:
+        """For a frozen encoder, with one of its `roundings`. In bfloat16 it needs autocast too."""
+        if rounding == "bfloat16":
+            for linear in (part for part in self.modules() if isinstance(part, nn.Linear)):
+                linear.bfloat16()
+        elif rounding:
+            round_to_int8(self, weight_bits=8 if rounding == "int8" else 7)
 
     def configure(self, recipe: Recipe) -> None:
         self.recipe = recipe

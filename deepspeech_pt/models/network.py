@@ -42,7 +42,7 @@ class Network(nn.Module):
     Lengths stay on the CPU, so that no step has to wait for the device to read them.
     """
 
-    trains_in_bfloat16 = False  # by default, on a card that has it
+    trains_in_bfloat16 = False  # by default, on a device that has it
     skips_weights = False  # in some steps, which DistributedDataParallel has to be told
 
     def __init__(self, description: ModelDescription) -> None:
@@ -194,15 +194,26 @@ def to_device(batch: Batch, device: torch.device) -> BatchTensors:
 
 
 def padded_for(inputs: Tensor, device: torch.device) -> Tensor:
-    """A GPU builds kernels or graphs for each new shape, so it gets eight lengths an octave."""
-    frames = inputs.shape[1]
-    unit = 1 if device.type == "cpu" else 1 << max(frames.bit_length() - 4, 0)
+    """Eight lengths an octave, where each new shape needs kernels: on a GPU, and in bfloat16."""
+    frames, is_plain = (
+        inputs.shape[1],
+        device.type == "cpu" and not torch.is_autocast_enabled("cpu"),
+    )
+    unit = 1 if is_plain else 1 << max(frames.bit_length() - 4, 0)
     return nn.functional.pad(inputs, (0, 0, 0, -frames % unit)) if frames % unit else inputs
 
 
 def within_lengths(lengths: Tensor, frames: int) -> Tensor:
     """[batch, frames], false for padding."""
     return torch.arange(frames, device=lengths.device) < lengths[:, None]
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None) -> Tensor:
+    if not (queries.is_cpu and queries.dtype == torch.bfloat16):
+        return nn.functional.scaled_dot_product_attention(queries, keys, values, bias)
+    # Without AMX, torch's fused kernel is slower in bfloat16 than plain products are.
+    scores: Tensor = queries * queries.shape[3] ** -0.5 @ keys.mT
+    return (scores if bias is None else scores.add_(bias)).softmax(3) @ values
 
 
 def build_network(description: ModelDescription) -> Network:

@@ -34,7 +34,7 @@ from deepspeech_pt.text.rules import TextRules
 _OUTPUT_LAYER = ("output.weight", "output.bias")
 _OF_PRETRAINING = ("quantizer.", "project_hid.", "project_q.")
 # Fine-tuned models are often saved without the first. The second is ours, and is computed.
-_OFTEN_ABSENT = ("encoder.masked_spec_embed", "encoder.context")
+_OFTEN_ABSENT, _CONTEXT = ("encoder.masked_spec_embed",), "encoder.context"
 
 
 class Pretrained:
@@ -80,6 +80,7 @@ class Pretrained:
             network = build_network(description)
         tensors = network.state_dict(keep_vars=True)
         wanted = {key for key in tensors if key.startswith(("encoder.", *_OF_PRETRAINING))}
+        wanted = {key for key in wanted if not key.startswith(_CONTEXT)}
         needed = {key for key in wanted if not key.startswith(_OFTEN_ABSENT + _OF_PRETRAINING)}
         output_layer = {}
         for key, tensor in self._weights(wanted.union(_OUTPUT_LAYER if self.alphabet else ())):

@@ -5,7 +5,7 @@ language from all their speech. So the rest of a clip's window is a context: key
 were computed once, in whisper_context.py. A clip longer than the window takes several.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,10 +16,14 @@ from torch.nn import functional
 
 from deepspeech_pt.config.architectures import Encoder
 from deepspeech_pt.models.encoders import Layer, MelPower, SpeechEncoder, hide
+from deepspeech_pt.models.network import attend
+
+_NEVER = -1e4  # as an attention score
 
 
 class WhisperEncoder(SpeechEncoder):
-    context: Tensor  # [layers, keys then values, heads, window, width / heads]
+    context: Tensor  # [layers, keys then values, heads, clusters or window, width / heads]
+    context_counts: Tensor  # [layers, heads, clusters]: the frames that each stands for
 
     def __init__(self, sizes: Encoder) -> None:
         super().__init__(sizes)
@@ -32,8 +36,10 @@ class WhisperEncoder(SpeechEncoder):
         self.conv2 = nn.Conv1d(width, width, 3, stride=2, padding=1)
         self.embed_positions = nn.Embedding(window, width).requires_grad_(False)
         self.layers = nn.ModuleList(_Layer(config) for _ in range(config["encoder_layers"]))
-        shape = len(self.layers), 2, heads, window, width // heads
-        self.register_buffer("context", torch.zeros(shape))
+        layers, size = len(self.layers), sizes.context_clusters or window
+        self.register_buffer("context", torch.zeros(layers, 2, heads, size, width // heads))
+        counts = torch.ones(layers, heads, size)
+        self.register_buffer("context_counts", counts, persistent=bool(sizes.context_clusters))
 
     def latents(self, samples: Tensor, lengths: Tensor) -> Tensor:
         # Frames are centred, with the start mirrored. The last ones hear silence, as in Whisper.
@@ -52,12 +58,16 @@ class WhisperEncoder(SpeechEncoder):
         count = (total + window - 1) // window
         missing = count * span - total
         hidden = functional.pad(hidden, (0, 0, 0, missing)).reshape(batch * count, span, width)
-        is_heard = (
-            functional.pad(is_real.float(), (0, missing)).reshape(batch * count, 1, span, 1) > 0
-        )
+        is_heard = functional.pad(is_real.float(), (0, missing)).reshape(batch * count, 1, 1, span)
+        # A clip takes the place of the context's first frames, or of that share of each cluster.
+        is_left = functional.pad(1 - is_heard, (0, window - span), value=1)
+        if self.sizes.context_clusters:
+            is_left = is_left.mean(3, keepdim=True)
         layers: list[Layer] = [
-            partial(layer, context=context, is_heard=is_heard)
-            for layer, context in zip(self.layers, self.context, strict=True)
+            partial(layer, context=context, counts=(is_heard, is_left * counts[:, None]))
+            for layer, context, counts in zip(
+                self.layers, self.context, self.context_counts, strict=True
+            )
         ]
         for state in self._through(layers, hidden + self.embed_positions.weight.narrow(0, 0, span)):
             yield state.reshape(batch, count * span, width).narrow(1, 0, total)
@@ -65,19 +75,16 @@ class WhisperEncoder(SpeechEncoder):
     def parts(self) -> list[nn.Module]:
         return [self.conv1, self.conv2, *self.layers]
 
-    def round_to_bfloat16(self) -> None:
-        for linear in (part for part in self.modules() if isinstance(part, nn.Linear)):
-            linear.bfloat16()
-        self.context = self.context.bfloat16()
-
     @torch.no_grad()
-    def take_context(self, samples: Tensor) -> None:
-        latents = self.latents(samples[None], torch.tensor([len(samples)]))
-        hidden, nowhere = latents + self.embed_positions.weight, torch.zeros(1, 1, 1, 1).bool()
+    def keys_and_values(self, samples: Tensor) -> Tensor:
+        """Of a whole window, as a context without clusters has them."""
+        hidden = self.latents(samples[None], torch.tensor([len(samples)]))
+        hidden, found = hidden + self.embed_positions.weight, []
         layer: Any
-        for layer, context in zip(self.layers, self.context, strict=True):
-            context.copy_(torch.cat(layer.projections(hidden)[1:]))
-            hidden = layer(hidden, context, nowhere)
+        for layer in self.layers:
+            found.append(torch.cat(layer.projections(hidden)[1:]))
+            hidden = layer(hidden)
+        return torch.stack(found)
 
 
 class _Layer(nn.Module):
@@ -96,25 +103,17 @@ class _Layer(nn.Module):
         projected = (self.self_attn[f"{name}_proj"](normalised) for name in "qkv")
         return [p.unflatten(2, (self._heads, size)).transpose(1, 2) for p in projected]
 
-    def forward(self, hidden: Tensor, context: Tensor, is_heard: Tensor) -> Tensor:
-        """The frames of `hidden` that are heard take the place of the context's first ones."""
-        (batch, span, _), (queries, *own) = hidden.shape, self.projections(hidden)
-
-        def window(heard: Tensor, kept: Tensor) -> Tensor:
-            kept = kept.to(heard.dtype)
-            first = torch.where(is_heard, heard, kept.narrow(1, 0, span))
-            return torch.cat([first, kept[:, span:].expand(batch, -1, -1, -1)], 2)
-
-        keys, values = map(window, own, context)
-        found = _attend(queries, keys, values)
+    def forward(
+        self, hidden: Tensor, context: Tensor | None = None, counts: Sequence[Tensor] = ()
+    ) -> Tensor:
+        """Attention counts each key so many times: first the clips' own, then the context's."""
+        (queries, keys, values), bias = self.projections(hidden), None
+        if context is not None:
+            kept = context.to(keys.dtype)[:, None].expand(-1, hidden.shape[0], -1, -1, -1)
+            keys, values = torch.cat([keys, kept[0]], 2), torch.cat([values, kept[1]], 2)
+            times = torch.cat([part.expand(-1, self._heads, -1, -1) for part in counts], 3)
+            bias = torch.where(times > 0, times.log(), _NEVER).to(keys.dtype)
+        found = attend(queries, keys, values, bias)
         hidden = hidden + self.self_attn["out_proj"](found.transpose(1, 2).flatten(2))
         output: Tensor = hidden + self.fc2(functional.gelu(self.fc1(self.final_layer_norm(hidden))))
         return output
-
-
-def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    if not (queries.is_cpu and queries.dtype == torch.bfloat16):
-        return functional.scaled_dot_product_attention(queries, keys, values)
-    # Without AMX, torch's fused kernel gains nothing from bfloat16. One clip's scores stay cached.
-    clips = zip(queries * queries.shape[3] ** -0.5, keys, values, strict=True)
-    return torch.stack([(query @ key.mT).softmax(2) @ value for query, key, value in clips])

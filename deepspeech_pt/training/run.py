@@ -20,6 +20,7 @@ from deepspeech_pt.base.clock import Clock
 from deepspeech_pt.base.control import Control
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import values_of
+from deepspeech_pt.config.encoder import Rounding
 from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.corpus.index import CorpusIndex
@@ -99,8 +100,13 @@ class Run:
 
     def encoder_cache(self, stored: StoredModel, beside: Path | None = None) -> EncoderCache | None:
         folder = self.plan.data.feature_cache or (beside or self.folder.path) / FOLDER_NAME
+        return EncoderCache.of(stored, folder, self.roundings)
+
+    @property
+    def roundings(self) -> list[Rounding]:
+        """That a frozen encoder may run in, the quickest first."""
         may_round = self.plan.recipe.automatic_mixed_precision is not False
-        return EncoderCache.of(stored, folder, quick_roundings(self.device) if may_round else [])
+        return quick_roundings(self.device) if may_round else []
 
     def with_encoded_share(self, share: float) -> "Run":
         """Drawn by the clips' names, so that a larger share holds a smaller one."""

@@ -24,7 +24,7 @@ from tests.models.support import CLIPS, SPEECH, loaded, saved_encoder
 )
 def test_an_export_holds_the_features_too_for_clips_of_any_length(tmp_path, family, int8):
     saved_encoder(tmp_path, family)
-    stored, file = loaded(tmp_path), tmp_path / "model.onnx"
+    stored, file = loaded(tmp_path, 4 * (family == "whisper")), tmp_path / "model.onnx"
     write_onnx(stored, ExportInfo(stored.description, quantized=int8), file)
     # Whisper's tiny window is 0.8 s. A tone under a loud one is what int8 features would lose.
     time = np.arange(9000, dtype=np.float32) / 16000

@@ -19,6 +19,7 @@ from deepspeech_pt.models.pretrained import (
     description_to_train,
     pretrained_model,
 )
+from deepspeech_pt.models.whisper_context import clustered
 from deepspeech_pt.text.alphabet import Alphabet
 from tests.support import FIXTURES
 
@@ -163,17 +164,31 @@ SPEECH = soundfile.read(FIXTURES / "mfcc" / "speech_16000.wav", dtype="float32")
 CLIPS = [SPEECH[3000:12000], SPEECH[8000:11111], SPEECH[5000:5720]]
 
 
-def loaded(folder, **given):
+def loaded(folder, clusters=0, **given):
+    """Whisper's context is that of `context`, with every frame unless it is in `clusters`."""
     given = flags(model="encoder", pretrained=folder, **given)
-    stored = pretrained_for_training(given, lambda _: Alphabet(tuple("ab ")))
-    network = restore_network(stored)
-    network.encoder.take_context(
-        torch.tensor(context(stored.description.architecture.context_samples))
-    )
-    return replace(
-        stored, weights={key: value.numpy() for key, value in network.state_dict().items()}
-    )
+    description = description_to_train(given, lambda _: Alphabet(tuple("ab ")))
+    sizes = replace(description.architecture, context_clusters=clusters)
+    stored = pretrained_model(replace(description, architecture=sizes))
+    if not sizes.context_samples:
+        return stored
+    speech = torch.tensor(context(sizes.context_samples))
+    frames = restore_network(stored).encoder.keys_and_values(speech).numpy()
+    return replace(stored, weights={**stored.weights, **clustered(frames, clusters)})
 
 
 def context(samples):
     return np.resize(np.pad(SPEECH[::-1], (0, 4000)), samples)
+
+
+def padded(clips):
+    batch = torch.nn.utils.rnn.pad_sequence([torch.tensor(clip) for clip in clips], True)
+    return batch, torch.tensor([len(clip) for clip in clips])
+
+
+@torch.no_grad()
+def our_layers(stored, clips):
+    """For each clip [layers, frames, width]."""
+    states = torch.stack(list(restore_network(stored).encoder.masked_states(*padded(clips))), 1)
+    frames = [stored.description.output_frames(len(clip)) for clip in clips]
+    return [state[:, :count] for state, count in zip(states, frames, strict=True)]

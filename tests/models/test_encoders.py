@@ -11,7 +11,6 @@ from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.checkpoints.agreement import architecture_from
 from deepspeech_pt.config import encoder_families
 from deepspeech_pt.models import encoders
-from deepspeech_pt.models.network import restore_network
 from deepspeech_pt.text.alphabet import Alphabet
 from tests.models.support import (
     CLIPS,
@@ -20,23 +19,11 @@ from tests.models.support import (
     context,
     flags,
     loaded,
+    our_layers,
     pretrained_as_it_is,
     pretrained_for_training,
     saved_encoder,
 )
-
-
-def padded(clips):
-    batch = torch.nn.utils.rnn.pad_sequence([torch.tensor(clip) for clip in clips], True)
-    return batch, torch.tensor([len(clip) for clip in clips])
-
-
-@torch.no_grad()
-def our_layers(stored, clips):
-    """For each clip [layers, frames, width]."""
-    states = torch.stack(list(restore_network(stored).encoder.masked_states(*padded(clips))), 1)
-    frames = [stored.description.output_frames(len(clip)) for clip in clips]
-    return [state[:, :count] for state, count in zip(states, frames, strict=True)]
 
 
 @torch.no_grad()
@@ -106,10 +93,13 @@ def test_the_stored_defaults_are_those_of_transformers(model_type):
 
 @pytest.mark.download
 @pytest.mark.slow
-def test_the_published_whisper_is_nearer_its_whole_window_with_a_context_than_without():
+@pytest.mark.parametrize(("clusters", "least"), [(0, 0.95), (32, 0.9)])
+def test_the_published_whisper_is_nearer_its_whole_window_with_a_context_than_without(
+    clusters, least
+):
     name = "openai/whisper-tiny"
     try:
-        stored = loaded(name)
+        stored = loaded(name, clusters)
     except InputError as error:
         pytest.skip(f"needs {name} from Hugging Face: {error}")
     assert stored.description.architecture.licence == "apache-2.0"
@@ -124,7 +114,7 @@ def test_the_published_whisper_is_nearer_its_whole_window_with_a_context_than_wi
         return torch.cosine_similarity(*(x - x.mean(0) for x in pair)).mean()
 
     unheard = {"encoder.context": 0 * stored.weights["encoder.context"]}
-    assert likeness(stored) > 0.95 > likeness(replace(stored, weights=stored.weights | unheard))
+    assert likeness(stored) > least > likeness(replace(stored, weights=stored.weights | unheard))
 
 
 def test_a_clip_longer_than_whispers_window_takes_several_whatever_its_batch(tmp_path):

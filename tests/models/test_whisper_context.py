@@ -10,8 +10,12 @@ import torch
 from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.cli.export import COMMAND
 from deepspeech_pt.models.network import restore_network
-from deepspeech_pt.models.whisper_context import holds_training_speech, with_synthetic_context
-from tests.models.support import SPEECH, loaded, saved_encoder
+from deepspeech_pt.models.whisper_context import (
+    clustered,
+    holds_training_speech,
+    with_synthetic_context,
+)
+from tests.models.support import SPEECH, loaded, our_layers, saved_encoder
 from tests.support import FIXTURES
 from tests.training.support import corpus, train_tiny
 
@@ -19,13 +23,14 @@ RELEASED = FIXTURES / "released" / "0.2.0" / "encoder"
 
 
 def frames(context):
-    """[layers, window, keys and values]"""
-    return np.transpose(context, (0, 3, 1, 2, 4)).reshape(len(context), context.shape[3], -1)
+    """[layers and heads, window, keys and values]"""
+    return np.concatenate([context[:, 0], context[:, 1]], 3).reshape(
+        -1, context.shape[3], 2 * context.shape[4]
+    )
 
 
 def context_of(stored, samples):
-    (encoder := restore_network(stored).encoder).take_context(torch.tensor(samples))
-    return frames(encoder.context.numpy())
+    return frames(restore_network(stored).encoder.keys_and_values(torch.tensor(samples)).numpy())
 
 
 def test_adapting_gives_the_speechs_statistics_and_nothing_of_its_order(tmp_path):
@@ -43,6 +48,27 @@ def test_adapting_gives_the_speechs_statistics_and_nothing_of_its_order(tmp_path
         np.testing.assert_allclose(after.mean(0), wanted.mean(0), atol=0.02)
         errors = [np.linalg.norm(np.cov(each.T) - np.cov(wanted.T)) for each in (before, after)]
         assert errors[1] < 0.2 * errors[0]
+
+
+def test_clusters_keep_the_contexts_mean_and_a_lone_frame_that_draws_attention():
+    context = np.random.default_rng(0).normal(size=(1, 2, 1, 200, 8)).astype(np.float32)
+    context[0, 0, 0, 77] += 30
+    means, counts = clustered(context, 5).values()
+    assert counts.sum() == pytest.approx(200)
+    np.testing.assert_allclose(
+        counts[0] @ means[0] / 200, context[0, :, :, 20:].mean(2)[:, None], atol=1e-5
+    )
+    assert np.array_equal(means[0, :, 0, counts.argmin()], context[0, :, 0, 77])
+
+
+def test_a_clip_that_fills_the_window_hears_nothing_of_the_clusters(tmp_path):
+    saved_encoder(tmp_path, "whisper")
+    whole, few = loaded(tmp_path), loaded(tmp_path, clusters=4)
+    clips = [np.resize(SPEECH, whole.description.architecture.context_samples), SPEECH[:3000]]
+    full, short = zip(our_layers(whole, clips), our_layers(few, clips), strict=True)
+    torch.testing.assert_close(*full)
+    assert not torch.allclose(*short, atol=1e-3)
+    torch.testing.assert_close(short[1], our_layers(few, clips[1:])[0], atol=1e-4, rtol=0)
 
 
 @pytest.mark.slow

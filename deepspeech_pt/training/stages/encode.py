@@ -20,7 +20,6 @@ from deepspeech_pt.dataloading.encoder_cache import EncodedDataset, EncoderCache
 from deepspeech_pt.dataloading.sampler import Budget, share_of, split_to_fit
 from deepspeech_pt.evaluation.outputs import too_long_for_memory
 from deepspeech_pt.models.encoder_head import ConformerHeadNetwork
-from deepspeech_pt.models.int8 import round_to_int8
 from deepspeech_pt.models.network import padded_for, restore_network
 from deepspeech_pt.models.out_of_memory import in_parts
 from deepspeech_pt.training.distributed import World
@@ -78,10 +77,7 @@ def encoder_of(
 ) -> ConformerHeadNetwork:
     network = restore_network(stored).to(device)
     assert isinstance(network, ConformerHeadNetwork)
-    if cache.rounding == "bfloat16":
-        network.encoder.round_to_bfloat16()
-    elif cache.rounding:
-        round_to_int8(network.encoder, weight_bits=8 if cache.rounding == "int8" else 7)
+    network.encoder.round_to(cache.rounding)
     return network
 
 

@@ -21,6 +21,7 @@ from deepspeech_pt.checkpoints.checkpoint import (
     read_newest,
 )
 from deepspeech_pt.checkpoints.stored import load_model
+from deepspeech_pt.config.encoder import Rounding
 from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.corpus.held_out import record_held_out
 from deepspeech_pt.corpus.index import CorpusIndex
@@ -86,7 +87,7 @@ def prepare(run: Run) -> Prepared:
 def _begin(run: Run) -> None:
     plan, start, folder = run.plan, run.plan.start, run.folder
     assert run.sets.train
-    network, moments = _initial_network(plan, run.sets.train)
+    network, moments = _initial_network(plan, run.sets.train, run.roundings)
     network.prepare_to_train(plan.recipe)
     log = ProgressLog.read(start.ancestor.parent) if start.ancestor else ProgressLog()
     folder.set_aside()
@@ -127,7 +128,9 @@ def _go_on(run: Run) -> None:
         folder.save_latest(*in_new_alphabet(folder.latest()))
 
 
-def _initial_network(plan: RunPlan, train: CorpusIndex) -> tuple[Network, Arrays]:
+def _initial_network(
+    plan: RunPlan, train: CorpusIndex, roundings: list[Rounding]
+) -> tuple[Network, Arrays]:
     """With a DeepSpeech checkpoint's moments, for the weights that were taken from it unchanged."""
     start, description, source = plan.start, plan.description, None
     if start.source and (mode := plan.checkpoints.load_train) != "init":
@@ -141,7 +144,7 @@ def _initial_network(plan: RunPlan, train: CorpusIndex) -> tuple[Network, Arrays
         source = replace(
             source, description=replace(source.description, architecture=description.architecture)
         )
-        source = with_synthetic_context(source, _speech_windows(description, train))
+        source = with_synthetic_context(source, _speech_windows(description, train), roundings)
         description = replace(description, architecture=source.description.architecture)
     torch.default_generator.manual_seed(plan.recipe.random_seed)
     network = build_network(description)

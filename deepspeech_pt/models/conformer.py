@@ -14,7 +14,14 @@ from torch.nn import functional
 from deepspeech_pt.config.architectures import Conformer
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.config.recipe import Recipe
-from deepspeech_pt.models.network import BatchTensors, Dropout, Network, sent_to, within_lengths
+from deepspeech_pt.models.network import (
+    BatchTensors,
+    Dropout,
+    Network,
+    attend,
+    sent_to,
+    within_lengths,
+)
 from deepspeech_pt.models.regularisers import alignment_shares, shuffled_in_pieces, with_vtlp
 
 _SUBSAMPLING = 4
@@ -260,7 +267,7 @@ class _Attention(nn.Module):
             part.reshape(part.shape[0], -1, heads, units // heads).transpose(1, 2)
             for part in (queries, *memory.split(units, 2))
         )
-        found = functional.scaled_dot_product_attention(queries, keys, values, bias.to(keys.dtype))
+        found = attend(queries, keys, values, bias.to(keys.dtype))
         joined = found.transpose(1, 2).reshape(hidden.shape[0], -1, units)
         mixed: Tensor = self.mix(joined[:, : hidden.shape[1]])
         return mixed

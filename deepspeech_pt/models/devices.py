@@ -209,8 +209,10 @@ def seed_device(device: torch.device, seed: int) -> None:
 def half_type(device: torch.device, asked: bool | None, by_default: bool) -> torch.dtype | None:
     """`asked` is --automatic_mixed_precision. Only that flag chooses fp16, which can overflow."""
     if device.type != "cuda":
+        if by_default and asked is not False and "bfloat16" in quick_roundings(device):
+            return torch.bfloat16
         if asked:
-            note("--automatic_mixed_precision needs a CUDA GPU, so this run trains in float32.")
+            note("--automatic_mixed_precision would gain nothing here, so this run is in float32.")
         return None
     if torch.cuda.is_bf16_supported(including_emulation=False):
         return torch.bfloat16 if asked or (asked is None and by_default) else None

@@ -108,8 +108,8 @@ class DeviceSettings:
     )
     automatic_mixed_precision: bool | None = setting(
         None,
-        "Train in bf16 or fp16 on a CUDA GPU. Default: bf16 for a conformer or an encoder. On a "
-        "CPU, a frozen Whisper or w2v-BERT encodes in bf16 or int8.",
+        "Train in bf16 or fp16 on a CUDA GPU. Default: bf16 for a conformer or an encoder, on a "
+        "GPU or CPU that has it. On a CPU, a frozen Whisper or w2v-BERT encodes in bf16 or int8.",
     )
     threads: int = setting(
         0,

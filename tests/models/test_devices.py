@@ -131,6 +131,22 @@ def test_the_precision(machine, has_bf16, asked, by_default, expected):
     assert devices.half_type(CUDA, asked, by_default) == expected
 
 
+@pytest.mark.parametrize(
+    ("has", "asked", "by_default", "expected"),
+    [
+        ("avx2 avx512_bf16", None, True, torch.bfloat16),
+        ("avx2 avx512_bf16", False, True, None),
+        ("avx2 avx512_bf16", True, False, None),
+        ("avx2", True, True, None),
+    ],
+)
+def test_a_cpu_trains_in_bfloat16_only_by_its_own_instructions(
+    monkeypatch, has, asked, by_default, expected
+):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(has.split(), True))
+    assert devices.half_type(torch.device("cpu"), asked, by_default) == expected
+
+
 def test_a_gpu_has_tensor_cores_and_no_cudnn_attention_until_the_work_ends(machine):
     machine(set_device=lambda _: None, get_rng_state=lambda _: None, set_rng_state=lambda *_: None)
     cuda = torch.backends.cuda

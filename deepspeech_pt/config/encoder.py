@@ -22,6 +22,16 @@ LINEAR_MODEL = "wav2vec2"  # the value of --model for an encoder without Conform
 
 Rounding = Literal["bfloat16", "int8", "int7"]
 
+LORA_RANK = 32
+LORA_RECIPE: dict[str, Any] = {  # where it differs from that of the head alone
+    "epochs": 12,
+    "learning_rate": 0.0015,
+    "fine_tuning_learning_rate": 0.001,
+    "weight_decay": 0.2,
+    "average_weights": False,
+    "flat_start": 0.0,
+}
+
 
 @dataclass(frozen=True)
 class Encoder(Architecture):
@@ -45,6 +55,7 @@ class Encoder(Architecture):
     freeze_encoder: bool = False
     n_hidden: int = 128
     n_layers: int = 3
+    lora_rank: int = 0  # in the layers above the first that is mixed
     context_checksum: int = 0  # of the training speech that Whisper's context depends on
     synthetic_context: bool = False  # in release 0.2.0 it was that speech itself
     context_clusters: int = 0  # that stand for the context's frames; with 0, it has them all
@@ -79,6 +90,10 @@ class Encoder(Architecture):
         return self.freeze_encoder
 
     @property
+    def has_lora(self) -> bool:
+        return self.lora_rank > 0
+
+    @property
     def has_linear_layer(self) -> bool:
         return self.head in ("linear", "both")
 
@@ -102,7 +117,7 @@ class Encoder(Architecture):
 
     @property
     def encoding_width(self) -> int:
-        return (len(self.mixed_layers) + self.has_linear_layer) * self.width + 1
+        return (len(self.mixed_layers) + self.has_linear_layer) * self.width + 3
 
     @property
     def pooling(self) -> int:
@@ -159,8 +174,9 @@ class Encoder(Architecture):
             dropout_rate=0.1,
         )
         if self.freeze_encoder:
-            return replace(
+            frozen = replace(
                 head,
+                lora_epochs=0 if self.mixed_layers[1:] and not self.has_linear_layer else None,
                 speeds=(0.9, 1.0, 1.1),
                 adversarial=0.15,  # worth over a point of CER on 15 minutes of Mboshi
                 weight_decay=0.4,
@@ -170,6 +186,7 @@ class Encoder(Architecture):
                 flat_start=0.07,
                 normalize_features=True,
             )
+            return replace(frozen, **LORA_RECIPE) if self.has_lora else frozen
         # fairseq's masks start at random places, so its 0.65 and 0.25 cover these shares. Whisper
         # never learnt to fill in what is hidden.
         return replace(

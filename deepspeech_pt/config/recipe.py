@@ -67,6 +67,7 @@ class Recipe:
     head_only: float | None = None  # a share of the run
     speeds: tuple[float, ...] | None = None
     adversarial: float | None = None
+    lora_epochs: int | None = None
     voice_variation: float | None = None
     splice: float | None = None
 

@@ -165,6 +165,11 @@ class RecipeFlags:
         at_least=0,
         at_most=1,
     )
+    lora_epochs: int | None = _fine_point(
+        "With --freeze_encoder: after the head, its upper layers learn low-rank changes (LoRA) for "
+        "this many epochs.",
+        at_least=0,
+    )
     random_seed: int | None = setting(
         None, f"Seeds weights, batches and augmentation. Default: {Recipe.random_seed}.", at_least=0
     )

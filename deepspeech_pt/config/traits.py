@@ -64,6 +64,11 @@ class Architecture:
         return False
 
     @property
+    def has_lora(self) -> bool:
+        """Low-rank changes to the upper layers of its encoder."""
+        return False
+
+    @property
     def context_samples(self) -> int:
         """The length of the window that a context fills around each clip, or 0 with none."""
         return 0

@@ -22,7 +22,7 @@ from deepspeech_pt.dataloading.cache import entry_path, read_entry, write_entry
 from deepspeech_pt.dataloading.sampler import shortening
 
 FOLDER_NAME = "encodings"  # beside the checkpoints, unless --feature_cache names another
-_VERSION = 2  # raise it when an encoder's results change
+_VERSION = 3  # raise it when an encoder's results change
 _UNEVENNESS, _FRAMES_OF_A_PACE = 0.15, 12  # the deviation of its logarithm, and how long it lasts
 
 

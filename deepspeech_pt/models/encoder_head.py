@@ -14,6 +14,7 @@ from deepspeech_pt.config.architectures import Conformer, Encoder
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.models.conformer import ConvolutionBlocks
+from deepspeech_pt.models.devices import half_type
 from deepspeech_pt.models.encoders import (
     SpeechEncoder,
     Wav2Vec2BertEncoder,
@@ -21,6 +22,7 @@ from deepspeech_pt.models.encoders import (
     WavLMEncoder,
     masked_spans,
 )
+from deepspeech_pt.models.lora import Lora
 from deepspeech_pt.models.network import (
     BatchTensors,
     Dropout,
@@ -42,6 +44,8 @@ _FAMILIES: dict[str, type[SpeechEncoder]] = {  # by transformers' model_type
 _MIX_GAIN = 3  # lets the mix move as fast as the other weights do
 _SHIFT = 0.1  # the deviation of a random offset for each clip and channel, as another voice has
 _LONGEST_MASK = 5  # frames of the head's input, while the encoder has no masks
+_MASKED_FOR_LORA = 0.2  # of the frames
+_EPSILON = 1e-5
 _KERNEL = 5  # pairs of frames. With a wider one the head learns its sentences by heart
 _BLANK_LEAD = 2.0  # the blank's first bias: most frames are blanks
 # Of a published layer's logits, once training begins. At their full size the head cannot overrule
@@ -120,8 +124,9 @@ class ConformerHeadNetwork(EncoderNetwork):
     """A few blocks on a learnt mix of the encoder's layers.
 
     The encoder's output is [batch, frames, `encoding_width`]. It holds each mixed layer, normalised
-    frame by frame, then what any published output layer is given, and last the frame's log power,
-    which guides the flat start.
+    frame by frame, then what any published output layer is given, the mean and deviation that the
+    first mixed layer had, and last the frame's log power, which guides the flat start. It is the
+    published encoder's: with LoRA, the layers above that first one run again.
 
     The blocks' logits are added to a published layer's. They start at zero, so the untrained
     network is the published model.
@@ -137,6 +142,12 @@ class ConformerHeadNetwork(EncoderNetwork):
         self._encoder_learns = not sizes.freeze_encoder
         if sizes.freeze_encoder:
             self.encoder.requires_grad_(False)
+        upper = self.encoder.parts()[sizes.mixed_layers[0] - sizes.encoder_layers :]
+        self.lora = nn.ModuleList(
+            Lora(layer, sizes.lora_rank)
+            for layer in nn.ModuleList(upper if sizes.has_lora else []).modules()
+            if isinstance(layer, nn.Linear) and layer.in_features >= sizes.width
+        )
         self.input_dropout, self.dropout = Dropout(0), Dropout(0)
         self.mix = _Mix(len(sizes.mixed_layers), sizes.width)
         self.projection = nn.Linear(sizes.width, units)
@@ -156,15 +167,23 @@ class ConformerHeadNetwork(EncoderNetwork):
             nn.init.constant_(self.output.bias[-1:], _BLANK_LEAD)
 
     def forward(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        return self.from_encoder_outputs(self._layers_of(inputs[..., 0], lengths), lengths)
+        outputs = self._layers_of(inputs[..., 0], lengths)[0]
+        return self._head(self.mix(outputs), lengths, self._published_logits(outputs))
 
     def from_encoder_outputs(self, outputs: Tensor, lengths: Tensor) -> Tensor:
+        if self.lora:  # as rounded as the outputs are, so that scoring takes a fraction of an epoch
+            may_round = self.encoder.recipe.automatic_mixed_precision is not False
+            half = half_type(outputs.device, None, may_round)
+            with torch.autocast(outputs.device.type, half) if half else nullcontext():
+                outputs = self._upper_layers_of(outputs, lengths)
         return self._head(self.mix(outputs), lengths, self._published_logits(outputs))
 
     def training_pass(self, batch: BatchTensors, with_auxiliary: bool) -> TrainingPass:
         inputs, lengths = batch.inputs, batch.lengths
         is_encoded = isinstance(batch, EncodedTensors)
-        outputs = inputs if is_encoded else self._layers_of(inputs[..., 0], lengths)
+        outputs = inputs if is_encoded else self.encode(inputs[..., 0], lengths)
+        if self.lora and self.sizes.freeze_encoder:
+            outputs = self._upper_layers_of(outputs, lengths)
         mixed, published = self.mix(outputs), self._published_logits(outputs)
         is_adversarial = with_auxiliary and self._adversarial
         log_probs = self._head(
@@ -186,15 +205,18 @@ class ConformerHeadNetwork(EncoderNetwork):
         (gradient,) = torch.autograd.grad(losses.sum(), mixed, retain_graph=True)
         values = sent_to(self.output_frames(lengths) * mixed.shape[2], mixed.device)
         size = torch.linalg.vector_norm(gradient, dim=(1, 2)) / values.sqrt() + 1e-9
-        return mixed.detach().addcmul(gradient, (self._adversarial / size)[:, None, None])
+        start = mixed if self.lora else mixed.detach()
+        return start.addcmul(gradient, (self._adversarial / size)[:, None, None])
 
     def encode(self, samples: Tensor, lengths: Tensor) -> Tensor:
-        layers = self._layers_of(samples, lengths)
+        layers, first = self._layers_of(samples, lengths)
+        variance, mean = torch.var_mean(first.float(), 2, correction=0, keepdim=True)
         power = functional.avg_pool1d(samples**2, self.sizes.stride, ceil_mode=True)
-        return torch.cat([layers, (power[:, : layers.shape[1], None] + 1e-10).log()], 2)
+        log_power = (power[:, : layers.shape[1], None] + 1e-10).log()
+        return torch.cat([layers, mean, (variance + _EPSILON).sqrt(), log_power], 2)
 
     def layers(self) -> list[nn.Module]:
-        first = nn.ModuleList([self.mix, self.projection])
+        first = nn.ModuleList([self.lora, self.mix, self.projection])
         head = [first, self.pairing, *self.blocks, self.upsampling, self.output]
         return [*super().layers(), *head]
 
@@ -245,17 +267,33 @@ class ConformerHeadNetwork(EncoderNetwork):
         logits: Tensor = self.output(self.dropout(doubled)).float()
         return (logits if published is None else logits + published).log_softmax(-1)
 
-    def _layers_of(self, samples: Tensor, lengths: Tensor) -> Tensor:
+    def _layers_of(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Also the first mixed layer, as it was before it was normalised."""
         learns = self.training and self._encoder_learns
         self.encoder.train(learns)
         with torch.set_grad_enabled(learns and torch.is_grad_enabled()):
-            found, pooling = [], self.sizes.pooling
+            mixed = []
             for number, state in enumerate(self.encoder.masked_states(samples, lengths), 1):
                 if number in self.sizes.mixed_layers:
-                    found.append(functional.layer_norm(state[:, ::pooling], (self.sizes.width,)))
+                    mixed.append(state[:, :: self.sizes.pooling])
+            found = list(map(self._normalised, mixed))
             if self.sizes.has_linear_layer:
                 found.append(self.encoder.output(state, lengths))
-            return torch.cat(found, 2)
+            return torch.cat(found, 2), mixed[0]
+
+    def _upper_layers_of(self, outputs: Tensor, lengths: Tensor) -> Tensor:
+        (done, *above), frames = self.sizes.mixed_layers, self.output_frames(lengths)
+        first = outputs[..., : self.sizes.width].float()
+        if self.training:
+            masked = masked_spans(frames, first.shape[1], _MASKED_FOR_LORA, _LONGEST_MASK)
+            first = torch.where(sent_to(masked[..., None], first.device), self.mix.mean[0], first)
+            first = first + _SHIFT * self.mix.deviation[0] * torch.randn_like(first[:, :1])
+        hidden = first * outputs[..., -2:-1] + outputs[..., -3:-2]
+        states = enumerate(self.encoder.eval().states(hidden, frames, None, done), done + 1)
+        return torch.cat([first, *(self._normalised(s) for n, s in states if n in above)], 2)
+
+    def _normalised(self, state: Tensor) -> Tensor:
+        return functional.layer_norm(state, (self.sizes.width,), eps=_EPSILON)
 
 
 class _Mix(nn.Module):

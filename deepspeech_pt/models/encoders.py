@@ -43,8 +43,13 @@ class SpeechEncoder(nn.Module):
         """What the first layer is given, but for positions: [batch, frames, width]."""
         raise NotImplementedError
 
-    def states(self, latents: Tensor, frames: Tensor, masked: Tensor | None) -> Iterator[Tensor]:
-        """Each layer's output. They do not see the frames that `masked` marks."""
+    def states(
+        self, latents: Tensor, frames: Tensor, masked: Tensor | None, done: int = 0
+    ) -> Iterator[Tensor]:
+        """Each layer's output. They do not see the frames that `masked` marks.
+
+        If some layers are `done`, `latents` are the output of the last of those.
+        """
         raise NotImplementedError
 
     def output(self, last: Tensor, lengths: Tensor) -> Tensor:
@@ -128,8 +133,12 @@ class Wav2Vec2Encoder(SpeechEncoder):
     def latents(self, samples: Tensor, lengths: Tensor) -> Tensor:
         return _first(self.feature_projection(self.convolved(samples, lengths)))
 
-    def states(self, latents: Tensor, frames: Tensor, masked: Tensor | None) -> Iterator[Tensor]:
+    def states(
+        self, latents: Tensor, frames: Tensor, masked: Tensor | None, done: int = 0
+    ) -> Iterator[Tensor]:
         hidden, is_real = hide(latents, frames, masked, self.masked_spec_embed)
+        if done:
+            return self._through(self._layers(is_real)[done:], hidden)
         hidden = hidden + self.encoder.pos_conv_embed(hidden)
         if not self.sizes.config["do_stable_layer_norm"]:
             hidden = self.encoder.layer_norm(hidden)
@@ -201,11 +210,13 @@ class Wav2Vec2BertEncoder(SpeechEncoder):
         pairs = torch.cat([frames[:, :-1:2], frames[:, 1::2]], 2)
         return _first(self.feature_projection(pairs))
 
-    def states(self, latents: Tensor, frames: Tensor, masked: Tensor | None) -> Iterator[Tensor]:
+    def states(
+        self, latents: Tensor, frames: Tensor, masked: Tensor | None, done: int = 0
+    ) -> Iterator[Tensor]:
         hidden, is_real = hide(latents, frames, masked, self.masked_spec_embed)
         # Its convolutions look only back, so they need no mask.
         layers = _called(self.encoder.layers, attention_mask=_key_bias(is_real))
-        return self._through(layers, self.encoder.dropout(hidden))
+        return self._through(layers[done:], self.encoder.dropout(hidden))
 
     def output(self, last: Tensor, lengths: Tensor) -> Tensor:
         """transformers' own pass through the adapter lets padding into its convolutions."""

@@ -51,7 +51,9 @@ class WhisperEncoder(SpeechEncoder):
         latents = functional.gelu(self.conv2(hidden)).transpose(1, 2)
         return latents.narrow(1, 0, (samples.shape[1] + 319) // 320)
 
-    def states(self, latents: Tensor, frames: Tensor, masked: Tensor | None) -> Iterator[Tensor]:
+    def states(
+        self, latents: Tensor, frames: Tensor, masked: Tensor | None, done: int = 0
+    ) -> Iterator[Tensor]:
         hidden, is_real = hide(latents, frames, masked, latents.new_zeros(()))
         (batch, total, width), window = hidden.shape, self._window
         span = torch.sym_min(total, window)  # type: ignore[no-untyped-call]
@@ -69,7 +71,9 @@ class WhisperEncoder(SpeechEncoder):
                 self.layers, self.context, self.context_counts, strict=True
             )
         ]
-        for state in self._through(layers, hidden + self.embed_positions.weight.narrow(0, 0, span)):
+        if not done:
+            hidden = hidden + self.embed_positions.weight.narrow(0, 0, span)
+        for state in self._through(layers[done:], hidden):
             yield state.reshape(batch, count * span, width).narrow(1, 0, total)
 
     def parts(self) -> list[nn.Module]:

@@ -1,6 +1,7 @@
 """`--model auto`: chooses what the flags leave open, from the data, the device and the time."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -9,6 +10,7 @@ from deepspeech_pt.base.machine import memory_bytes
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.checkpoints.agreement import architecture_from
 from deepspeech_pt.config.architectures import Architecture, Conformer, Encoder
+from deepspeech_pt.config.encoder import LORA_RECIPE, Rounding
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.corpus.index import CorpusIndex
 from deepspeech_pt.dataloading.sampler import default_batch_seconds
@@ -28,7 +30,9 @@ _BATCH_SECONDS_OF_ONE_HOUR, _FEWEST_BATCH_SECONDS = 10, 8  # an hour of speech o
 _HOURS_TO_DO_WITHOUT_PRETRAINING = 10
 _BYTES_TO_FINE_TUNE, _BYTES_WITH_ADAPTERS = 32, 12  # of a GPU for each weight, with a batch's needs
 _CPU_FLOPS, _MOST_USEFUL_THREADS = 65e9, 8  # of one core. Not timed, so that a rerun chooses alike
-_GAIN_OF_ROUNDING = 2  # bfloat16 or int8, over float32
+_GAINS_OF_ROUNDING = {"bfloat16": 3.5, "int8": 3, "int7": 2}  # over float32
+_COST_OF_LORA = 1.7  # of an epoch, as a multiple of encoding its audio
+_FEWEST_LORA_EPOCHS, _MINUTES_FOR_LORA = 4, 30  # the second without --max_minutes
 _W2V_BERT_FLOPS = 43.6e9  # of 18 layers, for a second of audio
 _W2V_BERT_BYTES = 12e9  # room to export it
 _SHARE_FOR_ENCODING = 0.65  # of --max_minutes, at most
@@ -73,7 +77,7 @@ class AutoChooser:
             self._choose_conformer(hours)
         elif isinstance(sizes, Encoder):
             self._choose_encoder_route(sizes)
-        if not self.flags.keys() & {"epochs", "max_steps"}:
+        if not (self.flags.keys() & {"epochs", "max_steps"} or sizes.has_lora):
             self._choose_epochs(hours)
         if isinstance(sizes, Conformer) and not self.start.fine_tuning:
             self._choose_batches(hours)
@@ -145,16 +149,34 @@ class AutoChooser:
             return
         self._take(sizes, "Freezing the encoder, so that it runs only once for each clip.")
         frames = sizes.pooling / self.start.description.seconds_per_output_frame
-        is_rounded = set(sizes.roundings) & set(quick_roundings(device))
-        self._choose_what_to_encode(sizes, self._affordable(2 * weights * frames, bool(is_rounded)))
+        flops_a_second, roundings = 2 * weights * frames, sizes.roundings
+        self._choose_what_to_encode(sizes, self._affordable(flops_a_second, roundings))
+        is_left_open = not self.flags.keys() & {"epochs", "max_steps", "lora_epochs"}
+        can_add_lora = self._sizes.recipe().lora_epochs is not None and not sizes.has_lora
+        if is_left_open and can_add_lora and self.sets.dev and not self.sets.unlabelled:
+            self._choose_lora(flops_a_second)
 
-    def _affordable(self, flops_a_second: float, is_rounded: bool) -> float:
-        """The seconds of audio that there is time to encode."""
-        if not ((minutes := self.flags.get("max_minutes")) and self.device.type == "cpu"):
+    def _choose_lora(self, flops_a_second: float) -> None:
+        minutes = self.flags.get("max_minutes")
+        seconds = self._affordable(flops_a_second, ["bfloat16"], minutes or _MINUTES_FOR_LORA)
+        epochs = seconds / _COST_OF_LORA / self._seconds(self.sets.train)
+        if epochs >= _FEWEST_LORA_EPOCHS:
+            usual = LORA_RECIPE["epochs"]
+            chosen = usual * _MOST_EPOCHS_FACTOR if minutes else int(min(epochs, usual))
+            self._choices["lora_epochs"] = chosen
+            self._reasons.append("Then LoRA in its upper layers, for which there is time.")
+
+    def _affordable(
+        self, flops_a_second: float, roundings: Sequence[Rounding], minutes: float | None = None
+    ) -> float:
+        """The seconds of audio that there is time to encode, in any of those roundings."""
+        minutes = minutes or self.flags.get("max_minutes")
+        if not (minutes and self.device.type == "cpu"):
             return math.inf
         flops = cpu_flops(self.ranks)
-        if is_rounded and self.flags.get("automatic_mixed_precision") is not False:
-            flops *= _GAIN_OF_ROUNDING
+        quick = [each for each in quick_roundings(self.device) if each in roundings]
+        if quick and self.flags.get("automatic_mixed_precision") is not False:
+            flops *= _GAINS_OF_ROUNDING[quick[0]]
         return float(_SHARE_FOR_ENCODING * 60 * minutes * flops / flops_a_second)
 
     def _advise_an_encoder(self) -> None:
@@ -164,7 +186,7 @@ class AutoChooser:
             "and a new --checkpoint_dir, with --language if Whisper knows it."
         )
         seconds = self._seconds(self.sets.train, *self.sets.scored)
-        affordable = self._affordable(_W2V_BERT_FLOPS, bool(quick_roundings(self.device)))
+        affordable = self._affordable(_W2V_BERT_FLOPS, ["int8", "int7"])
         if seconds <= affordable and memory_bytes() >= _W2V_BERT_BYTES:
             advice += (
                 " If it does not, there is time and memory for a stronger one: --pretrained "

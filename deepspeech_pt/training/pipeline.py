@@ -87,7 +87,8 @@ def _given(plan: RunPlan) -> StoredModel:
     if not (start := plan.start).source:
         return pretrained_model(plan.description)
     stored = load_model(start.source, start.read_as, plan.checkpoints.load_evaluate)
-    return replace(stored, description=plan.description)
+    description = replace(plan.description, architecture=stored.description.architecture)
+    return replace(stored, description=description)
 
 
 def _write_augmented(run: Run) -> None:

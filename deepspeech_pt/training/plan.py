@@ -24,6 +24,7 @@ from deepspeech_pt.training.settings import (
 
 FORMAT_VERSION = 1
 SPLIT_FILE = "split.npz"
+LORA_ROUND = 10  # after any others
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Start:
 
 @dataclass(frozen=True)
 class Round:
-    """Without untranscribed audio, a command has only round 0."""
+    """Without untranscribed audio or LoRA, a command has only round 0."""
 
     number: int
     leg: int  # a checkpoint in this leg is resumed

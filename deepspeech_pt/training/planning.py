@@ -31,10 +31,11 @@ from deepspeech_pt.training.auto import AutoChooser
 from deepspeech_pt.training.baseline import is_whisper, language_to_tune
 from deepspeech_pt.training.default_network import suited_network
 from deepspeech_pt.training.distributed import World
-from deepspeech_pt.training.plan import Round, RunPlan, Start
+from deepspeech_pt.training.plan import LORA_ROUND, Round, RunPlan, Start
 from deepspeech_pt.training.recipes import (
     Flags,
     Past,
+    for_lora,
     for_pseudo_labels,
     given_flags,
     usual_recipe,
@@ -52,6 +53,7 @@ from deepspeech_pt.training.whisper_teacher import teaching_whisper
 # For each round: the share of the pseudo-labels that is kept, and its time beside the others'.
 _SELF_TRAINING = {0: (0, 0.7), 1: (0.9, 1.2), 2: (0.95, 1.3), 3: (1, 1.4), 4: (1, 1.6)}
 _WITH_TEACHER, _ONLY_TRANSCRIBED = {1: (0.9, 1.0)}, {0: (0.0, 1.0)}
+_TIME_FOR_LORA = 3  # as a multiple of all the other rounds'
 _DERIVED = "derived-alphabet.txt"
 _NO_DEV_ROWS_FOR_WHISPER = (
     "Whisper's decoder (--language) needs --dev_files, on which the model must beat Whisper. Give "
@@ -109,9 +111,8 @@ def plan_training(
     plan = replace(plan, corpora=corpora_of(sets, plan.description.features.sample_rate))
     if past.is_finished and state.step >= flags.get("max_steps", math.inf):
         return _with_nothing_to_train(plan, past), sets
-    if (
-        state.step and state.is_trained and not state.is_out_of_steps and not state.round
-    ):  # stopped while it tested or exported
+    has_ended = state.is_trained and not state.is_out_of_steps and state.round in (0, LORA_ROUND)
+    if state.step and has_ended:  # it was stopped while it tested or exported
         has_new_rows = state.train_fingerprint != sets.train.fingerprint and bool(past.plan)
         past = replace(past, is_finished=past.is_finished or has_new_rows)
     if is_auto and not past.unfinished_recipe(flags):
@@ -237,6 +238,13 @@ def with_rounds(plan: RunPlan, past: Past) -> RunPlan:
     """An unfinished run goes on in its round, unless its pseudo-labels are out of date."""
     state, recipe, teacher = past.state, plan.recipe, plan.data.teacher
     table = _WITH_TEACHER if teacher else _SELF_TRAINING if plan.labels_from else _ONLY_TRANSCRIBED
+    again = min(max(table), 1)  # where a run that has trained begins
+    if plan.description.architecture.has_lora:
+        adds_lora = state.round == LORA_ROUND and not past.is_finished
+    else:
+        adds_lora = bool(recipe.lora_epochs)
+    if adds_lora:
+        table = table | {LORA_ROUND: (0, _TIME_FOR_LORA * sum(time for _, time in table.values()))}
     is_stale = bool(state.round) and state.labels_from not in (None, plan.labels_from)
     resumes = state.leg and state.round in table and not (past.is_finished or is_stale)
     if past.is_finished:
@@ -250,12 +258,14 @@ def with_rounds(plan: RunPlan, past: Past) -> RunPlan:
         note(f"That run had finished, so this one trains {more}.")
     elif state.leg and not resumes:
         note("--teacher or --unlabelled_files has changed, so their rounds begin again.")
-    first = state.round if resumes else min(max(table), 1) if state.leg else min(table)
+    first = state.round if resumes else again if state.leg else min(table)
     numbers, rounds = [number for number in table if number >= first], []
     for leg, number in enumerate(numbers, state.leg + (not resumes)):
         kept, time = table[number]
         share = time / sum(table[later][1] for later in numbers if later >= number)
         own = for_pseudo_labels(recipe, dict(plan.recipe_flags), bool(teacher)) if kept else recipe
+        if number == LORA_ROUND:
+            own = for_lora(recipe, dict(plan.recipe_flags))
         rounds.append(Round(number, leg, own, kept, share))
     return replace(plan, rounds=tuple(rounds))
 

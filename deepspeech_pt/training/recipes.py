@@ -9,6 +9,7 @@ from typing import Any
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.progress import note, warn
 from deepspeech_pt.checkpoints.checkpoint import read_description
+from deepspeech_pt.config.encoder import LORA_RECIPE
 from deepspeech_pt.config.recipe import OF_SOME_ARCHITECTURES, Recipe
 from deepspeech_pt.training.plan import FORMAT_VERSION, Start
 from deepspeech_pt.training.run_folder import RunFolder
@@ -147,6 +148,14 @@ def for_pseudo_labels(recipe: Recipe, flags: Flags, has_teacher: bool) -> Recipe
         usual["learning_rate"] = recipe.learning_rate / 3
     changes = {name: value for name, value in usual.items() if name not in flags}
     return replace(recipe, **changes) if recipe.speeds else recipe
+
+
+def for_lora(recipe: Recipe, flags: Flags) -> Recipe:
+    """For the round that adds it. --epochs and --learning_rate were meant for the head alone."""
+    kept = flags.keys() - {"epochs", "learning_rate"}
+    changes = {name: value for name, value in LORA_RECIPE.items() if name not in kept}
+    changes["epochs"] = recipe.lora_epochs or recipe.epochs
+    return replace(recipe, **changes)
 
 
 def _frozen(values: Mapping[str, Any]) -> Flags:

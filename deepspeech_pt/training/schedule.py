@@ -17,6 +17,7 @@ _MARGIN = 1.25  # on the estimate of the work that follows training
 _ESTIMATE_AT = (0, 0.4, 0.8)  # of the time. A network that has learnt more decodes faster
 _MOST_FOR_VALIDATION = 0.04  # of the time
 _ROWS_TIMED = 8
+_LAST_PASSES_OVER_DEV = 3  # to validate, to tune and to judge
 _SECONDS_TO_EXPORT = 10  # and a second for each of these many weights, to save and export them:
 _WEIGHTS_A_SECOND = 5e6
 _COST_OF_A_SCORER = 3  # of decoding with and without one, as a multiple of decoding without
@@ -56,6 +57,8 @@ class Deadline:
 
     def reserve_for_finishing(self, network: Network) -> None:
         reserve = _MARGIN * _seconds_to_finish(self._run, network)
+        if network.description.architecture.has_lora:  # whose cached rows still take time
+            reserve += _LAST_PASSES_OVER_DEV * self._validation_seconds
         if self._estimates == 1:  # an untrained network's estimate must not use up the time
             reserve = min(reserve, (self._limit - self._read_at) / 2)
         for_all_rounds = self._limit - reserve - self._began

@@ -20,6 +20,7 @@ from deepspeech_pt.dataloading.encoder_cache import EncodedDataset, EncoderCache
 from deepspeech_pt.dataloading.sampler import Budget, share_of, split_to_fit
 from deepspeech_pt.evaluation.outputs import too_long_for_memory
 from deepspeech_pt.models.encoder_head import ConformerHeadNetwork
+from deepspeech_pt.models.lora import with_lora
 from deepspeech_pt.models.network import padded_for, restore_network
 from deepspeech_pt.models.out_of_memory import in_parts
 from deepspeech_pt.training.distributed import World
@@ -75,7 +76,7 @@ def missing_from(dataset: EncodedDataset, rows: Ints) -> Iterator[Job]:
 def encoder_of(
     stored: StoredModel, cache: EncoderCache, device: torch.device
 ) -> ConformerHeadNetwork:
-    network = restore_network(stored).to(device)
+    network = restore_network(with_lora(stored, 0)).to(device)
     assert isinstance(network, ConformerHeadNetwork)
     network.encoder.round_to(cache.rounding)
     return network

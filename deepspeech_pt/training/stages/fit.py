@@ -14,18 +14,20 @@ from deepspeech_pt.checkpoints.checkpoint import (
     newest_state,
     read_newest,
 )
+from deepspeech_pt.config.encoder import LORA_RANK
 from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.dataloading.batches import BatchDataset, Indices
 from deepspeech_pt.dataloading.cache import FeatureCache
 from deepspeech_pt.dataloading.sampler import Budget, plan_epoch, share_of, split_to_fit
 from deepspeech_pt.evaluation.outputs import evenly_spaced
 from deepspeech_pt.models.devices import half_type
+from deepspeech_pt.models.lora import with_lora
 from deepspeech_pt.models.network import Network, restore_network
 from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.epochs import Epochs
 from deepspeech_pt.training.memory import fit_to_memory
 from deepspeech_pt.training.optimizer import Optimizer
-from deepspeech_pt.training.plan import Round
+from deepspeech_pt.training.plan import LORA_ROUND, Round
 from deepspeech_pt.training.run import Run, stage
 from deepspeech_pt.training.schedule import Deadline
 from deepspeech_pt.training.state import RunState
@@ -68,6 +70,11 @@ def fit(run: Run, this: Round, world: World, validator: Validator | None = None)
     if state.first_epoch:  # the weights have their timing already
         recipe = replace(recipe, flat_start=0.0)
 
+    needs_lora = this.number == LORA_ROUND or plan.description.architecture.has_lora
+    if needs_lora and not checkpoint.model.description.architecture.has_lora:
+        note("Adding LoRA to the encoder's upper layers. It stays only if the dev rows gain.")
+        model = with_lora(checkpoint.model, LORA_RANK, recipe.random_seed)
+        checkpoint = replace(checkpoint, model=model, trainer_arrays={})
     processes = plan.data.loader_processes
     if processes is None:
         spare_cores = max(core_count() // world.size_here - 1, 0)

@@ -104,7 +104,10 @@ def _go_on(run: Run) -> None:
     plan, folder = run.plan, run.folder
 
     def in_new_alphabet(checkpoint: Checkpoint) -> tuple[Network, RunState, Arrays]:
-        stored, network = checkpoint.model, build_network(plan.description)
+        stored = checkpoint.model  # the best one may be from before LoRA
+        network = build_network(
+            replace(plan.description, architecture=stored.description.architecture)
+        )
         old = stored.description.alphabet
         load_weights(network, replace(stored, weights=with_alphabet(stored.weights, network, old)))
         network.prepare_to_train(plan.recipe)

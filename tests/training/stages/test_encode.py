@@ -68,7 +68,7 @@ def test_each_clip_is_encoded_once_at_each_speed(tmp_path, frozen, encoded, monk
 
     def record(_, pieces, __):
         for batch in pieces:
-            assert batch.inputs.shape[2] == 2 * 32 + 1
+            assert batch.inputs.shape[2] == 2 * 32 + 3
             for row, length in zip(batch.rows.tolist(), batch.lengths.tolist(), strict=True):
                 seen.setdefault(row, set()).add(length)
 
@@ -262,7 +262,7 @@ def test_auto_fits_the_encoding_to_the_time(
     flops = seconds_affordable * 2 * weights * 50 / (auto._SHARE_FOR_ENCODING * 600)
     monkeypatch.setattr(auto, "_CPU_FLOPS", flops)
     monkeypatch.setattr(auto, "_MOST_USEFUL_THREADS", 1)
-    monkeypatch.setattr(auto, "_GAIN_OF_ROUNDING", 1)
+    monkeypatch.setattr(auto, "_GAINS_OF_ROUNDING", dict.fromkeys(auto._GAINS_OF_ROUNDING, 1))
     sets = {"train_files": corpus(tmp_path), "dev_files": corpus(tmp_path, 2, "dev", 6)}
     flags = {"model": "auto", "pretrained": whisper, "max_minutes": 10, "scorer": "none"}
     train_tiny(tmp_path, **sets, **flags, epochs=1)

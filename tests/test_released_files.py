@@ -6,11 +6,19 @@ import shutil
 import numpy as np
 import onnx
 import pytest
+import soundfile
 
 from deepspeech_pt import Model, train
 from deepspeech_pt.checkpoints import checkpoint, exported
+from deepspeech_pt.checkpoints.stored import RUNNABLE, load_model
 from deepspeech_pt.config.architectures import ARCHITECTURES
+from deepspeech_pt.corpus.manifests import read_rows
+from deepspeech_pt.corpus.sets import load_set
+from deepspeech_pt.corpus.settings import CheckSettings
+from deepspeech_pt.decoding.whisper import Whisper
+from deepspeech_pt.evaluation.unheard import Learnt
 from tests.support import DEMO, FIXTURES
+from tests.training.support import corpus
 
 RELEASES = sorted((FIXTURES / "released").iterdir())
 SPEECH = FIXTURES / "mfcc" / "speech_16000.wav"
@@ -29,7 +37,7 @@ def short(path):
 
 @pytest.mark.parametrize("expected", EXPECTED, ids=short)
 def test_a_model_gives_the_outputs_that_it_gave(expected):
-    if expected.stem in ("wav2vec2", "encoder"):
+    if expected.stem in ("wav2vec2", "encoder", "lora"):
         pytest.importorskip("transformers")
     found = Model(expected.with_suffix("")).log_probs(SPEECH)
     np.testing.assert_allclose(
@@ -77,6 +85,30 @@ def test_a_scorer_decodes_as_it_did(release):
     best = model.sttWithMetadata(SPEECH).transcripts[0]
     assert best.text == expected["text"]
     assert best.confidence == pytest.approx(expected["confidence"], abs=0.05)
+
+
+@pytest.mark.slow
+def test_a_run_keeps_its_plan_and_its_held_out_rows_as_its_corpus_grows(tmp_path, capsys):
+    folder = shutil.copytree(FIXTURES / "released" / "0.3.0" / "lora", tmp_path / "run")
+    train(train_files=corpus(tmp_path, 14), checkpoint_dir=folder, epochs=1, scorer="none")
+    assert "--speeds 1.0" in capsys.readouterr().err.partition("The run keeps")[2].split("\n")[0]
+    held_out = {row.clip.path.stem for row in read_rows(folder / "held-out.csv")}
+    assert held_out - {"train12", "train13"} == {"train1", "train7"}
+
+
+@pytest.mark.parametrize("model", ["lora/latest-000004", "lora.onnx"])
+def test_a_model_knows_the_audio_that_it_learnt_from(tmp_path, model):
+    stored = load_model(FIXTURES / "released" / "0.3.0" / model, wanted=RUNNABLE)
+    index = load_set([corpus(tmp_path, 13)], stored.description, CheckSettings(), name="test")
+    unheard, _ = Learnt.by(stored.source).unheard(index)
+    assert {row.clip.path.stem for row in unheard.rows()} == {"train1", "train7", "train12"}
+
+
+def test_a_packed_whisper_gives_the_outputs_that_it_gave():
+    whisper = Whisper(file := FIXTURES / "released" / "0.3.0" / "random.whisper")
+    state = whisper.encode(soundfile.read(SPEECH, 16000, dtype="float32")[0])
+    found = state.start([*whisper.header.prompts["cs"], *b"hi"])
+    np.testing.assert_allclose(found, np.load(f"{file}.npz")["log_probs"], atol=0.02)
 
 
 def test_each_architecture_and_current_version_has_a_sample():

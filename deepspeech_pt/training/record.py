@@ -15,6 +15,7 @@ from deepspeech_pt.base.settings import Flag, flags_of
 from deepspeech_pt.checkpoints.hub import is_hub_name
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.corpus.row import COPY_SUFFIX
+from deepspeech_pt.scorer.settings import means_no_scorer
 from deepspeech_pt.text.files import given_encoding
 from deepspeech_pt.training.run_folder import FLAGS_HEADING
 from deepspeech_pt.training.sets import Sets
@@ -45,6 +46,8 @@ def command_of(values: Iterable[tuple[Flag, Any]], earlier: Command) -> Command:
         command["pretrained"] = plain(Path(pretrained))
     if (teacher := given.get("teacher")) and not teacher.exists():  # a name on the hub
         command["teacher"] = teacher.as_posix()
+    if means_no_scorer(given.get("scorer")):
+        command["scorer"] = "none"
     if "auto_input_dataset" in command:  # which has made the three sets
         command = {
             k: v for k, v in command.items() if k not in ("train_files", "dev_files", "test_files")

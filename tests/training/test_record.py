@@ -22,7 +22,7 @@ def test_flags_txt_repeats_a_run_from_anywhere(tmp_path, monkeypatch):
 
 
 def test_a_run_goes_on_from_its_own_flag_file_and_keeps_the_earlier_one(tmp_path):
-    train_tiny(tmp_path, epochs=1)
+    train_tiny(tmp_path, epochs=1, scorer="none")  # a word, where a path usually is
     first = (file := tmp_path / "run" / "flags.txt").read_text()
     words = ["--flagfile", str(file), "--checkpoint_dir", str(file.parent), "--epochs=2"]
     assert command.COMMAND.run(words) == 0

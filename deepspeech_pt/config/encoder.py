@@ -25,8 +25,8 @@ Rounding = Literal["bfloat16", "int8", "int7"]
 LORA_RANK = 32
 LORA_RECIPE: dict[str, Any] = {  # where it differs from that of the head alone
     "epochs": 12,
-    "learning_rate": 0.0015,
-    "fine_tuning_learning_rate": 0.001,
+    "learning_rate": 0.002,
+    "fine_tuning_learning_rate": 0.002,
     "weight_decay": 0.2,
     "average_weights": False,
     "flat_start": 0.0,
@@ -174,9 +174,11 @@ class Encoder(Architecture):
             dropout_rate=0.1,
         )
         if self.freeze_encoder:
+            may_have_lora = self.mixed_layers[1:] and not self.has_linear_layer
             frozen = replace(
                 head,
-                lora_epochs=0 if self.mixed_layers[1:] and not self.has_linear_layer else None,
+                lora_epochs=0 if may_have_lora else None,
+                encoder_learning_rate=0.0005 if may_have_lora else None,
                 speeds=(0.9, 1.0, 1.1),
                 adversarial=0.15,  # worth over a point of CER on 15 minutes of Mboshi
                 weight_decay=0.4,

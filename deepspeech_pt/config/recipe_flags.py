@@ -151,7 +151,7 @@ class RecipeFlags:
         "MMS: of its own weights, train only the adapters. Default: on for --model encoder."
     )
     encoder_learning_rate: float | None = setting(
-        None, "encoder: the peak rate of the pretrained weights.", above=0
+        None, "encoder: the peak rate of the pretrained weights, or of their LoRA.", above=0
     )
     head_only: float | None = _fine_point(
         "encoder: the share of the run before it begins to learn.", at_least=0, at_most=1

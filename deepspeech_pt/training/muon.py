@@ -25,9 +25,13 @@ class Muon(torch.optim.Optimizer):
         weight_decay: float,
         dtype: torch.dtype = torch.float32,
         bases: Mapping[Tensor, Tensor] | None = None,
+        shares: Mapping[Tensor, float] | None = None,
     ) -> None:
-        """`dtype` is that of the matrix products, and `bases` are `Network.input_bases`."""
-        self._dtype = dtype
+        """`dtype` is that of the matrix products, and `bases` are `Network.input_bases`.
+
+        `shares` are of the rate, for the matrices that do not take all of it.
+        """
+        self._dtype, self._shares = dtype, shares or {}
         self._bases = {matrix: basis.to(matrix.device) for matrix, basis in (bases or {}).items()}
         by_shape: dict[torch.Size, list[Tensor]] = {}
         for matrix in matrices:
@@ -58,12 +62,13 @@ class Muon(torch.optim.Optimizer):
             size = taken * lr * _MUON_SIZE * directions[0].shape[1] ** 0.5
             parts = in_parts(partial(_orthogonalised, dtype=self._dtype), directions)
             updates = (update for part in parts for update in part.mul_(size))
-            shrink = 1 - taken * lr * group["weight_decay"]
+            decay = taken * lr * group["weight_decay"]
             for matrix, update in zip(matrices, updates, strict=True):
                 change = (update if len(update) == len(matrix) else update.T).reshape(matrix.shape)
                 if matrix in self._bases:
                     change = change @ self._bases[matrix]
-                matrix.mul_(shrink).sub_(change)
+                share = self._shares.get(matrix, 1)
+                matrix.mul_(1 - share * decay).sub_(change, alpha=share)
 
 
 def _wide(matrix: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from deepspeech_pt.checkpoints.checkpoint import Arrays
 from deepspeech_pt.config.model import AdamState
 from deepspeech_pt.config.recipe import Recipe
+from deepspeech_pt.models import lora
 from deepspeech_pt.models.network import Network
 from deepspeech_pt.training.muon import Muon, hidden_matrices
 
@@ -33,14 +34,15 @@ class Optimizer:
         pretrained: set[Tensor] = {p for key, p in self._trainable.items() if key in keys}
         hidden = hidden_matrices(network) if recipe.optimizer == "muon" else set()
         self._matrices = hidden - pretrained
+        share = (recipe.encoder_learning_rate or recipe.learning_rate) / recipe.learning_rate
         self._muon = Muon(
             [p for p in self._trainable.values() if p in self._matrices],
             recipe.weight_decay,
             half if half == torch.bfloat16 else torch.float32,
             network.input_bases() if recipe.whiten_context else None,
+            {p: share for key, p in self._trainable.items() if key.startswith(lora.KEY)},
         )
         rest = [p for p in self._trainable.values() if p not in self._matrices]
-        share = (recipe.encoder_learning_rate or recipe.learning_rate) / recipe.learning_rate
         groups: list[dict[str, Any]] = [
             {"params": [p for p in rest if p not in pretrained and p.ndim > 1]},
             {"params": [p for p in rest if p not in pretrained and p.ndim <= 1], "weight_decay": 0},

@@ -178,7 +178,7 @@ class Encoder(Architecture):
             frozen = replace(
                 head,
                 lora_epochs=0 if may_have_lora else None,
-                encoder_learning_rate=0.0005 if may_have_lora else None,
+                encoder_learning_rate=0.0007 if may_have_lora else None,
                 speeds=(0.9, 1.0, 1.1),
                 adversarial=0.15,  # worth over a point of CER on 15 minutes of Mboshi
                 weight_decay=0.4,

@@ -22,7 +22,11 @@ from deepspeech_pt.training.sets import Sets
 
 _HOURS_FOR_MEDIUM, _HOURS_FOR_LARGE = 5, 200  # on a GPU
 _HOURS_FOR_SMALL, _NARROW = 0.5, 96  # units for less than that
-_CPU_HOURS_A_MINUTE = 3.3  # of speech, that one core trains on
+_HOURS_OF_PLENTY, _WIDE, _FEWEST_EPOCHS_IF_WIDE = 2, 192, 8
+_RATE_WITH_PLENTY = 1.5  # as a multiple of the usual one
+_LIGHT_RESTRAINT = {"masked_share": 0.05, "dropout_rate": 0.0}
+_CPU_HOURS_A_MINUTE = 3.3  # of speech, that one core trains 128 units on
+_GAIN_OF_BFLOAT16 = 2.5  # with that of the newer cores that have it
 _FEWEST_EPOCHS_TO_SPLICE = 25  # it doubles their cost
 _HOURS_SOON_MEMORISED = 1.5  # more need more epochs before splices pay
 _MOST_HOURS_OF_FLAT_START = 7  # of speech over all epochs. It only has to find the timing
@@ -72,15 +76,15 @@ class AutoChooser:
     def choose(self) -> tuple[Start, Flags]:
         """The start with its network, and values for the recipe's flags that are absent."""
         hours = self._seconds(self.sets.train, self.held_out, self.sets.unlabelled) / 3600
-        sizes = self._sizes
         if self.start.weights == "fresh":
             self._choose_conformer(hours)
-        elif isinstance(sizes, Encoder):
-            self._choose_encoder_route(sizes)
+        elif isinstance(self._sizes, Encoder):
+            self._choose_encoder_route(self._sizes)
+        sizes = self._sizes
         if not (self.flags.keys() & {"epochs", "max_steps"} or sizes.has_lora):
             self._choose_epochs(hours)
         if isinstance(sizes, Conformer) and not self.start.fine_tuning:
-            self._choose_batches(hours)
+            self._choose_batches(hours, sizes)
             if self.past.is_finished and "learning_rate" not in self.flags:
                 self._choose_rate_to_go_on(sizes)
         if hours < _HOURS_TO_DO_WITHOUT_PRETRAINING and not (
@@ -123,7 +127,26 @@ class AutoChooser:
         elif self.device.type != "cpu" and hours >= _HOURS_FOR_MEDIUM:
             flags = replace(flags, preset="medium" if hours < _HOURS_FOR_LARGE else "large")
             reason = f"A {flags.preset} conformer: there is speech enough, and a GPU."
+        elif (
+            hours >= _HOURS_OF_PLENTY
+            and self._epochs_in_time(hours, _WIDE) >= _FEWEST_EPOCHS_IF_WIDE
+        ):
+            flags = replace(flags, n_hidden=_WIDE)
+            reason = f"A conformer of {_WIDE} units: there is speech enough, and time."
         self._take(architecture_from(flags), reason)
+
+    def _epochs_in_time(self, hours: float, units: int) -> float:
+        if not ((minutes := self.flags.get("max_minutes")) and self.device.type == "cpu"):
+            return math.inf
+        pace = _CPU_HOURS_A_MINUTE * (cpu_flops(self.ranks) / _CPU_FLOPS) ** 0.5 * 128 / units
+        if self._quickest(["bfloat16"]):
+            pace *= _GAIN_OF_BFLOAT16
+        return float(minutes * pace / hours)
+
+    def _quickest(self, roundings: Sequence[Rounding]) -> Rounding | None:
+        if self.flags.get("automatic_mixed_precision") is False:
+            return None
+        return next((each for each in quick_roundings(self.device) if each in roundings), None)
 
     def _choose_encoder_route(self, sizes: Encoder) -> None:
         with torch.device("meta"):
@@ -174,9 +197,8 @@ class AutoChooser:
         if not (minutes and self.device.type == "cpu"):
             return math.inf
         flops = cpu_flops(self.ranks)
-        quick = [each for each in quick_roundings(self.device) if each in roundings]
-        if quick and self.flags.get("automatic_mixed_precision") is not False:
-            flops *= _GAINS_OF_ROUNDING[quick[0]]
+        if rounding := self._quickest(roundings):
+            flops *= _GAINS_OF_ROUNDING[rounding]
         return float(_SHARE_FOR_ENCODING * 60 * minutes * flops / flops_a_second)
 
     def _advise_an_encoder(self) -> None:
@@ -263,7 +285,7 @@ class AutoChooser:
         self._choices["epochs"] = epochs
         self._reasons.append(reason)
 
-    def _choose_batches(self, hours: float) -> None:
+    def _choose_batches(self, hours: float, sizes: Conformer) -> None:
         choices, epochs = (
             self._choices,
             max((self._choices | self.flags).get("epochs", math.inf), 1),
@@ -271,11 +293,14 @@ class AutoChooser:
         if steps := self.flags.get("max_steps"):
             seconds = self.flags.get("batch_seconds") or default_batch_seconds(3600 * hours)
             epochs = min(epochs, steps * seconds / 3600 / hours)
-        if (minutes := self.flags.get("max_minutes")) and self.device.type == "cpu":
-            epochs = min(epochs, minutes * _CPU_HOURS_A_MINUTE / hours)
+        epochs = min(epochs, self._epochs_in_time(hours, sizes.n_hidden))
         fewest = _FEWEST_EPOCHS_TO_SPLICE * max(hours / _HOURS_SOON_MEMORISED, 1)
         choices["splice"] = self.flags.get("splice", float(epochs >= fewest))
         choices |= capped_flat_start(self._sizes.recipe().flat_start, hours, epochs)
+        if hours >= _HOURS_OF_PLENTY and sizes.preset == "small" and not choices["splice"]:
+            choices |= _LIGHT_RESTRAINT
+            choices["learning_rate"] = round(_RATE_WITH_PLENTY * sizes.recipe().learning_rate, 5)
+            self._reasons.append("Light masks and a high rate: it has no time to memorise.")
         reason = "The usual batches"
         if self._may_size_batches:
             # A longer run can afford fewer steps for each hour, and so spends less on Muon.

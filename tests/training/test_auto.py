@@ -135,20 +135,25 @@ def test_too_few_rows_to_hold_out_are_named(tmp_path):
 @pytest.mark.parametrize(
     ("hours", "minutes", "given", "expected"),
     [
-        (0.25, 8, {}, (1, None)),
-        (4, 45, {}, (0, pytest.approx(0.047, abs=1e-3))),
-        (4, 45, {"splice": 1, "flat_start": 0.2}, (1, 0.2)),
+        (0.25, 8, {}, (96, 1, None, None)),
+        (4, 5, {}, (128, 0, None, 0.012)),
+        (4, 45, {}, (192, 0, pytest.approx(0.071, abs=1e-3), 0.008)),
+        (4, 45, {"splice": 1, "flat_start": 0.2}, (192, 1, 0.2, None)),
     ],
 )
-def test_hours_of_speech_get_no_splices_and_a_short_flat_start(hours, minutes, given, expected):
+def test_the_width_and_the_recipe_follow_the_speech_and_the_time(
+    monkeypatch, hours, minutes, given, expected
+):
+    monkeypatch.setattr(auto, "_MOST_USEFUL_THREADS", 1)
     sets = Sets(SimpleNamespace(samples=np.array([hours * 3600 * 16000])))
-    flags = {"epochs": 200, "max_minutes": minutes, **given}
+    flags = {"epochs": 200, "max_minutes": minutes, "automatic_mixed_precision": False, **given}
     start = Start(replace(describe(), architecture=Conformer()), "fresh")
     chooser = auto.AutoChooser(
         start, NO_PAST, ModelFlags(model="auto"), flags, sets, None, torch.device("cpu"), 1
     )
-    recipe = chooser.choose()[1] | flags
-    assert (recipe["splice"], recipe.get("flat_start")) == expected
+    start, choices = chooser.choose()
+    recipe = map((choices | flags).get, ["splice", "flat_start", "learning_rate"])
+    assert (start.description.architecture.n_hidden, *recipe) == expected
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,7 @@ class MixedText(PrivateText):
 
     def _spelt_texts(self) -> list[SpeltText]:
         parts = (
-            SpeltText(sentences, 0 if name else len(sentences))
+            self._with_words(sentences, 0 if name else len(sentences))
             for name, part in self._parts.items()
             if (sentences := part.sample.sentences())
         )

@@ -1,12 +1,13 @@
 """Scorers that can be handed on: no transcript in their text can be read back from them.
 
 An n-gram model lists each n-gram of its text, and those of a small text chain into its sentences.
-So a transcript counts once, and an n-gram of words or letters that only one has is pruned. Its
-probability goes to the back-off, which tells how often its context occurred, but not with what.
+So a transcript counts once, and an n-gram of words or letters that only one has is pruned, unless
+it lies within a word. Its probability goes to the back-off, which tells how often its context
+occurred, but not with what.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -72,7 +73,12 @@ class PrivateText(CountedText):
     def _spelt_texts(self) -> list[SpeltText]:
         ((sentences, _),) = super()._spelt_texts()
         withheld = self._cleaner.withheld
-        return [SpeltText(sentences, sum(_key(sentence) in withheld for sentence in sentences))]
+        return [self._with_words(sentences, sum(_key(each) in withheld for each in sentences))]
+
+    def _with_words(self, sentences: Sequence[str], private: int) -> SpeltText:
+        """The scorer lists its words anyway, so the letters within one need not be pruned."""
+        words = {word for line in sentences[len(sentences) - private :] for word in line.split()}
+        return SpeltText([*sorted(words & self.vocabulary.keys()), *sentences], private)
 
     def _drop_unshared_phrases(self) -> None:
         lines, counts = self._cleaner.withheld.values(), self._corpus.counts()

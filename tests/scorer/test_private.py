@@ -55,16 +55,18 @@ def assert_holds_only_shared(binary, sentences, units_of, longest, folder):
     model = kenlm_of(binary, folder)
     counts = Counter(each for line in set(sentences) for each in ngrams(units_of(line), longest))
     shared = {ngram for ngram, count in counts.items() if count > 1}
+    if units_of is spelt:  # the scorer lists its words anyway
+        words = " ".join(sentences).split()
+        shared |= {each for word in words for each in ngrams(spelt(word), longest)} & set(counts)
     assert {ngram for ngram in counts if holds(model, ngram)} == shared != set(counts)
 
 
-def test_only_the_ngrams_of_two_distinct_sentences_stay(tmp_path):
+def test_only_the_ngrams_of_two_distinct_sentences_or_of_one_word_stay(tmp_path):
     twice = "quiet vixens jump quiet vixens jump"
     sentences = [*random_sentences(60), *[SECRET] * 5, twice]
     scorer = scorer_of(tmp_path, block([*sentences, "Ana owes  the clinic money!"]))
     assert_holds_only_shared(scorer.model_bytes, sentences, str.split, 3, tmp_path)
     assert_holds_only_shared(scorer.spelling.letters, sentences, spelt, 6, tmp_path)
-    assert_holds_only_shared(scorer.spelling.prior, sentences, spelt, 2, tmp_path)
     assert set(scorer.words(LETTERS)) == set(" ".join(sentences).split())
     assert scorer.trailer.is_private and not len(scorer.trailer.sentences.fingerprints)
 

@@ -25,6 +25,8 @@ _HOURS_FOR_SMALL, _NARROW = 0.5, 96  # units for less than that
 _HOURS_OF_PLENTY, _WIDE, _FEWEST_EPOCHS_IF_WIDE = 2, 192, 8
 _RATE_WITH_PLENTY = 1.5  # as a multiple of the usual one
 _LIGHT_RESTRAINT = {"masked_share": 0.05, "dropout_rate": 0.0}
+_WIDE_HEAD, _BATCH_SECONDS_OF_A_WIDE_HEAD = 256, 40
+_LIGHT_RESTRAINT_OF_A_HEAD = {"weight_decay": 0.1, "adversarial": 0.1}
 _CPU_HOURS_A_MINUTE = 3.3  # of speech, that one core trains 128 units on
 _GAIN_OF_BFLOAT16 = 2.5  # with that of the newer cores that have it
 _FEWEST_EPOCHS_TO_SPLICE = 25  # it doubles their cost
@@ -174,10 +176,21 @@ class AutoChooser:
         frames = sizes.pooling / self.start.description.seconds_per_output_frame
         flops_a_second, roundings = 2 * weights * frames, sizes.roundings
         self._choose_what_to_encode(sizes, self._affordable(flops_a_second, roundings))
+        if self._seconds(self.sets.train) >= 3600 * _HOURS_OF_PLENTY and not sizes.has_linear_layer:
+            self._choose_head_for_plenty(is_open)
         is_left_open = not self.flags.keys() & {"epochs", "max_steps", "lora_epochs"}
         can_add_lora = self._sizes.recipe().lora_epochs is not None and not sizes.has_lora
         if is_left_open and can_add_lora and self.sets.dev and not self.sets.unlabelled:
             self._choose_lora(flops_a_second)
+
+    def _choose_head_for_plenty(self, is_new: bool) -> None:
+        sizes = self._sizes
+        assert isinstance(sizes, Encoder)
+        if is_new and not self.model.n_hidden:
+            self._take(replace(sizes, n_hidden=_WIDE_HEAD), "A wider head: there is speech enough.")
+        self._choices |= _LIGHT_RESTRAINT_OF_A_HEAD
+        if self._may_size_batches:
+            self._choices.setdefault("batch_seconds", _BATCH_SECONDS_OF_A_WIDE_HEAD)
 
     def _choose_lora(self, flops_a_second: float) -> None:
         minutes = self.flags.get("max_minutes")

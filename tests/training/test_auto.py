@@ -17,7 +17,7 @@ from deepspeech_pt.training.plan import Start
 from deepspeech_pt.training.recipes import Past
 from deepspeech_pt.training.sets import Sets
 from deepspeech_pt.training.state import RunState
-from tests.models.support import SPEECH, pretrained_as_it_is, saved_encoder
+from tests.models.support import SPEECH, loaded, pretrained_as_it_is, saved_encoder
 from tests.models.support import flags as model_flags
 from tests.support import describe
 from tests.training.support import (
@@ -191,3 +191,13 @@ def test_a_finished_conformer_goes_on_as_if_in_one_schedule(given, rate):
     past, flags = Past(state, True, {}), ModelFlags(model="auto")
     chooser = auto.AutoChooser(start, past, flags, given, sets, None, torch.device("cpu"), 1)
     assert chooser.choose()[1].get("learning_rate") == rate
+
+
+@pytest.mark.parametrize(("hours", "units", "decay"), [(1, 128, None), (3, 256, 0.1)])
+def test_hours_of_speech_get_a_wider_head_with_less_restraint(tmp_path, hours, units, decay):
+    saved_encoder(tmp_path, "whisper")
+    sets = Sets(SimpleNamespace(samples=np.array([hours * 3600 * 16000])))
+    start, flags = Start(loaded(tmp_path).description, "pretrained"), ModelFlags(model="auto")
+    chooser = auto.AutoChooser(start, NO_PAST, flags, {}, sets, None, torch.device("cpu"), 1)
+    start, choices = chooser.choose()
+    assert (start.description.architecture.n_hidden, choices.get("weight_decay")) == (units, decay)

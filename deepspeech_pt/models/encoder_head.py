@@ -181,9 +181,11 @@ class ConformerHeadNetwork(EncoderNetwork):
     def training_pass(self, batch: BatchTensors, with_auxiliary: bool) -> TrainingPass:
         inputs, lengths = batch.inputs, batch.lengths
         is_encoded = isinstance(batch, EncodedTensors)
-        outputs = inputs if is_encoded else self.encode(inputs[..., 0], lengths)
         if self.lora and self.sizes.freeze_encoder:
-            outputs = self._upper_layers_of(outputs, lengths)
+            encoded = inputs if is_encoded else self.encode(inputs[..., 0], lengths)
+            outputs = self._upper_layers_of(encoded, lengths)
+        else:
+            outputs = inputs if is_encoded else self._layers_of(inputs[..., 0], lengths)[0]
         mixed, published = self.mix(outputs), self._published_logits(outputs)
         is_adversarial = with_auxiliary and self._adversarial
         log_probs = self._head(

@@ -293,7 +293,7 @@ def test_the_head_standardises_the_training_set_s_encodings(tmp_path, frozen, mo
     )
     train_tiny(tmp_path, **frozen, epochs=1, speeds=0.9)
     frames = np.concatenate(seen).astype(np.float32)
-    frames = frames[frames.any(1), :-1]
+    frames = frames[frames.any(1), :-3]
     weights = saved(tmp_path / "run").model.weights
     np.testing.assert_allclose(weights["mix.mean"].ravel(), frames.mean(0), atol=1e-4)
     np.testing.assert_allclose(weights["mix.deviation"].ravel(), frames.std(0), atol=1e-4)

@@ -36,7 +36,7 @@ MESSAGE_SECONDS, PAUSE_SECONDS = 0.1, 1
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path)
-    parser.add_argument("--streams", type=int, nargs="*", default=[50, 100])
+    parser.add_argument("--streams", type=int, nargs="*", default=[50, 400])
     parser.add_argument("--seconds", type=float, default=15, help="of each stream")
     parser.add_argument("--requests", type=int, default=10_000)
     flags = parser.parse_args()
@@ -100,16 +100,21 @@ async def live(
     delays: list[float] = []
     talks, long = [talk(clips, seconds, seed) for seed in range(count)], talk(clips, 600, 0)
 
-    async def speak(samples: np.ndarray, start: float) -> None:
-        size = int(MESSAGE_SECONDS * RATE)
+    async def speak(samples: np.ndarray, start: float | None) -> list[str]:
+        """With no start, all at once."""
+        size, texts = int(MESSAGE_SECONDS * RATE) if start else len(samples), []
         async with connect(f"ws://{HOST}:{port}", proxy=None) as client:
             await client.send(json.dumps({"config": {"sample_rate": RATE}}))
             for first in range(0, len(samples), size):
-                due = start + (first + size) / RATE
+                due = (start or 0) + (first + size) / RATE
                 await asyncio.sleep(due - time.monotonic())
                 await client.send(samples[first : first + size].tobytes())
-                assert "error" not in json.loads(await client.recv())
-                delays.append(time.monotonic() - due)
+                reply = json.loads(await client.recv())
+                assert "error" not in reply
+                delays.extend([time.monotonic() - due] if start else [])
+                texts += reply.get("text", "").split()
+            await client.send('{"eof" : 1}')
+            return texts + json.loads(await client.recv())["text"].split()
 
     started, cpu, uploads = time.monotonic(), sum(server.cpu_times()[:2]), 0
     starts = started + 0.5 + np.random.default_rng(0).uniform(0, 1, count)
@@ -117,13 +122,15 @@ async def live(
     while with_uploads and not streams.done():
         await asyncio.to_thread(upload, port, long)
         uploads += 1
-    await streams
+    texts = await streams
     cores = (sum(server.cpu_times()[:2]) - cpu) / (time.monotonic() - started)
+    same = sum([await speak(own, None) == text for own, text in zip(talks, texts, strict=True)])
     median, high = 1000 * np.percentile(delays, [50, 95])
     beside = f" beside {uploads} uploads of 10 minutes" if with_uploads else ""
     print(
         f"{count} streams{beside}: {np.mean(np.array(delays) <= 0.3):.1%} within 300 ms, "
-        f"median {median:.0f} ms, 95% within {high:.0f} ms; the server uses {cores:.2f} cores",
+        f"median {median:.0f} ms, 95% within {high:.0f} ms; the server uses {cores:.2f} cores; "
+        f"{same} have the text that they have alone",
         flush=True,
     )
 

@@ -131,6 +131,12 @@ class OnlineStream:
         for piece in self._endpointer.feed(samples):
             self._add(piece)
 
+    @property
+    def is_due(self) -> bool:
+        """Whether its results can have changed, but for a flushed one."""
+        is_ready = isinstance(self._current, _Streamed) and self._current.frames.ready
+        return bool(self._ended or is_ready)
+
     def take_ended(self, n_best: int = 1) -> list[Metadata]:
         """The utterances that have ended since the last call."""
         ended, self._ended = self._ended, []

@@ -27,7 +27,8 @@ from deepspeech_pt.serving import editor, uploads, vosk, wyoming
 from deepspeech_pt.serving.guard import Guard, Lingering, error_response
 from deepspeech_pt.serving.service import LARGEST_MESSAGE, Service
 
-_MOST_SILENT_CONNECTIONS = 500  # that have sent no request; many systems allow 1,024 open files
+_MOST_SILENT_CONNECTIONS = 500  # that have sent no request
+_OPEN_FILES = 10_240  # the most that macOS gives. An upload takes two, and many systems allow 1,024
 # Seconds. A thread that leaves native code waits this long for another's Python, by default 5 ms.
 _SWITCH_INTERVAL = 0.0005
 
@@ -35,6 +36,12 @@ _SWITCH_INTERVAL = 0.0005
 def serve(service: Service, key: str | None) -> None:
     """Until SIGTERM or Ctrl-C."""
     access = service.settings.access
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < (wanted := _OPEN_FILES if hard < 0 else min(hard, _OPEN_FILES)):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
     with ExitStack() as sockets:
         web, home = sockets.enter_context(listening(access.host, access.port, "")), None
         if access.wyoming_port is not None:

@@ -1,8 +1,9 @@
 """What the protocols share: the limits, and the threads that do the recognising.
 
-The event loop only moves bytes. One thread steps all live streams as a batch. Others take uploads,
-a segment at a time and in turns. Every refusal is an `HTTPException` or an `InputError`, which each
-protocol puts into its own form.
+The event loop moves bytes, and takes live audio as far as its features: handing each message to a
+thread would cost more than that does. One thread runs the network and the search for all live
+streams as a batch. Others take uploads, a segment at a time and in turns. Every refusal is an
+`HTTPException` or an `InputError`, which each protocol puts into its own form.
 """
 
 import asyncio
@@ -41,7 +42,8 @@ _MOST_CHANNELS = 8
 _LEAST_AUDIO, _MOST_AUDIO = 0.1, 1  # of one stream in a batch
 _GATHERING = 0.025  # that a batch waits for the streams that it lacks
 _LONG_CHUNK = 0.25  # beyond this, partial results include the chunk that is not yet whole
-_SLOW_BATCH = 0.06  # but not while batches take this long
+_MOST_FOR_FLUSHING = 0.04  # but not if a step of every stream would then take longer
+_FADING = 0.999  # of that estimate, with each batch that cannot renew it
 
 
 class Service:
@@ -204,17 +206,22 @@ class LiveAudio:
 
     async def feed(self, content: bytes) -> list[Segment]:
         """The utterances that it ends. A sample may be split between two calls."""
-        format, ended = self.format, []
+        format, batcher, ended = self.format, self._service.batcher, []
         self._unheard += content
         seconds = self._heard / format.rate + len(self._unheard) / format.size_of(1)
         self._service.check_duration(seconds)
         while len(self._unheard) >= format.size_of(_LEAST_AUDIO):
-            ended += await self._service.batcher.step(self, self._take(), is_last=False)
+            self._hear()
+            if self.online.is_due or (self.has_partials and batcher.flushes):
+                ended += await batcher.step(self, is_last=False)
+            elif self._unheard:
+                await asyncio.sleep(0)
         return ended
 
     async def finish(self) -> list[Segment]:
         """Audio may follow, and its times go on."""
-        ended = await self._service.batcher.step(self, self._take(), is_last=True)
+        self._hear()
+        ended = await self._service.batcher.step(self, is_last=True)
         start = resampled_length(self._heard, self.format.rate, self._recogniser.sample_rate)
         self.online, self.partial = self._new_online(start), ""
         return ended
@@ -226,18 +233,17 @@ class LiveAudio:
             self.partial = self.online.partial(flush=flush).transcripts[0].text
         return list(map(segment_of, self.online.take_ended(self._n_best)))
 
-    def _take(self) -> bytes:
+    def _hear(self) -> None:
         frame = self.format.channels * self.format.width
         size = min(len(self._unheard) // frame * frame, self.format.size_of(_MOST_AUDIO))
         taken, self._unheard = self._unheard[:size], self._unheard[size:]
         self._heard += size // frame
-        return taken
+        self.online.feed(self.format.samples(taken))
 
 
 @dataclass(frozen=True)
 class _Step:
     stream: LiveAudio
-    content: bytes
     is_last: bool
     result: "asyncio.Future[list[Segment]]"
 
@@ -255,10 +261,14 @@ class _Batcher:
         self._waiting: list[_Step] = []
         self._is_full = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
-        self._batch_seconds = 0.0  # a running mean
+        self._flushed_seconds = 0.0  # of one stream's step: a running mean
 
-    async def step(self, stream: LiveAudio, content: bytes, is_last: bool) -> list[Segment]:
-        step = _Step(stream, content, is_last, asyncio.get_running_loop().create_future())
+    @property
+    def flushes(self) -> bool:
+        return self._has_long_chunks and self._flushed_seconds * self.streams < _MOST_FOR_FLUSHING
+
+    async def step(self, stream: LiveAudio, is_last: bool) -> list[Segment]:
+        step = _Step(stream, is_last, asyncio.get_running_loop().create_future())
         if not self._is_batched:  # a whole utterance may take long, and others need not wait
             await self._settle([step])
             return await step.result
@@ -289,16 +299,17 @@ class _Batcher:
                 step.result.set_result(outcome)
 
     def _run(self, batch: list[_Step]) -> list[list[Segment] | Exception]:
-        started = time.perf_counter()
-        flush = self._has_long_chunks and self._batch_seconds < _SLOW_BATCH
+        started, flush = time.perf_counter(), self.flushes
         try:
-            for step in batch:
-                step.stream.online.feed(step.stream.format.samples(step.content))
             shown = [s.stream.online for s in batch if s.stream.has_partials and not s.is_last]
             advance([step.stream.online for step in batch], flushed=shown if flush else ())
             outcomes: list[list[Segment] | Exception]
             outcomes = [step.stream.collect(step.is_last, flush) for step in batch]
         except Exception as error:  # the model's fault, since any bytes are valid samples
             outcomes = [error] * len(batch)
-        self._batch_seconds += (time.perf_counter() - started - self._batch_seconds) / 16
+        if flush:
+            seconds = (time.perf_counter() - started) / len(batch)
+            self._flushed_seconds += (seconds - self._flushed_seconds) / 16
+        else:
+            self._flushed_seconds *= _FADING
         return outcomes

@@ -112,7 +112,7 @@ class Limits:
 
     max_upload_mb: float = setting(200.0, "The largest request, in megabytes.", above=0)
     max_audio_minutes: float = setting(240.0, "The longest recording or stream.", above=0)
-    max_connections: int = setting(100, "The most uploads and streams at once.", at_least=1)
+    max_connections: int = setting(400, "The most uploads and streams at once.", at_least=1)
     idle_seconds: float = setting(
         60.0, "How long a client may neither send nor read.", above=0, at_most=1e6
     )

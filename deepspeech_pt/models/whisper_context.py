@@ -1,7 +1,7 @@
 """What fills the rest of Whisper's window: synthetic speech, adapted to the training set.
 
 A context can be turned back into its speech, and every export holds one, so it is never the user's.
-But Whisper takes the language and the voices from it. So each head's keys and values are given the
+But Whisper takes the language and the voices from it. So each layer's keys and values are given the
 mean and covariance that they have over minutes of training speech, by the linear map that moves
 them least. Nothing of that speech is kept frame by frame.
 
@@ -56,20 +56,33 @@ def with_synthetic_context(
     assert isinstance(sizes, Encoder)
     with torch.random.fork_rng([]):
         encoder: Any = restore_network(stored).encoder
+    # A map for each head would be quicker, but costs half a point of CER on Malayalam.
+    # Keys and values together span only as many dimensions as their input has.
+    bases = [
+        torch.linalg.qr(torch.cat([layer.self_attn[f"{name}_proj"].weight for name in "kv"])).Q
+        for layer in (encoder.layers if windows else ())
+    ]
     encoder.round_to(rounding := quick[0] if quick and windows else None)
 
-    def frames_of(samples: Floats) -> Tensor:
-        """[layers, heads, window, keys then values]"""
+    def context_of(samples: Floats) -> Tensor:
         with torch.autocast("cpu", enabled=rounding == "bfloat16"):
-            return torch.cat(encoder.keys_and_values(torch.tensor(samples)).unbind(1), 3).float()
+            found: Tensor = encoder.keys_and_values(torch.tensor(samples))
+        return found.float()
 
-    frames = frames_of(np.resize(load(Clip(SYNTHETIC_SPEECH), rate), sizes.context_samples))
-    if windows:
-        means, products = zip(*map(_moments, map(frames_of, windows)), strict=True)
-        mean, product = (torch.stack(each).mean(0) for each in (means, products))
-        for layer, covariance in enumerate(product - mean.mT @ mean):
-            frames[layer] = _transported(frames[layer].double(), covariance) + mean[layer]
-    context = torch.stack(frames.chunk(2, 3), 1)
+    sums = torch.zeros(len(bases), sizes.width, dtype=torch.float64)
+    products = torch.zeros(len(bases), sizes.width, sizes.width, dtype=torch.float64)
+    for spoken in map(context_of, windows):
+        for layer, basis in enumerate(bases):
+            frames = (_frames(spoken[layer]) @ basis).double()
+            sums[layer] += frames.mean(0) / len(windows)
+            products[layer] += frames.T @ frames / len(frames) / len(windows)
+
+    context = context_of(np.resize(load(Clip(SYNTHETIC_SPEECH), rate), sizes.context_samples))
+    for layer, basis in enumerate(bases):
+        mean, frames = sums[layer], (_frames(context[layer]) @ basis).double()
+        moved = _transported(frames, products[layer] - mean.outer(mean)) + mean
+        change = (moved - frames).float() @ basis.T
+        context[layer] += change.view(len(change), 2, -1, context.shape[4]).permute(1, 2, 0, 3)
     if holds_training_speech(stored.description) and not windows:  # the head expects its means
         context += torch.tensor(stored.weights[_KEY]).mean(3, True) - context.mean(3, True)
 
@@ -94,19 +107,17 @@ def clustered(context: Floats, count: int) -> dict[str, Floats]:
     return {_KEY: means, f"{_KEY}_counts": counts}
 
 
-def _moments(frames: Tensor) -> tuple[Tensor, Tensor]:
-    products = [each.mT @ each / each.shape[1] for each in map(Tensor.double, frames)]
-    return frames.mean(2, keepdim=True).double(), torch.stack(products)
+def _frames(context: Tensor) -> Tensor:
+    """[window, 2 * width], of one layer's."""
+    return context.permute(2, 0, 1, 3).flatten(1)
 
 
 def _transported(frames: Tensor, covariance: Tensor) -> Tensor:
-    """Each head's, centred, and given that covariance by optimal transport between Gaussians."""
-    centred = frames - frames.mean(1, keepdim=True)
-    variance = covariance.diagonal(dim1=1, dim2=2).mean(1)[:, None, None]
-    ridge = (_RIDGE * variance + 1e-9) * torch.eye(covariance.shape[1])
-    root = torch.linalg.cholesky(centred.mT @ centred / centred.shape[1] + ridge)
-    values, vectors = torch.linalg.eigh(root.mT @ (covariance + ridge) @ root)
-    scaled = vectors * values[:, None].clamp(min=0) ** 0.25
-    half = torch.linalg.solve_triangular(root.mT, scaled, upper=True)
-    moved: Tensor = centred @ half @ half.mT
+    """Centred, and given that covariance by the optimal transport between two Gaussians."""
+    centred = frames - frames.mean(0)
+    ridge = (_RIDGE * covariance.diag().mean() + 1e-9) * torch.eye(len(covariance))
+    root = torch.linalg.cholesky(centred.T @ centred / len(centred) + ridge)
+    values, vectors = torch.linalg.eigh(root.T @ (covariance + ridge) @ root)
+    half = torch.linalg.solve_triangular(root.T, vectors * values.clamp(min=0) ** 0.25, upper=True)
+    moved: Tensor = centred @ half @ half.T
     return moved

@@ -23,10 +23,8 @@ RELEASED = FIXTURES / "released" / "0.2.0" / "encoder"
 
 
 def frames(context):
-    """[layers and heads, window, keys and values]"""
-    return np.concatenate([context[:, 0], context[:, 1]], 3).reshape(
-        -1, context.shape[3], 2 * context.shape[4]
-    )
+    """[layers, window, keys and values]"""
+    return np.transpose(context, (0, 3, 1, 2, 4)).reshape(len(context), context.shape[3], -1)
 
 
 def context_of(stored, samples):

@@ -24,6 +24,17 @@ from tests.support import DEMO, ENGLISH, FIXTURES, ROOT, SCRIPTS, posix_only, ru
 from tests.training.support import corpus
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# After one epoch it is chance whether a teacher with a random encoder counts as deaf.
+ONE_EPOCH = """#!/bin/sh
+exec "{python}" -c '
+import runpy, sys
+if "--teacher" in sys.argv:
+    from deepspeech_pt.evaluation import verdict
+    verdict.is_deaf = lambda _: False
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+' "{script}" "$@" --epochs 1
+"""
 
 
 def blocks(page, language):
@@ -84,7 +95,7 @@ def folder(readers_files, tmp_path, monkeypatch):
     """A copy of the files that the manual speaks of, where training lasts one epoch."""
     (shims := tmp_path / "shims").mkdir()
     for name in ("ds-train", "ds-pretrain"):
-        (shims / name).write_text(f'#!/bin/sh\nexec "{SCRIPTS / name}" "$@" --epochs 1\n')
+        (shims / name).write_text(ONE_EPOCH.format(python=sys.executable, script=SCRIPTS / name))
         (shims / name).chmod(0o755)
     monkeypatch.setenv("PATH", os.pathsep.join([str(shims), str(SCRIPTS), os.environ["PATH"]]))
     return shutil.copytree(readers_files, tmp_path / "files")

@@ -10,7 +10,7 @@ import transformers
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.decoding.whisper import Whisper, samples_of
 from deepspeech_pt.decoding.whisper_search import WhisperSearch
-from deepspeech_pt.export.whisper_thinning import _clusters
+from deepspeech_pt.models.clustering import clusters
 from tests.decoding.support import demo_clip
 
 pytestmark = [pytest.mark.download, pytest.mark.slow]
@@ -69,7 +69,7 @@ def test_a_frame_of_silence_counts_as_often_as_its_group_is_large(tiny_whisper):
 
 def test_frames_that_are_alike_are_grouped_with_the_most_typical_first():
     frames = np.array([[0], [10], [1], [2], [12], [11], [50]], np.float32)
-    groups = _clusters(frames, 3)
+    groups = clusters(frames, 3)
     assert {group[0]: set(group) for group in groups} == {2: {0, 2, 3}, 5: {1, 4, 5}, 6: {6}}
 
 

@@ -15,6 +15,7 @@ from deepspeech_pt.config.architectures import Conformer
 from deepspeech_pt.config.model import ModelDescription
 from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.models.network import (
+    NEVER_ATTENDED,
     BatchTensors,
     Dropout,
     Network,
@@ -26,7 +27,6 @@ from deepspeech_pt.models.regularisers import alignment_shares, shuffled_in_piec
 
 _SUBSAMPLING = 4
 _CHUNK = Conformer.chunk // _SUBSAMPLING
-_NEVER = -1e4  # as an attention score
 
 # Log-mel values are natural logarithms of power.
 _FLOOR = 10  # below the speech's level: 43 dB. Digital silence and a quiet room then look alike
@@ -291,8 +291,8 @@ def _attention_bias(is_real: Tensor, slopes: Tensor, sizes: Conformer, all_at_on
     bias = -(keys - queries[:, None]).abs() * slopes[:, None, None]
     if all_at_once:
         chunks_ahead = keys // _CHUNK - queries[:, None] // _CHUNK
-        bias = bias + _NEVER * ((chunks_ahead < -before) | (chunks_ahead > after))
-    return bias + _NEVER * (1 - is_real[:, None, None, :, 0])
+        bias = bias + NEVER_ATTENDED * ((chunks_ahead < -before) | (chunks_ahead > after))
+    return bias + NEVER_ATTENDED * (1 - is_real[:, None, None, :, 0])
 
 
 def _attended(frames_with_past: Tensor, sizes: Conformer) -> Tensor:

@@ -15,6 +15,7 @@ from deepspeech_pt.config.model import ModelDescription, StoredModel
 from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.dataloading.batches import Batch, EncodedBatch
 
+NEVER_ATTENDED = -1e4  # as an attention score
 _MASK_STARTS = 1 << 20
 
 

@@ -16,9 +16,7 @@ from torch.nn import functional
 
 from deepspeech_pt.config.architectures import Encoder
 from deepspeech_pt.models.encoders import Layer, MelPower, SpeechEncoder, hide
-from deepspeech_pt.models.network import attend
-
-_NEVER = -1e4  # as an attention score
+from deepspeech_pt.models.network import NEVER_ATTENDED, attend
 
 
 class WhisperEncoder(SpeechEncoder):
@@ -116,7 +114,7 @@ class _Layer(nn.Module):
             kept = context.to(keys.dtype)[:, None].expand(-1, hidden.shape[0], -1, -1, -1)
             keys, values = torch.cat([keys, kept[0]], 2), torch.cat([values, kept[1]], 2)
             times = torch.cat([part.expand(-1, self._heads, -1, -1) for part in counts], 3)
-            bias = torch.where(times > 0, times.log(), _NEVER).to(keys.dtype)
+            bias = torch.where(times > 0, times.log(), NEVER_ATTENDED).to(keys.dtype)
         found = attend(queries, keys, values, bias)
         hidden = hidden + self.self_attn["out_proj"](found.transpose(1, 2).flatten(2))
         output: Tensor = hidden + self.fc2(functional.gelu(self.fc1(self.final_layer_norm(hidden))))

@@ -38,7 +38,7 @@ def ours(
     stored: StoredModel, index: CorpusIndex, rounding: Rounding | None, folder: Path
 ) -> tuple[float, float, Any]:
     """Times real time, the CER, and all the frames."""
-    cache = EncoderCache.of(stored, folder, [rounding] if rounding else [])
+    cache = EncoderCache.of(stored, folder, rounding)
     assert cache
     network, started = encoder_of(stored, cache, CPU), time.process_time()
     fill(cache, network, [(index, 1.0, np.argsort(-index.samples))])

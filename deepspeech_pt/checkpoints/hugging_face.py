@@ -31,7 +31,7 @@ from deepspeech_pt.text.files import read_text
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _SNAPSHOT = re.compile(r"(?:^|/)models--([^/]+)/snapshots/")  # in the hub's cache
 _SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]")
-_CONTEXT_CLUSTERS = 32  # docs/benchmarks.md has what they cost beside all 1,500 frames
+_CONTEXT_CLUSTERS = 256  # docs/benchmarks.md has what they cost beside all 1,500 frames
 _MIXED_SIXTHS = (2, 3, 4, 5, 6)  # the depths of the layers that a head mixes
 
 

@@ -37,13 +37,12 @@ class EncoderCache:
 
     @classmethod
     def of(
-        cls, stored: StoredModel, folder: Path, quick: Sequence[Rounding]
+        cls, stored: StoredModel, folder: Path, rounding: Rounding | None
     ) -> "EncoderCache | None":
-        """None unless the encoder is frozen. It takes the first of `quick` that suits it."""
+        """None unless the encoder is frozen."""
         sizes = stored.description.architecture
         if not (isinstance(sizes, Encoder) and sizes.freeze_encoder):
             return None
-        rounding = next((each for each in quick if each in sizes.roundings), None)
         # The context follows from its samples, but its last bits differ between machines.
         keys = sorted(k for k in stored.weights if k.startswith("encoder.") and "context" not in k)
         sums = [google_crc32c.value(stored.weights[key].tobytes()) for key in keys]

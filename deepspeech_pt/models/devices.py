@@ -209,7 +209,7 @@ def seed_device(device: torch.device, seed: int) -> None:
 def half_type(device: torch.device, asked: bool | None, by_default: bool) -> torch.dtype | None:
     """`asked` is --automatic_mixed_precision. Only that flag chooses fp16, which can overflow."""
     if device.type != "cuda":
-        if by_default and asked is not False and "bfloat16" in quick_roundings(device):
+        if by_default and quickest_rounding(device, asked, ["bfloat16"]):
             return torch.bfloat16
         if asked:
             note("--automatic_mixed_precision would gain nothing here, so this run is in float32.")
@@ -217,6 +217,14 @@ def half_type(device: torch.device, asked: bool | None, by_default: bool) -> tor
     if torch.cuda.is_bf16_supported(including_emulation=False):
         return torch.bfloat16 if asked or (asked is None and by_default) else None
     return torch.float16 if asked else None
+
+
+def quickest_rounding(
+    device: torch.device, asked: bool | None, among: Sequence[Rounding]
+) -> Rounding | None:
+    """`asked` is --automatic_mixed_precision, which can forbid them all."""
+    quick = [] if asked is False else quick_roundings(device)
+    return next((each for each in quick if each in among), None)
 
 
 def quick_roundings(device: torch.device) -> list[Rounding]:

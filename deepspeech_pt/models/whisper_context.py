@@ -46,11 +46,11 @@ def holds_training_speech(description: ModelDescription) -> bool:
 
 @torch.no_grad()
 def with_synthetic_context(
-    stored: StoredModel, windows: Sequence[Floats] = (), quick: Sequence[Rounding] = ()
+    stored: StoredModel, windows: Sequence[Floats] = (), rounding: Rounding | None = None
 ) -> StoredModel:
     """`windows` are `ADAPTATION_WINDOWS` of training speech, or none where there is too little.
 
-    With windows, the encoder runs in the first of the `quick` roundings.
+    With windows, the encoder runs in that `rounding`.
     """
     sizes, rate = stored.description.architecture, stored.description.features.sample_rate
     assert isinstance(sizes, Encoder)
@@ -62,7 +62,7 @@ def with_synthetic_context(
         torch.linalg.qr(torch.cat([layer.self_attn[f"{name}_proj"].weight for name in "kv"])).Q
         for layer in (encoder.layers if windows else ())
     ]
-    encoder.round_to(rounding := quick[0] if quick and windows else None)
+    encoder.round_to(rounding := rounding if windows else None)
 
     def context_of(samples: Floats) -> Tensor:
         with torch.autocast("cpu", enabled=rounding == "bfloat16"):
@@ -102,7 +102,7 @@ def clustered(context: Floats, count: int) -> dict[str, Floats]:
     counts, later = np.zeros((layers, heads, count), np.float32), context[..., window // 10 :, :]
     for layer, head in np.ndindex(layers, heads):  # a clip always covers the window's start
         for number, members in enumerate(clusters(later[layer, 0, head], count)):
-            means[layer, :, head, number] = later[layer, :, head][:, members].mean(axis=1)
+            means[layer, :, head, number] = later[layer, :, head, members].mean(axis=0)
             counts[layer, head, number] = len(members) * window / later.shape[3]
     return {_KEY: means, f"{_KEY}_counts": counts}
 

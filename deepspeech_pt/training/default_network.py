@@ -3,14 +3,12 @@
 import math
 from dataclasses import replace
 
-import torch
-
 from deepspeech_pt.base.arrays import Floats
 from deepspeech_pt.base.progress import note
 from deepspeech_pt.config.architectures import DeepSpeech
 from deepspeech_pt.config.deepspeech import WIDEST_TO_SPLICE
 from deepspeech_pt.config.flags import ModelFlags
-from deepspeech_pt.training.auto import capped_flat_start, cpu_flops
+from deepspeech_pt.training.allowance import Allowance, capped_flat_start
 from deepspeech_pt.training.plan import Start
 from deepspeech_pt.training.recipes import WITHOUT_END, Flags, usual_recipe
 
@@ -22,7 +20,7 @@ _SECONDS_OF_A_WORD = 1  # such clips hold no sentences to learn by heart
 
 
 def suited_network(
-    start: Start, model: ModelFlags, flags: Flags, seconds: Floats, device: torch.device, ranks: int
+    start: Start, model: ModelFlags, flags: Flags, seconds: Floats, allowance: Allowance
 ) -> tuple[Start, Flags]:
     """For fresh weights: the start with its width, and values for absent flags of the recipe.
 
@@ -35,19 +33,17 @@ def suited_network(
         return start, {}
 
     def epochs_in_time(units: int) -> float:
-        if device.type != "cpu" or "max_minutes" not in flags:
-            return math.inf
         below, above = (
             (2 * DeepSpeech.context + 1) * features.width * units + 2 * units**2,
             9 * units**2,
         )
         passed = below + above * (1 + (units <= WIDEST_TO_SPLICE))  # weights, by each frame
         frames = 3600_000 * hours / features.win_step
-        return float(60 * flags["max_minutes"] * cpu_flops(ranks) / (6 * passed * frames))
+        return allowance.operations() / (6 * passed * frames)
 
     if not model.n_hidden:
         wanted = _UNITS_FOR_AN_HOUR * hours**_GROWTH
-        widest = _WIDEST_ON_A_CPU if device.type == "cpu" else math.inf
+        widest = _WIDEST_ON_A_CPU if allowance.device.type == "cpu" else math.inf
         fewest = min(flags.get("epochs", math.inf), _FEWEST_EPOCHS)
         possible = [n for n in _WIDTHS if n <= widest and epochs_in_time(n) >= fewest]
         units = min(possible or _WIDTHS[:1], key=lambda n: abs(math.log(n / wanted)))

@@ -27,8 +27,10 @@ from deepspeech_pt.export.settings import ExportSettings
 from deepspeech_pt.scorer.settings import means_no_scorer
 from deepspeech_pt.text.alphabet import Alphabet
 from deepspeech_pt.text.rules import TextRules
-from deepspeech_pt.training.auto import AutoChooser
+from deepspeech_pt.training.allowance import Allowance
+from deepspeech_pt.training.auto import choose
 from deepspeech_pt.training.baseline import is_whisper, language_to_tune
+from deepspeech_pt.training.choices import Choices
 from deepspeech_pt.training.default_network import suited_network
 from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.plan import LORA_ROUND, Round, RunPlan, Start
@@ -115,14 +117,12 @@ def plan_training(
     if state.step and has_ended:  # it was stopped while it tested or exported
         has_new_rows = state.train_fingerprint != sets.train.fingerprint and bool(past.plan)
         past = replace(past, is_finished=past.is_finished or has_new_rows)
+    allowance = Allowance.of(flags, world.device, world.size)
     if is_auto and not past.unfinished_recipe(flags):
-        held_out = sets.dev if sets.split else None
-        start, choices = AutoChooser(
-            start, past, model, flags, sets, held_out, world.device, world.size
-        ).choose()
+        start, choices = choose(Choices(start, past, model, flags, sets, allowance))
     elif start.weights == "fresh":
         seconds = sets.train.samples.astype("float32") / plan.description.features.sample_rate
-        start, choices = suited_network(start, model, flags, seconds, world.device, world.size)
+        start, choices = suited_network(start, model, flags, seconds, allowance)
     plan = with_recipe(replace(plan, start=start), past, choices)
     if plan.recipe.watches_dev and not sets.dev:
         warn("Early stopping and plateaus need --dev_files, so every epoch will run at its rate.")

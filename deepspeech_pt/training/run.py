@@ -20,6 +20,7 @@ from deepspeech_pt.base.clock import Clock
 from deepspeech_pt.base.control import Control
 from deepspeech_pt.base.errors import InputError
 from deepspeech_pt.base.settings import values_of
+from deepspeech_pt.config.architectures import Architecture, Encoder
 from deepspeech_pt.config.encoder import Rounding
 from deepspeech_pt.config.model import StoredModel
 from deepspeech_pt.config.recipe import Recipe
@@ -31,7 +32,7 @@ from deepspeech_pt.evaluation.outputs import InputCache, outputs_of, rows_within
 from deepspeech_pt.evaluation.results import SetResult, Standing, score_rows
 from deepspeech_pt.inference.acoustic import AcousticModel
 from deepspeech_pt.inference.runtime import TorchRuntime
-from deepspeech_pt.models.devices import quick_roundings
+from deepspeech_pt.models.devices import quickest_rounding
 from deepspeech_pt.training.distributed import World
 from deepspeech_pt.training.plan import RunPlan
 from deepspeech_pt.training.run_folder import RunFolder
@@ -100,13 +101,12 @@ class Run:
 
     def encoder_cache(self, stored: StoredModel, beside: Path | None = None) -> EncoderCache | None:
         folder = self.plan.data.feature_cache or (beside or self.folder.path) / FOLDER_NAME
-        return EncoderCache.of(stored, folder, self.roundings)
+        return EncoderCache.of(stored, folder, self.rounding_of(stored.description.architecture))
 
-    @property
-    def roundings(self) -> list[Rounding]:
-        """That a frozen encoder may run in, the quickest first."""
-        may_round = self.plan.recipe.automatic_mixed_precision is not False
-        return quick_roundings(self.device) if may_round else []
+    def rounding_of(self, sizes: Architecture) -> Rounding | None:
+        """That an encoder runs in while it is frozen."""
+        among = sizes.roundings if isinstance(sizes, Encoder) else ()
+        return quickest_rounding(self.device, self.plan.recipe.automatic_mixed_precision, among)
 
     def with_encoded_share(self, share: float) -> "Run":
         """Drawn by the clips' names, so that a larger share holds a smaller one."""

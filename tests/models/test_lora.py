@@ -11,7 +11,7 @@ from deepspeech_pt.checkpoints.stored import load_model
 from deepspeech_pt.config.recipe import Recipe
 from deepspeech_pt.models.lora import Lora, with_lora
 from deepspeech_pt.models.network import restore_network
-from deepspeech_pt.training import auto
+from deepspeech_pt.training import allowance, auto, auto_encoder
 from tests.models.support import CLIPS, SPEECH, loaded, padded, saved_encoder
 from tests.training.support import (
     assert_same_weights,
@@ -105,8 +105,8 @@ def test_the_head_alone_stays_where_dev_gains_nothing_and_the_run_can_go_on(
 @pytest.mark.parametrize(("flops", "expected"), [(1e12, True), (1e4, False)])
 @pytest.mark.slow
 def test_auto_adds_it_where_there_is_time(tmp_path, frozen, monkeypatch, flops, expected):
-    monkeypatch.setattr(auto, "_CPU_FLOPS", flops)
+    monkeypatch.setattr(allowance, "_CPU_FLOPS", flops)
     monkeypatch.setattr(auto, "_MOST_EPOCHS", 1)
-    monkeypatch.setattr(auto, "LORA_RECIPE", {"epochs": 1})
+    monkeypatch.setattr(auto_encoder, "LORA_RECIPE", {"epochs": 1})
     train_tiny(tmp_path, **frozen | {"model": "auto", "epochs": None, "scorer": "none"})
     assert has_lora(tmp_path / "run", "latest") == expected

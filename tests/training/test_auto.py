@@ -12,7 +12,8 @@ from deepspeech_pt import InputError, Model, train
 from deepspeech_pt.config.architectures import Conformer
 from deepspeech_pt.config.flags import ModelFlags
 from deepspeech_pt.inference.acoustic import AcousticModel
-from deepspeech_pt.training import auto, scorer_text
+from deepspeech_pt.training import allowance, auto, auto_encoder, scorer_text
+from deepspeech_pt.training.choices import Choices
 from deepspeech_pt.training.plan import Start
 from deepspeech_pt.training.recipes import Past
 from deepspeech_pt.training.sets import Sets
@@ -31,6 +32,15 @@ from tests.training.support import (
 )
 
 NO_PAST = Past(RunState(), False, {})
+FRESH = Start(replace(describe(), architecture=Conformer()), "fresh")
+
+
+def chosen(hours, flags, start=FRESH, past=NO_PAST):
+    sets = Sets(SimpleNamespace(samples=np.array([hours * 3600 * 16000])))
+    allowed = allowance.Allowance.of(flags, torch.device("cpu"), 1)
+    return auto.choose(Choices(start, past, ModelFlags(model="auto"), flags, sets, allowed))
+
+
 AUTO = {"model": "auto", "n_hidden": None, "train_batch_size": None, "alphabet_config_path": None}
 
 
@@ -115,8 +125,8 @@ def test_the_head_beside_a_published_layer_learns_and_resumes(tmp_path, monkeypa
 
 @pytest.mark.slow
 def test_short_of_time_it_takes_fewer_rows_and_then_more(tmp_path, monkeypatch):
-    monkeypatch.setattr(auto, "_CPU_FLOPS", 1)
-    monkeypatch.setattr(auto, "_FEWEST_SECONDS_ENCODED", 4)  # of 13
+    monkeypatch.setattr(allowance, "_CPU_FLOPS", 1)
+    monkeypatch.setattr(auto_encoder, "_FEWEST_SECONDS_ENCODED", 4)  # of 13
     saved_encoder(model := tmp_path / "model", "hubert-large")
     flags = {"model": "auto", "pretrained": model, "max_minutes": 10, "scorer": "none"}
     flags |= {"train_files": corpus(tmp_path), "dev_files": corpus(tmp_path, 2, "dev", 6)}
@@ -144,14 +154,9 @@ def test_too_few_rows_to_hold_out_are_named(tmp_path):
 def test_the_width_and_the_recipe_follow_the_speech_and_the_time(
     monkeypatch, hours, minutes, given, expected
 ):
-    monkeypatch.setattr(auto, "_MOST_USEFUL_THREADS", 1)
-    sets = Sets(SimpleNamespace(samples=np.array([hours * 3600 * 16000])))
+    monkeypatch.setattr(allowance, "_MOST_USEFUL_THREADS", 1)
     flags = {"epochs": 200, "max_minutes": minutes, "automatic_mixed_precision": False, **given}
-    start = Start(replace(describe(), architecture=Conformer()), "fresh")
-    chooser = auto.AutoChooser(
-        start, NO_PAST, ModelFlags(model="auto"), flags, sets, None, torch.device("cpu"), 1
-    )
-    start, choices = chooser.choose()
+    start, choices = chosen(hours, flags)
     recipe = map((choices | flags).get, ["splice", "flat_start", "learning_rate"])
     assert (start.description.architecture.n_hidden, *recipe) == expected
 
@@ -162,14 +167,8 @@ def test_the_width_and_the_recipe_follow_the_speech_and_the_time(
 def test_a_larger_encoder_is_advised_where_time_and_memory_allow(
     monkeypatch, capsys, minutes, gigabytes, is_advised
 ):
-    monkeypatch.setattr(auto, "memory_bytes", lambda: gigabytes * 1e9)
-    sets = Sets(SimpleNamespace(samples=np.array([45 * 60 * 16000])))
-    start, flags = (
-        Start(replace(describe(), architecture=Conformer()), "fresh"),
-        ModelFlags(model="auto"),
-    )
-    cpu = torch.device("cpu")
-    auto.AutoChooser(start, NO_PAST, flags, {"max_minutes": minutes}, sets, None, cpu, 1).choose()
+    monkeypatch.setattr(auto_encoder, "memory_bytes", lambda: gigabytes * 1e9)
+    chosen(0.75, {"max_minutes": minutes})
     said = capsys.readouterr().err
     assert "openai/whisper-small" in said and ("w2v-bert-2.0" in said) == is_advised
 
@@ -186,18 +185,17 @@ def test_a_larger_encoder_is_advised_where_time_and_memory_allow(
 )
 def test_a_finished_conformer_goes_on_as_if_in_one_schedule(given, rate):
     state = RunState(epoch=20, step=1000, seconds=600, transcribed_minutes=30)
-    sets = Sets(SimpleNamespace(samples=np.array([3600 * 16000])))
-    start = Start(replace(describe(), architecture=Conformer()), "latest")
-    past, flags = Past(state, True, {}), ModelFlags(model="auto")
-    chooser = auto.AutoChooser(start, past, flags, given, sets, None, torch.device("cpu"), 1)
-    assert chooser.choose()[1].get("learning_rate") == rate
+    start = replace(FRESH, weights="latest")
+    assert chosen(1, given, start, Past(state, True, {}))[1].get("learning_rate") == rate
 
 
-@pytest.mark.parametrize(("hours", "units", "decay"), [(1, 128, None), (3, 256, 0.1)])
-def test_hours_of_speech_get_a_wider_head_with_less_restraint(tmp_path, hours, units, decay):
+@pytest.mark.parametrize(
+    ("hours", "minutes", "units", "decay"),
+    [(1, 1, 128, None), (1, 90, 256, None), (3, 1, 256, 0.1)],
+)
+def test_time_or_much_speech_widens_a_head(tmp_path, hours, minutes, units, decay):
     saved_encoder(tmp_path, "whisper")
-    sets = Sets(SimpleNamespace(samples=np.array([hours * 3600 * 16000])))
-    start, flags = Start(loaded(tmp_path).description, "pretrained"), ModelFlags(model="auto")
-    chooser = auto.AutoChooser(start, NO_PAST, flags, {}, sets, None, torch.device("cpu"), 1)
-    start, choices = chooser.choose()
+    start, choices = chosen(
+        hours, {"max_minutes": minutes}, Start(loaded(tmp_path).description, "pretrained")
+    )
     assert (start.description.architecture.n_hidden, choices.get("weight_decay")) == (units, decay)

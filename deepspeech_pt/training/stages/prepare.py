@@ -87,7 +87,8 @@ def prepare(run: Run) -> Prepared:
 def _begin(run: Run) -> None:
     plan, start, folder = run.plan, run.plan.start, run.folder
     assert run.sets.train
-    network, moments = _initial_network(plan, run.sets.train, run.roundings)
+    rounding = run.rounding_of(plan.description.architecture)
+    network, moments = _initial_network(plan, run.sets.train, rounding)
     network.prepare_to_train(plan.recipe)
     log = ProgressLog.read(start.ancestor.parent) if start.ancestor else ProgressLog()
     folder.set_aside()
@@ -132,7 +133,7 @@ def _go_on(run: Run) -> None:
 
 
 def _initial_network(
-    plan: RunPlan, train: CorpusIndex, roundings: list[Rounding]
+    plan: RunPlan, train: CorpusIndex, rounding: Rounding | None
 ) -> tuple[Network, Arrays]:
     """With a DeepSpeech checkpoint's moments, for the weights that were taken from it unchanged."""
     start, description, source = plan.start, plan.description, None
@@ -147,7 +148,7 @@ def _initial_network(
         source = replace(
             source, description=replace(source.description, architecture=description.architecture)
         )
-        source = with_synthetic_context(source, _speech_windows(description, train), roundings)
+        source = with_synthetic_context(source, _speech_windows(description, train), rounding)
         description = replace(description, architecture=source.description.architecture)
     torch.default_generator.manual_seed(plan.recipe.random_seed)
     network = build_network(description)

@@ -21,7 +21,7 @@ from deepspeech_pt.models import encoder_head, int8
 from deepspeech_pt.models.devices import quick_roundings
 from deepspeech_pt.models.encoder_head import ConformerHeadNetwork
 from deepspeech_pt.models.network import EncodedTensors, restore_network
-from deepspeech_pt.training import auto
+from deepspeech_pt.training import allowance, auto_encoder
 from tests.models.support import SPEECH, loaded, saved_encoder
 from tests.training.support import (
     assert_same_weights,
@@ -111,7 +111,7 @@ def test_encoding_is_rounded_as_suits_the_cpu(tmp_path, monkeypatch, family, has
     flags = {"pretrained": tmp_path / "model", "freeze_encoder": True, "speeds": 1, "epochs": 1}
     train_tiny(tmp_path, **flags, automatic_mixed_precision=asked)
     stored = saved(tmp_path / "run").model
-    cache = encoder_cache.EncoderCache.of(stored, tmp_path / "run" / "encodings", [rounding])
+    cache = encoder_cache.EncoderCache.of(stored, tmp_path / "run" / "encodings", rounding)
     clip = torch.tensor(soundfile.read(file := tmp_path / "train0.wav", dtype="float32")[0])
     exact = restore_network(stored).encode(clip[None], torch.tensor([len(clip)]))[0].numpy()
     error = np.std((cache.read(Clip(str(file)), 1.0).frames - exact)[:, :-1])
@@ -259,10 +259,12 @@ def test_auto_fits_the_encoding_to_the_time(
     tmp_path, whisper, encoded, monkeypatch, capsys, seconds_affordable, speeds, layers
 ):
     weights = sum(array.size for array in loaded(whisper, n_hidden=16).weights.values())
-    flops = seconds_affordable * 2 * weights * 50 / (auto._SHARE_FOR_ENCODING * 600)
-    monkeypatch.setattr(auto, "_CPU_FLOPS", flops)
-    monkeypatch.setattr(auto, "_MOST_USEFUL_THREADS", 1)
-    monkeypatch.setattr(auto, "_GAINS_OF_ROUNDING", dict.fromkeys(auto._GAINS_OF_ROUNDING, 1))
+    flops = seconds_affordable * 2 * weights * 50 / (auto_encoder._SHARE_FOR_ENCODING * 600)
+    monkeypatch.setattr(allowance, "_CPU_FLOPS", flops)
+    monkeypatch.setattr(allowance, "_MOST_USEFUL_THREADS", 1)
+    monkeypatch.setattr(
+        allowance, "_GAINS_OF_ROUNDING", dict.fromkeys(allowance._GAINS_OF_ROUNDING, 1)
+    )
     sets = {"train_files": corpus(tmp_path), "dev_files": corpus(tmp_path, 2, "dev", 6)}
     flags = {"model": "auto", "pretrained": whisper, "max_minutes": 10, "scorer": "none"}
     train_tiny(tmp_path, **sets, **flags, epochs=1)
@@ -270,7 +272,7 @@ def test_auto_fits_the_encoding_to_the_time(
     assert (sizes.freeze_encoder, sizes.encoder_layers) == (True, layers)
     assert len(encoded) == 6 * speeds + 2
     assert "Downloading nothing" not in capsys.readouterr().err
-    monkeypatch.setattr(auto, "_CPU_FLOPS", 1e15)  # resumed on a faster machine
+    monkeypatch.setattr(allowance, "_CPU_FLOPS", 1e15)  # resumed on a faster machine
     train_tiny(tmp_path, **sets, **flags, epochs=1)
     assert len(encoded) == 6 * speeds + 2
 

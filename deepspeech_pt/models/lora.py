@@ -18,8 +18,8 @@ class Lora(nn.Module):
 
     def __init__(self, layer: nn.Linear, rank: int) -> None:
         super().__init__()
-        self.down = nn.Parameter(torch.randn(rank, layer.in_features) / layer.in_features**0.5)
-        self.up = nn.Parameter(torch.zeros(layer.out_features, rank))
+        first = _first_weights(rank, layer.out_features, layer.in_features)
+        self.down, self.up = map(nn.Parameter, first)
         layer.register_forward_hook(self._added)
 
     def _added(self, _: nn.Module, inputs: tuple[Tensor], outputs: Tensor) -> Tensor:
@@ -33,8 +33,17 @@ def with_lora(stored: StoredModel, rank: int, seed: int = 0) -> StoredModel:
     description = replace(stored.description, architecture=replace(sizes, lora_rank=rank))
     weights = {key: array for key, array in stored.weights.items() if not key.startswith(KEY)}
     if rank:
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(seed)
-            fresh = build_network(description).state_dict()
-        weights |= {key: fresh[key].numpy() for key in fresh if key.startswith(KEY)}
+        with torch.device("meta"):
+            modules = dict(build_network(description).named_modules())
+        generator = torch.Generator().manual_seed(seed)
+        for name, lora in modules.items():
+            if isinstance(lora, Lora):
+                down, up = _first_weights(rank, len(lora.up), lora.down.shape[1], generator)
+                weights |= {f"{name}.down": down.numpy(), f"{name}.up": up.numpy()}
     return replace(stored, description=description, weights=weights)
+
+
+def _first_weights(
+    rank: int, outputs: int, inputs: int, generator: torch.Generator | None = None
+) -> tuple[Tensor, Tensor]:
+    return torch.randn(rank, inputs, generator=generator) / inputs**0.5, torch.zeros(outputs, rank)

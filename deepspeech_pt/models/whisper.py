@@ -85,7 +85,8 @@ class WhisperEncoder(SpeechEncoder):
         layer: Any
         for layer in self.layers:
             found.append(torch.cat(layer.projections(hidden)[1:]))
-            hidden = layer(hidden)
+            if len(found) < len(self.layers):
+                hidden = layer(hidden)
         return torch.stack(found)
 
 

@@ -258,7 +258,7 @@ def test_flags_that_do_not_suit_the_route_are_refused(
 def test_auto_fits_the_encoding_to_the_time(
     tmp_path, whisper, encoded, monkeypatch, capsys, seconds_affordable, speeds, layers
 ):
-    weights = sum(array.size for array in loaded(whisper, n_hidden=16).weights.values())
+    weights = sum(array.size for array in loaded(whisper, 256, n_hidden=16).weights.values())
     flops = seconds_affordable * 2 * weights * 50 / (auto_encoder._SHARE_FOR_ENCODING * 600)
     monkeypatch.setattr(allowance, "_CPU_FLOPS", flops)
     monkeypatch.setattr(allowance, "_MOST_USEFUL_THREADS", 1)

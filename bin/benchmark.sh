@@ -10,7 +10,7 @@ cd "$(dirname "$0")/.."
 # wake_words.py and written_form.py take a corpus and a model of English, so they are run by hand.
 all=(features scorer decoder phrases alignment corpus starting loading inference int8
   transcription vad search sherpa serving workbench legacy throughput accuracy architectures
-  growing)
+  growing commands)
 for name in "$@"; do
   [[ " ${all[*]} " == *" $name "* ]] || { echo "usage: $0 [NAME...], of: ${all[*]}" >&2 && exit 2; }
 done

@@ -47,7 +47,7 @@ COMMANDS = {
     "ds-check": "rows.csv",
     "ds-scorer build": f"--input_txt rows.csv --checkpoint_dir {RUN} --package lm.scorer",
     "ds-scorer info": "lm.scorer",
-    "ds-scorer tune": f"--model {MODEL} --scorer lm.scorer --dev_files rows.csv --dry_run",
+    "ds-scorer tune": f"--model {MODEL} --scorer ../other.scorer --dev_files rows.csv --dry_run",
     "ds-transcribe": f"--model {MODEL} --audio talk.wav",
     "ds-transcribe --model ../run": "--audio talk.wav",
     "ds-transcribe --test_files rows.csv": f"--model {MODEL} --test_output_file a.json",
@@ -121,7 +121,9 @@ def prepare(mboshi: Path, work: Path) -> None:
     command = [SCRIPTS / "ds-train", "--model", "auto", "--streaming", "--max_minutes", "2"]
     command += ["--train_files", mboshi / "train-small.csv", "--dev_files", mboshi / "dev.csv"]
     command += ["--checkpoint_dir", work / "run", "--export_dir", work / "export"]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    cost_of(*command)
+    flags = ["--input_txt", mboshi / "train-small.csv", "--checkpoint_dir", work / "run"]
+    cost_of(SCRIPTS / "ds-scorer", "build", *flags, "--package", work / "other.scorer")
 
 
 def write_talk(rows: list, path: Path) -> None:

@@ -1,5 +1,7 @@
 """What every command shares: reading flags, help, and turning a mistake into exit status 2."""
 
+import atexit
+import gc
 import io
 import os
 import re
@@ -56,6 +58,8 @@ class Command(Generic[S]):
     essentials: Mapping[str, str] = field(default_factory=dict)
 
     def run(self, arguments: Sequence[str] | None = None) -> int:
+        if arguments is None:  # its own process, whose exit need not search torch's objects
+            atexit.register(gc.freeze)
         arguments = sys.argv[1:] if arguments is None else arguments
         return _report_mistakes(self.name, lambda: self._run(arguments))
 

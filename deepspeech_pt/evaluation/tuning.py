@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import islice, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -53,6 +53,7 @@ _HIGHEST_PENALTY = 10.0
 _NEAR_THE_LIMIT = 0.95
 _MOST_STAGES = 8
 _FEWEST_ROWS_IN_A_STAGE = 100  # fewer would tell too little to drop a trial on
+_CHANCE_LEAD = 0.06  # between near weights on the same rows, in roots of the error rate per row
 
 # For each weight, those that matter most first: the first step of a descent, and its limits.
 _STEPS = {
@@ -79,6 +80,7 @@ class Trial:
     weights: Weights
     wer: float
     cer: float
+    stages: tuple["Trial", ...] = field(default=(), compare=False, repr=False)  # those before it
 
     @property
     def rates(self) -> str:
@@ -157,12 +159,23 @@ class Trials:
                 weights, step = best.weights, _STEPS[name][0] * direction * scale
                 while (weights := moved(weights, name, step)) not in tried:
                     tried.add(weights)
-                    best = min(best, trial := self.measure(weights), key=self.cost)
+                    trial = self._unless_behind(best, weights)
+                    best = min(best, trial or best, key=self.cost)
                     yield best
-                    if self.cost(trial) > self.cost(best):
+                    if not trial or self.cost(trial) > self.cost(best):
                         break
                     step *= 1.5 if best is trial else 3
             scale /= 2 if best is before else 1
+
+    def _unless_behind(self, best: Trial, weights: Weights) -> Trial | None:
+        """None once it does clearly worse than `best` did on the same samples."""
+        for stage, trial in enumerate(self._in_stages(weights)):
+            if 0 < stage < len(best.stages):
+                rows = len(self.samples) * (stage + 1) / self._stage_count
+                rival = self.cost(best.stages[stage])
+                if self.cost(trial) > rival + _CHANCE_LEAD * math.sqrt(rival / rows):
+                    return None
+        return trial
 
     def _try(
         self, study: "optuna.Study", start: Trial, highest: Mapping[str, float]
@@ -191,6 +204,7 @@ class Trials:
         decoder = Decoder(self.alphabet, scorer, **self.options)
         order = np.random.default_rng(self.seed).permutation(len(self.samples))
         word_errors = words = char_errors = chars = 0
+        stages: list[Trial] = []
         for numbers in np.array_split(order, self._stage_count):
             samples = [self.samples[number] for number in numbers]
             decoded = decoder.decode_batch(sample.log_probs for sample in samples)
@@ -199,7 +213,8 @@ class Trials:
                 char_errors += char_distance(transcript, heard.text)
                 words += len(transcript.split())
                 chars += char_length(transcript)
-            yield Trial(weights, word_errors / words, char_errors / chars)
+            stages.append(Trial(weights, word_errors / words, char_errors / chars, tuple(stages)))
+            yield stages[-1]
 
 
 class ScorerDraft:

@@ -15,7 +15,6 @@ from deepspeech_pt.checkpoints.hugging_face import document_of, public_name, wei
 from deepspeech_pt.checkpoints.whisper_file import WhisperHeader, write_whisper
 from deepspeech_pt.config.encoder_families import network_config
 from deepspeech_pt.decoding.whisper import Whisper
-from deepspeech_pt.export.whisper_graphs import whisper_graphs
 from deepspeech_pt.export.whisper_thinning import silence_groups
 from deepspeech_pt.models.pretrained import open_weights
 
@@ -24,6 +23,8 @@ _ENGLISH_ONLY_TOKENS = 51864
 
 
 def pack_whisper(name: str, file: Path) -> None:
+    from deepspeech_pt.export.whisper_graphs import whisper_graphs  # onnx is slow to import
+
     header, readers = header_of(name), dict[str, Any]()
     try:
         for shard in weight_files(name, lambda key: True):

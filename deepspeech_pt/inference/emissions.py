@@ -1,7 +1,7 @@
 """Runs the network over a recording of any length, in windows from pause to pause."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -38,8 +38,7 @@ class Emissions:
     def __iter__(self) -> Iterator[tuple[int, Floats]]:
         rate = self._rate
         hop = self._acoustic.description.seconds_per_output_frame * rate
-        windows = _windows(self._segments(), rate)
-        while batch := _take(windows, _BATCH * rate):
+        for batch in in_batches(_windows(self._segments(), rate), rate):
             outputs = self._acoustic.log_probs_batch([window.samples for window in batch])
             for window, log_probs in zip(batch, outputs, strict=True):
                 unsure = round(_OVERLAP / 2 * rate / hop) if window.overlaps else 0
@@ -87,9 +86,14 @@ def _windows(segments: Iterable[SpeechSegment], rate: int) -> Iterator[_Window]:
     yield from [held] if len(held.samples) else []
 
 
-def _take(windows: Iterator[_Window], samples: int) -> list[_Window]:
-    batch = []
-    while samples > 0 and (window := next(windows, None)):
-        batch.append(window)
-        samples -= len(window.samples)
-    return batch
+_Clip = TypeVar("_Clip", _Window, SpeechSegment)
+
+
+def in_batches(clips: Iterable[_Clip], rate: int) -> Iterator[list[_Clip]]:
+    batch: list[_Clip] = []
+    for clip in clips:
+        batch.append(clip)
+        if sum(len(each.samples) for each in batch) >= _BATCH * rate:
+            yield batch
+            batch = []
+    yield from [batch] if batch else []

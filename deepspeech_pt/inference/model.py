@@ -22,6 +22,7 @@ from deepspeech_pt.decoding.keywords import typed_keywords
 from deepspeech_pt.decoding.stream import as_number
 from deepspeech_pt.inference.acoustic import open_acoustic_model
 from deepspeech_pt.inference.alignment import AlignedLine, align_lines
+from deepspeech_pt.inference.emissions import in_batches
 from deepspeech_pt.inference.keyword_stream import KeywordStream
 from deepspeech_pt.inference.pauses import SpeechSegment, split_at_pauses
 from deepspeech_pt.inference.recogniser import CandidateTranscript, Metadata, Recogniser
@@ -218,10 +219,10 @@ class Model:
         """
         recogniser, rate = self._recogniser_for(phrases, hot_words), self.sampleRate()
         settings = _at_every_pause(min_pause)
-        for segment in split_at_pauses(blocks_of(audio, sample_rate, rate), rate, settings):
-            best = recogniser.recognise([segment])[0].transcripts[0]
-            if best.text:
-                yield best
+        segments = split_at_pauses(blocks_of(audio, sample_rate, rate), rate, settings)
+        for batch in in_batches(segments, rate):
+            found = (result.transcripts[0] for result in recogniser.recognise(batch))
+            yield from (best for best in found if best.text)
 
     def align(
         self, audio: Audio, lines: str | Iterable[str], *, sample_rate: int | None = None

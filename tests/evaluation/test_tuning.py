@@ -198,6 +198,16 @@ def test_hopeless_trials_on_a_large_set_end_early(trials_on, monkeypatch):
     assert best.cer < start.cer and best == trials.measure(best.weights)
 
 
+def test_a_descent_on_a_large_set_drops_steps_that_fall_behind(trials_on, monkeypatch):
+    rows = [Sample(mumble("cat", "cot", share=1 / n), "cot") for n in range(3, 803)]
+    trials = trials_on(rows, "cer")
+    start, stages, original = trials.measure(Weights(1, 0, 3)), [], Decoder.decode_batch
+    monkeypatch.setattr(Decoder, "decode_batch", lambda *a: stages.append(1) or original(*a))
+    *earlier, best = trials.descend(start)
+    assert len(stages) < 8 * len(earlier)
+    assert best.cer < start.cer and best == trials.measure(best.weights)
+
+
 def test_the_metric_decides_between_fewer_wrong_words_and_fewer_wrong_letters(trials_on):
     mended = [Sample(mumble("the cot", "the cat", share=0.9), "the cat")] * 2
     spoilt = Sample(mumble("oxxxce", "office", share=0.55), "oxxxce")

@@ -23,7 +23,8 @@ COQUI = [
     *("--shuffle_batches", "true", "--beam_width", 32, "--skip_batch_test", "true"),
 ]
 ENGLISH = ["--alphabet_config_path", ROOT / "data/alphabet.txt"]
-FEW_EPOCHS = 4
+# Chosen on dev. So short a run needs no more restraint than Coqui's defaults have.
+SHORT = ["--epochs", 3, "--dropout_rate", 0.05, "--augment", "none"]
 
 
 class Result(NamedTuple):
@@ -52,8 +53,7 @@ def digits(work: Path) -> None:
     for name in ("train", "dev", "test"):
         flags += [f"--{name}_files", fsdd / f"{name}.csv", f"--{name}_batch_size", 32]
     peer = run("FSDD, Coqui STT", [*COQUI, *flags, "--epochs", 25], work / "coqui-fsdd")
-    few = [*OURS, *flags, "--epochs", FEW_EPOCHS]
-    run(f"FSDD, {FEW_EPOCHS} epochs", few, work / "few", peer)
+    run("FSDD, a short run", [*OURS, *flags, *SHORT], work / "short", peer)
     scored = [*OURS, "--test_files", fsdd / "test.csv", "--scorer", _digits_scorer(work)]
     plain, with_scorer = [], []
     for seed in (1, 2, 3):

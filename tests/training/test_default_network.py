@@ -6,6 +6,7 @@ import torch
 
 from deepspeech_pt import InputError, train
 from deepspeech_pt.config.flags import ModelFlags
+from deepspeech_pt.training.allowance import Allowance
 from deepspeech_pt.training.default_network import suited_network
 from deepspeech_pt.training.plan import Start
 from tests.support import DEMO, describe
@@ -16,7 +17,8 @@ def suited(hours, device="cpu", n_hidden=None, clip=4.0, **flags):
     start = Start(describe(n_hidden=n_hidden or 2048), "fresh")
     model = ModelFlags(n_hidden=n_hidden)
     seconds = np.full(round(3600 * hours / clip), clip)
-    start, choices = suited_network(start, model, flags, seconds, torch.device(device), 1)
+    allowance = Allowance.of(flags, torch.device(device), 1)
+    start, choices = suited_network(start, model, flags, seconds, allowance)
     return start.description.architecture.n_hidden, choices
 
 

@@ -124,13 +124,16 @@ class _Text:
 
 
 def _lies_within(alignment: Alignment, among: range, whole: range) -> bool:
-    """Whether most of the speech was found, and none of it so near an end that more may follow."""
+    """Whether most of the speech was found, and none of it so near an end that more may follow.
+
+    Unsure sentences do not count: they may only resemble those that are said.
+    """
     if not (words := alignment.words):
         return False
     speech = sum(end - start for start, end in alignment.pauses.speech)
     margin = len(among) // 20 + 1
     return (
-        sum(word.end.time - word.start.time for word in words) > speech / 2
+        sum(word.end.time - word.start.time for word in words if word.confidence > 0.5) > speech / 2
         and (among.start == whole.start or words[0].sentence >= margin)
         and (among.stop == whole.stop or words[-1].sentence < len(among) - margin)
     )

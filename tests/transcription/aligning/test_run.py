@@ -62,7 +62,11 @@ def test_a_book_in_parts_gives_one_manifest(align, trained, tmp_path, monkeypatc
     joints = [int((spans[last][1] + 0.2) * rate) for last in (11, 23)]
     for name, part in zip(names, np.split(samples, joints), strict=True):
         soundfile.write(tmp_path / "parts" / f"{name}.flac", part, rate)
-    unspoken = transcripts(DEMO / "test.csv")
+    # Lines much like the middle part's, which must not keep the search from its own.
+    alike = [
+        " ".join([*text.split()[:2], "green eggs", *text.split()[4:]]) for text in texts[12:24]
+    ]
+    unspoken = [*alike, *transcripts(DEMO / "test.csv")]
     (book := tmp_path / "book.txt").write_text("\n".join([*texts, *unspoken]))
     monkeypatch.setattr(running, "_REACH", 100)
     monkeypatch.setattr(running, "_REACH_PER_SECOND", 15)

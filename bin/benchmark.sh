@@ -20,13 +20,15 @@ bin/setup.sh --dev
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
+# Outside .venv, where a package that fails to load would break all that import it when they can.
 with_module() { # MODULE PACKAGE
-  .venv/bin/pip install --quiet "$2" && .venv/bin/python -c "import $1"
+  .venv/bin/pip install --quiet --no-deps --target "$work/$1" "$2" &&
+    PYTHONPATH=$work/$1 .venv/bin/python -c "import $1" && peer=$work/$1
 }
 
 prepare() {
   case $1 in
-    features) with_module torchaudio torchaudio ;; # which does not load beside a CPU-only torch
+    features) with_module torchaudio torchaudio ;; # which may not load beside a CPU-only torch
     alignment) with_module ctc_segmentation ctc-segmentation || true ;;
     decoder) bin/install-peers.sh .peers ;;
     inference | legacy | throughput | accuracy) bin/install-peers.sh .peers --with-trainer ;;
@@ -37,6 +39,7 @@ prepare() {
 failed=()
 for name in "$@"; do
   printf '\n== %s\n' "$name"
+  peer=
   if ! prepare "$name" 2>"$work/reason"; then
     echo "Passed over, since its peer cannot be installed: $(tail -n 2 "$work/reason")"
     continue
@@ -45,6 +48,6 @@ for name in "$@"; do
   [[ $name == legacy ]] && flags=("$work")
   [[ $name == scorer && -n ${GENERATE_LM:-} ]] &&
     flags=(--generate_lm "$GENERATE_LM" --kenlm_bins "${KENLM_BINS:?}")
-  .venv/bin/python "bin/benchmarks/$name.py" "${flags[@]}" || failed+=("$name")
+  PYTHONPATH=$peer .venv/bin/python "bin/benchmarks/$name.py" "${flags[@]}" || failed+=("$name")
 done
 [[ ${#failed[@]} -eq 0 ]] || { echo "These did not finish: ${failed[*]}" >&2 && exit 1; }

@@ -21,8 +21,8 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 # Outside .venv, where a package that fails to load would break all that import it when they can.
-with_module() { # MODULE PACKAGE
-  .venv/bin/pip install --quiet --no-deps --target "$work/$1" "$2" &&
+with_module() { # MODULE PACKAGE...
+  .venv/bin/pip install --quiet --no-deps --target "$work/$1" "${@:2}" &&
     PYTHONPATH=$work/$1 .venv/bin/python -c "import $1" && peer=$work/$1
 }
 
@@ -30,6 +30,8 @@ prepare() {
   case $1 in
     features) with_module torchaudio torchaudio ;; # which may not load beside a CPU-only torch
     alignment) with_module ctc_segmentation ctc-segmentation || true ;;
+    # faster-whisper 1.2 opens audio with an argument that PyAV 19 lacks.
+    transcription) with_module faster_whisper faster-whisper ctranslate2 'av<19' ;;
     decoder) bin/install-peers.sh .peers ;;
     inference | legacy | throughput | accuracy) bin/install-peers.sh .peers --with-trainer ;;
     scorer) [[ -z ${GENERATE_LM:-} ]] || bin/install-peers.sh .peers --with-trainer ;;

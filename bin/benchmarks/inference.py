@@ -144,12 +144,13 @@ def compare_streams(work: Path, models: list[str], cores: set[int], beam_width: 
     for model, client in clients.items():
         client.communicate()
         last, megabytes = results[model][-1], (work / model).stat().st_size / 1e6
-        print(
+        line = (
             f"  {model:13}{megabytes:4.0f} MB {speeds[model]:5.1f} x real time "
-            f"{speeds[model] / speeds[models[0]]:5.2f} x stt, {last['cores']:.1f} cores busy, "
-            f"{char_distance(theirs, last['text'])} of {len(theirs)} characters differ from stt's",
-            flush=True,
+            f"{speeds[model] / speeds[models[0]]:5.2f} x stt, {last['cores']:.1f} cores busy"
         )
+        if "coqui.tflite" not in models:  # which has other weights
+            line += f", {char_distance(theirs, last['text'])} of {len(theirs)} characters differ"
+        print(line, flush=True)
 
 
 def streaming(work: Path) -> None:
@@ -196,7 +197,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="*", choices=parts, default=list(parts))
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        work = arguments.work or Path(temporary)
+        work = arguments.work or Path(temporary, "work")  # earlier exports are kept beside it
         work.mkdir(parents=True, exist_ok=True)
         if not (work / "120.wav").exists():
             prepare(work, arguments.checkpoint_dir)

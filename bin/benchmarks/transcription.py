@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Transcribing a test set with an export and its scorer, beside faster-whisper tiny in int8.
 
-The peer is installed into a folder of its own, and its model is converted from openai/whisper-tiny.
+bin/benchmark.sh installs the peer, whose model is converted from openai/whisper-tiny.
 Both read the same files on the same cores. Without --model, a small Conformer is trained on AN4.
 First it times the naming of outputs, for many clips of one name.
 """
@@ -43,26 +43,19 @@ print(json.dumps([time.perf_counter() - started, texts]))
 """
 
 
-def timed(*command: object, packages: Path | None = None) -> tuple[float, float, str]:
+def timed(*command: object) -> tuple[float, float, str]:
     """A process's seconds on the clock and on the processor, and its output."""
     env = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
-    env |= {"PYTHONPATH": str(packages)} if packages else {}
     started, before = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     output = subprocess.check_output(list(map(str, command)), text=True, env=env)
     used = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
     return time.perf_counter() - started, used, output
 
 
-def install_peer(packages: Path, model: Path) -> None:
-    if not packages.exists():
-        timed(sys.executable, "-m", "pip", "install", "-q", "--target", packages, "faster-whisper")
-    if not model.exists():
-        flags = ["--model", "openai/whisper-tiny", "--quantization", "int8", "--output_dir", model]
-        flags += ["--copy_files", "tokenizer.json", "preprocessor_config.json"]
-        # After our own packages, so that transformers gets the versions that it was installed with.
-        start = f"import sys; sys.path.append({str(packages)!r}); "
-        start += "from ctranslate2.converters.transformers import main; main()"
-        timed(sys.executable, "-c", start, *flags)
+def convert_whisper(model: Path) -> None:
+    flags = ["--model", "openai/whisper-tiny", "--quantization", "int8", "--output_dir", model]
+    flags += ["--copy_files", "tokenizer.json", "preprocessor_config.json"]
+    timed(sys.executable, "-m", "ctranslate2.converters.transformers", *flags)
 
 
 def trained(work: Path, *more: str) -> Path:
@@ -95,15 +88,13 @@ def main(scratch: Path) -> None:
     parser.add_argument("--test_file", type=Path, help="default: AN4's")
     parser.add_argument("--language", default="en", help="Whisper's code for that of the set")
     parser.add_argument("--rounds", type=int, default=1)
-    parser.add_argument("--work", type=Path, default=scratch, help="keeps the peer between runs")
     parser.add_argument("--nopeer", action="store_true", help="time only the clips of one name")
     arguments = parser.parse_args()
     model = arguments.model or trained(scratch)
     namesakes(model, scratch / "namesakes")
     if arguments.nopeer:
         return
-    packages, whisper = arguments.work / "faster-whisper", arguments.work / "whisper-tiny"
-    install_peer(packages, whisper)
+    convert_whisper(whisper := scratch / "whisper-tiny")
     manifest = arguments.test_file or corpus("an4") / "test.csv"
     files = [row.clip.path for row in read_rows(manifest)]
     audio = sum(soundfile.info(file).duration for file in files)
@@ -117,7 +108,7 @@ def main(scratch: Path) -> None:
     runs = {name: [] for name in commands}
     for _ in range(arguments.rounds):  # in turns, so that a drifting machine slows all alike
         for name, command in commands.items():
-            runs[name].append(timed(*command, packages=packages if "whisper" in name else None))
+            runs[name].append(timed(*command))
     theirs = statistics.median(run[0] for run in runs["faster-whisper"])
     for name, results in runs.items():
         seconds, used = (statistics.median(run[n] for run in results) for n in (0, 1))

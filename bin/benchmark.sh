@@ -32,6 +32,7 @@ prepare() {
     alignment) with_module ctc_segmentation ctc-segmentation || true ;;
     # faster-whisper 1.2 opens audio with an argument that PyAV 19 lacks.
     transcription) with_module faster_whisper faster-whisper ctranslate2 'av<19' ;;
+    workbench) command -v chromium >/dev/null || { echo "It needs chromium on PATH." >&2 && false; } ;;
     decoder) bin/install-peers.sh .peers ;;
     inference | legacy | throughput | accuracy) bin/install-peers.sh .peers --with-trainer ;;
     scorer) [[ -z ${GENERATE_LM:-} ]] || bin/install-peers.sh .peers --with-trainer ;;
@@ -43,7 +44,7 @@ for name in "$@"; do
   printf '\n== %s\n' "$name"
   peer=
   if ! prepare "$name" 2>"$work/reason"; then
-    echo "Passed over, since its peer cannot be installed: $(tail -n 2 "$work/reason")"
+    echo "Passed over, since something that it needs is missing: $(tail -n 2 "$work/reason")"
     continue
   fi
   flags=()

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from accuracy import ENGLISH, OURS, run
+from accuracy import ENGLISH, run
 from processes import SCRIPTS
 from sources import ROOT, corpus
 
@@ -21,7 +21,7 @@ from deepspeech_pt import Model
 from deepspeech_pt.audio.reading import load
 from deepspeech_pt.corpus.manifests import read_rows
 
-FSDD = corpus("fsdd")
+FSDD, TRAIN = corpus("fsdd"), SCRIPTS / "ds-train"
 TEST = ["--test_files", FSDD / "test.csv"]
 DEV = ["--dev_files", FSDD / "dev.csv"]
 FROM_SCRATCH = [*ENGLISH, "--train_files", FSDD / "train.csv", *DEV, *TEST]
@@ -69,14 +69,14 @@ def compare_exports(folder: Path) -> None:
 
 def from_scratch(name: str, work: Path) -> None:
     size = ["--n_hidden", 256] if name == "deepspeech" else ["--preset", "small"]
-    run(name, [*OURS, "--model", name, *size, *FROM_SCRATCH], work / name)
+    run(name, [TRAIN, "--model", name, *size, *FROM_SCRATCH], work / name)
     compare_exports(work / name)
 
 
 def wav2vec2(work: Path) -> None:
-    run("wav2vec2, untouched", [*OURS, *PRETRAINED, *TEST], work / "untouched")
+    run("wav2vec2, untouched", [TRAIN, *PRETRAINED, *TEST], work / "untouched")
     rows = ["--train_files", part_of_training_set(work, every=7), "--epochs", 3]
-    run("wav2vec2, on a seventh of the rows", [*OURS, *PRETRAINED, *TEST, *rows], work / "tuned")
+    run("wav2vec2, on a seventh of the rows", [TRAIN, *PRETRAINED, *TEST, *rows], work / "tuned")
     compare_exports(work / "tuned")
 
 

@@ -33,9 +33,11 @@ class Result(NamedTuple):
     cer: float
 
 
-def run(title: str, command: list[object], folder: Path, peer: Result | None = None) -> Result:
+def run(
+    title: str, command: list[object], folder: Path | None = None, peer: Result | None = None
+) -> Result:
     started = time.perf_counter()
-    words = [str(word) for word in (*command, "--checkpoint_dir", folder)]
+    words = [str(word) for word in command + (["--checkpoint_dir", folder] if folder else [])]
     process = subprocess.run(words, capture_output=True, text=True, check=False)
     seconds = time.perf_counter() - started
     if not (found := re.search(r"Test on .* - WER: ([\d.]+), CER: ([\d.]+)", process.stdout)):

@@ -74,7 +74,7 @@ def from_scratch(name: str, work: Path) -> None:
 
 
 def wav2vec2(work: Path) -> None:
-    run("wav2vec2, untouched", [TRAIN, *PRETRAINED, *TEST], work / "untouched")
+    run("wav2vec2, untouched", [TRAIN, *PRETRAINED, *TEST])
     rows = ["--train_files", part_of_training_set(work, every=7), "--epochs", 3]
     run("wav2vec2, on a seventh of the rows", [TRAIN, *PRETRAINED, *TEST, *rows], work / "tuned")
     compare_exports(work / "tuned")

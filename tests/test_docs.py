@@ -24,11 +24,11 @@ from tests.support import DEMO, ENGLISH, FIXTURES, ROOT, SCRIPTS, posix_only, ru
 from tests.training.support import corpus
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# After one epoch it is chance whether a teacher with a random encoder counts as deaf.
+# After one epoch it is chance whether a model with a random encoder is too deaf to label audio.
 ONE_EPOCH = """#!/bin/sh
 exec "{python}" -c '
 import runpy, sys
-if "--teacher" in sys.argv:
+if "--unlabelled_files" in sys.argv:
     from deepspeech_pt.evaluation import verdict
     verdict.is_deaf = lambda _: False
 del sys.argv[0]

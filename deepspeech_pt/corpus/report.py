@@ -52,7 +52,7 @@ class SetSummary:
     """The counts for one set of rows, and what looks odd in it."""
 
     def __init__(self, description: ModelDescription) -> None:
-        self._lacks_space = description.alphabet.space is None
+        self._lacks_space = description.writes_text and description.alphabet.space is None
         self._replace = Normaliser(None, description.text_rules)
         self._spelling = LostSpelling(description.alphabet, description.text_rules)
         self.rows = self.usable = self.changed = 0

@@ -48,6 +48,12 @@ def flags_for(recordings, folder, **flags):
     return words({name: value for name, value in (defaults | flags).items() if value is not None})
 
 
+def test_transcripts_that_are_not_used_bring_no_warning(recordings, tmp_path, capsys):
+    (manifest := recordings / "rows.csv").write_text("wav_filename,transcript\nshort.mp3,a b\n")
+    assert COMMAND.run(flags_for(recordings, tmp_path / "run", train_files=manifest, epochs=1)) == 0
+    assert "alphabet" not in capsys.readouterr().err
+
+
 @pytest.mark.slow
 def test_pretraining_resumes_exactly_and_then_fine_tunes(recordings, tmp_path, monkeypatch, capsys):
     whole, resumed, export = tmp_path / "whole", tmp_path / "resumed", tmp_path / "export"

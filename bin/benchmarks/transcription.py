@@ -53,9 +53,11 @@ def timed(*command: object) -> tuple[float, float, str]:
 
 
 def convert_whisper(model: Path) -> None:
-    flags = ["--model", "openai/whisper-tiny", "--quantization", "int8", "--output_dir", model]
-    flags += ["--copy_files", "tokenizer.json", "preprocessor_config.json"]
-    timed(sys.executable, "-m", "ctranslate2.converters.transformers", *flags)
+    from ctranslate2.converters import TransformersConverter  # vad.py imports this file without it
+
+    files = ["tokenizer.json", "preprocessor_config.json"]
+    converter = TransformersConverter("openai/whisper-tiny", copy_files=files)
+    converter.convert(str(model), quantization="int8")
 
 
 def trained(work: Path, *more: str) -> Path:

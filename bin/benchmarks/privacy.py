@@ -20,7 +20,8 @@ from deepspeech_pt.corpus.sets import load_set
 from deepspeech_pt.corpus.settings import CheckSettings
 from deepspeech_pt.corpus.transcripts import read_sentences
 from deepspeech_pt.evaluation.outputs import outputs_of
-from deepspeech_pt.evaluation.tuning import Sample, ScorerDraft, Trials, draft_scorer, make_scorer
+from deepspeech_pt.evaluation.scorer_draft import ScorerDraft, draft_scorer, make_scorer
+from deepspeech_pt.evaluation.trials import Sample, Trials
 from deepspeech_pt.inference.acoustic import open_acoustic_model
 from deepspeech_pt.scorer.building import CountedText
 

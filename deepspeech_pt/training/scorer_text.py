@@ -10,15 +10,14 @@ from deepspeech_pt.base.progress import verbosity
 from deepspeech_pt.corpus.manifests import expand_patterns
 from deepspeech_pt.decoding.factory import AnyDecoder, make_decoder
 from deepspeech_pt.evaluation.outputs import InputCache, outputs_of, rows_within
-from deepspeech_pt.evaluation.tuning import (
-    OVERTRUST,
+from deepspeech_pt.evaluation.scorer_draft import (
     TRAINING_TEXT,
-    Sample,
     ScorerDraft,
     draft_scorer,
     make_scorer,
-    warn_of_leaks,
 )
+from deepspeech_pt.evaluation.trials import Sample
+from deepspeech_pt.evaluation.tuning import OVERTRUST, warn_of_leaks
 from deepspeech_pt.inference.acoustic import AcousticModel
 from deepspeech_pt.scorer.scorer import Scorer
 from deepspeech_pt.scorer.word_lists import WordList

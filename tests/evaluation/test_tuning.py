@@ -10,7 +10,8 @@ from rapidfuzz.distance import Levenshtein
 
 from deepspeech_pt import Decoder, Model
 from deepspeech_pt.cli.scorer import main
-from deepspeech_pt.evaluation.tuning import Sample, ScorerDraft, Trials, make_scorer
+from deepspeech_pt.evaluation.scorer_draft import ScorerDraft, make_scorer
+from deepspeech_pt.evaluation.trials import Sample, Trials
 from deepspeech_pt.inference.acoustic import AcousticModel
 from deepspeech_pt.scorer.building import CountedText
 from deepspeech_pt.scorer.reader import open_scorer

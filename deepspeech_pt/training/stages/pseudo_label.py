@@ -28,8 +28,8 @@ from deepspeech_pt.decoding.whisper import SAMPLE_RATE
 from deepspeech_pt.evaluation import verdict
 from deepspeech_pt.evaluation.joint_tuning import first_guess
 from deepspeech_pt.evaluation.outputs import evenly_spaced, outputs_of
+from deepspeech_pt.evaluation.scorer_draft import ScorerDraft
 from deepspeech_pt.evaluation.stock import is_useless, score_stock
-from deepspeech_pt.evaluation.tuning import ScorerDraft
 from deepspeech_pt.evaluation.unheard import Learnt
 from deepspeech_pt.inference.vad_filter import filtered
 from deepspeech_pt.scorer.scorer import Scorer
